@@ -1,0 +1,64 @@
+// Command nodesteward drains a Kubernetes node before its machine goes, publishes the node's
+// remaining life, and reports CPU throttling and GC pressure per container.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	_ "time/tzdata" // --window names a time zone, and the host may have no database
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodesteward/nodesteward/internal/cli"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := newRootCommand().ExecuteContext(ctx)
+	stop()
+	if err == nil {
+		return
+	}
+	if !errors.Is(err, cli.ErrNo) {
+		fmt.Fprintln(os.Stderr, "nodesteward:", cli.Plain(err.Error()))
+	}
+	if errors.As(err, &cli.UsageError{}) {
+		os.Exit(2)
+	}
+	os.Exit(1)
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "nodesteward",
+		Short: "Drain a node before its machine goes, say how long it has, and say why containers are slow",
+		Long: "nodesteward drains a Kubernetes node before its machine goes, publishes the node's remaining life,\n" +
+			"and reports CPU throttling and GC pressure per container.\n\n" +
+			"Every flag is also a variable: --lb-wait is NODESTEWARD_LB_WAIT.",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		Args:          cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return cmd.Help()
+			}
+			return cli.Usagef("unknown command %q; nodesteward --help lists them", args[0])
+		},
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return cli.ApplyVariables(cmd.Flags()) },
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return cli.Usagef("%w (see %s --help)", err, cmd.CommandPath())
+	})
+	for _, cmd := range []*cobra.Command{
+		newStatusCommand(), newCanRetireCommand(), newTopCommand(),
+		newDoctorCommand(), newWebhookCommand(), newCleanupCommand(), newVersionCommand(),
+	} {
+		cli.Forgive(cmd.Flags())
+		root.AddCommand(cmd)
+	}
+	return root
+}

@@ -1,0 +1,59 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// Cluster is the pair of flags that say which cluster to reach.
+type Cluster struct {
+	Kubeconfig string
+	Context    string
+}
+
+// AddFlags defines --kubeconfig and --context.
+func (c *Cluster) AddFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&c.Kubeconfig, "kubeconfig", "", "path of a kubeconfig file")
+	flags.StringVar(&c.Context, "context", "", "kubeconfig context to use")
+}
+
+// Config finds the cluster as kubectl does: the flag, $KUBECONFIG, ~/.kube/config, then the pod's own.
+func (c *Cluster) Config() (*rest.Config, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = c.Kubeconfig
+	rules.MigrationRules = nil
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: c.Context}
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, Usagef("no cluster is configured: pass --kubeconfig, such as --kubeconfig ~/.kube/config")
+	}
+	if err != nil {
+		return nil, Usagef("--kubeconfig or --context: %w", err)
+	}
+	return tuned(config), nil
+}
+
+// OwnConfig is for servers, which must never stray into a person's cluster: the flag, else the pod's own.
+func (c *Cluster) OwnConfig() (*rest.Config, error) {
+	if c.Kubeconfig != "" {
+		return c.Config()
+	}
+	config, err := rest.InClusterConfig()
+	if err != nil {
+		return nil, Usagef("--kubeconfig is needed outside a pod, such as --kubeconfig ./kubeconfig (%w)", err)
+	}
+	return tuned(config), nil
+}
+
+func tuned(config *rest.Config) *rest.Config {
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.AcceptContentTypes = fmt.Sprintf("%s,%s", runtime.ContentTypeProtobuf, runtime.ContentTypeJSON)
+	// The default of 5 requests a second would spend a spot notice in the client's own queue.
+	// Callers bound their concurrency, and the server's priority and fairness does the rest.
+	config.QPS = -1
+	return config
+}

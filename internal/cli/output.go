@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"encoding/json"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+)
+
+// Format is the value of -o.
+type Format string
+
+// The formats.
+const (
+	Text Format = "text"
+	JSON Format = "json"
+)
+
+// FormatVar defines -o.
+func FormatVar(flags *pflag.FlagSet, target *Format) {
+	*target = Text
+	flags.VarP(choiceValue[Format]{target, []Format{Text, JSON}}, "output", "o", "output format: text or json")
+}
+
+// PrintJSON writes one indented document.
+func PrintJSON[T any](w io.Writer, doc T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(doc)
+}
+
+// Plain makes others' text safe for one line of a terminal: what does not print is shown as an escape.
+func Plain(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+// TerminalWidth returns the columns of the terminal behind w, or 0 if w is none or cannot redraw.
+func TerminalWidth(w io.Writer) int {
+	file, ok := w.(*os.File)
+	if !ok || os.Getenv("TERM") == "dumb" {
+		return 0
+	}
+	width, _, err := term.GetSize(int(file.Fd()))
+	if err != nil {
+		return 0
+	}
+	return width
+}

@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// ErrNo ends a command that has already printed a negative answer: exit 1, with no further line.
+var ErrNo = errors.New("no")
+
+// UsageError is a wrong or missing flag or argument: one line, and exit 2.
+type UsageError struct{ error }
+
+// Usagef returns a UsageError. Name the flag and a right value.
+func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(format, args...)} }
+
+// Args checks for between least and most arguments.
+func Args(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return Usagef("an argument is missing; usage: %s", cmd.UseLine())
+		case len(args) > most:
+			return Usagef("unexpected argument %q; usage: %s", args[most], cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// Variable returns the environment variable that stands for a flag.
+func Variable(flag string) string {
+	return "NODESTEWARD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// Forgive makes every flag of a set accept stray spaces, and switches accept yes, no, on and off.
+func Forgive(flags *pflag.FlagSet) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		switch f.Value.Type() {
+		case "bool":
+			f.Value = switchValue{f.Value}
+		case "string", "int", "float64":
+			f.Value = trimmedValue{f.Value}
+		}
+	})
+}
+
+type trimmedValue struct{ pflag.Value }
+
+func (v trimmedValue) Set(text string) error {
+	if v.Value.Set(strings.TrimSpace(text)) != nil {
+		return errors.New("want a number, such as 2")
+	}
+	return nil
+}
+
+type switchValue struct{ pflag.Value }
+
+func (v switchValue) IsBoolFlag() bool { return true }
+
+func (v switchValue) Set(text string) error {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "true", "t", "yes", "on", "1":
+		return v.Value.Set("true")
+	case "false", "f", "no", "off", "0":
+		return v.Value.Set("false")
+	}
+	return errors.New("want true or false")
+}
+
+// ApplyVariables sets each flag that the command line left out from its variable.
+// An empty variable counts as unset, except for text flags, where empty turns a feature off.
+func ApplyVariables(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		text, ok := os.LookupEnv(Variable(f.Name))
+		if !ok || f.Changed || err != nil || (strings.TrimSpace(text) == "" && f.Value.Type() != "string") {
+			return
+		}
+		if cause := f.Value.Set(text); cause != nil {
+			err = Usagef("invalid value %q in %s, for --%s: %v", text, Variable(f.Name), f.Name, cause)
+		}
+		f.Changed = true
+	})
+	return err
+}

@@ -1,0 +1,36 @@
+package departure
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Action is how far a departure goes. A greater one does more.
+type Action int
+
+// The actions, weakest first.
+const (
+	Ignore  Action = iota
+	Mark           // taint the node so that the scheduler prefers others
+	Cordon         // take no new pods
+	Drain          // leave the balancers and evict; the node may come back
+	Replace        // drain, then ask the Auto Scaling group for a new instance
+	Retire         // drain, stop the kubelet and delete the Node
+)
+
+var actionNames = []string{"ignore", "mark", "cordon", "drain", "replace", "retire"}
+
+func (a Action) String() string { return actionNames[a] }
+
+// MarshalText stores an action by its name.
+func (a Action) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
+
+// UnmarshalText reads an action's name.
+func (a *Action) UnmarshalText(text []byte) error {
+	i := slices.Index(actionNames, string(text))
+	if i < 0 {
+		return fmt.Errorf("unknown action %.40q", text)
+	}
+	*a = Action(i)
+	return nil
+}

@@ -1,0 +1,60 @@
+package departure
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+// FormatVersion is the version of every document in this package. Fields may be added within a version.
+const FormatVersion = 1
+
+// Versioned is embedded in each stored document. It always reads and writes as FormatVersion.
+type Versioned struct {
+	Version version `json:"version"`
+}
+
+type version struct{}
+
+func (version) MarshalJSON() ([]byte, error) { return json.Marshal(FormatVersion) }
+
+func (*version) UnmarshalJSON([]byte) error { return nil }
+
+type document interface {
+	Record | History | Request | Report
+}
+
+// Encode returns a document as an annotation's value.
+func Encode[D document](doc *D) (string, error) {
+	text, err := json.Marshal(doc)
+	return string(text), err
+}
+
+// Decode reads the document under key. It returns nil if there is none.
+func Decode[D document](annotations map[string]string, key string) (*D, error) {
+	text, ok := annotations[key]
+	if !ok {
+		return nil, nil
+	}
+	doc := new(D)
+	if err := decode([]byte(text), doc); err != nil {
+		return nil, fmt.Errorf("annotation %s is unreadable: %w", key, err)
+	}
+	return doc, nil
+}
+
+func decode[D document](text []byte, doc *D) error {
+	var header struct {
+		Version int `json:"version"`
+	}
+	if err := json.Unmarshal(text, &header); err != nil {
+		return err
+	}
+	switch {
+	case header.Version > FormatVersion:
+		return fmt.Errorf("its format version is %d and this release reads up to %d", header.Version, FormatVersion)
+	case header.Version < 1:
+		return errors.New("it has no format version")
+	}
+	return json.Unmarshal(text, doc)
+}

@@ -1,0 +1,31 @@
+// Package departure says what should happen to a node: the notices that ask for something,
+// the record kept on the Node, and the pure function that turns both into a plan.
+package departure
+
+import "errors"
+
+// Keys on the Node, on pods and on Leases.
+const (
+	RecordAnnotation     = "nodesteward.dev/departure"
+	HistoryAnnotation    = "nodesteward.dev/history"
+	RequestAnnotation    = "nodesteward.dev/request"
+	ReportAnnotation     = "nodesteward.dev/agent"
+	UnreadableAnnotation = "nodesteward.dev/departure-unreadable"
+
+	AtRiskTaint   = "nodesteward.dev/at-risk"
+	DrainingTaint = "nodesteward.dev/draining"
+
+	StopOnDrainAnnotation  = "nodesteward.dev/stop-on-drain"
+	DoNotDisruptAnnotation = "karpenter.sh/do-not-disrupt"
+
+	// FarewellPrefix and a node's name make the Lease that keeps a deleted Node's record,
+	// under RecordAnnotation.
+	FarewellPrefix = "departed-"
+	// KeepUntilLabel is on those Leases only. It holds Unix seconds.
+	KeepUntilLabel = "nodesteward.dev/keep-until"
+	// NodeAnnotation names the Node on those Leases, whose own names may be shortened.
+	NodeAnnotation = "nodesteward.dev/node"
+)
+
+// ErrPermanent marks a failure that trying again cannot mend, such as a denied call.
+var ErrPermanent = errors.New("not retried")

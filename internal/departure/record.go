@@ -1,0 +1,204 @@
+package departure
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// Record is a departure in force. It lives on the Node, so that a new agent can go on with it.
+type Record struct {
+	Versioned
+	Plan
+	Started time.Time `json:"started"`
+	// NodeUID is the Node that the progress was made on. A restarted kubelet registers a new one.
+	NodeUID  string   `json:"nodeUID,omitempty"`
+	BootID   string   `json:"bootID,omitempty"`
+	Notices  []Notice `json:"notices,omitempty"`
+	Progress Progress `json:"progress,omitzero"`
+	Owns     Owns     `json:"owns,omitzero"`
+	Owes     Owes     `json:"owes,omitzero"`
+}
+
+// Plan is what the notices in force add up to.
+type Plan struct {
+	Action Action `json:"action"`
+	Cause  Source `json:"cause,omitempty"`
+	// Deadline is hard: pods are signalled before it, whatever their budgets say. Zero means none.
+	Deadline time.Time `json:"deadline,omitzero"`
+	// Since is when the deadline came into force. Shares of "the time there is" count from here.
+	Since time.Time `json:"since,omitzero"`
+	// ReviveAt is when a retired node whose machine still runs goes back into service.
+	ReviveAt time.Time `json:"reviveAt,omitzero"`
+	// Voluntary departures are those of a machine that could stay.
+	Voluntary      bool `json:"voluntary,omitempty"`
+	IgnorePromises bool `json:"ignorePromises,omitempty"`
+	NeedsSlot      bool `json:"needsSlot,omitempty"`
+	// Terminating is set if the Auto Scaling group is taking the instance out of service.
+	Terminating bool `json:"terminating,omitempty"`
+	// Abrupt is set if the machine ends too soon for a balancer to finish draining.
+	Abrupt bool `json:"abrupt,omitempty"`
+	// Closed is set while the departure waits for the maintenance window.
+	Closed bool `json:"closed,omitempty"`
+	// Limited says why the action is weaker than a notice asked for.
+	Limited string `json:"limited,omitempty"`
+}
+
+// Progress is how far a drain has come.
+type Progress struct {
+	Waiting Wait `json:"waiting,omitempty"`
+	// Trying is when the clock of --drain-timeout started.
+	Trying time.Time `json:"trying,omitzero"`
+	// Leaving is when the agent set out on step 1, and Marked is when the API server took that write.
+	Leaving time.Time `json:"leaving,omitzero"`
+	Marked  time.Time `json:"marked,omitzero"`
+	// Step is the one under way.
+	Step  Step                `json:"step,omitempty"`
+	Steps map[Step]StepResult `json:"steps,omitempty"`
+
+	PodsLeft   int `json:"podsLeft,omitempty"`
+	Evicted    int `json:"evicted,omitempty"`
+	Overridden int `json:"overridden,omitempty"`
+	// Blockers holds the first MaxBlockers of the pods that are held, and by what.
+	Blockers []Blocker `json:"blockers,omitempty"`
+	// HadVolumes is set once a pod with a volume claim has been among those to evict.
+	HadVolumes bool `json:"hadVolumes,omitempty"`
+	// StoppedDaemons holds the UIDs of DaemonSets whose pod was signalled. Their next pod is left alone.
+	StoppedDaemons []string `json:"stoppedDaemons,omitempty"`
+
+	// Announced and Reported say which notifications have been sent.
+	Announced bool    `json:"announced,omitempty"`
+	Reported  Outcome `json:"reported,omitempty"`
+
+	Outcome Outcome `json:"outcome,omitempty"`
+	Reason  string  `json:"reason,omitempty"`
+	// Finished is set when no step is left, the wait for slow balancers included.
+	Finished time.Time `json:"finished,omitzero"`
+}
+
+// Wait says why a drain has not started.
+type Wait string
+
+// The reasons to wait.
+const (
+	ForSlot   Wait = "slot"
+	ForWindow Wait = "window"
+	Blocked   Wait = "blocked"
+)
+
+// Step is one part of a drain.
+type Step string
+
+// The steps.
+const (
+	StepMark      Step = "mark"
+	StepBalancers Step = "leave-balancers"
+	StepEvict     Step = "evict"
+	StepVolumes   Step = "detach-volumes"
+	StepHostHook  Step = "host-hook"
+	StepLinger    Step = "linger"
+	StepReplace   Step = "replace"
+	StepKubelet   Step = "stop-kubelet"
+	StepDelete    Step = "delete-node"
+	StepHook      Step = "complete-hook"
+)
+
+// Steps lists the steps in the order in which they start.
+func Steps() []Step {
+	return []Step{
+		StepMark, StepBalancers, StepEvict, StepVolumes, StepHostHook,
+		StepLinger, StepReplace, StepKubelet, StepDelete, StepHook,
+	}
+}
+
+// StepResult is how a step ended.
+type StepResult struct {
+	State  StepState `json:"state"`
+	At     time.Time `json:"at"`
+	Reason string    `json:"reason,omitempty"`
+}
+
+// StepState is done, skipped or failed.
+type StepState string
+
+// The ways a step ends.
+const (
+	Done    StepState = "done"
+	Skipped StepState = "skipped"
+	Failed  StepState = "failed"
+)
+
+// Outcome is how a drain ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Drained    Outcome = "drained"    // the pods are gone and their volumes detached
+	Incomplete Outcome = "incomplete" // the deadline came first
+	GaveUp     Outcome = "gave-up"    // a voluntary drain could not finish, and was undone
+	Cancelled  Outcome = "cancelled"  // its notice was withdrawn before it finished
+	Refused    Outcome = "refused"    // a request that this node does not accept
+)
+
+// Outcomes lists every outcome.
+func Outcomes() []Outcome { return []Outcome{Drained, Incomplete, GaveUp, Cancelled, Refused} }
+
+// MaxBlockers keeps the record small: every watcher of Nodes receives each write.
+const MaxBlockers = 10
+
+// Blocker is a pod that stays, and why.
+type Blocker struct {
+	Pod    string `json:"pod"` // namespace/name
+	Reason string `json:"reason"`
+}
+
+func (b Blocker) String() string { return b.Pod + ": " + b.Reason }
+
+// Owns says which of the marks that an admin might also set were set by the agent.
+type Owns struct {
+	Cordon    bool `json:"cordon,omitempty"`
+	Exclusion bool `json:"exclusion,omitempty"`
+}
+
+// Owes is what must be undone away from the Node. Each entry is stored before the call that it undoes.
+type Owes struct {
+	Targets []Target `json:"targets,omitempty"`
+	Kubelet bool     `json:"kubelet,omitempty"`
+	Slot    bool     `json:"slot,omitempty"`
+}
+
+// Nothing reports whether all is undone.
+func (o Owes) Nothing() bool { return len(o.Targets) == 0 && !o.Kubelet && !o.Slot }
+
+// Target is one registration of this node in a load balancer, exactly as AWS described it.
+type Target struct {
+	Kind     string `json:"kind"`     // "target-group" or "classic"
+	Balancer string `json:"balancer"` // ARN or name
+	ID       string `json:"id"`
+	Port     int32  `json:"port,omitempty"`
+	Zone     string `json:"zone,omitempty"`
+}
+
+// IsLeaving reports whether the node should be out of its load balancers. A nil record is a node in service.
+func (r *Record) IsLeaving() bool {
+	return r != nil && r.Action >= Drain && !r.Progress.Leaving.IsZero()
+}
+
+// Holds reports whether a notice with this source and ID is in force.
+func (r *Record) Holds(source Source, id string) bool {
+	return r != nil && slices.ContainsFunc(r.Notices, func(n Notice) bool { return n.Source == source && n.ID == id })
+}
+
+// Clone returns a deep copy.
+func (r *Record) Clone() *Record {
+	if r == nil {
+		return nil
+	}
+	c := *r
+	c.Notices = slices.Clone(r.Notices)
+	c.Progress.Steps = maps.Clone(r.Progress.Steps)
+	c.Progress.Blockers = slices.Clone(r.Progress.Blockers)
+	c.Progress.StoppedDaemons = slices.Clone(r.Progress.StoppedDaemons)
+	c.Owes.Targets = slices.Clone(r.Owes.Targets)
+	return &c
+}

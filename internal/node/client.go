@@ -1,0 +1,107 @@
+// Package node watches one Node and its pods, and is the only writer of that Node.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/wake"
+)
+
+// Client is one Node, and the pods bound to it.
+type Client struct {
+	name    string
+	api     corev1client.CoreV1Interface
+	nodes   *mirror[*corev1.Node]
+	pods    *mirror[*corev1.Pod]
+	changed wake.Signal
+
+	dryRun  *slog.Logger
+	writing sync.Mutex
+	// superseded is the version that the watch showed at the last write.
+	superseded string
+}
+
+// New returns a client for the named Node. Writes work without Watch.
+func New(api corev1client.CoreV1Interface, name string) *Client {
+	c := &Client{name: name, api: api}
+	c.nodes = newMirror(fields.OneTermEqualSelector("metadata.name", name), slimNode, &c.changed)
+	c.pods = newMirror(OnNode(name), slimPod, &c.changed)
+	return c
+}
+
+// OnNode selects the pods bound to a node.
+func OnNode(name string) fields.Selector { return fields.OneTermEqualSelector("spec.nodeName", name) }
+
+// DryRun makes every write a log line instead.
+func (c *Client) DryRun(log *slog.Logger) { c.dryRun = log }
+
+// Name returns the Node's name.
+func (c *Client) Name() string { return c.name }
+
+// Watch keeps Node and Pods current until ctx ends.
+func (c *Client) Watch(ctx context.Context) {
+	nodes, pods := c.api.Nodes(), c.api.Pods(metav1.NamespaceAll)
+	var group sync.WaitGroup
+	group.Go(func() { follow(ctx, c.nodes, &corev1.Node{}, nodes.List, nodes.Watch) })
+	group.Go(func() { follow(ctx, c.pods, &corev1.Pod{}, pods.List, pods.Watch) })
+	group.Wait()
+}
+
+// Node returns the Node, which the caller must not change. It is nil before the first list and once deleted.
+func (c *Client) Node() *corev1.Node {
+	if nodes, _ := c.nodes.list(); len(nodes) > 0 {
+		return nodes[0]
+	}
+	return nil
+}
+
+// Pods returns the node's pods, which the caller must not change. They lack what slimPod drops.
+// Until known is true, an empty list says nothing.
+func (c *Client) Pods() (pods []*corev1.Pod, known bool) { return c.pods.list() }
+
+// Changed returns a channel that is closed at the next change of the Node, a pod or Err.
+// Take it before reading.
+func (c *Client) Changed() <-chan struct{} { return c.changed.Next() }
+
+// ErrStarting is what Err returns until the API server has answered, or failed to, for the first time.
+var ErrStarting = errors.New("waiting for the first answer")
+
+// Err says why Node and Pods may be out of date, or that there is no such Node.
+func (c *Client) Err() error {
+	if err := c.nodes.err(); err != nil {
+		return fmt.Errorf("watch Node %s: %w", c.name, err)
+	}
+	if err := c.pods.err(); err != nil {
+		return fmt.Errorf("watch pods: %w", err)
+	}
+	if c.Node() == nil {
+		return fmt.Errorf("there is no Node %q: --node-name must be the pod's spec.nodeName", c.name)
+	}
+	return nil
+}
+
+func slimNode(n *corev1.Node) {
+	n.ManagedFields = nil
+	n.Status.Images = nil
+}
+
+// slimPod drops the bulky parts that nothing reads. Environment and arguments may hold secrets, too.
+func slimPod(p *corev1.Pod) {
+	p.ManagedFields = nil
+	p.Spec.Affinity = nil
+	delete(p.Annotations, corev1.LastAppliedConfigAnnotation)
+	for _, containers := range [][]corev1.Container{p.Spec.InitContainers, p.Spec.Containers} {
+		for i, c := range containers {
+			containers[i] = corev1.Container{Name: c.Name, Ports: c.Ports, Resources: c.Resources, RestartPolicy: c.RestartPolicy}
+		}
+	}
+}

@@ -1,0 +1,121 @@
+package node
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
+
+// exclusionValue is the agent's value for the exclusion label. Controllers act on any value but "false".
+const exclusionValue = "nodesteward"
+
+// Load reads the state that Stamp wrote. What is readable is returned beside an error.
+func Load(n *corev1.Node) (departure.State, error) {
+	record, err := departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation)
+	state := departure.State{Record: record}
+	// A lost history costs one repeated notice or an early retry, which is no reason to stop.
+	if history, _ := departure.Decode[departure.History](n.Annotations, departure.HistoryAnnotation); history != nil {
+		state.History = *history
+	}
+	return state, err
+}
+
+// Stamp gives a Node the marks that state calls for, and stores state beside them.
+//
+// Which marks are the agent's own is read from the Node and written with them, so no crash
+// can separate the two. An unreadable record is moved aside, and its cordon is taken for an admin's.
+func Stamp(n *corev1.Node, state departure.State) error {
+	var owns departure.Owns
+	stored, err := departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation)
+	if err != nil {
+		n.Annotations[departure.UnreadableAnnotation] = n.Annotations[departure.RecordAnnotation]
+	} else if stored != nil {
+		owns = stored.Owns
+	}
+
+	shown := shownAction(state.Record)
+	SetTaint(n, corev1.Taint{Key: departure.AtRiskTaint, Effect: corev1.TaintEffectPreferNoSchedule}, shown == departure.Mark)
+	SetTaint(n, corev1.Taint{Key: departure.DrainingTaint, Effect: corev1.TaintEffectNoSchedule}, shown >= departure.Drain)
+	owns.Cordon = setCordon(n, shown >= departure.Cordon, owns.Cordon)
+	owns.Exclusion = setExclusion(n, shown >= departure.Drain)
+
+	delete(n.Annotations, departure.RecordAnnotation)
+	delete(n.Annotations, departure.HistoryAnnotation)
+	if state.Record != nil {
+		record := *state.Record
+		record.Owns = owns
+		text, err := departure.Encode(&record)
+		if err != nil {
+			return err
+		}
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, departure.RecordAnnotation, text)
+	}
+	if !state.History.IsZero() {
+		text, err := departure.Encode(&state.History)
+		if err != nil {
+			return err
+		}
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, departure.HistoryAnnotation, text)
+	}
+	return nil
+}
+
+// Restore takes back every mark and annotation of a departure, for when the agent is gone.
+func Restore(n *corev1.Node) error {
+	delete(n.Annotations, departure.RequestAnnotation)
+	delete(n.Annotations, departure.ReportAnnotation)
+	return Stamp(n, departure.State{})
+}
+
+// shownAction is the action whose marks the Node carries. A drain that waits its turn stays in its balancers.
+func shownAction(r *departure.Record) departure.Action {
+	switch {
+	case r == nil:
+		return departure.Ignore
+	case r.Action < departure.Drain || r.IsLeaving():
+		return r.Action
+	case r.Terminating:
+		return departure.Cordon
+	default:
+		return departure.Mark
+	}
+}
+
+// SetTaint adds a taint, or updates its value in place, or with on false removes it. Key and effect identify it.
+func SetTaint(n *corev1.Node, taint corev1.Taint, on bool) {
+	i := slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
+	switch {
+	case on && i < 0:
+		n.Spec.Taints = append(n.Spec.Taints, taint)
+	case on:
+		n.Spec.Taints[i].Value = taint.Value
+	case i >= 0:
+		n.Spec.Taints = slices.Delete(n.Spec.Taints, i, i+1)
+	}
+}
+
+func setCordon(n *corev1.Node, wanted, owned bool) (owns bool) {
+	if wanted {
+		owns = owned || !n.Spec.Unschedulable
+		n.Spec.Unschedulable = true
+	} else if owned {
+		n.Spec.Unschedulable = false
+	}
+	return owns
+}
+
+// setExclusion leaves a label with someone else's value as it is.
+func setExclusion(n *corev1.Node, wanted bool) (owns bool) {
+	if value, exists := n.Labels[corev1.LabelNodeExcludeBalancers]; exists && value != exclusionValue {
+		return false
+	}
+	if wanted {
+		metav1.SetMetaDataLabel(&n.ObjectMeta, corev1.LabelNodeExcludeBalancers, exclusionValue)
+	} else {
+		delete(n.Labels, corev1.LabelNodeExcludeBalancers)
+	}
+	return wanted
+}

@@ -1,0 +1,31 @@
+package node
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// IsControlPlane reports whether the Node runs part of the control plane.
+func IsControlPlane(n *corev1.Node) bool {
+	return slices.ContainsFunc([]string{"control-plane", "master", "etcd"}, func(role string) bool {
+		_, has := n.Labels["node-role.kubernetes.io/"+role]
+		return has
+	})
+}
+
+// IsKarpenters reports whether Karpenter owns the Node.
+func IsKarpenters(n *corev1.Node) bool {
+	_, labelled := n.Labels["karpenter.sh/nodepool"]
+	return labelled || slices.Contains(n.Finalizers, "karpenter.sh/termination")
+}
+
+// InstanceID returns the EC2 instance in a providerID such as aws:///us-east-1a/i-0abc, or "" if it names none.
+func InstanceID(n *corev1.Node) string {
+	id := n.Spec.ProviderID[strings.LastIndex(n.Spec.ProviderID, "/")+1:]
+	if strings.HasPrefix(n.Spec.ProviderID, "aws:") || strings.HasPrefix(id, "i-") && id == n.Spec.ProviderID {
+		return id
+	}
+	return ""
+}

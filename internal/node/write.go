@@ -1,0 +1,128 @@
+package node
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	fieldManager = "nodesteward"
+	// writeTimeout bounds one Update, and with it how long a hung write can keep the next one waiting.
+	writeTimeout = 5 * time.Second
+)
+
+// Update applies change to a copy of the Node and writes the difference in one patch, if there is any.
+// Labels, annotations, taints and the cordon can change. After a conflict, change runs again on a fresh copy.
+func (c *Client) Update(ctx context.Context, change func(*corev1.Node) error) error {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+
+	current := c.Node()
+	if current != nil && current.ResourceVersion == c.superseded {
+		current = nil
+	}
+	for {
+		if current == nil {
+			var err error
+			if current, err = c.api.Nodes().Get(ctx, c.name, metav1.GetOptions{}); err != nil {
+				return fmt.Errorf("read Node %s: %w", c.name, err)
+			}
+		}
+		if err := c.patch(ctx, current, change); !apierrors.IsConflict(err) {
+			return err
+		}
+		current = nil
+	}
+}
+
+func (c *Client) patch(ctx context.Context, current *corev1.Node, change func(*corev1.Node) error) error {
+	wanted := current.DeepCopy()
+	if err := change(wanted); err != nil {
+		return err
+	}
+	patch, differs := difference(current, wanted)
+	if !differs {
+		return nil
+	}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	if c.dryRun != nil {
+		c.dryRun.Debug("dry run: would patch the Node", "patch", string(body))
+		return nil
+	}
+	// Even a write that fails may have landed, so the watched copy is not trusted until it moves on.
+	if watched := c.Node(); watched != nil {
+		c.superseded = watched.ResourceVersion
+	}
+	if _, err := c.api.Nodes().Patch(ctx, c.name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: fieldManager}); err != nil {
+		return fmt.Errorf("patch Node %s: %w", c.name, err)
+	}
+	return nil
+}
+
+// Delete deletes the Node with this UID. A Node that is gone, or is another by now, is no error.
+func (c *Client) Delete(ctx context.Context, uid types.UID) error {
+	if c.dryRun != nil {
+		c.dryRun.Debug("dry run: would delete the Node")
+		return nil
+	}
+	err := c.api.Nodes().Delete(ctx, c.name, *metav1.NewPreconditionDeleteOptions(string(uid)))
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+		return fmt.Errorf("delete Node %s: %w", c.name, err)
+	}
+	return nil
+}
+
+// mergePatch replaces the whole list of taints, so it carries the resource version that it was made from.
+type mergePatch struct {
+	Metadata struct {
+		ResourceVersion string             `json:"resourceVersion"`
+		Labels          map[string]*string `json:"labels,omitempty"`
+		Annotations     map[string]*string `json:"annotations,omitempty"`
+	} `json:"metadata"`
+	Spec struct {
+		Unschedulable *bool           `json:"unschedulable,omitempty"`
+		Taints        *[]corev1.Taint `json:"taints,omitempty"`
+	} `json:"spec,omitzero"`
+}
+
+func difference(current, wanted *corev1.Node) (p mergePatch, differs bool) {
+	p.Metadata.ResourceVersion = current.ResourceVersion
+	p.Metadata.Labels = changedKeys(current.Labels, wanted.Labels)
+	p.Metadata.Annotations = changedKeys(current.Annotations, wanted.Annotations)
+	if current.Spec.Unschedulable != wanted.Spec.Unschedulable {
+		p.Spec.Unschedulable = &wanted.Spec.Unschedulable
+	}
+	if !equality.Semantic.DeepEqual(current.Spec.Taints, wanted.Spec.Taints) {
+		p.Spec.Taints = &wanted.Spec.Taints
+	}
+	return p, len(p.Metadata.Labels)+len(p.Metadata.Annotations) > 0 || p.Spec.Unschedulable != nil || p.Spec.Taints != nil
+}
+
+// changedKeys maps each changed key to its new value, or to nil if it is to go.
+func changedKeys(current, wanted map[string]string) map[string]*string {
+	changes := map[string]*string{}
+	for key := range current {
+		if _, stays := wanted[key]; !stays {
+			changes[key] = nil
+		}
+	}
+	for key, value := range wanted {
+		if old, exists := current[key]; !exists || old != value {
+			changes[key] = &value
+		}
+	}
+	return changes
+}
