@@ -1,0 +1,53 @@
+package lifespan
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// replacementTime is how long a DaemonSet is remembered after its pod has gone.
+// Enforcing in the gap between a pod and its replacement would keep the
+// replacement out for good.
+const replacementTime = 2 * time.Minute
+
+// Guard finds the DaemonSets that Enforce would lock out of a node. Their
+// controller checks the template against the node's taints before it creates a
+// pod, so no pod webhook can help them. Its zero value is ready for use.
+type Guard struct {
+	// goneSince is zero for a DaemonSet whose pod is on the node.
+	goneSince map[string]time.Time
+}
+
+// Remember carries over the DaemonSets that an earlier run had found.
+func (g *Guard) Remember(daemonSets ...string) {
+	if g.goneSince == nil {
+		g.goneSince = map[string]time.Time{}
+	}
+	for _, name := range daemonSets {
+		g.goneSince[name] = time.Time{}
+	}
+}
+
+// LockedOut names the DaemonSets, in order, whose pod lacks the toleration.
+func (g *Guard) LockedOut(policy Policy, pods []*corev1.Pod, now time.Time) []string {
+	var lacking []string
+	for _, pod := range pods {
+		if name, ok := DaemonSetOf(pod); ok && policy.ToleratesAny(&pod.Spec) {
+			delete(g.goneSince, name)
+		} else if ok {
+			lacking = append(lacking, name)
+		}
+	}
+	for name, since := range g.goneSince {
+		if since.IsZero() {
+			g.goneSince[name] = now
+		} else if now.Sub(since) >= replacementTime {
+			delete(g.goneSince, name)
+		}
+	}
+	g.Remember(lacking...)
+	return slices.Sorted(maps.Keys(g.goneSince))
+}

@@ -1,0 +1,90 @@
+package lifespan
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Outcome is how a promise ended.
+type Outcome struct {
+	Promise Promise
+	Kept    bool
+	Cause   string
+}
+
+// Ledger follows promises to their end. Its zero value is ready for use.
+type Ledger struct {
+	open map[types.UID]Promise
+}
+
+// Settle returns the promises that have ended since the last call. departure is
+// the cause for which the node is being drained, or empty.
+func (l *Ledger) Settle(state State, pods []*corev1.Pod, departure string, now time.Time) []Outcome {
+	open := map[types.UID]Promise{}
+	lastSeen := map[types.UID]*corev1.Pod{}
+	for _, pod := range pods {
+		lastSeen[pod.UID] = pod
+		if promise, ok := state.Promise(pod); ok && promise.Until.After(now) {
+			open[pod.UID] = promise
+		}
+	}
+	var outcomes []Outcome
+	for uid, promise := range l.open {
+		if _, holds := open[uid]; !holds {
+			kept, cause := judge(promise, lastSeen[uid], departure, now)
+			outcomes = append(outcomes, Outcome{Promise: promise, Kept: kept, Cause: cause})
+		}
+	}
+	l.open = open
+	return outcomes
+}
+
+// judge explains the end of a promise. pod is nil if it has vanished.
+func judge(promise Promise, pod *corev1.Pod, departure string, now time.Time) (kept bool, cause string) {
+	disruption := disruptionOf(pod)
+	switch {
+	case !promise.Until.After(now):
+		return true, "elapsed"
+	case disruption == "" && hasFinished(pod):
+		return true, "finished"
+	case pod != nil && pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodRunning:
+		return true, "withdrawn"
+	case departure != "":
+		return false, departure
+	case disruption != "":
+		return false, disruption
+	default:
+		return true, "deleted"
+	}
+}
+
+func hasFinished(pod *corev1.Pod) bool {
+	return pod != nil && (pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed)
+}
+
+// disruptionOf names what took a pod away against its owner's will, if anything did.
+func disruptionOf(pod *corev1.Pod) string {
+	if pod == nil {
+		return ""
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type != corev1.DisruptionTarget || condition.Status != corev1.ConditionTrue {
+			continue
+		}
+		switch condition.Reason {
+		case "EvictionByEvictionAPI":
+			return "evicted"
+		case corev1.PodReasonPreemptionByScheduler:
+			return "preempted"
+		case corev1.PodReasonTerminationByKubelet:
+			return "kubelet"
+		case "DeletionByTaintManager":
+			return "tainted"
+		default:
+			return "disrupted"
+		}
+	}
+	return ""
+}
