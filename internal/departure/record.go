@@ -24,6 +24,8 @@ type Record struct {
 type Plan struct {
 	Action Action `json:"action"`
 	Cause  Source `json:"cause,omitempty"`
+	// Request is the ID of the request that the departure serves, if any.
+	Request string `json:"request,omitempty"`
 	// Deadline is hard: pods are signalled before it, whatever their budgets say. Zero means none.
 	Deadline time.Time `json:"deadline,omitzero"`
 	// Since is when the deadline came into force. Shares of "the time there is" count from here.
@@ -43,6 +45,9 @@ type Plan struct {
 	// Limited says why the action is weaker than a notice asked for.
 	Limited string `json:"limited,omitempty"`
 }
+
+// Automatic reports whether nobody but the agent wants this departure.
+func (p Plan) Automatic() bool { return p.Voluntary && p.Request == "" }
 
 // Progress is how far a drain has come.
 type Progress struct {

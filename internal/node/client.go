@@ -26,8 +26,10 @@ type Client struct {
 
 	dryRun  *slog.Logger
 	writing sync.Mutex
-	// superseded is the version that the watch showed at the last write.
-	superseded string
+	// written is the reply to the last write, which the watch may not have shown yet.
+	written *corev1.Node
+	// unsure is set after a write that failed, and so may or may not have landed.
+	unsure bool
 }
 
 // New returns a client for the named Node. Writes work without Watch.

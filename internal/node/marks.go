@@ -26,9 +26,13 @@ func Load(n *corev1.Node) (departure.State, error) {
 // Stamp gives a Node the marks that state calls for, and stores state beside them.
 //
 // Which marks are the agent's own is read from the Node and written with them, so no crash
-// can separate the two. An unreadable record is moved aside, and its cordon is taken for an admin's.
+// can separate the two. Stamp notes them in state's record too, in case the stored one is lost.
+// An unreadable record is moved aside.
 func Stamp(n *corev1.Node, state departure.State) error {
 	var owns departure.Owns
+	if state.Record != nil && state.Record.NodeUID == string(n.UID) {
+		owns = state.Record.Owns
+	}
 	stored, err := departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation)
 	if err != nil {
 		n.Annotations[departure.UnreadableAnnotation] = n.Annotations[departure.RecordAnnotation]
@@ -45,9 +49,8 @@ func Stamp(n *corev1.Node, state departure.State) error {
 	delete(n.Annotations, departure.RecordAnnotation)
 	delete(n.Annotations, departure.HistoryAnnotation)
 	if state.Record != nil {
-		record := *state.Record
-		record.Owns = owns
-		text, err := departure.Encode(&record)
+		state.Record.Owns = owns
+		text, err := departure.Encode(state.Record)
 		if err != nil {
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 )
 
 const (
@@ -27,22 +28,40 @@ func (c *Client) Update(ctx context.Context, change func(*corev1.Node) error) er
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 
-	current := c.Node()
-	if current != nil && current.ResourceVersion == c.superseded {
-		current = nil
-	}
+	current := c.newest()
 	for {
 		if current == nil {
 			var err error
 			if current, err = c.api.Nodes().Get(ctx, c.name, metav1.GetOptions{}); err != nil {
 				return fmt.Errorf("read Node %s: %w", c.name, err)
 			}
+			c.written, c.unsure = current, false
 		}
 		if err := c.patch(ctx, current, change); !apierrors.IsConflict(err) {
 			return err
 		}
 		current = nil
 	}
+}
+
+// newest returns the latest copy of the Node that is known, or nil if the server must be asked.
+func (c *Client) newest() *corev1.Node {
+	watched := c.Node()
+	if watched == nil || c.unsure {
+		return nil
+	}
+	if c.written == nil {
+		return watched
+	}
+	order, err := resourceversion.CompareResourceVersion(watched.ResourceVersion, c.written.ResourceVersion)
+	switch {
+	case err != nil:
+		return nil
+	case order < 0:
+		return c.written
+	}
+	c.written = nil
+	return watched
 }
 
 func (c *Client) patch(ctx context.Context, current *corev1.Node, change func(*corev1.Node) error) error {
@@ -62,13 +81,11 @@ func (c *Client) patch(ctx context.Context, current *corev1.Node, change func(*c
 		c.dryRun.Debug("dry run: would patch the Node", "patch", string(body))
 		return nil
 	}
-	// Even a write that fails may have landed, so the watched copy is not trusted until it moves on.
-	if watched := c.Node(); watched != nil {
-		c.superseded = watched.ResourceVersion
-	}
-	if _, err := c.api.Nodes().Patch(ctx, c.name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: fieldManager}); err != nil {
+	written, err := c.api.Nodes().Patch(ctx, c.name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: fieldManager})
+	if c.unsure = err != nil; c.unsure {
 		return fmt.Errorf("patch Node %s: %w", c.name, err)
 	}
+	c.written = written
 	return nil
 }
 

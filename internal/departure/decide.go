@@ -1,0 +1,220 @@
+package departure
+
+import (
+	"slices"
+	"time"
+)
+
+// Decide returns the state that should follow the old one, and the time at which to ask again
+// if no fact changes before. It does no I/O and leaves its arguments as they are.
+func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
+	next = old.Clone()
+	d := decision{Policy: p, Facts: f, record: next.Record, history: &next.History}
+	if d.record == nil {
+		d.record = &Record{Started: f.Now, NodeUID: f.NodeUID}
+	}
+	// The window turns on whole minutes, and the wall clock may be set.
+	d.again = f.Now.Truncate(time.Minute).Add(time.Minute)
+
+	demands := d.inForce()
+	d.advance(d.plan(demands))
+	d.record.Notices = nil
+	for _, demand := range demands {
+		d.record.Notices = append(d.record.Notices, demand.Notice)
+	}
+
+	next.Record = d.record
+	if d.record.Action == Ignore && d.record.Owes.Nothing() {
+		next.Record = nil
+	}
+	return next, d.again
+}
+
+// decision is one call of Decide. Its record and history are copies, changed in place.
+type decision struct {
+	Policy
+	Facts
+	record  *Record
+	history *History
+	again   time.Time
+}
+
+func (d *decision) askAgainAt(times ...time.Time) {
+	for _, t := range times {
+		if t.After(d.Now) {
+			d.again = Earliest(d.again, t)
+		}
+	}
+}
+
+// notices merges the record's notices with the sources' readings, the most pressing source first.
+// A source that has not answered withdraws nothing.
+func (d *decision) notices() (merged []Notice) {
+	for _, source := range Sources() {
+		reading, answered := d.Readings[source]
+		for _, held := range d.record.Notices {
+			if held.Source != source {
+				continue
+			}
+			i := slices.IndexFunc(reading.Notices, func(n Notice) bool { return n.ID == held.ID })
+			if i >= 0 {
+				held.At, held.Detail = reading.Notices[i].At, reading.Notices[i].Detail
+			}
+			if i >= 0 || !answered || reading.Partial || held.sticky() {
+				merged = append(merged, held)
+			}
+		}
+		for _, n := range reading.Notices {
+			if !d.record.Holds(source, n.ID) && !slices.Contains(d.history.Spent, n.Key()) {
+				n.BootID = d.BootID
+				merged = append(merged, n)
+			}
+		}
+	}
+	return merged
+}
+
+// inForce returns the demands that apply now, and notes in the history those that have run their course.
+func (d *decision) inForce() (demands []demand) {
+	gaveUp := d.record.Progress.Outcome == GaveUp
+	if gaveUp && d.record.Automatic() {
+		d.history.backOff(d.Now)
+	}
+	for _, n := range d.notices() {
+		demand := d.demand(n, d.Facts)
+		held := d.record.Holds(n.Source, n.ID)
+		d.askAgainAt(demand.from, demand.until)
+		switch {
+		case demand.lapsed(d.Now) && !(held && d.carries(demand)),
+			held && gaveUp && demand.action >= Drain && (n.Source == Rebalance || n.Source == Requested):
+			if held {
+				d.history.spend(n)
+			}
+		case n.Source == Requested && demand.action == Ignore:
+			d.history.spend(n)
+			d.history.Last = Summary{Cause: Requested, Request: n.ID, Outcome: Refused, Reason: demand.limited, Ended: d.Now}
+		case demand.automatic() && demand.action >= Drain && d.Now.Before(d.history.RetryAt):
+			d.askAgainAt(d.history.RetryAt)
+		case demand.action > Ignore && (!d.Now.Before(demand.from) || held && demand.from.Equal(n.Seen)):
+			demands = append(demands, demand)
+		}
+	}
+	return demands
+}
+
+// carries reports whether a drain under way keeps a rebalance in force past its time.
+// Handing back a half-drained node would waste the disruption; --drain-timeout ends it instead.
+func (d *decision) carries(demand demand) bool {
+	r := d.record
+	return demand.Source == Rebalance && demand.action >= Drain && r.IsLeaving() && r.Progress.Outcome != GaveUp &&
+		(r.Progress.Finished.IsZero() || r.Action == Replace)
+}
+
+// plan adds the demands up: the strongest action, and the earliest deadline of those that evict.
+func (d *decision) plan(demands []demand) (plan Plan) {
+	returns := slices.ContainsFunc(demands, func(d demand) bool { return d.returns })
+	driven := slices.ContainsFunc(demands, func(d demand) bool { return d.action >= Drain && !d.automatic() })
+	voluntary, slotted, windowed := true, true, true
+	for _, demand := range demands {
+		if demand.voluntary && returns {
+			demand.limit(Drain, "the machine will stop and come back")
+		}
+		if demand.automatic() && driven {
+			demand.limit(Drain, "another notice is already draining the node")
+		}
+		if demand.action > plan.Action {
+			plan.Action, plan.Cause, plan.Limited = demand.action, demand.Source, demand.limited
+		}
+		plan.Terminating = plan.Terminating || demand.Source == ASG && demand.Kind != Standby
+		if demand.action < Drain {
+			continue
+		}
+		if Earliest(plan.Deadline, demand.deadline) != plan.Deadline {
+			plan.Deadline, plan.Since = demand.deadline, demand.from
+		}
+		if demand.action == Retire {
+			plan.ReviveAt = Earliest(plan.ReviveAt, demand.deadline.Add(Survival))
+		}
+		if demand.Source == Requested {
+			plan.Request, plan.IgnorePromises = demand.ID, demand.IgnorePromises
+		}
+		plan.Abrupt = plan.Abrupt || demand.Source == Spot || demand.Source == Shutdown
+		voluntary = voluntary && demand.voluntary
+		slotted = slotted && !demand.slotless
+		windowed = windowed && (demand.Source == Expiry || demand.Source == Rebalance)
+	}
+	if plan.Action >= Drain {
+		plan.Voluntary, plan.NeedsSlot = voluntary, slotted
+		plan.Closed = windowed && !d.Window.Open(d.Now) && !(d.record.IsLeaving() && d.record.Automatic())
+	}
+	d.askAgainAt(plan.ReviveAt)
+	return plan
+}
+
+// advance carries the record's progress over to a new plan.
+func (d *decision) advance(plan Plan) {
+	r := d.record
+	switch {
+	case r.Action < Drain:
+		if plan.Action != r.Action {
+			r.Started, r.Progress = d.Now, Progress{}
+		}
+	// What is left of an urgent drain must pass the window, the checks and the fleet limit like any other.
+	case plan.Action < Drain, r.Progress.Outcome == GaveUp, plan.Automatic() && !r.Automatic():
+		d.close()
+	case plan.Action > r.Action, plan.Cause != r.Cause, plan.Request != r.Request:
+		r.Progress.reopen()
+	}
+	if r.NodeUID != d.NodeUID {
+		r.NodeUID, r.Owns = d.NodeUID, Owns{}
+		r.Progress = Progress{Announced: r.Progress.Announced, Reported: r.Progress.Reported}
+	}
+	r.Plan, r.BootID = plan, d.BootID
+
+	if plan.Action < Drain || r.IsLeaving() {
+		return
+	}
+	slotless := plan.Deadline.Add(-SlotlessWithin)
+	d.askAgainAt(slotless)
+	if !plan.NeedsSlot || !plan.Deadline.IsZero() && !d.Now.Before(slotless) {
+		r.Progress.Leave(d.Now)
+	} else if plan.Closed {
+		r.Progress.Waiting, r.Progress.Trying, r.Progress.Blockers = ForWindow, time.Time{}, nil
+	}
+}
+
+// close moves an ended drain into the history.
+func (d *decision) close() {
+	r := d.record
+	last := Summary{
+		Action: r.Action, Cause: r.Cause, Request: r.Request,
+		Outcome: r.Progress.Outcome, Reason: r.Progress.Reason, Ended: d.Now,
+	}
+	if last.Outcome == "" {
+		last.Outcome, last.Reason = Cancelled, "its notice no longer applies"
+	}
+	if last.Outcome == Drained {
+		d.history.Failures = 0
+	}
+	d.history.Last = last
+	r.Started, r.Progress = d.Now, Progress{}
+}
+
+// Leave ends the waiting: the next write of the Node is step 1.
+func (p *Progress) Leave(now time.Time) {
+	p.Leaving, p.Trying, p.Waiting, p.Blockers = now, now, "", nil
+}
+
+// reopen makes a drain check its steps again, for a plan that asks for more or for another reason.
+// The node has been out of its balancers all along, and the host's hook runs once.
+func (p *Progress) reopen() {
+	p.Outcome, p.Reason, p.Finished = "", "", time.Time{}
+	for step, result := range p.Steps {
+		if result.State != Done || step == StepEvict || step == StepVolumes {
+			delete(p.Steps, step)
+		}
+	}
+	if !p.Leaving.IsZero() {
+		p.Trying = time.Time{}
+	}
+}

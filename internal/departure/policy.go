@@ -1,0 +1,249 @@
+package departure
+
+import (
+	"strings"
+	"time"
+)
+
+// Times that follow from how EC2 and the fleet behave.
+const (
+	// SpotWarning is all the time that EC2 gives.
+	SpotWarning = 2 * time.Minute
+	// Survival is how long past its deadline a machine must live to count as staying.
+	Survival = 5 * time.Minute
+	// SlotlessWithin is how near a hard deadline must be to need no fleet slot.
+	SlotlessWithin = 15 * time.Minute
+	// shortestShutdown is the least time in which evicting beats letting systemd stop the pods.
+	shortestShutdown = 30 * time.Second
+)
+
+// Policy is the operator's choices.
+type Policy struct {
+	OnSpot, OnRebalance, OnMaintenance, OnASG, OnShutdown, OnExpiry Action
+	// RebalanceChosen is set if OnRebalance is not the default, which does not apply on Karpenter's nodes.
+	RebalanceChosen bool
+
+	MaintenanceLead time.Duration
+	RebalanceTTL    time.Duration
+	RebalanceMinAge time.Duration
+	DrainTimeout    time.Duration
+	ASGDeadline     time.Duration
+	ASGHook         string
+
+	AllowControlPlane bool
+	Window            Window
+}
+
+// Facts is what is known at one moment.
+type Facts struct {
+	Now time.Time
+	// Readings lacks the sources that have not answered yet.
+	Readings map[Source]Reading
+	Machine
+	NodeUID      string
+	ControlPlane bool
+	Karpenter    bool
+	// Unreadable is set while the Node holds a record that this release cannot read.
+	Unreadable bool
+}
+
+// Machine is what is known of the host and its group.
+type Machine struct {
+	BootID string
+	Booted time.Time
+	// Born is the earlier of the instance's launch and the Node's creation.
+	Born time.Time
+	// HookMissing is set if the group is known to lack the hook. HookLimit is its global timeout, if known.
+	HookMissing bool
+	HookLimit   time.Duration
+}
+
+// demand is what one notice asks for.
+type demand struct {
+	Notice
+	action Action
+	// from and until bound the time in which the notice is in force. A zero until is open.
+	from, until time.Time
+	deadline    time.Time
+	// over is set if an event other than time has ended the notice.
+	over      bool
+	voluntary bool
+	// returns is set if the machine will stop and come back.
+	returns  bool
+	slotless bool
+	limited  string
+}
+
+func (d *demand) limit(action Action, why string) {
+	if d.action > action {
+		d.action, d.limited = action, why
+	}
+}
+
+func (d *demand) automatic() bool { return d.voluntary && d.Source != Requested }
+
+func (d *demand) lapsed(now time.Time) bool {
+	return d.over || !d.until.IsZero() && !now.Before(d.until)
+}
+
+// demand is the table of notices: one row per source, then the limits that hold for all.
+func (p Policy) demand(n Notice, f Facts) demand {
+	d := demand{Notice: n, from: n.Seen}
+	rebooted := n.BootID != "" && f.BootID != "" && n.BootID != f.BootID
+	switch n.Source {
+	case Spot:
+		p.spot(&d, rebooted)
+	case Rebalance:
+		p.rebalance(&d, f)
+	case Maintenance:
+		p.maintenance(&d, f)
+	case ASG:
+		p.asg(&d, f)
+	case Shutdown:
+		p.shutdown(&d, rebooted)
+	case Expiry:
+		d.action, d.voluntary, d.from = p.OnExpiry, true, n.At
+	case Requested:
+		requested(&d)
+	}
+	p.restrain(&d, f)
+	return d
+}
+
+func (p Policy) spot(d *demand, rebooted bool) {
+	d.action, d.deadline = p.OnSpot, d.At
+	warning := SpotWarning
+	switch d.Kind {
+	case SpotHibernate:
+		warning = 0
+		d.limit(Cordon, "a hibernated machine resumes its pods")
+		d.returns = true
+	case SpotStop:
+		d.limit(Drain, "a stopped machine comes back")
+		d.returns = true
+	}
+	// The host's clock may be wrong, but a notice that has just appeared is fresh.
+	latest := d.Seen.Add(warning)
+	if d.At.IsZero() || d.At.After(latest) || !d.Found && !d.At.After(d.Seen) {
+		d.deadline = latest
+	}
+	d.until = d.deadline.Add(Survival)
+	d.over = d.returns && rebooted
+}
+
+func (p Policy) rebalance(d *demand, f Facts) {
+	d.action, d.voluntary = p.OnRebalance, true
+	raised := d.Seen
+	if d.Found && !d.At.IsZero() && d.At.Before(raised) {
+		raised = d.At
+	}
+	d.until = raised.Add(p.RebalanceTTL)
+	if f.Karpenter && !p.RebalanceChosen {
+		d.action = Ignore
+	}
+	// A replacement often comes from the same pool, and is flagged within minutes.
+	if d.action >= Drain && d.Seen.Sub(f.Born) < p.RebalanceMinAge {
+		d.limit(Mark, "the node is younger than --rebalance-min-age")
+	}
+}
+
+func (p Policy) maintenance(d *demand, f Facts) {
+	d.action = p.OnMaintenance
+	d.from = later(d.Seen, d.At.Add(-p.MaintenanceLead))
+	d.over = f.Booted.After(d.At)
+	if d.Kind == SystemMaintenance {
+		d.voluntary = true
+	} else {
+		d.deadline, d.returns = d.At, true
+	}
+}
+
+func (p Policy) asg(d *demand, f Facts) {
+	d.action = p.OnASG
+	if !d.final() {
+		d.limit(Drain, "the group keeps the instance")
+		d.returns = strings.HasPrefix(d.Kind, WarmedPrefix)
+	}
+	within := p.ASGDeadline
+	if p.ASGHook != "" && !f.HookMissing {
+		within = p.DrainTimeout
+		if f.HookLimit > 0 {
+			within = min(within, f.HookLimit)
+		}
+	}
+	if within == 0 || d.Kind == Standby {
+		// Someone else's hook may hold the instance for an hour, or nothing may hold it at all.
+		d.limit(Drain, "no deadline is known without --asg-hook or --asg-deadline")
+		d.slotless = true
+		return
+	}
+	d.deadline = d.Seen.Add(within)
+}
+
+func (p Policy) shutdown(d *demand, rebooted bool) {
+	d.action, d.returns, d.over = p.OnShutdown, true, rebooted
+	d.deadline = d.Seen.Add(time.Duration(d.Within))
+	if d.Kind == KubeletHandles {
+		d.limit(Cordon, "the kubelet's graceful shutdown stops the pods")
+	} else if time.Duration(d.Within) < shortestShutdown {
+		d.limit(Cordon, "logind allows under 30s (InhibitDelayMaxSec)")
+	}
+}
+
+func requested(d *demand) {
+	d.action, d.voluntary = Drain, true
+	if d.Within > 0 {
+		d.deadline = d.Seen.Add(time.Duration(d.Within))
+		if d.Kind == Retire.String() {
+			d.action, d.until = Retire, d.deadline.Add(Survival)
+		}
+	}
+}
+
+const onControlPlane = "this is a control-plane node (see --allow-control-plane)"
+
+func (p Policy) restrain(d *demand, f Facts) {
+	if f.ControlPlane && !p.AllowControlPlane {
+		if d.voluntary {
+			d.limit(Ignore, onControlPlane)
+		}
+		d.limit(Drain, onControlPlane)
+	}
+	if f.Karpenter {
+		if d.action == Replace && d.voluntary {
+			d.limit(Mark, "Karpenter replaces its own nodes")
+		}
+		d.limit(Drain, "Karpenter removes its own nodes")
+	}
+	if f.Unreadable && d.automatic() {
+		d.action = Ignore
+	}
+	if d.action == Retire && !f.Now.Before(d.deadline.Add(Survival)) {
+		d.limit(Drain, "the machine has outlived its deadline")
+	}
+}
+
+// final reports whether the notice says that the group is terminating the instance.
+func (n Notice) final() bool {
+	return n.Source == ASG && (n.Kind == Terminated || n.Kind == WarmedTerminated)
+}
+
+// sticky notices stay in force when their source stops showing them.
+func (n Notice) sticky() bool { return n.Source == Spot || n.Source == Rebalance || n.final() }
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// Earliest returns the earliest of the times that are set, or zero if none is.
+func Earliest(times ...time.Time) (first time.Time) {
+	for _, t := range times {
+		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
+			first = t
+		}
+	}
+	return first
+}

@@ -1,0 +1,111 @@
+package eviction
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	storagev1client "k8s.io/client-go/kubernetes/typed/storage/v1"
+
+	"github.com/nodesteward/nodesteward/internal/node"
+)
+
+// Client makes the API calls of a drain, for the pods of one node.
+type Client struct {
+	Core    corev1client.CoreV1Interface
+	Storage storagev1client.StorageV1Interface
+	Node    string
+}
+
+// Pods asks the API server itself for the node's pods. A watch can be stale without knowing.
+func (c Client) Pods(ctx context.Context) ([]*corev1.Pod, error) {
+	list, err := c.Core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: node.OnNode(c.Node).String()})
+	if err != nil {
+		return nil, fmt.Errorf("list pods: %w", err)
+	}
+	pods := make([]*corev1.Pod, len(list.Items))
+	for i := range list.Items {
+		pods[i] = &list.Items[i]
+	}
+	return pods, nil
+}
+
+// LocalServices reads one namespace's Services.
+func (c Client) LocalServices(ctx context.Context, namespace string) (LocalServices, error) {
+	list, err := c.Core.Services(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("list Services in %s: %w", namespace, err)
+	}
+	var local LocalServices
+	for _, service := range list.Items {
+		if service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal && len(service.Spec.Selector) > 0 {
+			local = append(local, labels.SelectorFromValidatedSet(service.Spec.Selector))
+		}
+	}
+	return local, nil
+}
+
+// Evict asks for a pod's eviction, once. Explain reads its errors.
+func (c Client) Evict(ctx context.Context, pod *corev1.Pod, grace time.Duration) error {
+	return c.evict(ctx, pod, deleteOptions(pod, grace))
+}
+
+// TryEvict says whether Evict would succeed, and changes nothing.
+func (c Client) TryEvict(ctx context.Context, pod *corev1.Pod) error {
+	options := deleteOptions(pod, 0)
+	options.DryRun = []string{metav1.DryRunAll}
+	return c.evict(ctx, pod, options)
+}
+
+func (c Client) evict(ctx context.Context, pod *corev1.Pod, options metav1.DeleteOptions) error {
+	eviction := &policyv1.Eviction{
+		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		DeleteOptions: &options,
+	}
+	// Left alone, client-go follows Retry-After ten times, which can take 100 s.
+	return c.Core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+		Body(eviction).MaxRetries(0).Do(ctx).Error()
+}
+
+// Delete removes a pod whatever its budget says. On a pod that is already terminating, it shortens the grace.
+func (c Client) Delete(ctx context.Context, pod *corev1.Pod, grace time.Duration) error {
+	return c.Core.Pods(pod.Namespace).Delete(ctx, pod.Name, deleteOptions(pod, grace))
+}
+
+// deleteOptions pins the UID, because a StatefulSet's next pod has the same name on another node.
+// A grace of 0 leaves the pod's own: sent as such, it would remove the pod before its containers.
+func deleteOptions(pod *corev1.Pod, grace time.Duration) metav1.DeleteOptions {
+	options := *metav1.NewPreconditionDeleteOptions(string(pod.UID))
+	if seconds := int64(grace / time.Second); seconds > 0 {
+		options.GracePeriodSeconds = &seconds
+	}
+	return options
+}
+
+// MarkDisrupted sets the condition that an eviction would, so that a Job does not count the pod as its own failure.
+func (c Client) MarkDisrupted(ctx context.Context, pod *corev1.Pod) error {
+	var patch struct {
+		Metadata struct {
+			UID types.UID `json:"uid"`
+		} `json:"metadata"`
+		Status corev1.PodStatus `json:"status"`
+	}
+	patch.Metadata.UID = pod.UID
+	patch.Status.Conditions = []corev1.PodCondition{{
+		Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(),
+		Reason: "DeletionByNodesteward", Message: "The node's deadline left no more time to wait for an eviction",
+	}}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	_, err = c.Core.Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "status")
+	return err
+}

@@ -1,0 +1,100 @@
+// Package eviction says which pods leave a node, in what order and by when, and makes the calls that remove them.
+package eviction
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
+
+// Tier is a pod's place in the order. A tier starts when the one before it has exited.
+type Tier int
+
+// The tiers.
+const (
+	Ordinary Tier = iota
+	Critical
+	Daemon
+	tiers
+)
+
+func (t Tier) String() string { return [...]string{"ordinary", "critical", "daemon"}[t] }
+
+// MarshalText writes a tier's name.
+func (t Tier) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
+
+// systemCriticalPriority is the priority of system-cluster-critical, the lower of the two built-in classes.
+const systemCriticalPriority = 2_000_000_000
+
+// Needs is what the timetable must know of a pod.
+type Needs struct {
+	Tier    Tier
+	Grace   time.Duration
+	Volumes bool
+}
+
+// Classify returns a pod's needs, or false for a pod that stays: the agent itself, mirror pods,
+// and DaemonSet pods that have not asked to be stopped.
+func Classify(pod *corev1.Pod, self types.NamespacedName) (Needs, bool) {
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	if mirror || pod.Name == self.Name && pod.Namespace == self.Namespace {
+		return Needs{}, false
+	}
+	needs := Needs{Grace: corev1.DefaultTerminationGracePeriodSeconds * time.Second, Volumes: hasVolumes(pod)}
+	if seconds := pod.Spec.TerminationGracePeriodSeconds; seconds != nil {
+		// The API takes any int64, which would overflow a Duration.
+		needs.Grace = time.Duration(min(*seconds, 1<<31)) * time.Second
+	}
+	owner := metav1.GetControllerOfNoCopy(pod)
+	switch {
+	case owner != nil && owner.Kind == "DaemonSet":
+		needs.Tier = Daemon
+		return needs, isTrue(pod.Annotations[departure.StopOnDrainAnnotation])
+	case pod.Spec.Priority != nil && *pod.Spec.Priority >= systemCriticalPriority:
+		needs.Tier = Critical
+	}
+	return needs, true
+}
+
+func hasVolumes(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.AWSElasticBlockStore != nil
+	})
+}
+
+func isTrue(text string) bool { return strings.EqualFold(strings.TrimSpace(text), "true") }
+
+// Name returns namespace/name.
+func Name(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
+
+// Owner identifies what would make the pod again: its controller, else its name.
+func Owner(pod *corev1.Pod) string {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		return string(owner.UID)
+	}
+	return Name(pod)
+}
+
+// Exited reports whether the pod's containers have stopped for good.
+func Exited(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Undisruptable reports whether the pod has asked, in Karpenter's way, to be left alone at this time.
+// The annotation is "true", or a duration from the pod's start.
+func Undisruptable(pod *corev1.Pod, now time.Time) bool {
+	value, asked := pod.Annotations[departure.DoNotDisruptAnnotation]
+	if !asked {
+		return false
+	}
+	if d, err := time.ParseDuration(strings.TrimSpace(value)); err == nil {
+		return pod.Status.StartTime == nil || now.Before(pod.Status.StartTime.Add(d))
+	}
+	return isTrue(value)
+}

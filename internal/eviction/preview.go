@@ -1,0 +1,76 @@
+package eviction
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
+
+// Preview is what a drain would do, in order.
+type Preview []PreviewRow
+
+// PreviewRow is what a drain would do with one pod.
+type PreviewRow struct {
+	Pod              string             `json:"pod"`
+	Tier             Tier               `json:"tier"`
+	Grace            departure.Duration `json:"grace"`
+	WaitsForBalancer bool               `json:"waitsForBalancer"`
+	ForceAt          time.Time          `json:"forceAt,omitzero"`
+}
+
+// NewPreview plans the eviction of pods from since to deadline, which may be zero.
+func NewPreview(ctx context.Context, api ServiceReader, pods []*corev1.Pod, self types.NamespacedName, since, deadline time.Time) Preview {
+	var leaving []*corev1.Pod
+	var needs []Needs
+	for _, pod := range pods {
+		if n, leaves := Classify(pod, self); leaves {
+			leaving, needs = append(leaving, pod), append(needs, n)
+		}
+	}
+	timetable := NewTimetable(since, deadline, needs)
+	traffic := map[string]Traffic{}
+	preview := Preview{}
+	for i, pod := range leaving {
+		if _, read := traffic[pod.Namespace]; !read {
+			traffic[pod.Namespace] = ReadTraffic(ctx, api, pod.Namespace)
+		}
+		preview = append(preview, PreviewRow{
+			Pod: Name(pod), Tier: needs[i].Tier, Grace: departure.Duration(timetable.Grace(needs[i], since)),
+			WaitsForBalancer: traffic[pod.Namespace].Reaches(pod), ForceAt: timetable.Slot(needs[i]).ForceAt,
+		})
+	}
+	slices.SortFunc(preview, func(a, b PreviewRow) int { return cmp.Or(cmp.Compare(a.Tier, b.Tier), cmp.Compare(a.Pod, b.Pod)) })
+	return preview
+}
+
+// Print writes the preview as a table, with times counted from now.
+func (p Preview) Print(w io.Writer, now time.Time) error {
+	if len(p) == 0 {
+		_, err := fmt.Fprintln(w, "No pod would be evicted.")
+		return err
+	}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "POD\tTIER\tGRACE\tEVICTED\tBUDGET OVERRIDDEN")
+	for _, row := range p {
+		evicted, overridden := "at once", "never"
+		if row.WaitsForBalancer {
+			evicted = "after --lb-wait"
+		} else if row.Tier > p[0].Tier {
+			evicted = "after the tier before"
+		}
+		if !row.ForceAt.IsZero() {
+			overridden = "in " + max(row.ForceAt.Sub(now), 0).Round(time.Second).String()
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", row.Pod, row.Tier, time.Duration(row.Grace), evicted, overridden)
+	}
+	return table.Flush()
+}

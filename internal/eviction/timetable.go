@@ -1,0 +1,89 @@
+package eviction
+
+import "time"
+
+const (
+	// exitMargin is kept between the last pod's exit and the deadline, for the steps that follow.
+	exitMargin = 20 * time.Second
+	// detachMargin is kept on top of that for a pod's volumes.
+	detachMargin = 30 * time.Second
+	// handover is how long the API server may take to show that a tier has exited.
+	handover = 3 * time.Second
+	// decentGrace is Kubernetes' default. The margins give way before a grace is cut below it.
+	decentGrace = 30 * time.Second
+)
+
+// Timetable plans backwards from a hard deadline. Without one, it sets no time and cuts no grace.
+type Timetable struct {
+	since, deadline time.Time
+	// afterwards is, for each tier, the time that the later tiers need.
+	afterwards [tiers]time.Duration
+}
+
+// Slot is one pod's times. All are zero without a deadline.
+type Slot struct {
+	// HoldUntil is when waiting for a balancer would start to cost the pod its grace.
+	HoldUntil time.Time
+	// ForceAt is the last safe moment: from here neither a budget nor the order of tiers holds the pod.
+	ForceAt time.Time
+	// GoneBy is when the pod should have exited.
+	GoneBy time.Time
+}
+
+// NewTimetable shares the time from since to deadline among the pods.
+func NewTimetable(since, deadline time.Time, pods []Needs) Timetable {
+	t := Timetable{since: since, deadline: deadline}
+	var needed [tiers]time.Duration
+	for _, pod := range pods {
+		needed[pod.Tier] = max(needed[pod.Tier], t.reserve(pod)+handover)
+	}
+	for tier := tiers - 2; tier >= 0; tier-- {
+		t.afterwards[tier] = min(t.afterwards[tier+1]+needed[tier+1], t.total()/2)
+	}
+	return t
+}
+
+func (t Timetable) total() time.Duration { return max(t.deadline.Sub(t.since), 0) }
+
+// reserve is the part of a pod's grace that a budget may not use up.
+func (t Timetable) reserve(pod Needs) time.Duration {
+	return min(max(pod.Grace, time.Second), t.total()/2)
+}
+
+// leastGrace is what a pod gets when too little time is left for the margins.
+func leastGrace(pod Needs, left time.Duration) time.Duration {
+	return min(pod.Grace, decentGrace, left-left/4)
+}
+
+// Slot returns a pod's times.
+func (t Timetable) Slot(pod Needs) Slot {
+	if t.deadline.IsZero() {
+		return Slot{}
+	}
+	margins := exitMargin + t.afterwards[pod.Tier]
+	if pod.Volumes {
+		margins += detachMargin
+	}
+	window := max(t.total()-margins, leastGrace(pod, t.total()))
+	force := max(window-t.reserve(pod), 0)
+	hold := force
+	if pod.Grace <= window {
+		hold = min(window-pod.Grace, force)
+	}
+	return Slot{HoldUntil: t.since.Add(hold), ForceAt: t.since.Add(force), GoneBy: t.since.Add(window)}
+}
+
+// Grace returns the grace period of a pod that is signalled now: its own, unless that does not fit.
+// A cut grace is whole seconds, and at least one.
+func (t Timetable) Grace(pod Needs, now time.Time) time.Duration {
+	if t.deadline.IsZero() {
+		return pod.Grace
+	}
+	left := t.deadline.Sub(now)
+	if left <= 0 {
+		// The machine is living on borrowed time, and there is nothing left to fit.
+		return min(pod.Grace, decentGrace)
+	}
+	room := max(t.Slot(pod).GoneBy.Sub(now), leastGrace(pod, left))
+	return min(pod.Grace, max(room.Round(time.Second), time.Second))
+}
