@@ -1,0 +1,102 @@
+{{- define "nodesteward.fullname" -}}
+{{- if contains .Chart.Name .Release.Name -}}
+{{- .Release.Name | trunc 50 | trimSuffix "-" -}}
+{{- else -}}
+{{- printf "%s-%s" .Release.Name .Chart.Name | trunc 50 | trimSuffix "-" -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "nodesteward.labels" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | replace "+" "_" | quote }}
+{{- end -}}
+
+{{/* Takes (list $ component). */}}
+{{- define "nodesteward.selector" -}}
+app.kubernetes.io/name: {{ (first .).Chart.Name }}
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end -}}
+
+{{/* Takes (list $ component). The webhook must never stand between these pods and a node. */}}
+{{- define "nodesteward.workloadLabels" -}}
+{{ include "nodesteward.labels" (first .) }}
+app.kubernetes.io/component: {{ last . }}
+nodesteward.dev/skip-webhook: "true"
+{{- end -}}
+
+{{- define "nodesteward.image" -}}
+{{- with .Values.image -}}
+image: "{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}"
+imagePullPolicy: {{ .pullPolicy }}
+{{- end -}}
+{{- end -}}
+
+{{- define "nodesteward.agentUser" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ include "nodesteward.fullname" . }}
+{{- end -}}
+
+{{/* YAML reads a bare off as false. */}}
+{{- define "nodesteward.lifespanMode" -}}
+{{- .Values.lifespan.mode | default "off" -}}
+{{- end -}}
+
+{{/* Not empty when a feature needs the host's D-Bus. */}}
+{{- define "nodesteward.usesDBus" -}}
+{{- with .Values.systemd -}}
+{{- if and .enabled (or .kubeletUnit .beforeStopUnit (ne $.Values.notices.shutdown "ignore")) }}true{{ end -}}
+{{- end -}}
+{{- end -}}
+
+{{/*
+Renders a dict of flags as list items, leaving out the empty ones and repeating lists.
+Dollar signs are doubled so that the kubelet does not expand them.
+*/}}
+{{- define "nodesteward.flags" -}}
+{{- range $name, $value := . }}
+{{- range kindIs "slice" $value | ternary $value (list $value) | compact }}
+- {{ printf "--%s=%v" $name . | replace "$" "$$" | quote }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* The flags on which the agent and the webhook must agree. */}}
+{{- define "nodesteward.sharedFlags" -}}
+{{- include "nodesteward.flags" (dict
+  "namespace" .Release.Namespace
+  "log-level" .Values.log.level
+  "log-format" .Values.log.format
+  "lifespan" (include "nodesteward.lifespanMode" .)
+  "max-lifespan" .Values.lifespan.max
+  "max-lifespan-request" .Values.lifespan.maxRequest
+  "lifespan-taint-key" .Values.lifespan.taintKey
+  "lifespan-request-label" .Values.lifespan.requestLabel) -}}
+{{- end -}}
+
+{{- define "nodesteward.confined" -}}
+allowPrivilegeEscalation: false
+capabilities:
+  drop: [ALL]
+readOnlyRootFilesystem: true
+seccompProfile:
+  type: RuntimeDefault
+{{- end -}}
+
+{{- define "nodesteward.nonRoot" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+{{- end -}}
+
+{{/* Takes (list $ kind name account) and binds the role of that kind and name. */}}
+{{- define "nodesteward.grant" -}}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ index . 1 }}
+  name: {{ index . 2 }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ index . 3 }}
+    namespace: {{ (first .).Release.Namespace }}
+{{- end -}}

@@ -1,0 +1,119 @@
+{{- /* Runs after the agents are deleted, since a live agent would put its marks back. */ -}}
+{{- define "nodesteward.cleanupMetadata" -}}
+name: {{ include "nodesteward.fullname" . }}-cleanup
+labels:
+  {{- include "nodesteward.labels" . | nindent 2 }}
+annotations:
+  helm.sh/hook: post-delete
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end -}}
+
+{{- if .Values.cleanup.enabled }}
+{{- $name := printf "%s-cleanup" (include "nodesteward.fullname" .) }}
+{{- $aws := .Values.lifespan.asgProtect }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  namespace: {{ .Release.Namespace }}
+  {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
+    {{- with and $aws .Values.serviceAccount.annotations }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
+{{ include "nodesteward.grant" (list . "ClusterRole" $name $name) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: {{ .Release.Namespace }}
+  {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: {{ .Release.Namespace }}
+  {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
+{{ include "nodesteward.grant" (list . "Role" $name $name) }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  namespace: {{ .Release.Namespace }}
+  {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
+    helm.sh/hook-weight: "1"
+spec:
+  backoffLimit: 3
+  template:
+    metadata:
+      labels:
+        {{- include "nodesteward.workloadLabels" (list . "cleanup") | nindent 8 }}
+    spec:
+      serviceAccountName: {{ $name }}
+      priorityClassName: system-cluster-critical
+      restartPolicy: Never
+      {{- if $aws }}
+      hostNetwork: true
+      dnsPolicy: Default
+      {{- end }}
+      enableServiceLinks: false
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        # Every node may be tainted or cordoned until this pod has run.
+        - operator: Exists
+          effect: NoSchedule
+        # These match no taint. They displace the default tolerations, with which
+        # the scheduler would favour an empty node whose kubelet has stopped.
+        - key: node.kubernetes.io/not-ready
+          value: never
+          effect: NoExecute
+        - key: node.kubernetes.io/unreachable
+          value: never
+          effect: NoExecute
+      containers:
+        - name: cleanup
+          {{- include "nodesteward.image" . | nindent 10 }}
+          args:
+            - cleanup
+            - --namespace={{ .Release.Namespace }}
+            - --agent-selector=app.kubernetes.io/instance={{ .Release.Name }},app.kubernetes.io/component=agent
+            {{- if $aws }}
+            - --imds-endpoint={{ .Values.imdsEndpoint }}
+            {{- end }}
+          {{- with and $aws .Values.extraEnv }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          resources:
+            requests:
+              cpu: 10m
+              memory: 48Mi
+          securityContext:
+            {{- include "nodesteward.confined" . | nindent 12 }}
+            {{- include "nodesteward.nonRoot" . | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}

@@ -1,0 +1,95 @@
+{{- if .Values.webhook.enabled }}
+{{- $name := printf "%s-webhook" (include "nodesteward.fullname" .) }}
+{{- $enforce := eq (include "nodesteward.lifespanMode" .) "enforce" }}
+{{- $ownCertificate := not .Values.webhook.certManager.enabled }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "nodesteward.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "nodesteward.labels" . | nindent 4 }}
+rules:
+  # To find an evicted pod's node, and to mend pods made while the webhook was down.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, patch]
+  {{- if .Values.webhook.requestNamespaces }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  {{- end }}
+  {{- if $enforce }}
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, patch]
+  {{- end }}
+  {{- if $ownCertificate }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [{{ $name }}]
+    verbs: [get, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "nodesteward.labels" . | nindent 4 }}
+{{ include "nodesteward.grant" (list . "ClusterRole" $name $name) }}
+{{- if $ownCertificate }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "nodesteward.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $name }}]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "nodesteward.labels" . | nindent 4 }}
+{{ include "nodesteward.grant" (list . "Role" $name $name) }}
+{{- end }}
+{{- if $enforce }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: kube-system
+  labels:
+    {{- include "nodesteward.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: kube-system
+  labels:
+    {{- include "nodesteward.labels" . | nindent 4 }}
+{{ include "nodesteward.grant" (list . "Role" $name $name) }}
+{{- end }}
+{{- end }}

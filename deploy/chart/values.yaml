@@ -1,0 +1,185 @@
+# An empty string leaves a setting to the agent's own default: see `nodesteward run --help`.
+
+image:
+  # No image is published. `make push` sends one to your registry; the default
+  # is the name inside the archive of `make image`.
+  repository: localhost/nodesteward
+  # Defaults to the chart's appVersion.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# ec2, ec2-ipv6, a URL, or none for a cluster that is not on AWS.
+imdsEndpoint: ec2
+
+# Log what would be done and change nothing.
+dryRun: false
+
+log:
+  level: info
+  format: json
+
+# What each notice leads to: ignore, mark, cordon, drain, replace or retire.
+notices:
+  spot: ""         # retire
+  rebalance: ""    # mark; ignore on Karpenter's nodes
+  maintenance: ""  # drain
+  asg: ""          # retire
+  shutdown: ""     # drain
+  expiry: ""       # ignore; replace enforces the lifespan (iam/replace.json)
+  maintenanceLead: 1h
+  rebalanceTTL: 1h
+  rebalanceMinAge: 10m
+
+drain:
+  timeout: 1h
+  # How many nodes may leave at once when they have the choice: a number or a share.
+  maxConcurrent: 10%
+  # When expiry and rebalance may start, such as "Mon-Fri 09:00-17:00 Europe/Berlin".
+  window: ""
+  allowControlPlane: false
+
+asg:
+  # The lifecycle hook to complete once the node is empty (iam/lifecycle-hook.json).
+  hook: ""
+  # How long a termination leaves when the hook is someone else's.
+  deadline: ""
+
+balancers:
+  wait: 30s
+  linger: 2m
+  # Balancers that no controller manages, to be left directly (iam/balancers.json).
+  targetGroups: []
+  classic: []
+  # Also leave those attached to the Auto Scaling group (iam/asg-balancers.json).
+  fromASG: false
+
+systemd:
+  # Mounts the host's D-Bus socket and runs the agent as uid 0, which AMOUNTS TO
+  # ROOT ON THE HOST. Without it the agent runs as non-root and still drains, but
+  # neither stops the kubelet, deletes the Node nor hears of a power-off.
+  enabled: true
+  # The host directory that holds system_bus_socket.
+  socketDir: /run/dbus
+  # Empty leaves the kubelet running.
+  kubeletUnit: kubelet.service
+  beforeStopUnit: ""
+  beforeStopTimeout: 30s
+
+throttling:
+  # Mounts the host's cgroup tree, read-only.
+  enabled: true
+  # Also measures garbage collector threads, which takes hostPID.
+  gc: true
+  cgroupRoot: /sys/fs/cgroup
+  sampleInterval: 10s
+
+lifespan:
+  # auto (prefer, but label on Karpenter's nodes), prefer, enforce, label or off.
+  # enforce needs the webhook.
+  mode: auto
+  max: 14d
+  maxRequest: 7d
+  taintKey: status-taint.cluster-autoscaler.kubernetes.io/lifespan-remaining
+  requestLabel: nodesteward.dev/lifespan-requested
+  # Keep autoscalers off a node that holds a promise. In effect only with the
+  # webhook, which checks who may ask.
+  protect: true
+  # Also set the instance's scale-in protection (iam/scale-in-protection.json).
+  asgProtect: false
+
+notify:
+  # A Secret that holds the URL of the chat receiver.
+  urlSecret:
+    name: ""
+    key: url
+  template: ""
+  # "Name: value". Put a secret header in extraEnv, as NODESTEWARD_NOTIFY_HEADER.
+  headers: []
+
+# The port on the node's address for /metrics, /lb-health and the status routes.
+port: 9873
+# A Secret with an exporter-toolkit web-config.yaml, for TLS and authentication on
+# that port. Its other keys appear beside that file.
+webConfigSecret: ""
+
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 48Mi
+  # No CPU limit: a throttled agent would spend the pods' shutdown time.
+  limits:
+    memory: 128Mi
+priorityClassName: system-node-critical
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - key: eks.amazonaws.com/compute-type
+              operator: NotIn
+              values: [fargate]
+maxUnavailable: 10%
+podLabels: {}
+podAnnotations: {}
+seLinuxOptions: {}
+serviceAccount:
+  # For example eks.amazonaws.com/role-arn.
+  annotations: {}
+
+# The ValidatingAdmissionPolicy that confines each agent to its own Node and pods.
+policy:
+  enabled: true
+  # Further taints that agents may change: name the old key when you change lifespan.taintKey.
+  extraTaintKeys: []
+
+# Turns lifespan requests into tolerations, and confines each agent's evictions to its node.
+webhook:
+  enabled: false
+  replicas: 2
+  # A label selector for the namespaces whose pods may ask for a lifespan. Empty means all.
+  requestNamespaces: ""
+  # Also add a preferred node affinity, for clusters where some nodes use the label.
+  affinity: false
+  # Without cert-manager the webhook makes and renews its own certificate.
+  certManager:
+    enabled: false
+    # Empty makes a self-signed Issuer.
+    issuerRef: {}
+  # For clusters whose API server cannot reach pod addresses.
+  hostNetwork: false
+  port: 9443
+  metricsPort: 9874
+  resources:
+    requests:
+      cpu: 10m
+      memory: 48Mi
+    limits:
+      memory: 256Mi
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+  # Further fields of the agent's endpoint, such as scheme, tlsConfig and basicAuth.
+  endpoint: {}
+
+# Run `nodesteward cleanup` after `helm uninstall`.
+cleanup:
+  enabled: true
+
+# Render the Namespace too. For `helm template`: `helm install` needs it to exist first.
+createNamespace: false

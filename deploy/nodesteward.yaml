@@ -1,0 +1,347 @@
+---
+# Source: nodesteward/templates/namespace.yaml
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: nodesteward
+  labels:
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/instance: "nodesteward"
+    app.kubernetes.io/version: "v0.1.0"
+    # The host network and host paths are beyond the baseline standard.
+    pod-security.kubernetes.io/enforce: privileged
+
+---
+# Source: nodesteward/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nodesteward
+  namespace: nodesteward
+  labels:
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/instance: "nodesteward"
+    app.kubernetes.io/version: "v0.1.0"
+---
+# Source: nodesteward/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodesteward
+  labels:
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/instance: "nodesteward"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+  # RBAC cannot say "its own": the admission policy does.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch, delete]
+  # A pod is deleted only when its budget still refuses at a hard deadline.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  # To tell which pods take balancer traffic, and which have volumes to detach.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+# Source: nodesteward/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodesteward
+  labels:
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/instance: "nodesteward"
+    app.kubernetes.io/version: "v0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: nodesteward
+subjects:
+  - kind: ServiceAccount
+    name: nodesteward
+    namespace: nodesteward
+---
+# Source: nodesteward/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodesteward
+  namespace: nodesteward
+  labels:
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/instance: "nodesteward"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+  # Fleet slots, and the records of deleted Nodes.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete, deletecollection]
+---
+# Source: nodesteward/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodesteward
+  namespace: nodesteward
+  labels:
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/instance: "nodesteward"
+    app.kubernetes.io/version: "v0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nodesteward
+subjects:
+  - kind: ServiceAccount
+    name: nodesteward
+    namespace: nodesteward
+
+---
+# Source: nodesteward/templates/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nodesteward
+  namespace: nodesteward
+  labels:
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/instance: "nodesteward"
+    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/component: agent
+    nodesteward.dev/skip-webhook: "true"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodesteward
+      app.kubernetes.io/instance: "nodesteward"
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: agent
+        app.kubernetes.io/instance: nodesteward
+        app.kubernetes.io/name: nodesteward
+        app.kubernetes.io/version: v0.1.0
+        nodesteward.dev/skip-webhook: "true"
+      annotations:
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
+    spec:
+      serviceAccountName: nodesteward
+      priorityClassName: "system-node-critical"
+      # With a hop limit of 1, metadata replies never reach a pod network.
+      hostNetwork: true
+      # The host's resolver: cluster DNS may be among the pods being drained.
+      dnsPolicy: Default
+      hostPID: true
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: agent
+          image: "localhost/nodesteward:v0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --node-name=$(NODE_NAME)
+            - --pod-name=$(POD_NAME)
+            # The brackets serve IPv4 and IPv6 alike.
+            - --listen=[$(HOST_IP)]:9873
+            - --cgroup-root=/host/cgroup
+            - --proc-root=/proc
+            - --kubelet-unit=kubelet.service
+            - "--lifespan=auto"
+            - "--lifespan-request-label=nodesteward.dev/lifespan-requested"
+            - "--lifespan-taint-key=status-taint.cluster-autoscaler.kubernetes.io/lifespan-remaining"
+            - "--log-format=json"
+            - "--log-level=info"
+            - "--max-lifespan=14d"
+            - "--max-lifespan-request=7d"
+            - "--namespace=nodesteward"
+            - "--drain-timeout=1h"
+            - "--imds-endpoint=ec2"
+            - "--lb-linger=2m"
+            - "--lb-wait=30s"
+            - "--maintenance-lead=1h"
+            - "--max-concurrent=10%"
+            - "--rebalance-min-age=10m"
+            - "--rebalance-ttl=1h"
+            - "--sample-interval=10s"
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            - name: HOST_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
+            - name: DBUS_SYSTEM_BUS_ADDRESS
+              value: unix:path=/host/dbus/system_bus_socket
+          ports:
+            - name: metrics
+              containerPort: 9873
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 10m
+              memory: 48Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+            # systemd obeys uid 0 without capabilities, so the socket amounts to root on the host.
+            runAsUser: 0
+            runAsGroup: 0
+            # The runtime's default profile has no D-Bus rule, and a bus that checks it refuses the agent.
+            appArmorProfile:
+              type: Unconfined
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: cgroup
+              mountPath: /host/cgroup
+              readOnly: true
+            - name: dbus
+              mountPath: /host/dbus
+              readOnly: true
+      volumes:
+        - name: cgroup
+          hostPath:
+            path: "/sys/fs/cgroup"
+            type: Directory
+        # The directory, so that a restarted bus is found and a host without one still gets its agent.
+        - name: dbus
+          hostPath:
+            path: "/run/dbus"
+            type: DirectoryOrCreate
+
+---
+# Source: nodesteward/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodesteward
+  labels:
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/instance: "nodesteward"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  failurePolicy: Fail
+  # Evictions are absent because an Eviction names no node: the webhook checks those.
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE, DELETE]
+        resources: [nodes, pods, pods/status]
+  matchConditions:
+    - name: is-agent
+      expression: request.userInfo.username == "system:serviceaccount:nodesteward:nodesteward"
+  variables:
+    - name: ownNode
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+    - name: isNode
+      expression: request.resource.resource == "nodes"
+    - name: targetNode
+      expression: 'variables.isNode ? oldObject.metadata.name : dyn(oldObject.spec).?nodeName.orValue("")'
+    - name: labels
+      expression: object.metadata.?labels.orValue({})
+    - name: oldLabels
+      expression: oldObject.metadata.?labels.orValue({})
+    - name: changedLabels
+      expression: >-
+        variables.labels.filter(k, !(k in variables.oldLabels) || variables.oldLabels[k] != variables.labels[k]) +
+        variables.oldLabels.filter(k, !(k in variables.labels))
+    - name: taints
+      expression: dyn(object.spec).?taints.orValue([])
+    - name: oldTaints
+      expression: dyn(oldObject.spec).?taints.orValue([])
+    - name: changedTaints
+      expression: >-
+        variables.taints.filter(t, !(t in variables.oldTaints)) +
+        variables.oldTaints.filter(t, !(t in variables.taints))
+  validations:
+    - expression: variables.ownNode != ""
+      reason: Forbidden
+      message: an agent's token must be bound to a pod on a node
+    - expression: variables.targetNode == variables.ownNode
+      reason: Forbidden
+      messageExpression: '"the agent of node " + variables.ownNode + " may change only that node and its pods"'
+    # Other labels and taints decide which pods, and so which secrets, come to a node.
+    - expression: >-
+        request.operation != "UPDATE" || variables.changedLabels.all(k, variables.isNode &&
+        (k.startsWith("nodesteward.dev/") || k == "node.kubernetes.io/exclude-from-external-load-balancers"))
+      reason: Forbidden
+      message: an agent may change only nodesteward's own labels
+    - expression: >-
+        request.operation != "UPDATE" || variables.changedTaints.all(t,
+        t.key.startsWith("nodesteward.dev/") || t.key.endsWith("/lifespan-remaining") ||
+        t.key in ["status-taint.cluster-autoscaler.kubernetes.io/lifespan-remaining"])
+      reason: Forbidden
+      message: an agent may change only nodesteward's own taints (see the chart's policy.extraTaintKeys)
+---
+# Source: nodesteward/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodesteward
+  labels:
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/instance: "nodesteward"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  policyName: nodesteward
+  validationActions: [Deny]
