@@ -1,5 +1,71 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
 
-func newStatusCommand() *cobra.Command { return &cobra.Command{Use: "status"} }
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/overview"
+)
+
+func newStatusCommand() *cobra.Command {
+	var (
+		cluster cli.Cluster
+		format  cli.Format
+	)
+	cmd := &cobra.Command{
+		Use:   "status [NODE]",
+		Short: "Show each node's age, remaining life and departure",
+		Long: "Show the fleet in one table, with the nodes that their agents deleted in the last day.\n" +
+			"With a node's name, add its notices, steps, held pods and agent checks.",
+		Args: cli.Args(0, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			name := strings.TrimSpace(strings.Join(args, ""))
+			if len(args) == 1 && name == "" {
+				return cli.Usagef("the node's name is empty; leave it out to see the whole fleet")
+			}
+			config, err := cluster.Config()
+			if err != nil {
+				return err
+			}
+			core, coreErr := coreclient.NewForConfig(config)
+			coordination, coordinationErr := coordinationclient.NewForConfig(config)
+			if err := errors.Join(coreErr, coordinationErr); err != nil {
+				return fmt.Errorf("connect to the cluster: %w", err)
+			}
+			fleet, err := overview.Read(cmd.Context(), core.Nodes(), coordination.Leases(metav1.NamespaceAll), name, time.Now())
+			if err != nil {
+				return err
+			}
+			if fleet.Incomplete != "" {
+				cmd.PrintErrln("nodesteward:", cli.Plain(fleet.Incomplete))
+			}
+			if name != "" && len(fleet.Nodes) == 0 {
+				return fmt.Errorf("found no node %q; nodesteward status lists them", name)
+			}
+			return printStatus(cmd.OutOrStdout(), fleet, format, name != "")
+		},
+	}
+	cluster.AddFlags(cmd.Flags())
+	cli.FormatVar(cmd.Flags(), &format)
+	return cmd
+}
+
+func printStatus(w io.Writer, fleet overview.Fleet, format cli.Format, detailed bool) error {
+	if format == cli.JSON {
+		return cli.PrintJSON(w, fleet)
+	}
+	if err := fleet.PrintTable(w); err != nil || !detailed {
+		return err
+	}
+	fmt.Fprintln(w)
+	return fleet.Nodes[0].PrintDetail(w, fleet.Time)
+}

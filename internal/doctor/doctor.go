@@ -1,0 +1,165 @@
+// Package doctor looks for what would go wrong if a node had to leave now. It only reads.
+//
+// The cluster is listed once into a snapshot. Each check is a function of that snapshot.
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// The questions that the checks answer, in the order they are reported.
+const (
+	agentWorks = "Will the agent work?"
+	podsLeave  = "Will the pods leave?"
+	podsReturn = "Will they come back?"
+	nodesCome  = "Will new nodes come?"
+)
+
+type check struct {
+	name     string
+	question string
+	// needs are the lists that run reads. If one is missing, an empty result would be a lie.
+	needs []resource
+	run   func(*snapshot) []Finding
+}
+
+func checks() []check {
+	type needs = []resource
+	return []check{
+		{"agent-missing", agentWorks, needs{nodes, pods}, missingAgents},
+		{"agent-faults", agentWorks, needs{nodes}, agentFaults},
+		{"other-handler", agentWorks, needs{pods}, otherHandlers},
+
+		{"budget-closed", podsLeave, needs{pods, budgets}, closedBudgets},
+		{"budget-overlap", podsLeave, needs{pods, budgets}, overlappingBudgets},
+		{"do-not-disrupt", podsLeave, needs{pods}, undisruptablePods},
+		{"long-grace", podsLeave, needs{pods, nodes}, longGracePeriods},
+		{"no-controller", podsLeave, needs{pods}, podsWithoutController},
+		{"local-data", podsLeave, needs{pods}, localData},
+		{"local-volume", podsLeave, needs{pods, volumes}, localVolumes},
+		{"single-replica", podsLeave, needs{pods, deployments, replicaSets, statefulSets}, singleReplicas},
+
+		{"create-fails", podsReturn, needs{replicaSets}, failingReplicaSets},
+		{"rollout-stalled", podsReturn, needs{deployments}, stalledRollouts},
+		{"image-pull", podsReturn, needs{pods}, unpullableImages},
+		{"autoscaled-to-zero", podsReturn, needs{deployments, autoscalers}, heldAtZero},
+		{"replicas-reset", podsReturn, needs{deployments, autoscalers}, replicasResetOnApply},
+		{"runaway-replicasets", podsReturn, needs{deployments, replicaSets}, runawayReplicaSets},
+		{"surge-crashing", podsReturn, needs{pods, deployments, replicaSets}, crashingSurges},
+		{"webhook-down", podsReturn, needs{pods, webhooks, services, namespaces}, deadWebhooks},
+		{"webhook-covers-itself", podsReturn, needs{pods, webhooks, services, namespaces}, selfCoveringWebhooks},
+
+		{"autoscaler-taint", nodesCome, needs{pods, nodes}, misdeclaredTaints},
+		{"autoscaler-balancing", nodesCome, needs{pods, nodes}, unbalancedGroups},
+		{"daemonset-toleration", nodesCome, needs{nodes, daemonSets}, intolerantDaemonSets},
+		{"group-zone-tag", nodesCome, needs{pods, nodes, groups}, groupsWithoutZone},
+	}
+}
+
+// Options selects what to examine.
+type Options struct {
+	// Groups reads Auto Scaling groups. Without it, the check on them is reported as skipped.
+	Groups GroupsAPI
+	// Skip names checks to leave out.
+	Skip []string
+}
+
+// Validate refuses a name in Skip that is no check.
+func (o Options) Validate() error {
+	var names []string
+	for _, c := range checks() {
+		names = append(names, c.name)
+	}
+	for _, name := range o.Skip {
+		if !slices.Contains(names, name) {
+			return fmt.Errorf("%q is not a check; choose from %s", name, strings.Join(names, ", "))
+		}
+	}
+	return nil
+}
+
+// Examine runs the checks on the whole cluster. A list that cannot be read stops only the checks that need it.
+func Examine(ctx context.Context, clients Clients, opts Options) Report {
+	var wanted []check
+	for _, c := range checks() {
+		if opts.skipReason(c) == "" {
+			wanted = append(wanted, c)
+		}
+	}
+	s := load(ctx, clients, opts.Groups, wanted)
+
+	report := newReport()
+	for _, c := range checks() {
+		if reason := opts.skipReason(c); reason != "" {
+			report.Checks = append(report.Checks, Result{Name: c.name, Question: c.question, Status: Skipped, Reason: reason})
+			continue
+		}
+		report.add(c, s, func(Finding) bool { return true })
+	}
+	return report
+}
+
+// ExamineNode reports what would keep the pods of one node from leaving it or from coming back.
+func ExamineNode(ctx context.Context, clients Clients, node string) Report {
+	wanted := slices.DeleteFunc(checks(), func(c check) bool { return c.question != podsLeave && c.question != podsReturn })
+	// A pod's fate depends on its siblings elsewhere, so the whole cluster is read.
+	s := load(ctx, clients, nil, wanted)
+
+	report := newReport()
+	for _, c := range wanted {
+		// Findings reach a node through its pods and their owners.
+		c.needs = append(c.needs, pods, replicaSets)
+		report.add(c, s, func(f Finding) bool {
+			return slices.ContainsFunc(f.pods, func(p *pod) bool { return p.node == node && p.evictable() })
+		})
+	}
+	return report
+}
+
+func (o Options) skipReason(c check) string {
+	switch {
+	case slices.Contains(o.Skip, c.name):
+		return "left out by --skip"
+	case o.Groups == nil && slices.Contains(c.needs, groups):
+		return "needs --aws"
+	}
+	return ""
+}
+
+func (r *Report) add(c check, s *snapshot, keep func(Finding) bool) {
+	result := Result{Name: c.name, Question: c.question, Status: Passed}
+	if err := s.missing(c.needs); err != nil {
+		result.Status, result.Reason = NotRun, err.Error()
+		r.Checks = append(r.Checks, result)
+		return
+	}
+	found := slices.DeleteFunc(c.run(s), func(f Finding) bool { return !keep(f) })
+	slices.SortFunc(found, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(a.Severity, b.Severity), a.Object.compare(b.Object), cmp.Compare(a.Problem, b.Problem))
+	})
+	for _, f := range found {
+		f.Check, result.Status = c.name, Found
+		r.Findings = append(r.Findings, f)
+	}
+	r.Checks = append(r.Checks, result)
+}
+
+// Healthy reports whether nothing serious was found and every check that was asked for ran.
+func (r Report) Healthy() bool { return r.count(Serious) == 0 && r.Incomplete() == nil }
+
+// Incomplete names the checks that could not run and the first cause. It is nil if all ran.
+func (r Report) Incomplete() error {
+	results := r.withStatus(NotRun)
+	if len(results) == 0 {
+		return nil
+	}
+	names := make([]string, len(results))
+	for i, c := range results {
+		names[i] = c.Name
+	}
+	return fmt.Errorf("%s could not run (%s): %s", plural(len(names), "check"), some(names), results[0].Reason)
+}

@@ -1,0 +1,241 @@
+package doctor
+
+import (
+	"fmt"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+)
+
+// variant is a change to the healthy cluster, and the one finding that it gives, if any.
+type variant struct {
+	name   string
+	change func(*cluster)
+	want   string
+}
+
+func (v variant) cluster() *cluster {
+	c := healthyCluster()
+	v.change(c)
+	return c
+}
+
+// but is a near miss: the fault, and something that makes it harmless or another fault.
+func (v variant) but(name string, change func(*cluster), want string) variant {
+	return variant{v.name + " but " + name, func(c *cluster) { v.change(c); change(c) }, want}
+}
+
+func waiting(p *corev1.Pod, reason string) {
+	p.Status.Conditions = nil
+	p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}}}
+}
+
+func agentVariants() []variant {
+	bare := variant{"a node with no agent", func(c *cluster) { c.agent.Spec.NodeName = "gone" }, "agent-missing serious Node a"}
+	handler := variant{"another handler", func(c *cluster) {
+		c.more = append(c.more, runningPod("system", "nth-a", "DaemonSet", "nth", "aws-node-termination-handler"))
+	}, "other-handler warning DaemonSet system/nth"}
+	failing := func(name string) func(*cluster) {
+		return func(c *cluster) { c.report.Checks = []departure.Check{{Name: name, Problem: "denied"}} }
+	}
+	return []variant{
+		bare,
+		bare.but("Fargate", func(c *cluster) { c.node.Labels["eks.amazonaws.com/compute-type"] = "fargate" }, ""),
+		bare.but("Windows", func(c *cluster) { c.node.Labels[corev1.LabelOSStable] = "windows" }, "agent-missing warning Node a"),
+		{"an unready agent", func(c *cluster) { c.agent.Status.Conditions = nil }, bare.want},
+		{"a terminating agent", func(c *cluster) { c.agent.DeletionTimestamp = new(metav1.Now()) }, bare.want},
+		{"a dry run by flag", func(c *cluster) { c.agent.Spec.Containers[0].Args = []string{"run", "--dry-run", "--listen=:1"} }, bare.want},
+		{"a dry run by variable", func(c *cluster) {
+			c.agent.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "NODESTEWARD_DRY_RUN", Value: " Yes"}}
+		}, bare.want},
+		{"a dry run turned off", func(c *cluster) { c.agent.Spec.Containers[0].Args = []string{"--dry-run=false"} }, ""},
+		{"a missing hook", failing(departure.CheckASG), "agent-faults serious Node a"},
+		{"no cgroup tree", failing(departure.CheckCgroups), "agent-faults warning Node a"},
+		{"a report from a later release", func(c *cluster) { c.node.Annotations[departure.ReportAnnotation] = `{"version":99}` }, "agent-faults serious Node a"},
+		{"an unreadable lifespan", func(c *cluster) { c.node.Annotations[lifespan.StateAnnotation] = "{" }, "agent-faults warning Node a"},
+		handler,
+		handler.but("in a dry run", func(c *cluster) {
+			c.more[0].(*corev1.Pod).Spec.Containers[0].Env = []corev1.EnvVar{{Name: "DRY_RUN", Value: "true"}}
+		}, ""),
+	}
+}
+
+func leavingVariants() []variant {
+	const web, budget = " Deployment shop/web", " PodDisruptionBudget shop/web"
+	volume := func(source corev1.VolumeSource) func(*cluster) {
+		return func(c *cluster) {
+			c.web[0].Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: source}}
+			c.web[0].Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "data"}}
+		}
+	}
+	pinned := func(key string) func(*cluster) {
+		return func(c *cluster) {
+			volume(corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}})(c)
+			c.more = append(c.more, &corev1.PersistentVolume{ObjectMeta: named("", "disk"), Spec: corev1.PersistentVolumeSpec{
+				ClaimRef: &corev1.ObjectReference{Namespace: "shop", Name: "data"}, NodeAffinity: &corev1.VolumeNodeAffinity{Required: requiring(key, "a")},
+			}})
+		}
+	}
+	closed := variant{"a budget that wants every pod", func(c *cluster) {
+		c.budget.Status.DisruptionsAllowed, c.budget.Status.DesiredHealthy = 0, 2
+	}, "budget-closed serious" + budget}
+	overlap := variant{"a second budget on the namespace", func(c *cluster) {
+		second := c.budget.DeepCopy()
+		second.Name, second.Spec.Selector = "all", &metav1.LabelSelector{}
+		c.more = append(c.more, second)
+	}, "budget-overlap serious" + web}
+	slow := variant{"a grace of 101 s", func(c *cluster) { c.web[0].Spec.TerminationGracePeriodSeconds = new(int64(101)) }, "long-grace warning" + web}
+	orphan := variant{"a bare pod", func(c *cluster) { c.web[0].OwnerReferences = nil }, "no-controller serious Pod shop/web-1-0"}
+	scratch := variant{"an emptyDir", volume(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}), "local-data warning" + web}
+	hostPath := variant{"a hostPath", volume(corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/data"}}), scratch.want}
+	return []variant{
+		closed,
+		closed.but("no pod matches", func(c *cluster) { c.budget.Spec.Selector = selecting("app", "none") }, ""),
+		closed.but("a third is starting", func(c *cluster) { c.budget.Status.ExpectedPods = 3 }, "budget-closed warning"+budget),
+		closed.but("its status is stale", func(c *cluster) { c.budget.Generation = 2 }, "budget-closed warning"+budget),
+		closed.but("it covers only daemons", func(c *cluster) {
+			c.web[0].OwnerReferences, c.web[1].OwnerReferences = ownedBy("DaemonSet", "d"), ownedBy("DaemonSet", "d")
+		}, ""),
+		{"a budget that cannot be computed", func(c *cluster) {
+			c.budget.Generation = 1
+			c.budget.Status = policyv1.PodDisruptionBudgetStatus{Conditions: []metav1.Condition{{Type: policyv1.DisruptionAllowedCondition, Reason: policyv1.SyncFailedReason}}}
+		}, closed.want},
+		overlap,
+		overlap.but("with no selector", func(c *cluster) { c.more[0].(*policyv1.PodDisruptionBudget).Spec.Selector = nil }, ""),
+		{"do-not-disrupt", func(c *cluster) { c.web[0].Annotations[departure.DoNotDisruptAnnotation] = "true" }, "do-not-disrupt warning" + web},
+		slow,
+		slow.but("on demand by report", func(c *cluster) { c.report.Instance.LifeCycle = "on-demand" }, ""),
+		slow.but("on demand by label", func(c *cluster) { c.node.Labels["eks.amazonaws.com/capacityType"] = "ON_DEMAND" }, ""),
+		slow.but("on spot by label", func(c *cluster) { c.node.Labels["eks.amazonaws.com/capacityType"] = "SPOT" }, slow.want),
+		{"a grace of 100 s", func(c *cluster) { c.web[0].Spec.TerminationGracePeriodSeconds = new(int64(100)) }, ""},
+		orphan,
+		orphan.but("finished", func(c *cluster) { c.web[0].Status.Phase = corev1.PodSucceeded }, ""),
+		orphan.but("a mirror", func(c *cluster) { c.web[0].Annotations[corev1.MirrorPodAnnotationKey] = "x" }, ""),
+		scratch,
+		scratch.but("declared scratch", func(c *cluster) { c.web[0].Annotations[safeVolumesKey] = "tmp, data" }, ""),
+		scratch.but("in memory", func(c *cluster) { c.web[0].Spec.Volumes[0].EmptyDir.Medium = corev1.StorageMediumMemory }, ""),
+		hostPath,
+		hostPath.but("read-only", func(c *cluster) { c.web[0].Spec.Containers[0].VolumeMounts[0].ReadOnly = true }, ""),
+		{"a volume on one host", pinned(corev1.LabelHostname), "local-volume serious" + web},
+		{"a volume in one zone", pinned(corev1.LabelTopologyZone), ""},
+		{"one replica", func(c *cluster) { *c.deployment.Spec.Replicas = 1 }, "single-replica warning" + web},
+		{"a StatefulSet of one", func(c *cluster) {
+			c.more = append(c.more, &appsv1.StatefulSet{ObjectMeta: named("shop", "db")}, runningPod("shop", "db-0", "StatefulSet", "db", "db"))
+		}, "single-replica warning StatefulSet shop/db"},
+	}
+}
+
+func returningVariants() []variant {
+	const web, hook = " Deployment shop/web", " ValidatingWebhookConfiguration policy"
+	pull := variant{"a sibling that cannot pull", func(c *cluster) { waiting(c.web[1], "ImagePullBackOff") }, "image-pull serious" + web}
+	zero := variant{"zero replicas", func(c *cluster) { *c.deployment.Spec.Replicas = 0 }, "autoscaled-to-zero serious" + web}
+	applied := func(manifest string) func(*cluster) {
+		return func(c *cluster) { c.deployment.Annotations[corev1.LastAppliedConfigAnnotation] = manifest }
+	}
+	reset := variant{"replicas in the manifest", applied(`{"spec":{"replicas":2}}`), "replicas-reset warning" + web}
+	many := variant{"40 ReplicaSets", func(c *cluster) {
+		for i := range 39 {
+			old := c.replicaSet.DeepCopy()
+			old.Name = fmt.Sprint("old-", i)
+			c.more = append(c.more, old)
+		}
+	}, "runaway-replicasets warning" + web}
+	surge := func(replicas, extra int, reason string) func(*cluster) {
+		return func(c *cluster) {
+			*c.deployment.Spec.Replicas = int32(replicas)
+			c.addWebPods(replicas - 2)
+			for _, p := range c.addWebPods(extra) {
+				waiting(p, reason)
+			}
+		}
+	}
+	down := variant{"a webhook with no ready pod", func(c *cluster) { c.hookPod.Status.Conditions = nil }, "webhook-down serious" + hook}
+	self := variant{"a webhook on every namespace", func(c *cluster) { c.hook.NamespaceSelector = &metav1.LabelSelector{} }, "webhook-covers-itself serious" + hook}
+	failOpen := func(c *cluster) { c.hook.FailurePolicy = new(admissionv1.Ignore) }
+	return []variant{
+		{"a ReplicaSet that cannot create", func(c *cluster) {
+			c.replicaSet.Status.Conditions = []appsv1.ReplicaSetCondition{{Type: appsv1.ReplicaSetReplicaFailure, Status: corev1.ConditionTrue, Reason: "FailedCreate", Message: "quota"}}
+		}, "create-fails serious ReplicaSet shop/web-1"},
+		{"a stalled rollout", func(c *cluster) {
+			c.deployment.Status.Conditions = []appsv1.DeploymentCondition{{Type: appsv1.DeploymentProgressing, Status: corev1.ConditionFalse}}
+		}, "rollout-stalled serious" + web},
+		pull,
+		pull.but("another tag", func(c *cluster) { c.web[1].Spec.Containers[0].Image += ".1" }, ""),
+		pull.but("in another namespace", func(c *cluster) { c.web[1].Namespace = "system" }, ""),
+		zero,
+		zero.but("not autoscaled", func(c *cluster) { c.hpa.Spec.ScaleTargetRef.Name = "other" }, ""),
+		zero.but("scaled by KEDA", func(c *cluster) { c.hpa.OwnerReferences = ownedBy("ScaledObject", "web") }, ""),
+		reset,
+		reset.but("not autoscaled", func(c *cluster) { c.hpa.Spec.ScaleTargetRef.Name = "other" }, ""),
+		{"a manifest without replicas", applied(`{"spec":{}}`), ""},
+		many,
+		many.but("within its history", func(c *cluster) { c.deployment.Spec.RevisionHistoryLimit = new(int32(50)) }, ""),
+		{"one collision", func(c *cluster) { c.deployment.Status.CollisionCount = new(int32(1)) }, ""},
+		{"many collisions", func(c *cluster) { c.deployment.Status.CollisionCount = new(int32(500)) }, "runaway-replicasets serious" + web},
+		{"a full surge crashing", surge(4, 4, "CrashLoopBackOff"), "surge-crashing serious" + web},
+		{"a surge of ten crashing", surge(40, 10, "CrashLoopBackOff"), "surge-crashing serious" + web},
+		{"a small surge crashing", surge(8, 2, "CrashLoopBackOff"), ""},
+		{"a full surge starting", surge(4, 4, "ContainerCreating"), ""},
+		down,
+		down.but("failing open", failOpen, ""),
+		down.but("a Service with no selector", func(c *cluster) { c.service.Spec.Selector = nil }, ""),
+		{"a webhook with no Service", func(c *cluster) { c.service.Name = "other" }, down.want},
+		self,
+		self.but("failing open", failOpen, ""),
+		self.but("on other pods", func(c *cluster) { c.hook.ObjectSelector = selecting("app", "web") }, ""),
+		self.but("on evictions", func(c *cluster) { c.hook.Rules[0].Resources = []string{"pods/eviction"} }, ""),
+		self.but("with conditions", func(c *cluster) { c.hook.MatchConditions = []admissionv1.MatchCondition{{}} }, "webhook-covers-itself warning"+hook),
+	}
+}
+
+func requiring(key, value string) *corev1.NodeSelector {
+	return &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}},
+	}}}
+}
+
+func scalingVariants() []variant {
+	const ca, logs = " ReplicaSet system/ca", " DaemonSet system/logs"
+	args := func(args ...string) func(*cluster) {
+		return func(c *cluster) { c.autoscaler.Spec.Containers[0].Args = args }
+	}
+	ownKey := variant{"a key of the team's own", func(c *cluster) { c.lifespan.Policy.TaintKey = "example.com/days" }, "autoscaler-taint warning" + ca}
+	label := variant{"the lifespan label", func(c *cluster) { c.node.Labels[lifespan.RemainingLabel] = "3" }, "autoscaler-balancing warning" + ca}
+	intolerant := variant{"a DaemonSet with no toleration", func(c *cluster) { c.daemonSet.Spec.Template.Spec.Tolerations = nil }, "daemonset-toleration serious" + logs}
+	untagged := variant{"a group with no zone tag", func(c *cluster) {
+		c.groups = append(c.groups, group("spare", "", enabledTag, autoscalerTagPrefix+"prod"))
+	}, "group-zone-tag warning AutoScalingGroup spare"}
+	return []variant{
+		{"an ignore taint", args("--ignore-taint=" + lifespan.DefaultTaintKey), "autoscaler-taint serious" + ca},
+		{"a startup taint in a script", args("-c", "exec ca \\\n --startup-taint '"+lifespan.DefaultTaintKey+"'"), "autoscaler-taint serious" + ca},
+		{"another startup taint", args("--startup-taint=example.com/booting"), ""},
+		ownKey,
+		ownKey.but("a status taint", args("--status-taint", "example.com/days"), ""),
+		ownKey.but("under a startup prefix", args("--startup-taint-prefix=example.com/"), "autoscaler-taint serious"+ca),
+		label,
+		label.but("ignored", args("--balancing-ignore-label="+lifespan.RemainingLabel), ""),
+		label.but("not balancing", args("--balance-similar-node-groups=false"), ""),
+		label.but("on Karpenter's node", func(c *cluster) { c.node.Labels["karpenter.sh/nodepool"] = "x" }, ""),
+		intolerant,
+		intolerant.but("under prefer", func(c *cluster) { c.lifespan.Mode = lifespan.Prefer }, ""),
+		intolerant.but("holding enforce back", func(c *cluster) {
+			c.lifespan.Mode, c.lifespan.HeldBackBy = lifespan.Prefer, []string{"system/logs"}
+		}, "daemonset-toleration warning"+logs),
+		intolerant.but("for other nodes", func(c *cluster) {
+			c.daemonSet.Spec.Template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: requiring("gpu", "yes")}}
+		}, ""),
+		untagged,
+		untagged.but("pods spread", func(c *cluster) {
+			c.web[0].Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule}}
+		}, "group-zone-tag serious AutoScalingGroup spare"),
+		untagged.but("never empty", func(c *cluster) { *c.groups[1].MinSize = 1 }, ""),
+		untagged.but("in another cluster", func(c *cluster) { c.groups[1] = group("spare", "", enabledTag, autoscalerTagPrefix+"test") }, ""),
+		untagged.but("not autoscaled", func(c *cluster) { c.groups[1].Tags = nil }, ""),
+	}
+}

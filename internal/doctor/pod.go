@@ -1,0 +1,124 @@
+package doctor
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
+
+const (
+	safeToEvictKey = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	safeVolumesKey = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+)
+
+// pod is the little that the checks need of a Pod, so that a large cluster fits in memory.
+type pod struct {
+	namespace, name, node string
+	labels                labels.Set
+	// workload is the top controller, such as the Deployment, or the pod itself if it has none.
+	workload Object
+	// stays is true of pods that a drain leaves: mirror pods, and DaemonSet pods that did not opt in.
+	stays bool
+
+	ended, pending, ready, crashLooping bool
+	doNotDisrupt, spreadsOverZones      bool
+
+	grace      time.Duration
+	images     []string
+	unpullable []string // images that it fails to pull
+	localData  []string // volumes whose content is lost with the node
+	claims     []string
+	// program is set if the pod runs one of the few programs whose flags the checks read.
+	program *program
+}
+
+// evictable reports whether a drain of the pod's node would evict it.
+func (p *pod) evictable() bool { return p.node != "" && !p.stays }
+
+func newPod(from *corev1.Pod) *pod {
+	p := &pod{
+		namespace:    from.Namespace,
+		name:         from.Name,
+		node:         from.Spec.NodeName,
+		labels:       from.Labels,
+		workload:     workloadOf("Pod", from),
+		ended:        from.DeletionTimestamp != nil || from.Status.Phase == corev1.PodSucceeded || from.Status.Phase == corev1.PodFailed,
+		pending:      from.Status.Phase == corev1.PodPending,
+		doNotDisrupt: from.Annotations[departure.DoNotDisruptAnnotation] == "true",
+		grace:        time.Duration(ptr.Deref(from.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)) * time.Second,
+		localData:    localVolumeNames(from),
+		program:      programOf(from),
+	}
+	_, mirror := from.Annotations[corev1.MirrorPodAnnotationKey]
+	p.stays = mirror || p.workload.Kind == "DaemonSet" && from.Annotations[departure.StopOnDrainAnnotation] != "true"
+	p.ready = slices.ContainsFunc(from.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+	p.spreadsOverZones = slices.ContainsFunc(from.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
+		return c.TopologyKey == corev1.LabelTopologyZone && c.WhenUnsatisfiable == corev1.DoNotSchedule
+	})
+	for _, v := range from.Spec.Volumes {
+		if v.PersistentVolumeClaim != nil {
+			p.claims = append(p.claims, v.PersistentVolumeClaim.ClaimName)
+		}
+	}
+	p.addContainers(from.Spec.InitContainers, from.Status.InitContainerStatuses)
+	p.addContainers(from.Spec.Containers, from.Status.ContainerStatuses)
+	return p
+}
+
+func (p *pod) addContainers(containers []corev1.Container, statuses []corev1.ContainerStatus) {
+	for i := range containers {
+		c := &containers[i]
+		p.images = append(p.images, c.Image)
+		at := slices.IndexFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == c.Name })
+		if at < 0 {
+			continue
+		}
+		switch status := &statuses[at]; {
+		case status.State.Waiting != nil:
+			reason := status.State.Waiting.Reason
+			// The status names the image as the runtime rewrote it, so take the spec's name.
+			if reason == "ImagePullBackOff" || reason == "ErrImagePull" {
+				p.unpullable = append(p.unpullable, c.Image)
+			}
+			p.crashLooping = p.crashLooping || reason == "CrashLoopBackOff"
+		case !p.ready && status.RestartCount >= 3:
+			// Between two back-offs, a looping container shows as running or terminated.
+			p.crashLooping = true
+		}
+	}
+}
+
+// localVolumeNames lists the volumes that keep data on the node's disk, except those
+// that the pod has already declared expendable to cluster-autoscaler.
+func localVolumeNames(p *corev1.Pod) []string {
+	if p.Annotations[safeToEvictKey] == "true" {
+		return nil
+	}
+	var names []string
+	for _, v := range p.Spec.Volumes {
+		local := v.EmptyDir != nil && v.EmptyDir.Medium == corev1.StorageMediumDefault ||
+			v.HostPath != nil && ptr.Deref(v.HostPath.Type, "") != corev1.HostPathSocket && mountedWritable(p, v.Name)
+		if local && !slices.Contains(splitList(p.Annotations[safeVolumesKey]), v.Name) {
+			names = append(names, v.Name)
+		}
+	}
+	return names
+}
+
+func mountedWritable(p *corev1.Pod, volume string) bool {
+	return slices.ContainsFunc(slices.Concat(p.Spec.InitContainers, p.Spec.Containers), func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume && !m.ReadOnly })
+	})
+}
+
+func splitList(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
+}

@@ -1,0 +1,92 @@
+package doctor
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"strconv"
+	"sync/atomic"
+	"testing"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+)
+
+// apiServer stands in for the API server's paged lists. It refuses anything else.
+type apiServer struct {
+	objects map[string][]runtime.Object
+	// A list of the resource denied fails, from the item deniedFrom on.
+	denied     string
+	deniedFrom int
+	requests   atomic.Int64
+}
+
+func emptyLists() map[string]runtime.Object {
+	return map[string]runtime.Object{
+		"nodes": &corev1.NodeList{}, "pods": &corev1.PodList{}, "namespaces": &corev1.NamespaceList{},
+		"services": &corev1.ServiceList{}, "persistentvolumes": &corev1.PersistentVolumeList{},
+		"poddisruptionbudgets": &policyv1.PodDisruptionBudgetList{}, "deployments": &appsv1.DeploymentList{},
+		"replicasets": &appsv1.ReplicaSetList{}, "statefulsets": &appsv1.StatefulSetList{}, "daemonsets": &appsv1.DaemonSetList{},
+		"horizontalpodautoscalers":        &autoscalingv2.HorizontalPodAutoscalerList{},
+		"mutatingwebhookconfigurations":   &admissionv1.MutatingWebhookConfigurationList{},
+		"validatingwebhookconfigurations": &admissionv1.ValidatingWebhookConfigurationList{},
+	}
+}
+
+func (s *apiServer) add(tb testing.TB, objects ...runtime.Object) {
+	tb.Helper()
+	if s.objects == nil {
+		s.objects = map[string][]runtime.Object{}
+	}
+	for _, obj := range objects {
+		kinds, _, err := scheme.Scheme.ObjectKinds(obj)
+		if err != nil {
+			tb.Fatal(err)
+		}
+		resource, _ := meta.UnsafeGuessKindToResource(kinds[0])
+		s.objects[resource.Resource] = append(s.objects[resource.Resource], obj)
+	}
+}
+
+func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.requests.Add(1)
+	resource := path.Base(r.URL.Path)
+	from, _ := strconv.Atoi(r.FormValue("continue"))
+	limit, _ := strconv.Atoi(r.FormValue("limit"))
+	if r.Method != http.MethodGet || limit == 0 || resource == s.denied && from >= s.deniedFrom {
+		http.Error(w, "refused by the stand-in", http.StatusForbidden)
+		return
+	}
+	list, all := emptyLists()[resource], s.objects[resource]
+	to := min(from+limit, len(all))
+	if err := meta.SetList(list, all[from:to]); err != nil {
+		panic(err)
+	}
+	if to < len(all) {
+		list.(metav1.ListInterface).SetContinue(strconv.Itoa(to))
+	}
+	kinds, _, _ := scheme.Scheme.ObjectKinds(list)
+	list.GetObjectKind().SetGroupVersionKind(kinds[0])
+	w.Header().Set("Content-Type", runtime.ContentTypeProtobuf)
+	_ = protobuf.NewSerializer(scheme.Scheme, scheme.Scheme).Encode(list, w)
+}
+
+func (s *apiServer) clients(tb testing.TB) Clients {
+	tb.Helper()
+	server := httptest.NewServer(s)
+	tb.Cleanup(server.Close)
+	clients, err := NewClients(&rest.Config{Host: server.URL, QPS: -1})
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return clients
+}

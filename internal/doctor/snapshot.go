@@ -1,0 +1,127 @@
+package doctor
+
+import (
+	"slices"
+
+	asgtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+)
+
+// snapshot is the cluster as the checks see it.
+type snapshot struct {
+	nodes        []*corev1.Node
+	pods         []*pod // without those that are finished or terminating
+	namespaces   []*corev1.Namespace
+	services     []*corev1.Service
+	volumes      []*corev1.PersistentVolume
+	budgets      []*policyv1.PodDisruptionBudget
+	deployments  []deployment
+	replicaSets  []replicaSet
+	statefulSets []*appsv1.StatefulSet
+	daemonSets   []*appsv1.DaemonSet
+	autoscalers  []*autoscalingv2.HorizontalPodAutoscaler
+	webhooks     []webhook
+	groups       []asgtypes.AutoScalingGroup
+
+	failed map[resource]error
+
+	byWorkload  map[Object][]*pod
+	byNamespace map[string][]*pod
+	byLabel     map[podLabel][]*pod
+}
+
+type podLabel struct{ namespace, key, value string }
+
+func (s *snapshot) missing(needs []resource) error {
+	for _, r := range needs {
+		if err := s.failed[r]; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// index ties pods to their workloads and labels, so that no check compares everything with everything.
+func (s *snapshot) index() {
+	s.pods = slices.DeleteFunc(s.pods, func(p *pod) bool { return p.ended })
+	owners := make(map[Object]Object, len(s.replicaSets))
+	for _, rs := range s.replicaSets {
+		owners[rs.Object] = rs.workload
+	}
+	s.byWorkload, s.byNamespace, s.byLabel = map[Object][]*pod{}, map[string][]*pod{}, map[podLabel][]*pod{}
+	for _, p := range s.pods {
+		if owner, ok := owners[p.workload]; ok {
+			p.workload = owner
+		}
+		s.byWorkload[p.workload] = append(s.byWorkload[p.workload], p)
+		s.byNamespace[p.namespace] = append(s.byNamespace[p.namespace], p)
+		for key, value := range p.labels {
+			label := podLabel{p.namespace, key, value}
+			s.byLabel[label] = append(s.byLabel[label], p)
+		}
+	}
+}
+
+// selected returns the pods of a namespace that a selector matches.
+func (s *snapshot) selected(namespace string, selector labels.Selector) []*pod {
+	candidates := s.byNamespace[namespace]
+	requirements, _ := selector.Requirements()
+	for _, r := range requirements {
+		if values := r.ValuesUnsorted(); len(values) == 1 && (r.Operator() == selection.Equals || r.Operator() == selection.In) {
+			if fewer := s.byLabel[podLabel{namespace, r.Key(), values[0]}]; len(fewer) < len(candidates) {
+				candidates = fewer
+			}
+		}
+	}
+	return filter(candidates, func(p *pod) bool { return selector.Matches(p.labels) })
+}
+
+// perWorkload gives one finding for each workload with pods that match, however many they are.
+func (s *snapshot) perWorkload(match func(*pod) bool, describe func([]*pod) Finding) []Finding {
+	var found []Finding
+	for workload, all := range s.byWorkload {
+		if matched := filter(all, match); len(matched) > 0 {
+			f := describe(matched)
+			f.Object, f.pods = workload, matched
+			found = append(found, f)
+		}
+	}
+	return found
+}
+
+func filter[T any](items []T, keep func(T) bool) []T {
+	var kept []T
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}
+
+// selectorOf treats a selector that does not parse as Kubernetes does: it matches nothing.
+func selectorOf(selector *metav1.LabelSelector) labels.Selector {
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	if err != nil {
+		return labels.Nothing()
+	}
+	return parsed
+}
+
+func objectOf(kind string, meta metav1.Object) Object {
+	return Object{Kind: kind, Namespace: meta.GetNamespace(), Name: meta.GetName()}
+}
+
+// workloadOf is an object's controller, or the object itself if it has none.
+func workloadOf(kind string, meta metav1.Object) Object {
+	if owner := metav1.GetControllerOfNoCopy(meta); owner != nil {
+		return Object{Kind: owner.Kind, Namespace: meta.GetNamespace(), Name: owner.Name}
+	}
+	return objectOf(kind, meta)
+}

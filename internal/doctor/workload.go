@@ -1,0 +1,86 @@
+package doctor
+
+import (
+	"encoding/json"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+)
+
+// deployment is a Deployment without its pod template.
+type deployment struct {
+	Object
+	replicas, historyLimit, collisions int
+	// stalled is the controller's message once the rollout has passed its deadline.
+	stalled string
+	// replicasAppliedBy names the tool whose manifest sets spec.replicas, if one does.
+	replicasAppliedBy string
+}
+
+func newDeployment(from *appsv1.Deployment) deployment {
+	d := deployment{
+		Object:            objectOf("Deployment", from),
+		replicas:          int(ptr.Deref(from.Spec.Replicas, 1)),
+		historyLimit:      int(ptr.Deref(from.Spec.RevisionHistoryLimit, 10)),
+		collisions:        int(ptr.Deref(from.Status.CollisionCount, 0)),
+		replicasAppliedBy: replicasApplier(from),
+	}
+	for _, c := range from.Status.Conditions {
+		if c.Type == appsv1.DeploymentProgressing && c.Status == corev1.ConditionFalse {
+			d.stalled = c.Reason + ": " + c.Message
+		}
+	}
+	return d
+}
+
+// replicasApplier looks at both records of an applied manifest: client-side and server-side.
+// A record that does not parse cannot be applied against either, so it counts as none.
+func replicasApplier(d *appsv1.Deployment) string {
+	var manifest struct {
+		Spec struct {
+			Replicas *int `json:"replicas"`
+		} `json:"spec"`
+	}
+	if json.Unmarshal([]byte(d.Annotations[corev1.LastAppliedConfigAnnotation]), &manifest) == nil && manifest.Spec.Replicas != nil {
+		return "kubectl apply"
+	}
+	for _, entry := range d.ManagedFields {
+		if entry.Operation != metav1.ManagedFieldsOperationApply || entry.Subresource != "" || entry.FieldsV1 == nil {
+			continue
+		}
+		var owned struct {
+			Spec struct {
+				Replicas *struct{} `json:"f:replicas"`
+			} `json:"f:spec"`
+		}
+		if json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) == nil && owned.Spec.Replicas != nil {
+			return entry.Manager
+		}
+	}
+	return ""
+}
+
+// replicaSet is a ReplicaSet without its pod template.
+type replicaSet struct {
+	Object
+	workload Object
+	replicas int
+	// createError is why it last failed to create a pod.
+	createError string
+}
+
+func newReplicaSet(from *appsv1.ReplicaSet) replicaSet {
+	rs := replicaSet{
+		Object:   objectOf("ReplicaSet", from),
+		workload: workloadOf("ReplicaSet", from),
+		replicas: int(ptr.Deref(from.Spec.Replicas, 1)),
+	}
+	for _, c := range from.Status.Conditions {
+		if c.Type == appsv1.ReplicaSetReplicaFailure && c.Status == corev1.ConditionTrue && c.Reason == "FailedCreate" {
+			rs.createError = c.Message
+		}
+	}
+	return rs
+}
