@@ -42,15 +42,6 @@ const (
 	Off     Mode = "off"
 )
 
-// ParseMode reads the name of a mode.
-func ParseMode(name string) (Mode, error) {
-	switch mode := Mode(name); mode {
-	case Auto, Prefer, Enforce, Label, Off:
-		return mode, nil
-	}
-	return "", errors.New("want auto, prefer, enforce, label or off")
-}
-
 // Days is a whole number of 24-hour days.
 type Days int
 

@@ -33,7 +33,6 @@ type State struct {
 // Marks lists what the agent has set, which is all that it may take back.
 type Marks struct {
 	Taint       string   `json:"taint,omitempty"`
-	Label       bool     `json:"label,omitempty"`
 	Annotations []string `json:"annotations,omitempty"`
 	// ScaleIn is the instance's protection in its Auto Scaling group.
 	ScaleIn bool `json:"scaleIn,omitempty"`

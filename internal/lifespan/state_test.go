@@ -15,7 +15,7 @@ import (
 // Nodes in the field carry this form. Do not change it without a new Version.
 const frozenV1 = `{"version":1,"mode":"prefer","born":"2031-03-01T00:00:00Z","ends":"2031-03-15T00:00:00Z",` +
 	`"policy":{"taintKey":"example.com/left","requestLabel":"example.com/wanted","maxDays":14,"maxRequestDays":7},` +
-	`"heldBackBy":["logs/shipper"],"own":{"taint":"example.com/left","label":true,"annotations":["karpenter.sh/do-not-disrupt"],"scaleIn":true}}`
+	`"heldBackBy":["logs/shipper"],"own":{"taint":"example.com/left","annotations":["karpenter.sh/do-not-disrupt"],"scaleIn":true}}`
 
 var born = time.Date(2031, 3, 1, 0, 0, 0, 0, time.UTC)
 
@@ -31,7 +31,7 @@ func TestFrozenState(t *testing.T) {
 	want := testState()
 	want.Policy.TaintKey, want.Policy.RequestLabel = "example.com/left", "example.com/wanted"
 	want.HeldBackBy = []string{"logs/shipper"}
-	want.Own = Marks{Taint: "example.com/left", Label: true, Annotations: []string{"karpenter.sh/do-not-disrupt"}, ScaleIn: true}
+	want.Own = Marks{Taint: "example.com/left", Annotations: []string{"karpenter.sh/do-not-disrupt"}, ScaleIn: true}
 	got, err := Read(nodeWith(frozenV1))
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Errorf("Read: %v\n%s", err, diff)

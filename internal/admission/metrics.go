@@ -1,0 +1,81 @@
+package admission
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+// The values of the metrics' labels.
+const (
+	hookPods      = "pods"
+	hookWorkloads = "workloads"
+	hookEvictions = "evictions"
+
+	resultPatched = "patched"
+	resultAllowed = "allowed"
+	resultDenied  = "denied"
+	resultError   = "error"
+)
+
+type metrics struct {
+	registry   *prometheus.Registry
+	requests   *prometheus.CounterVec
+	latency    *prometheus.HistogramVec
+	mended     *prometheus.CounterVec
+	syncErrors *prometheus.CounterVec
+}
+
+func newMetrics(certificates Certificates) *metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), expiryCollector{
+		certificates: certificates,
+		desc: prometheus.NewDesc("nodesteward_webhook_certificate_expiry_timestamp_seconds",
+			"When the certificate being served expires.", nil, nil),
+	})
+	factory := promauto.With(registry)
+	m := &metrics{
+		registry: registry,
+		requests: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "nodesteward_webhook_requests_total",
+			Help: "Reviews, by result. An error denies nothing.",
+		}, []string{"hook", "result"}),
+		latency: factory.NewHistogramVec(prometheus.HistogramOpts{
+			Name:    "nodesteward_webhook_request_duration_seconds",
+			Help:    "Time taken to answer a review.",
+			Buckets: []float64{.001, .005, .025, .1, .25, 1, 2.5},
+		}, []string{"hook"}),
+		mended: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "nodesteward_webhook_mended_total",
+			Help: "Objects that were given their tolerations after they were created.",
+		}, []string{"kind"}),
+		syncErrors: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "nodesteward_webhook_sync_errors_total",
+			Help: "Failed rounds of a background task.",
+		}, []string{"task"}),
+	}
+	for _, hook := range []string{hookPods, hookWorkloads, hookEvictions} {
+		m.latency.WithLabelValues(hook)
+		for _, result := range []string{resultPatched, resultAllowed, resultDenied, resultError} {
+			m.requests.WithLabelValues(hook, result)
+		}
+	}
+	for _, kind := range []string{kindPod, kindDaemonSet, kindDeployment} {
+		m.mended.WithLabelValues(kind)
+	}
+	return m
+}
+
+// expiryCollector exports nothing, rather than zero, while there is no certificate.
+type expiryCollector struct {
+	certificates Certificates
+	desc         *prometheus.Desc
+}
+
+func (c expiryCollector) Describe(descs chan<- *prometheus.Desc) { descs <- c.desc }
+
+func (c expiryCollector) Collect(samples chan<- prometheus.Metric) {
+	if current := c.certificates.Current(); current != nil {
+		samples <- prometheus.MustNewConstMetric(c.desc, prometheus.GaugeValue, float64(current.Leaf.NotAfter.Unix()))
+	}
+}

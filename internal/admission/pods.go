@@ -1,0 +1,116 @@
+package admission
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+)
+
+// request is what a pod has asked for.
+type request struct {
+	asked bool
+	days  lifespan.Days
+	// refusal says why the pod may not ask for that.
+	refusal error
+}
+
+// reviewPod gives a new pod its tolerations, and checks a request that an existing pod changes.
+func (w *Webhook) reviewPod(ctx context.Context, review *admissionv1.AdmissionRequest) (verdict, error) {
+	var pod corev1.Pod
+	if err := decode(review, kindPod, &pod); err != nil {
+		return verdict{}, err
+	}
+	if w.config.Mode == lifespan.Off || isExempt(&pod) {
+		return verdict{}, nil
+	}
+	isNew := review.Operation == admissionv1.Create
+	if !isNew {
+		var old metav1.PartialObjectMetadata
+		if err := json.Unmarshal(review.OldObject.Raw, &old); err != nil {
+			return verdict{}, fmt.Errorf("read the old Pod: %w", err)
+		}
+		// Refusing an update for a label that was already there could leave a finalizer stuck.
+		if !w.asksAnew(old.Labels, pod.Labels) {
+			return verdict{}, nil
+		}
+	}
+
+	req, err := w.readRequest(ctx, review.Namespace, pod.Labels)
+	switch {
+	case req.refusal != nil:
+		return deny(http.StatusForbidden, req.refusal.Error()), nil
+	case isNew:
+		return w.place(&pod.Spec, req), err
+	default:
+		return verdict{warning: fmt.Sprintf("changing the label %s changes the pod's promise, but not which nodes it can run on", w.config.Policy.RequestLabel)}, err
+	}
+}
+
+// isExempt picks the pods that are left as they are. A DaemonSet's pod has to show
+// its template's tolerations, because the agent reads them to see whether it can enforce.
+func isExempt(pod *corev1.Pod) bool {
+	return skips(pod.Labels) || lifespan.BelongsToNode(pod)
+}
+
+func skips(labels map[string]string) bool {
+	_, skip := labels[lifespan.SkipLabel]
+	return skip
+}
+
+func (w *Webhook) asksAnew(before, after map[string]string) bool {
+	was, had := before[w.config.Policy.RequestLabel]
+	is, has := after[w.config.Policy.RequestLabel]
+	return has && (!had || is != was || skips(before))
+}
+
+// readRequest grants a well-formed request even beside an error, which means that its namespace could not be checked.
+func (w *Webhook) readRequest(ctx context.Context, namespace string, podLabels map[string]string) (request, error) {
+	var req request
+	req.days, req.asked, req.refusal = w.config.Policy.Request(podLabels)
+	selector := w.config.Namespaces
+	if !req.asked || req.refusal != nil || selector == nil || selector.Empty() {
+		return req, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	found, err := w.core.Namespaces().Get(ctx, namespace, metav1.GetOptions{})
+	if err != nil {
+		return req, fmt.Errorf("read namespace %s: %w", namespace, err)
+	}
+	if !selector.Matches(labels.Set(found.Labels)) {
+		req.refusal = fmt.Errorf("label %s is not allowed in namespace %s: only in namespaces that match %q",
+			w.config.Policy.RequestLabel, namespace, selector)
+	}
+	return req, nil
+}
+
+func (w *Webhook) place(spec *corev1.PodSpec, req request) verdict {
+	v := verdict{patch: w.tolerate(spec, req)}
+	if req.days == 0 {
+		return v
+	}
+	if w.config.Affinity || w.config.Mode == lifespan.Label {
+		v.patch = append(v.patch, preferNodes(spec, lifespan.Affinity(req.days))...)
+	}
+	if policy := w.config.Policy; policy.Defeats(spec, w.config.Mode) {
+		v.warning = fmt.Sprintf("the pod tolerates every value of the taint %s, so %s does not keep it off old nodes", policy.TaintKey, policy.RequestLabel)
+	}
+	return v
+}
+
+// tolerate treats a pod whose request is refused as one that made none.
+func (w *Webhook) tolerate(spec *corev1.PodSpec, req request) patch {
+	wanted := []corev1.Toleration{w.config.Policy.AnyValue()}
+	if req.asked && req.refusal == nil {
+		wanted = w.config.Policy.AtLeast(req.days)
+	}
+	return appendMissing("/spec/tolerations", spec.Tolerations, wanted...)
+}

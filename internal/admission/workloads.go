@@ -1,0 +1,58 @@
+package admission
+
+import (
+	"context"
+	"slices"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+)
+
+const (
+	kindPod        = "Pod"
+	kindDaemonSet  = "DaemonSet"
+	kindDeployment = "Deployment"
+)
+
+// workload is the part that a DaemonSet and a Deployment have in common.
+type workload struct {
+	Metadata metav1.ObjectMeta `json:"metadata"`
+	Spec     struct {
+		Template corev1.PodTemplateSpec `json:"template"`
+	} `json:"spec"`
+}
+
+func (w *Webhook) reviewWorkload(_ context.Context, review *admissionv1.AdmissionRequest) (verdict, error) {
+	kind := kindDaemonSet
+	if review.Kind.Kind == kindDeployment {
+		kind = kindDeployment
+	}
+	var object workload
+	if err := decode(review, kind, &object); err != nil {
+		return verdict{}, err
+	}
+	object.Metadata.Namespace = review.Namespace
+	return verdict{patch: w.tolerateInTemplate(kind, &object.Metadata, &object.Spec.Template)}, nil
+}
+
+// tolerateInTemplate serves the workloads that the pod webhook cannot. A DaemonSet's controller
+// creates no pod for a node that the template does not tolerate. And cluster DNS must be able
+// to start while the webhook is down. The change rolls the pods, so it is made only under Enforce.
+func (w *Webhook) tolerateInTemplate(kind string, meta *metav1.ObjectMeta, template *corev1.PodTemplateSpec) patch {
+	policy := w.config.Policy
+	if w.config.Mode != lifespan.Enforce || skips(meta.Labels) || policy.ToleratesAny(&template.Spec) {
+		return nil
+	}
+	if _, asks := template.Labels[policy.RequestLabel]; kind == kindDeployment && (asks || !isVital(meta, template)) {
+		return nil
+	}
+	return appendMissing("/spec/template/spec/tolerations", template.Spec.Tolerations, policy.AnyValue())
+}
+
+func isVital(meta *metav1.ObjectMeta, template *corev1.PodTemplateSpec) bool {
+	return meta.Namespace == metav1.NamespaceSystem &&
+		slices.Contains([]string{"system-cluster-critical", "system-node-critical"}, template.Spec.PriorityClassName)
+}

@@ -1,0 +1,88 @@
+package servingcert
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	registrationclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/util/retry"
+)
+
+// Managed makes and renews its own certificate. Replicas need no leader: every write
+// carries the version that was read, so one wins and the others take up what it wrote.
+type Managed struct {
+	Secrets       corev1client.SecretInterface
+	Registrations registrationclient.AdmissionregistrationV1Interface
+	// Secret holds the pair. Configuration names the mutating and the validating
+	// webhook configuration, and Host is the name by which the API server calls.
+	Secret, Configuration, Host string
+
+	current atomic.Pointer[tls.Certificate]
+	// published is the bundle that the last Sync left in the configurations.
+	published []byte
+}
+
+// Current returns the certificate to serve, or nil before there is one.
+func (m *Managed) Current() *tls.Certificate { return m.current.Load() }
+
+// Sync renews the Secret if that is due, and makes the API server trust it. It is not for concurrent use.
+func (m *Managed) Sync(ctx context.Context) error {
+	lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+	return retry.OnError(retry.DefaultRetry, lostRace, func() error { return m.sync(ctx) })
+}
+
+func (m *Managed) sync(ctx context.Context) error {
+	// The configurations are read first. A replica that then reads a Secret about to be
+	// renewed holds versions too old to overwrite the newer bundle with.
+	configurations, err := m.readConfigurations(ctx)
+	stored, secretErr := m.freshCredentials(ctx)
+	if secretErr != nil {
+		return secretErr
+	}
+	for _, c := range configurations {
+		err = errors.Join(err, c.publish(ctx, stored.bundle))
+	}
+
+	// API servers take a moment to see a new bundle, so a pair that still works is kept for one more round.
+	if bytes.Equal(m.published, stored.bundle) || !stored.trusts(m.Current(), m.Host, time.Now()) {
+		m.current.Store(stored.pair)
+	}
+	if err == nil {
+		m.published = stored.bundle
+	}
+	return err
+}
+
+func (m *Managed) freshCredentials(ctx context.Context) (credentials, error) {
+	secret, err := m.Secrets.Get(ctx, m.Secret, metav1.GetOptions{})
+	missing := apierrors.IsNotFound(err)
+	if missing {
+		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: m.Secret}}
+	} else if err != nil {
+		return credentials{}, fmt.Errorf("read Secret %s: %w", m.Secret, err)
+	}
+	if stored := readCredentials(secret); stored.trusts(stored.pair, m.Host, time.Now().Add(renewBefore)) {
+		return stored, nil
+	}
+	if err := issue(secret, m.Host); err != nil {
+		return credentials{}, err
+	}
+	if missing {
+		_, err = m.Secrets.Create(ctx, secret, metav1.CreateOptions{FieldManager: fieldManager})
+	} else {
+		_, err = m.Secrets.Update(ctx, secret, metav1.UpdateOptions{FieldManager: fieldManager})
+	}
+	if err != nil {
+		return credentials{}, fmt.Errorf("write Secret %s: %w", m.Secret, err)
+	}
+	return readCredentials(secret), nil
+}
