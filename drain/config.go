@@ -1,0 +1,126 @@
+// Package drain carries out a node's departure, and undoes it.
+//
+// A Controller turns notices into a plan with the pure policy, and keeps one run going for that plan.
+// Every step can be repeated, so a changed plan is handled as a crash is: the run is dropped, and a
+// new one starts from the record.
+package drain
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction"
+)
+
+// Config is a Controller's settings and the parts that it works through.
+type Config struct {
+	Policy departure.Policy
+	// Self is the agent's own pod, which is never evicted.
+	Self types.NamespacedName
+	// BalancerWait holds the pods that take balancer traffic. Linger holds the node itself.
+	BalancerWait, Linger time.Duration
+	// HostHookTimeout bounds the host's hook. Zero means that there is no hook.
+	HostHookTimeout time.Duration
+	// StopKubelet turns on the steps that stop the kubelet and delete the Node.
+	StopKubelet bool
+	// Preview, if set, receives each drain's plan in place of the drain.
+	Preview io.Writer
+
+	Node      ownNode
+	Pods      podAPI
+	Promises  promises
+	Slots     slots
+	Group     group
+	Host      host
+	Farewell  farewell
+	Reporter  reporter
+	Balancers balancers // nil if none is left directly
+	Inhibitor inhibitor // nil if shutdowns are not delayed
+
+	// Now is the wall clock, which may jump.
+	Now func() time.Time
+	Log *slog.Logger
+}
+
+type ownNode interface {
+	Node() *corev1.Node
+	Pods() (pods []*corev1.Pod, known bool)
+	Changed() <-chan struct{}
+	Update(ctx context.Context, change func(*corev1.Node) error) error
+	Delete(ctx context.Context, uid types.UID) error
+}
+
+type podAPI interface {
+	eviction.ServiceReader
+	Pods(ctx context.Context) ([]*corev1.Pod, error)
+	Evict(ctx context.Context, pod *corev1.Pod, grace time.Duration) error
+	TryEvict(ctx context.Context, pod *corev1.Pod) error
+	MarkDisrupted(ctx context.Context, pod *corev1.Pod) error
+	Delete(ctx context.Context, pod *corev1.Pod, grace time.Duration) error
+	Attachments(ctx context.Context, staying []*corev1.Pod) ([]string, error)
+	Attached(ctx context.Context, name string) (bool, error)
+}
+
+type promises interface {
+	// Promised returns the time until which a pod was promised its node, or zero.
+	Promised(pod *corev1.Pod) time.Time
+	// Pinned reports whether someone other than the agent has marked the Node do-not-disrupt.
+	Pinned(node *corev1.Node) bool
+}
+
+type slots interface {
+	Acquire(ctx context.Context) error
+	Keep(ctx context.Context) error
+	Release(ctx context.Context) error
+	HandOver(ctx context.Context) error
+	TakeBack(ctx context.Context) error
+}
+
+type group interface {
+	Name(ctx context.Context) (string, error)
+	Heartbeat(ctx context.Context) (pending bool, err error)
+	Complete(ctx context.Context) (done bool, err error)
+	Replace(ctx context.Context) error
+	Prefetch(ctx context.Context, until time.Time) error
+}
+
+type host interface {
+	RunHook(ctx context.Context) error
+	ArmRestart(ctx context.Context, after time.Duration) error
+	StopKubelet(ctx context.Context) error
+	StartKubelet(ctx context.Context) error
+}
+
+type balancers interface {
+	Find(ctx context.Context) ([]departure.Target, error)
+	Deregister(ctx context.Context, targets []departure.Target) error
+	Register(ctx context.Context, targets []departure.Target) error
+	Draining(ctx context.Context, targets []departure.Target) (bool, error)
+}
+
+type inhibitor interface{ Release() }
+
+// farewell keeps a record where the Node's deletion does not reach.
+type farewell interface {
+	Save(ctx context.Context, record *departure.Record) error
+	Load(ctx context.Context) (*departure.Record, error)
+}
+
+// reporter tells people. Only Flush may block.
+type reporter interface {
+	// Event takes corev1.EventTypeNormal or corev1.EventTypeWarning.
+	Event(eventType, reason, message string)
+	Noticed(notice departure.Notice)
+	Started(record *departure.Record)
+	StepEnded(step departure.Step, result departure.StepResult, took time.Duration)
+	PodSignalled(pod *corev1.Pod, overridden bool)
+	// Finished takes a record whose progress has an outcome.
+	Finished(record *departure.Record)
+	Flush(ctx context.Context)
+}

@@ -1,0 +1,158 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/wake"
+)
+
+// writePace spaces the writes that nobody waits for, because every watcher of Nodes receives each one.
+const writePace = time.Second
+
+// journal is the state in memory, which leads, and its copy on the Node, which follows.
+// An API server that is away therefore delays nothing that does not need it.
+type journal struct {
+	changed wake.Signal
+
+	mu    sync.Mutex
+	state departure.State
+	// version counts changes. Up to stored they are on the Node; up to urgent they must not wait for the pace.
+	version, stored, urgent int
+	failure                 error
+}
+
+func (j *journal) read() departure.State {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.state.Clone()
+}
+
+// edit changes the state under the lock. If change returns true, the result is written at once.
+func (j *journal) edit(change func(*departure.State) (urgent bool)) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	next := j.state.Clone()
+	urgent := change(&next)
+	if reflect.DeepEqual(next, j.state) {
+		return
+	}
+	j.state = next
+	j.version++
+	if urgent {
+		j.urgent = j.version
+	}
+	j.changed.Fire()
+}
+
+func (j *journal) isStored() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.stored == j.version
+}
+
+// flush waits until the present state is on the Node.
+func (j *journal) flush(ctx context.Context) error {
+	j.mu.Lock()
+	wanted := j.version
+	j.urgent = wanted
+	j.mu.Unlock()
+	j.changed.Fire()
+	for {
+		changed := j.changed.Next()
+		j.mu.Lock()
+		stored, failure := j.stored, j.failure
+		j.mu.Unlock()
+		if stored >= wanted {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return firstError(failure, ctx.Err())
+		}
+	}
+}
+
+// persist keeps the Node's marks and record in line with the state, whoever changes either.
+func (c *Controller) persist(ctx context.Context) {
+	j := &c.journal
+	var stamped *corev1.Node
+	var rested time.Time
+	for ctx.Err() == nil {
+		stateChanged, nodeChanged := j.changed.Next(), c.Node.Changed()
+		current := c.Node.Node()
+		j.mu.Lock()
+		behind, urgent, failed := j.stored < j.version, j.stored < j.urgent, j.failure != nil
+		j.mu.Unlock()
+
+		var due <-chan time.Time
+		if behind || failed || current != stamped {
+			if rest := time.Until(rested); rest > 0 && (failed || !urgent) {
+				due = time.After(rest)
+			} else {
+				c.write(ctx, current)
+				stamped, rested = current, time.Now().Add(writePace)
+				continue
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-stateChanged:
+		case <-nodeChanged:
+		case <-due:
+		}
+	}
+}
+
+func (c *Controller) write(ctx context.Context, current *corev1.Node) {
+	j := &c.journal
+	j.mu.Lock()
+	state, version := j.state.Clone(), j.version
+	j.mu.Unlock()
+	if state.Record.IsLeaving() && state.Record.Progress.Marked.IsZero() {
+		state.Record.Progress.Marked = c.clock.now()
+	}
+
+	var err error
+	if current != nil {
+		err = c.Node.Update(ctx, func(n *corev1.Node) error {
+			if _, unreadable := node.Load(n); unreadable != nil && state.Record == nil {
+				return nil // a newer release's departure may be under way
+			}
+			return node.Stamp(n, state)
+		})
+	}
+
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	defer j.changed.Fire()
+	if err != nil && j.failure == nil && ctx.Err() == nil {
+		c.Log.Warn("cannot write the Node; trying again", "error", err)
+	}
+	if j.failure = nil; err != nil {
+		j.failure = fmt.Errorf("mark the Node: %w", err)
+		return
+	}
+	j.stored = version
+	if now, written := j.state.Record, state.Record; now != nil && written != nil && now.NodeUID == written.NodeUID {
+		now.Owns = written.Owns
+		if now.Progress.Leaving.Equal(written.Progress.Leaving) {
+			now.Progress.Marked = written.Progress.Marked
+		}
+	}
+}
+
+func firstError(preferred, otherwise error) error {
+	if preferred != nil {
+		return preferred
+	}
+	return otherwise
+}

@@ -1,0 +1,88 @@
+// Package farewell keeps a deleted Node's record in a Lease for a day: for people, whose last
+// scrape may have missed the outcome, and for the next agent, if the machine lives after all.
+package farewell
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"strconv"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
+
+const (
+	keepFor = 24 * time.Hour
+	// machineAnnotation tells this machine from a later one that gets the same address, and so the same Node name.
+	machineAnnotation = "nodesteward.dev/provider-id"
+)
+
+// Store is the Lease of one node.
+type Store struct {
+	Leases coordinationclient.LeaseInterface
+	Node   string
+	// Machine returns the Node's providerID.
+	Machine func() string
+}
+
+func (s Store) name() string {
+	name := departure.FarewellPrefix + s.Node
+	if len(name) > validation.DNS1123SubdomainMaxLength {
+		name = fmt.Sprintf("%s%x", departure.FarewellPrefix, sha256.Sum256([]byte(s.Node)))
+	}
+	return name
+}
+
+// Save stores the record. The first save also removes the Leases whose day is over, whichever node's they are.
+func (s Store) Save(ctx context.Context, record *departure.Record) error {
+	text, err := departure.Encode(record)
+	if err != nil {
+		return err
+	}
+	now := time.Now()
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
+		Name:   s.name(),
+		Labels: map[string]string{departure.KeepUntilLabel: strconv.FormatInt(now.Add(keepFor).Unix(), 10)},
+		Annotations: map[string]string{
+			departure.RecordAnnotation: text, departure.NodeAnnotation: s.Node, machineAnnotation: s.Machine(),
+		},
+	}}
+	old, err := s.Leases.Get(ctx, lease.Name, metav1.GetOptions{})
+	switch {
+	case err == nil:
+		lease.ResourceVersion = old.ResourceVersion
+		_, err = s.Leases.Update(ctx, lease, metav1.UpdateOptions{})
+	case apierrors.IsNotFound(err):
+		if _, err = s.Leases.Create(ctx, lease, metav1.CreateOptions{}); err == nil {
+			expired := fmt.Sprintf("%s<%d", departure.KeepUntilLabel, now.Unix())
+			err = s.Leases.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: expired})
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("store Lease %s: %w", lease.Name, err)
+	}
+	return nil
+}
+
+// Load returns the record that this machine left, or nil.
+func (s Store) Load(ctx context.Context) (*departure.Record, error) {
+	lease, err := s.Leases.Get(ctx, s.name(), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || err == nil && lease.Annotations[machineAnnotation] != s.Machine() {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read Lease %s: %w", s.name(), err)
+	}
+	record, err := departure.Decode[departure.Record](lease.Annotations, departure.RecordAnnotation)
+	if err != nil {
+		return nil, fmt.Errorf("read Lease %s: %w (%w)", s.name(), err, departure.ErrPermanent)
+	}
+	return record, nil
+}
