@@ -1,0 +1,30 @@
+package asg
+
+import "strings"
+
+// state is an instance's LifecycleState. AWS adds to the set.
+type state string
+
+// enteringPool is the wait of a launch hook for a new instance, and of a terminating hook for one that
+// returns to the warm pool. The state alone does not tell them apart.
+const enteringPool state = "Warmed:Pending:Wait"
+
+func (s state) terminating() bool {
+	return strings.HasPrefix(strings.TrimPrefix(string(s), "Warmed:"), "Terminat")
+}
+
+// waiting reports whether a terminating hook may be holding the instance.
+func (s state) waiting() bool {
+	return s == enteringPool || s.terminating() && strings.HasSuffix(string(s), ":Wait")
+}
+
+// pastHooks reports whether the terminating hooks have had their turn.
+func (s state) pastHooks() bool {
+	switch s {
+	case "Terminating:Proceed", "Terminating:Retained", "Terminated",
+		"Warmed:Terminating:Proceed", "Warmed:Terminating:Retained", "Warmed:Terminated",
+		"Warmed:Pending:Proceed", "Warmed:Pending:Retained", "Warmed:Stopped", "Warmed:Running", "Warmed:Hibernated":
+		return true
+	}
+	return false
+}

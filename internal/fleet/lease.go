@@ -1,0 +1,98 @@
+package fleet
+
+import (
+	"encoding/json"
+	"strconv"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	// roleLabel is on every Lease of this package.
+	roleLabel = "nodesteward.dev/fleet"
+	roleSlot  = "slot"
+	roleScout = "scout"
+
+	handOverAnnotation = "nodesteward.dev/handed-over"
+	// handOverManager writes that annotation alone, so that its managedFields entry
+	// holds the time of the hand-over by the API server's clock.
+	handOverManager = "nodesteward-hand-over"
+
+	leaseDuration = 90 * time.Second
+	renewEvery    = 15 * time.Second
+)
+
+type lease = coordinationv1.Lease
+
+// handOver is the value of handOverAnnotation.
+type handOver struct {
+	Version int       `json:"version"`
+	At      time.Time `json:"at"`
+}
+
+func slotName(index int) string { return "slot-" + strconv.Itoa(index) }
+
+func newLease(name, role string) *lease {
+	return &lease{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{roleLabel: role}}}
+}
+
+// claim makes node the holder.
+func claim(l *lease, node string) {
+	now := metav1.NowMicro()
+	l.Spec = coordinationv1.LeaseSpec{
+		HolderIdentity: &node, AcquireTime: &now, RenewTime: &now,
+		LeaseDurationSeconds: new(int32(leaseDuration / time.Second)),
+	}
+}
+
+func holder(l *lease) string {
+	if l.Spec.HolderIdentity == nil {
+		return ""
+	}
+	return *l.Spec.HolderIdentity
+}
+
+func duration(l *lease) time.Duration {
+	if l.Spec.LeaseDurationSeconds == nil {
+		return leaseDuration
+	}
+	return time.Duration(*l.Spec.LeaseDurationSeconds) * time.Second
+}
+
+func isHandedOver(l *lease) bool { return metav1.HasAnnotation(l.ObjectMeta, handOverAnnotation) }
+
+// handedOverAt prefers the API server's clock, which is also the one that dates new Nodes.
+func handedOverAt(l *lease) time.Time {
+	for _, entry := range l.ManagedFields {
+		if entry.Manager == handOverManager && entry.Time != nil {
+			return entry.Time.Time
+		}
+	}
+	var stored handOver
+	if err := json.Unmarshal([]byte(l.Annotations[handOverAnnotation]), &stored); err != nil || stored.At.IsZero() {
+		return l.CreationTimestamp.Time
+	}
+	return stored.At
+}
+
+// unchanged is the precondition that nobody has written or replaced the Lease since it was read.
+func unchanged(l *lease) metav1.DeleteOptions {
+	return metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &l.UID, ResourceVersion: &l.ResourceVersion}}
+}
+
+// sightings tells how long each Lease has gone unwritten, by this machine's monotonic clock alone.
+type sightings map[string]sighting
+
+type sighting struct {
+	version string
+	first   time.Time
+}
+
+func (s sightings) quietFor(l *lease) time.Duration {
+	if s[l.Name].version != l.ResourceVersion {
+		s[l.Name] = sighting{l.ResourceVersion, time.Now()}
+	}
+	return time.Since(s[l.Name].first)
+}

@@ -1,0 +1,201 @@
+// Package fleet limits how many nodes drain at once. A slot is a Lease, and the API server's
+// conflicts decide between the agents: there is no leader.
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/util/retry"
+)
+
+const requestTimeout = 15 * time.Second
+
+var errLost = errors.New("the slot was deleted, or expired and went to another node")
+
+// Config says whose slots these are.
+type Config struct {
+	Leases coordinationv1.LeaseInterface
+	Nodes  corev1.NodeInterface
+	Node   string
+	Limit  Limit
+	Log    *slog.Logger
+}
+
+// Slots is this node's view of the fleet's slots. It makes no request while it neither holds nor wants one.
+type Slots struct {
+	config Config
+	// oldestHandOver is nil unless Acquire is waiting and sees a slot that is handed over.
+	oldestHandOver atomic.Pointer[time.Time]
+
+	mu           sync.Mutex
+	stopRenewing context.CancelFunc
+}
+
+// New returns Slots that hold nothing yet.
+func New(config Config) *Slots {
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	return &Slots{config: config, stopRenewing: func() {}}
+}
+
+// Keep goes on renewing a slot that this node held before a restart. It takes none.
+func (s *Slots) Keep(ctx context.Context) error {
+	return s.withOwn(ctx, "keep", func(slot *lease) error { return s.resume(ctx, slot) })
+}
+
+// Release frees this node's slot, unless it is handed over.
+func (s *Slots) Release(ctx context.Context) error {
+	s.Close()
+	return s.withOwn(ctx, "release", func(slot *lease) error {
+		if isHandedOver(slot) {
+			return nil
+		}
+		return s.config.Leases.Delete(ctx, slot.Name, unchanged(slot))
+	})
+}
+
+// HandOver leaves this node's slot taken, with no need of renewal, until a Node created from now on is Ready.
+func (s *Slots) HandOver(ctx context.Context) error {
+	return s.withOwn(ctx, "hand over", func(slot *lease) error {
+		if isHandedOver(slot) {
+			return nil
+		}
+		value, err := json.Marshal(handOver{Version: 1, At: time.Now().UTC().Truncate(time.Second)})
+		if err != nil {
+			return err
+		}
+		metav1.SetMetaDataAnnotation(&slot.ObjectMeta, handOverAnnotation, string(value))
+		if _, err = s.config.Leases.Update(ctx, slot, metav1.UpdateOptions{FieldManager: handOverManager}); err == nil {
+			s.Close()
+		}
+		return err
+	})
+}
+
+// TakeBack undoes HandOver.
+func (s *Slots) TakeBack(ctx context.Context) error {
+	return s.withOwn(ctx, "take back", func(slot *lease) error {
+		delete(slot.Annotations, handOverAnnotation)
+		return s.resume(ctx, slot)
+	})
+}
+
+// ReplacementWait is the age of the oldest hand-over that Acquire sees while it waits, or zero.
+func (s *Slots) ReplacementWait() time.Duration {
+	if at := s.oldestHandOver.Load(); at != nil {
+		return max(0, time.Since(*at))
+	}
+	return 0
+}
+
+// Close stops renewing and keeps the Lease, for the next agent on this node to find.
+func (s *Slots) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopRenewing()
+}
+
+// list returns the slots, and the scout's Lease if there is one.
+func (s *Slots) list(ctx context.Context) (slots []*lease, scout *lease, err error) {
+	all, err := s.config.Leases.List(ctx, metav1.ListOptions{LabelSelector: roleLabel})
+	if err != nil {
+		return nil, nil, err
+	}
+	for i := range all.Items {
+		switch l := &all.Items[i]; l.Labels[roleLabel] {
+		case roleSlot:
+			slots = append(slots, l)
+		case roleScout:
+			scout = l
+		}
+	}
+	return slots, scout, nil
+}
+
+// withOwn calls write with this node's slot, if it has one, and starts again after a conflict.
+func (s *Slots) withOwn(ctx context.Context, verb string, write func(*lease) error) error {
+	err := retry.OnError(retry.DefaultRetry, lostRace, func() error {
+		slots, _, err := s.list(ctx)
+		for _, slot := range slots {
+			if holder(slot) == s.config.Node {
+				err = errors.Join(err, write(slot))
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("%s the fleet slot: %w", verb, err)
+	}
+	return nil
+}
+
+func lostRace(err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
+}
+
+// resume renews a slot of this node at once, since a waiter may be about to find it expired, and then regularly.
+func (s *Slots) resume(ctx context.Context, slot *lease) error {
+	if isHandedOver(slot) {
+		return nil
+	}
+	if err := s.renew(ctx, slot); err != nil {
+		return err
+	}
+	s.startRenewing(ctx, slot.Name)
+	return nil
+}
+
+func (s *Slots) renew(ctx context.Context, slot *lease) error {
+	slot.Spec.RenewTime = new(metav1.NowMicro())
+	_, err := s.config.Leases.Update(ctx, slot, metav1.UpdateOptions{})
+	return err
+}
+
+func (s *Slots) startRenewing(ctx context.Context, name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopRenewing()
+	ctx, s.stopRenewing = context.WithCancel(context.WithoutCancel(ctx))
+	go func() {
+		tick := time.NewTicker(renewEvery)
+		defer tick.Stop()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-tick.C:
+			}
+			err := s.renewByName(ctx, name)
+			if err != nil && ctx.Err() == nil {
+				s.config.Log.Warn("cannot renew the fleet slot", "slot", name, "error", err)
+			}
+			if errors.Is(err, errLost) {
+				return
+			}
+		}
+	}()
+}
+
+func (s *Slots) renewByName(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	slot, err := s.config.Leases.Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err), err == nil && holder(slot) != s.config.Node:
+		return errLost
+	case err != nil:
+		return err
+	}
+	return s.renew(ctx, slot)
+}

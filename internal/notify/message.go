@@ -1,0 +1,93 @@
+package notify
+
+import (
+	"regexp"
+	"strings"
+	"time"
+)
+
+// The phases of a drain that are announced.
+const (
+	Started  = "started"
+	Finished = "finished"
+)
+
+// maxText bounds each piece of free text, in bytes.
+const maxText = 2000
+
+// Message is what a template sees. From EventID on, the names are those of
+// aws-node-termination-handler, so that its templates go on working.
+type Message struct {
+	Phase    string
+	Outcome  string // empty until it has finished
+	Reason   string // why the outcome is not "drained"
+	Action   string
+	Cause    string
+	Deadline time.Time // zero if there is none
+
+	Evicted, Overridden, PodsLeft int
+
+	EventID              string
+	Description          string
+	State                string
+	AutoScalingGroupName string
+	NodeName             string
+	NodeLabels           map[string]string
+	Pods                 []string
+	InstanceID           string
+	ProviderID           string
+	InstanceType         string
+	IsManaged            bool
+	StartTime            time.Time
+	EndTime              time.Time
+
+	AccountId         string //nolint:revive,staticcheck // the spelling that existing templates use
+	InstanceLifeCycle string
+	PublicHostname    string
+	PublicIP          string
+	LocalHostname     string
+	LocalIP           string
+	AvailabilityZone  string
+	Region            string
+}
+
+// Kind is the cause as aws-node-termination-handler spells it.
+func (m Message) Kind() string {
+	switch m.Cause {
+	case "spot":
+		return "SPOT_ITN"
+	case "maintenance":
+		return "SCHEDULED_EVENT"
+	case "rebalance":
+		return "REBALANCE_RECOMMENDATION"
+	case "asg":
+		return "ASG_LIFECYCLE"
+	}
+	return strings.ToUpper(m.Cause)
+}
+
+// Monitor names the source of the notice.
+func (m Message) Monitor() string { return m.Kind() + "_MONITOR" }
+
+// InProgress reports whether the drain is under way.
+func (m Message) InProgress() bool { return m.Phase == Started }
+
+// NodeProcessed reports whether the drain is over.
+func (m Message) NodeProcessed() bool { return m.Phase == Finished }
+
+// mention matches the start of a ping: Slack's <!channel> and <@U123>, and the @name of other chats.
+var mention = regexp.MustCompile(`<[!@#]|\B@\w`)
+
+// defused returns the message with its free text bounded, and unable to ping anyone.
+func (m Message) defused() Message {
+	for _, text := range []*string{&m.Reason, &m.Description, &m.EventID, &m.State} {
+		if len(*text) > maxText {
+			*text = strings.ToValidUTF8((*text)[:maxText], "") + "…"
+		}
+		*text = mention.ReplaceAllStringFunc(*text, func(start string) string {
+			const zeroWidthSpace = "\u200b"
+			return start[:1] + zeroWidthSpace + start[1:]
+		})
+	}
+	return m
+}
