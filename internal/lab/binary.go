@@ -30,19 +30,26 @@ func Root() (string, error) {
 }
 
 // Binary builds bin/lab/nodesteward, once in a process, and returns its path.
-var Binary = sync.OnceValues(func() (string, error) {
+var Binary = sync.OnceValues(func() (string, error) { return build(".", "./cmd/nodesteward") })
+
+// MetadataMock builds AWS's ec2-metadata-mock, which tools/go.mod pins, and returns its path.
+func MetadataMock() (string, error) {
+	return build("tools", "github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock")
+}
+
+func build(module, pkg string) (string, error) {
 	root, err := Root()
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(root, "bin", "lab", "nodesteward")
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "./cmd/nodesteward")
-	build.Dir = root
-	if output, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build the agent: %w\n%s", err, output)
+	path := filepath.Join(root, "bin", "lab", filepath.Base(pkg))
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, pkg)
+	cmd.Dir = filepath.Join(root, module)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build %s: %w\n%s", pkg, err, output)
 	}
 	return path, nil
-})
+}
 
 // Command prepares a run of the binary that inherits nothing from the caller's environment. The metadata
 // service, the AWS API and D-Bus lead nowhere until an entry appended to Env says otherwise.

@@ -1,0 +1,55 @@
+version: "2"
+
+run:
+  build-tags: [integration, node, jvm]
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - gochecknoinits
+    - misspell
+    - nolintlint
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+  settings:
+    depguard:
+      # Imports point one way: cmd, then agent, then imds, drain and cgroup, which know nothing of each other.
+      rules:
+        below-agent:
+          files: ["${base-path}/imds/**", "${base-path}/drain/**", "${base-path}/cgroup/**", "${base-path}/internal/**"]
+          deny:
+            - {pkg: github.com/nodesteward/nodesteward/agent, desc: only cmd may import the agent}
+        leaves:
+          files: ["${base-path}/imds/**", "${base-path}/drain/**", "${base-path}/cgroup/**", "!$test"]
+          deny:
+            - {pkg: github.com/nodesteward/nodesteward/imds, desc: the agent wires the leaves together}
+            - {pkg: github.com/nodesteward/nodesteward/drain, desc: the agent wires the leaves together}
+            - {pkg: github.com/nodesteward/nodesteward/cgroup, desc: the agent wires the leaves together}
+        pure-decision:
+          files: ["${base-path}/internal/departure/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd]
+        product:
+          files: ["!$test", "!${base-path}/internal/lab/**", "!${base-path}/cmd/lab/**", "!${base-path}/test/**"]
+          deny:
+            - {pkg: github.com/nodesteward/nodesteward/internal/lab, desc: the lab is not shipped}
+            - {pkg: k8s.io/client-go/kubernetes$, desc: the whole Clientset costs memory; use a typed client}
+            - {pkg: k8s.io/client-go/informers, desc: informer factories link every API group}
+  exclusions:
+    presets: [std-error-handling, common-false-positives]
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/nodesteward/nodesteward]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

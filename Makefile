@@ -1,0 +1,40 @@
+.DEFAULT_GOAL := help
+
+# Debian keeps haproxy where an ordinary user's PATH does not look.
+export PATH := $(PATH):/usr/sbin
+
+# $(call with,PROGRAMS) COMMAND runs the command with those programs on PATH, and fetches the missing ones.
+with = PATH="$$(go run ./cmd/lab path $(1))" &&
+
+CONTROL_PLANE = etcd kube-apiserver kube-controller-manager kube-scheduler
+TEST_PARTS = helm promtool prometheus dbus-daemon
+BUILD_TAGS = integration,node,jvm
+
+.PHONY: help build test test-unit test-integration lint fmt clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/nodesteward
+	CGO_ENABLED=0 go build -trimpath -o bin/nodesteward ./cmd/nodesteward
+
+test: test-unit test-integration ## Run the unit and the integration tests
+
+test-unit: ## Run the unit tests with the race detector (RUN=pattern picks tests)
+	$(call with,$(TEST_PARTS)) go test -race -run '$(RUN)' ./...
+
+test-integration: ## Test the real binary on a real control plane (RUN=pattern picks tests)
+	$(call with,$(CONTROL_PLANE) $(TEST_PARTS) kubectl haproxy) \
+		go test -tags integration -count=1 -timeout 25m -run '$(RUN)' $(TESTFLAGS) ./test/integration
+
+lint: ## Run go vet and golangci-lint, on tests too
+	go vet -tags $(BUILD_TAGS) ./...
+	$(call with,golangci-lint) golangci-lint run
+
+fmt: ## Format the code
+	$(call with,golangci-lint) golangci-lint fmt
+
+clean: ## Remove what was built
+	rm -rf bin dist
+
+include make/*.mk
