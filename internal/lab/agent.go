@@ -102,6 +102,7 @@ func (a *Agent) Launch() error {
 	process, err := a.Node.cluster.StartProcess(cmd, filepath.Join(a.home, "agent.log"))
 	if err == nil {
 		a.Process = process
+		a.Node.OnPowerOff(process.Kill)
 	}
 	return err
 }

@@ -92,12 +92,16 @@ func (n *Node) AgentToken(ctx context.Context, namespace string) (string, error)
 	return request.Status.Token, nil
 }
 
-// createCredentialPod makes the pod that a token is bound to. It has finished, so a drain passes it by.
+// createCredentialPod makes the pod that a token is bound to. A drain passes it by as a daemon's pod.
 // As on a real node, the token dies when this pod is collected, about a minute after its Node is deleted.
 func (n *Node) createCredentialPod(ctx context.Context) (*corev1.Pod, error) {
 	pod := Pod("credential-"+RandomSuffix(), OnNode(n), TolerateAll(),
 		Label(credentialLabel, "true"), Label("nodesteward.dev/skip-webhook", "true"))
 	pod.Spec.ServiceAccountName = agentAccount
+	// No controller knows this API group, so none adopts or collects the pod.
+	pod.OwnerReferences = []metav1.OwnerReference{{
+		APIVersion: "lab.nodesteward.dev/v1", Kind: "DaemonSet", Name: "credential", UID: "credential", Controller: new(true),
+	}}
 	pods := n.cluster.Client.CoreV1().Pods(AgentNamespace)
 	// Admission may not have seen a new service account yet.
 	err := Wait(ctx, Patience, "a pod to bind the token to", func() error {

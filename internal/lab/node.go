@@ -35,6 +35,8 @@ type Node struct {
 	stop    context.CancelFunc
 	stopped time.Time
 	pods    map[types.UID]*podState
+	// switches end what else runs on the machine.
+	switches []func()
 }
 
 // NodeOption changes the Node that a kubelet registers.
@@ -63,7 +65,8 @@ func (c *Cluster) AddNode(ctx context.Context, name string, options ...NodeOptio
 	if err != nil {
 		return nil, err
 	}
-	context.AfterFunc(c.ctx, n.IMDS.Close)
+	n.OnPowerOff(n.IMDS.Close)
+	context.AfterFunc(c.ctx, n.PowerOff)
 	c.mu.Lock()
 	c.nodes[name] = n
 	c.mu.Unlock()
@@ -164,10 +167,28 @@ func (n *Node) Reboot(ctx context.Context) error {
 	return n.StartKubelet(ctx)
 }
 
+// OnPowerOff adds to what PowerOff ends.
+func (n *Node) OnPowerOff(end func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.switches = append(n.switches, end)
+}
+
+// PowerOff ends the machine without warning: its kubelet, agents, servers and metadata service.
+func (n *Node) PowerOff() {
+	n.StopKubelet()
+	n.mu.Lock()
+	switches := n.switches
+	n.switches = nil
+	n.mu.Unlock()
+	for _, end := range slices.Backward(switches) {
+		end()
+	}
+}
+
 // Remove ends the machine, and deletes its Node and the pods that are left on it.
 func (n *Node) Remove(ctx context.Context) error {
-	n.StopKubelet()
-	n.IMDS.Close()
+	n.PowerOff()
 	core := n.cluster.Client.CoreV1()
 	if err := core.Nodes().Delete(ctx, n.Name, metav1.DeleteOptions{}); ignoreGone(err) != nil {
 		return err
