@@ -11,6 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/nodesteward/nodesteward/internal/lab/parts"
 )
 
 // everything turns on each optional part.
@@ -21,10 +23,11 @@ type manifest string
 
 func tryRender(t *testing.T, args ...string) (manifest, string) {
 	t.Helper()
-	if _, err := exec.LookPath("helm"); err != nil {
-		t.Fatal("helm is not on PATH: see https://helm.sh/docs/intro/install/")
+	helm, err := parts.Find(t.Context(), "helm")
+	if err != nil {
+		t.Fatal(err)
 	}
-	cmd := exec.CommandContext(t.Context(), "helm", append([]string{"template", "nodesteward", "chart", "--namespace=nodesteward"}, args...)...)
+	cmd := exec.CommandContext(t.Context(), helm, append([]string{"template", "nodesteward", "chart", "--namespace=nodesteward"}, args...)...)
 	cmd.Env = append(cmd.Environ(), "KUBECONFIG="+filepath.Join(t.TempDir(), "none"))
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr

@@ -52,7 +52,7 @@ balancers:
   # Balancers that no controller manages, to be left directly (iam/balancers.json).
   targetGroups: []
   classic: []
-  # Also leave those attached to the Auto Scaling group (iam/asg-balancers.json).
+  # Also leave those attached to the Auto Scaling group (iam/asg-balancers.json as well).
   fromASG: false
 
 systemd:

@@ -1,4 +1,3 @@
-# The kubelet is part of this unit. Servers run k3s.service instead, and the agent
-# never stops the unit of a control-plane node.
+# The kubelet is part of this unit. Servers run k3s.service instead: see docs/install.md.
 systemd:
   kubeletUnit: k3s-agent.service

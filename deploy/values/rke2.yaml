@@ -1,4 +1,3 @@
-# Stopping this unit also stops containerd. Servers run rke2-server.service instead,
-# and the agent never stops the unit of a control-plane node.
+# Stopping this unit also stops containerd. Servers run rke2-server.service instead: see docs/install.md.
 systemd:
   kubeletUnit: rke2-agent.service
