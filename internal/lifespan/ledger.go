@@ -14,6 +14,31 @@ type Outcome struct {
 	Cause   string
 }
 
+// Why a promise was kept.
+const (
+	causeElapsed   = "elapsed"
+	causeFinished  = "finished"
+	causeWithdrawn = "withdrawn"
+	causeDeleted   = "deleted"
+)
+
+// Why a promise was broken, other than by a departure.
+const (
+	causeEvicted   = "evicted"
+	causePreempted = "preempted"
+	causeKubelet   = "kubelet"
+	causeTainted   = "tainted"
+	causeDisrupted = "disrupted"
+)
+
+// Outcomes lists the ways in which a promise ends, other than by a departure.
+func Outcomes() []Outcome {
+	return []Outcome{
+		{Kept: true, Cause: causeElapsed}, {Kept: true, Cause: causeFinished}, {Kept: true, Cause: causeWithdrawn}, {Kept: true, Cause: causeDeleted},
+		{Cause: causeEvicted}, {Cause: causePreempted}, {Cause: causeKubelet}, {Cause: causeTainted}, {Cause: causeDisrupted},
+	}
+}
+
 // Ledger follows promises to their end. Its zero value is ready for use.
 type Ledger struct {
 	open map[types.UID]Promise
@@ -46,17 +71,17 @@ func judge(promise Promise, pod *corev1.Pod, departure string, now time.Time) (k
 	disruption := disruptionOf(pod)
 	switch {
 	case !promise.Until.After(now):
-		return true, "elapsed"
+		return true, causeElapsed
 	case disruption == "" && hasFinished(pod):
-		return true, "finished"
+		return true, causeFinished
 	case pod != nil && pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodRunning:
-		return true, "withdrawn"
+		return true, causeWithdrawn
 	case departure != "":
 		return false, departure
 	case disruption != "":
 		return false, disruption
 	default:
-		return true, "deleted"
+		return true, causeDeleted
 	}
 }
 
@@ -75,15 +100,15 @@ func disruptionOf(pod *corev1.Pod) string {
 		}
 		switch condition.Reason {
 		case "EvictionByEvictionAPI":
-			return "evicted"
+			return causeEvicted
 		case corev1.PodReasonPreemptionByScheduler:
-			return "preempted"
+			return causePreempted
 		case corev1.PodReasonTerminationByKubelet:
-			return "kubelet"
+			return causeKubelet
 		case "DeletionByTaintManager":
-			return "tainted"
+			return causeTainted
 		default:
-			return "disrupted"
+			return causeDisrupted
 		}
 	}
 	return ""

@@ -1,0 +1,85 @@
+package keeper
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/node"
+)
+
+// CheckLifespan fails while the Node's marks cannot be written.
+const CheckLifespan = "lifespan"
+
+// publisher returns the step that keeps the Node's marks current, and tells of their changes.
+func (k *Keeper) publisher() func(context.Context, View) error {
+	var last View
+	return func(ctx context.Context, view View) error {
+		err := k.publish(ctx, func(*lifespan.Marks) {})
+		if ctx.Err() == nil {
+			k.host.Check(CheckLifespan, err)
+		}
+		if err != nil {
+			return err
+		}
+		state := view.State
+		if state.Mode != last.State.Mode || view.Remaining != last.Remaining || !view.ProtectedUntil().Equal(last.ProtectedUntil()) {
+			k.host.Log.Info("lifespan", "mode", state.Mode, "days_left", view.Remaining, "ends", state.Ends, "promises", len(view.Promises))
+		}
+		if len(state.HeldBackBy) > 0 && !slices.Equal(state.HeldBackBy, last.State.HeldBackBy) {
+			k.host.Warn("LifespanNotEnforced", fmt.Sprintf("staying at prefer, since enforce would lock out DaemonSet %s: its template needs the toleration {key: %s, operator: Exists}",
+				strings.Join(state.HeldBackBy, ", "), state.Policy.TaintKey))
+		}
+		last = view
+		return nil
+	}
+}
+
+// publish writes what differs, if anything does. It starts from the very Node that it changes, so a conflict loses nothing.
+func (k *Keeper) publish(ctx context.Context, amend func(*lifespan.Marks)) error {
+	var own lifespan.Marks
+	err := k.host.Node.Update(ctx, func(n *corev1.Node) error {
+		pods, _ := k.host.Node.Pods()
+		view := k.view(n, pods)
+		amend(&view.State.Own)
+		err := node.StampLife(n, node.Life{
+			State: view.State, Remaining: view.Remaining, ProtectedUntil: view.ProtectedUntil(),
+			Protect: k.config.Protect && len(view.Promises) > 0,
+		})
+		written, _ := lifespan.Read(n) // under Off there is none, and nothing is owned
+		own = written.Own
+		return err
+	})
+	if err == nil {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		k.stored.Own = own
+	}
+	return err
+}
+
+// bookkeeper returns the step that counts promises as they end. It runs without a
+// pause, to see a pod's last condition before the pod is gone.
+func (k *Keeper) bookkeeper() func(context.Context, View) error {
+	var ledger lifespan.Ledger
+	return func(_ context.Context, view View) error {
+		var cause string
+		if record := k.host.Facts().Departure; record.IsLeaving() {
+			cause = string(record.Cause)
+		}
+		pods, _ := k.host.Node.Pods()
+		for _, outcome := range ledger.Settle(view.State, pods, cause, time.Now()) {
+			k.metrics.series(outcome).Inc()
+			if promise := outcome.Promise; !outcome.Kept {
+				k.host.Warn("PromiseBroken", fmt.Sprintf("pod %s/%s was promised this node until %s (cause: %s)",
+					promise.Namespace, promise.Pod, promise.Until.Format(time.RFC3339), outcome.Cause))
+			}
+		}
+		return nil
+	}
+}
