@@ -26,6 +26,8 @@ type AgentOptions struct {
 	Namespace string
 	// Bus is the address of a private D-Bus, and AWS the URL of a stand-in. Both lead nowhere by default.
 	Bus, AWS string
+	// Binary is the path of another build to run than the lab's own.
+	Binary string
 }
 
 // Agent is `nodesteward run` on a simulated machine. Its Logs span restarts.
@@ -91,6 +93,7 @@ func (a *Agent) Launch() error {
 	if err != nil {
 		return err
 	}
+	cmd.Path = cmp.Or(a.Options.Binary, cmd.Path)
 	cmd.Env = append(cmd.Env, "AWS_EC2_METADATA_SERVICE_ENDPOINT="+a.Node.IMDS.URL)
 	if a.Options.AWS != "" {
 		cmd.Env = append(cmd.Env, "AWS_ENDPOINT_URL="+a.Options.AWS)
