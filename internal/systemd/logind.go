@@ -72,11 +72,21 @@ func (l *Logind) Watch(ctx context.Context, changed func(Shutdown)) error {
 			last = &now
 			changed(now)
 		}
-		if _, open := <-signals; !open {
+		if !nextAnnouncement(signals) {
 			return explain(ctx, "listen to logind", errBusLost)
 		}
 		patience.Reset(logindTimeout)
 	}
+}
+
+// nextAnnouncement waits for PrepareForShutdown. It is false once the connection has closed.
+func nextAnnouncement(signals <-chan *dbus.Signal) bool {
+	for signal := range signals {
+		if signal.Name == logindManager+".PrepareForShutdown" {
+			return true
+		}
+	}
+	return false
 }
 
 // Release lets a shutdown go on.
@@ -122,9 +132,13 @@ func (l *Logind) refresh(logind dbus.BusObject) (Shutdown, error) {
 		return s, nil
 	}
 	var fd dbus.UnixFD
-	if err := logind.Call(logindManager+".Inhibit", 0, "shutdown", "nodesteward", "Drain this node", "delay").Store(&fd); err != nil {
+	switch err := logind.Call(logindManager+".Inhibit", 0, "shutdown", "nodesteward", "Drain this node", "delay").Store(&fd); {
+	case errorName(err) == logindName+".OperationInProgress":
+		s.Underway = true // since the first question
+	case err != nil:
 		return s, err
+	default:
+		l.hold(os.NewFile(uintptr(fd), "inhibitor"))
 	}
-	l.hold(os.NewFile(uintptr(fd), "inhibitor"))
 	return s, nil
 }
