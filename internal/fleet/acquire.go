@@ -16,7 +16,7 @@ import (
 const (
 	firstPause = 250 * time.Millisecond
 	// A waiter's pause grows to basePause, plus pausePerNode for each node in the cluster,
-	// so that all of them together try fewer than 25 times a second.
+	// so that all of them together try about 22 times a second at most.
 	basePause    = time.Second
 	pausePerNode = 30 * time.Millisecond
 
@@ -69,7 +69,7 @@ func (w *waiter) try(ctx context.Context) (held bool, err error) {
 		return false, err
 	}
 	if i := slices.IndexFunc(slots, func(l *lease) bool { return holder(l) == w.config.Node }); i >= 0 {
-		err := w.resume(ctx, slots[i])
+		err := w.adopt(ctx, slots[i])
 		return err == nil, err
 	}
 	if err := w.countNodes(ctx); err != nil {
@@ -91,6 +91,21 @@ func (w *waiter) try(ctx context.Context) (held bool, err error) {
 	}
 	w.startRenewing(ctx, slot.Name)
 	return true, nil
+}
+
+// adopt goes on with a slot in this node's name. Names follow addresses and so come back: a slot
+// that was handed over before this Node existed is an earlier machine's, and starts afresh.
+func (w *waiter) adopt(ctx context.Context, slot *lease) error {
+	if isHandedOver(slot) {
+		node, err := w.config.Nodes.Get(ctx, w.config.Node, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if node.CreationTimestamp.After(handedOverAt(slot)) {
+			delete(slot.Annotations, handOverAnnotation)
+		}
+	}
+	return w.resume(ctx, slot)
 }
 
 // countNodes reads one Node and the number of those left out.
