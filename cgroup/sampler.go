@@ -1,0 +1,191 @@
+// Package cgroup says which containers are throttled by their CPU limit, and whether garbage
+// collection is the cause. It reads the host's cgroup tree and procfs, and needs no capability.
+package cgroup
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodesteward/nodesteward/internal/cgroupfs"
+	"github.com/nodesteward/nodesteward/internal/gcthreads"
+	"github.com/nodesteward/nodesteward/internal/kernfile"
+)
+
+const (
+	// thoroughEvery is how many samples pass before what was not found is looked for again.
+	thoroughEvery = 6
+	// maxNodeThreads is how many threads of managed runtimes are followed on one node.
+	maxNodeThreads = 100_000
+)
+
+// Pod names a pod and the containers to sample.
+type Pod struct {
+	Namespace, Name string
+	// UID is the one in the cgroup's name. For a static pod, that is its kubernetes.io/config.hash.
+	UID        string
+	Containers []Container
+}
+
+// Container is one of a pod's containers.
+type Container struct {
+	Name string
+	// ID is the running container's ID, with or without "containerd://", or else the path of a
+	// cgroup such as "/system.slice/app.service". It is empty while the container is not running.
+	ID string
+	// OOMKilledID is the ID of its latest run that the runtime reports as killed for memory.
+	OOMKilledID string
+}
+
+// Sampler compares each sample with those before it. It is not safe for concurrent use.
+type Sampler struct {
+	cgroupRoot, procRoot string
+	thresholds           Thresholds
+
+	tree    *cgroupfs.Tree
+	proc    *gcthreads.Proc
+	layout  cgroupfs.Layout
+	missing map[string]bool // container IDs that the last search did not find
+	pods    map[podKey]*podState
+	samples int
+}
+
+type podKey struct{ namespace, name, uid string }
+
+// NewSampler returns a sampler of the tree at cgroupRoot, such as /sys/fs/cgroup.
+// GC threads are read from procRoot, such as /proc, unless that is empty.
+func NewSampler(cgroupRoot, procRoot string, thresholds Thresholds) *Sampler {
+	return &Sampler{cgroupRoot: cgroupRoot, procRoot: procRoot, thresholds: thresholds}
+}
+
+// Sample reads the pods' cgroups. A container that can't be read is reported as such;
+// the error is for a tree that can't be. A pod that is left out is forgotten.
+func (s *Sampler) Sample(now time.Time, pods []Pod) (*Report, error) {
+	if err := s.locate(pods); err != nil {
+		return nil, err
+	}
+	w := &sweep{Sampler: s, report: &Report{Time: now, Pods: make([]PodReport, 0, len(pods))}, threadsLeft: maxNodeThreads}
+	w.noteCap("cgroups", s.layout.Capped)
+	if s.proc == nil && s.procRoot != "" {
+		var err error
+		if s.proc, err = gcthreads.Open(s.procRoot); err != nil {
+			w.report.GCUnavailable = err.Error()
+		}
+	}
+
+	states := make(map[podKey]*podState, len(pods))
+	for _, pod := range pods {
+		key := podKey{pod.Namespace, pod.Name, pod.UID}
+		if states[key] != nil {
+			continue
+		}
+		if states[key] = s.pods[key]; states[key] == nil {
+			states[key] = &podState{containers: map[string]*containerState{}}
+		}
+		w.report.Pods = append(w.report.Pods, w.pod(pod, states[key]))
+	}
+	s.pods = states
+	s.samples++
+
+	slices.SortStableFunc(w.report.Pods, func(a, b PodReport) int {
+		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
+	})
+	// Without the host's PID namespace the agent still sees one container: its own.
+	if w.hidden > 0 && w.visible <= 1 {
+		w.report.GCUnavailable = "the containers' processes are not in " + s.procRoot + ": GC sampling needs hostPID"
+	}
+	return w.report, nil
+}
+
+// Discover lists the pods in the tree, for a caller with no API server to name them: each is named by its UID,
+// and its containers by their short IDs. With all, each other cgroup that has a quota is a pod with no name.
+func (s *Sampler) Discover(all bool) ([]Pod, error) {
+	if err := s.search(all); err != nil {
+		return nil, err
+	}
+	containers := map[string][]Container{}
+	for _, id := range slices.Sorted(maps.Keys(s.layout.Containers)) {
+		uid := s.layout.Containers[id].PodUID
+		containers[uid] = append(containers[uid], Container{Name: id[:12], ID: id})
+	}
+	var pods []Pod
+	for _, uid := range slices.Sorted(maps.Keys(containers)) {
+		pods = append(pods, Pod{Name: uid, UID: uid, Containers: containers[uid]})
+	}
+	for _, path := range s.layout.Limited {
+		pods = append(pods, Pod{UID: path, Containers: []Container{{Name: path, ID: path}}})
+	}
+	return pods, nil
+}
+
+// locate searches the tree only when it has to: for a new container, and now and then for a missing one.
+func (s *Sampler) locate(pods []Pod) error {
+	missing := s.unlocated(pods)
+	due := s.tree == nil || (len(missing) > 0 && s.samples%thoroughEvery == 0)
+	for id := range missing {
+		due = due || !s.missing[id]
+	}
+	if !due {
+		return nil
+	}
+	err := s.search(false)
+	s.missing = s.unlocated(pods)
+	return err
+}
+
+func (s *Sampler) unlocated(pods []Pod) map[string]bool {
+	missing := map[string]bool{}
+	for _, pod := range pods {
+		for _, c := range pod.Containers {
+			if c.ID != "" && s.location(c.ID).Cgroup == "" {
+				missing[c.ID] = true
+			}
+		}
+	}
+	return missing
+}
+
+func (s *Sampler) location(id string) cgroupfs.Location {
+	if strings.HasPrefix(id, "/") {
+		return cgroupfs.Location{Cgroup: id, Stray: true}
+	}
+	return s.layout.Containers[bareID(id)]
+}
+
+func bareID(id string) string { return id[strings.LastIndexByte(id, '/')+1:] }
+
+func (s *Sampler) search(limited bool) (err error) {
+	if s.tree, err = cgroupfs.Open(s.cgroupRoot); err != nil {
+		return err
+	}
+	if s.layout, err = s.tree.Search(limited); err != nil {
+		s.tree = nil
+	}
+	return err
+}
+
+// sweep is one call of Sample.
+type sweep struct {
+	*Sampler
+	report          *Report
+	threadsLeft     int
+	hidden, visible int // containers, by whether their processes can be seen
+}
+
+func (w *sweep) noteCap(name string, hit bool) {
+	if hit && !slices.Contains(w.report.CapsHit, name) {
+		w.report.CapsHit = append(w.report.CapsHit, name)
+	}
+}
+
+// ok counts an error, unless it is an ordinary end of a container, and reports whether there was none.
+func (w *sweep) ok(err error) bool {
+	if err != nil && !kernfile.Absent(err) && !errors.Is(err, gcthreads.ErrHidden) && !errors.Is(err, gcthreads.ErrTooMany) {
+		w.report.ReadErrors++
+		w.report.FirstError = cmp.Or(w.report.FirstError, err.Error())
+	}
+	return err == nil
+}

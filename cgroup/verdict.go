@@ -1,0 +1,101 @@
+package cgroup
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Verdict says how a container fares under its CPU limit.
+type Verdict string
+
+// The verdicts, mildest first.
+const (
+	OK          Verdict = "ok"
+	Bursty      Verdict = "bursty"       // throttled when it runs, but mostly idle
+	Throttled   Verdict = "throttled"    // throttled, and busy
+	GCDominated Verdict = "gc-dominated" // throttled, and garbage collection takes much of the quota
+	MemoryRisk  Verdict = "memory-risk"  // GC-dominated, and close to its memory limit
+)
+
+// Compare orders verdicts from mildest to worst, after the empty one.
+func (v Verdict) Compare(other Verdict) int { return cmp.Compare(v.rank(), other.rank()) }
+
+func (v Verdict) rank() int {
+	return slices.Index([]Verdict{OK, Bursty, Throttled, GCDominated, MemoryRisk}, v)
+}
+
+func (v Verdict) atLeast(other Verdict) bool { return v.Compare(other) >= 0 }
+
+// Thresholds turn figures into verdicts. The four shares are between 0 and 1.
+type Thresholds struct {
+	Throttled float64 // share of periods throttled, from which a container is Bursty or worse
+	Active    float64 // share of time active, from which it is Throttled and not Bursty
+	GC        float64 // GC's share of the CPU time, from which it is GCDominated
+	Memory    float64 // working set's share of the memory limit, from which it is a MemoryRisk
+
+	Window  time.Duration // what the ratios are taken over
+	Warmup  time.Duration // a runtime younger than this is not called GCDominated
+	Hold    time.Duration // how long a verdict takes to become lasting
+	Release time.Duration // how long back pressure outlasts its cause
+}
+
+// DefaultThresholds returns the agent's defaults.
+func DefaultThresholds() Thresholds {
+	return Thresholds{
+		Throttled: 0.25, Active: 0.5, GC: 0.3, Memory: 0.9,
+		Window: time.Minute, Warmup: 2 * time.Minute, Hold: 5 * time.Minute, Release: 30 * time.Second,
+	}
+}
+
+const (
+	// stickiness is the part of a CPU threshold that keeps a verdict once given, so that it does not flap.
+	stickiness = 0.8
+	// freeBelow is the throttled share under which a sidecar counts as running free.
+	freeBelow = 0.05
+)
+
+// judge gives the verdict for a container whose quota is that of limit: its own cgroup, or its pod's.
+func (t Thresholds) judge(c *ContainerReport, limit *CPU, previous Verdict) Verdict {
+	reaches := func(share *float64, threshold float64, verdict Verdict) bool {
+		if previous.atLeast(verdict) {
+			threshold *= stickiness
+		}
+		return share != nil && *share >= threshold
+	}
+	switch {
+	case !reaches(limit.ThrottledRatio, t.Throttled, Bursty):
+		return OK
+	case !reaches(limit.ActiveRatio, t.Active, Throttled):
+		return Bursty
+	case c.GC == nil || c.GC.WarmingUp || !reaches(c.GC.CPURatio, t.GC, GCDominated):
+		return Throttled
+	case c.WorkingSetBytes == nil || c.MemoryLimitBytes == nil || *c.WorkingSetBytes < t.Memory**c.MemoryLimitBytes:
+		return GCDominated
+	}
+	return MemoryRisk
+}
+
+// streak remembers a container's verdict, and since when it has been at least as bad as each rank.
+type streak struct {
+	verdict Verdict
+	since   [5]time.Time
+}
+
+// extend records a verdict, and returns how long things have been that bad.
+func (s *streak) extend(verdict Verdict, now time.Time) time.Duration {
+	for rank := s.verdict.rank() + 1; rank <= verdict.rank(); rank++ {
+		s.since[rank] = now
+	}
+	s.verdict = verdict
+	return now.Sub(s.since[verdict.rank()])
+}
+
+// imbalanced reports whether a container runs free beside one that is GC-dominated.
+func imbalanced(containers []ContainerReport) bool {
+	starved := func(c ContainerReport) bool { return c.Verdict.atLeast(GCDominated) }
+	free := func(c ContainerReport) bool {
+		return c.Verdict == OK && (c.CPU.ThrottledRatio == nil || *c.CPU.ThrottledRatio < freeBelow)
+	}
+	return slices.ContainsFunc(containers, starved) && slices.ContainsFunc(containers, free)
+}
