@@ -1,0 +1,73 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	containerdlog "github.com/containerd/log"
+	"github.com/spf13/pflag"
+
+	"github.com/nodesteward/nodesteward/cgroup"
+	"github.com/nodesteward/nodesteward/internal/cli"
+)
+
+const (
+	minSampleInterval = 100 * time.Millisecond // one CFS period
+	maxWindowSamples  = 600
+)
+
+// samplingFlags are those that run and top share.
+type samplingFlags struct {
+	cgroupRoot, procRoot string
+	thresholds           cgroup.Thresholds
+}
+
+func (s *samplingFlags) define(flags *pflag.FlagSet, defaults cgroup.Thresholds) {
+	// The cgroup library would log an odd pressure file at every sample, and in a format of its own.
+	containerdlog.L.Logger.SetOutput(io.Discard)
+
+	s.thresholds = defaults
+	t := &s.thresholds
+	flags.StringVar(&s.cgroupRoot, "cgroup-root", "/sys/fs/cgroup", "the host's cgroup tree; empty turns sampling off")
+	flags.StringVar(&s.procRoot, "proc-root", "/proc", "the host's procfs; empty turns GC sampling off")
+	flags.Var(shareValue{&t.Throttled}, "verdict-throttled", "share of periods throttled, from which a container is bursty or worse")
+	flags.Var(shareValue{&t.Active}, "verdict-active", "share of time active, from which it is throttled and not bursty")
+	flags.Var(shareValue{&t.GC}, "verdict-gc", "GC's share of the CPU time, from which a throttled container is gc-dominated")
+	flags.Var(shareValue{&t.Memory}, "verdict-memory", "share of the memory limit, from which a gc-dominated container is a memory-risk")
+	cli.DurationVar(flags, &t.Window, "verdict-window", t.Window, "time over which ratios and verdicts are taken")
+	cli.DurationVar(flags, &t.Warmup, "gc-warmup", t.Warmup, "age under which a runtime is not called gc-dominated")
+}
+
+// validate checks the window against the interval that the named flag gives.
+func (s *samplingFlags) validate(flag string, interval time.Duration) error {
+	switch window := s.thresholds.Window; {
+	case interval < minSampleInterval:
+		return cli.Usagef("%s is %s; want at least %s", flag, interval, minSampleInterval)
+	case window == 0 || window/interval > maxWindowSamples:
+		return cli.Usagef("--verdict-window is %s; want more than 0 and at most %d times %s, which is %s",
+			cli.FormatDuration(window), maxWindowSamples, flag, cli.FormatDuration(maxWindowSamples*interval))
+	}
+	return nil
+}
+
+// shareValue is a share of a whole, written 0.25 or 25%.
+type shareValue struct{ target *float64 }
+
+func (v shareValue) Type() string   { return "share" }
+func (v shareValue) String() string { return strconv.FormatFloat(*v.target, 'g', -1, 64) }
+
+func (v shareValue) Set(text string) error {
+	number, percent := strings.CutSuffix(strings.TrimSpace(text), "%")
+	share, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if percent {
+		share /= 100
+	}
+	if inRange := share > 0 && share <= 1; err != nil || !inRange {
+		return errors.New("want a share above 0 and at most 1, such as 0.25 or 25%")
+	}
+	*v.target = share
+	return nil
+}
