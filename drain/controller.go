@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -173,6 +174,7 @@ func (c *Controller) readNode(n *corev1.Node) {
 	f := &c.facts
 	f.NodeUID, f.Unreadable = string(n.UID), recordErr != nil
 	f.ControlPlane, f.Karpenter = node.IsControlPlane(n), node.IsKarpenters(n)
+	f.BootID = cmp.Or(n.Status.NodeInfo.BootID, f.BootID)
 	f.Born = departure.Earliest(f.Born, n.CreationTimestamp.Time)
 }
 

@@ -6,17 +6,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
 	_ "time/tzdata" // --window names a time zone, and the host may have no database
 
 	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
 )
 
 func main() {
+	// client-go logs the errors that it also returns. The servers turn its log back on.
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := newRootCommand().ExecuteContext(ctx)
 	stop()
@@ -54,7 +58,7 @@ func newRootCommand() *cobra.Command {
 		return cli.Usagef("%w (see %s --help)", err, cmd.CommandPath())
 	})
 	for _, cmd := range []*cobra.Command{
-		newStatusCommand(), newCanRetireCommand(), newTopCommand(),
+		newRunCommand(), newDrainCommand(), newStatusCommand(), newCanRetireCommand(), newTopCommand(),
 		newDoctorCommand(), newWebhookCommand(), newCleanupCommand(), newVersionCommand(),
 	} {
 		cli.Forgive(cmd.Flags())

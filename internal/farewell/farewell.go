@@ -16,6 +16,7 @@ import (
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/node"
 )
 
 const (
@@ -27,15 +28,13 @@ const (
 // Store is the Lease of one node.
 type Store struct {
 	Leases coordinationclient.LeaseInterface
-	Node   string
-	// Machine returns the Node's providerID.
-	Machine func() string
+	Node   *node.Client
 }
 
 func (s Store) name() string {
-	name := departure.FarewellPrefix + s.Node
+	name := departure.FarewellPrefix + s.Node.Name()
 	if len(name) > validation.DNS1123SubdomainMaxLength {
-		name = fmt.Sprintf("%s%x", departure.FarewellPrefix, sha256.Sum256([]byte(s.Node)))
+		name = fmt.Sprintf("%s%x", departure.FarewellPrefix, sha256.Sum256([]byte(s.Node.Name())))
 	}
 	return name
 }
@@ -46,12 +45,17 @@ func (s Store) Save(ctx context.Context, record *departure.Record) error {
 	if err != nil {
 		return err
 	}
+	n, err := s.Node.LastSeen(ctx)
+	if err != nil {
+		return err
+	}
 	now := time.Now()
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
 		Name:   s.name(),
 		Labels: map[string]string{departure.KeepUntilLabel: strconv.FormatInt(now.Add(keepFor).Unix(), 10)},
 		Annotations: map[string]string{
-			departure.RecordAnnotation: text, departure.NodeAnnotation: s.Node, machineAnnotation: s.Machine(),
+			departure.RecordAnnotation: text, departure.ReportAnnotation: n.Annotations[departure.ReportAnnotation],
+			departure.NodeAnnotation: n.Name, machineAnnotation: n.Spec.ProviderID,
 		},
 	}}
 	old, err := s.Leases.Get(ctx, lease.Name, metav1.GetOptions{})
@@ -73,8 +77,12 @@ func (s Store) Save(ctx context.Context, record *departure.Record) error {
 
 // Load returns the record that this machine left, or nil.
 func (s Store) Load(ctx context.Context) (*departure.Record, error) {
+	n, err := s.Node.LastSeen(ctx)
+	if err != nil {
+		return nil, err
+	}
 	lease, err := s.Leases.Get(ctx, s.name(), metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && lease.Annotations[machineAnnotation] != s.Machine() {
+	if apierrors.IsNotFound(err) || err == nil && lease.Annotations[machineAnnotation] != n.Spec.ProviderID {
 		return nil, nil
 	}
 	if err != nil {

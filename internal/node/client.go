@@ -51,11 +51,17 @@ func (c *Client) Name() string { return c.name }
 
 // Watch keeps Node and Pods current until ctx ends.
 func (c *Client) Watch(ctx context.Context) {
-	nodes, pods := c.api.Nodes(), c.api.Pods(metav1.NamespaceAll)
 	var group sync.WaitGroup
-	group.Go(func() { follow(ctx, c.nodes, &corev1.Node{}, nodes.List, nodes.Watch) })
-	group.Go(func() { follow(ctx, c.pods, &corev1.Pod{}, pods.List, pods.Watch) })
+	group.Go(func() { c.WatchNode(ctx) })
+	pods := c.api.Pods(metav1.NamespaceAll)
+	follow(ctx, c.pods, &corev1.Pod{}, pods.List, pods.Watch)
 	group.Wait()
+}
+
+// WatchNode is Watch without the pods.
+func (c *Client) WatchNode(ctx context.Context) {
+	nodes := c.api.Nodes()
+	follow(ctx, c.nodes, &corev1.Node{}, nodes.List, nodes.Watch)
 }
 
 // Node returns the Node, which the caller must not change. It is nil before the first list and once deleted.
@@ -64,6 +70,21 @@ func (c *Client) Node() *corev1.Node {
 		return nodes[0]
 	}
 	return nil
+}
+
+// LastSeen returns the Node, or its last state if it has been deleted. It waits until there has been one.
+func (c *Client) LastSeen(ctx context.Context) (*corev1.Node, error) {
+	for {
+		changed := c.Changed()
+		if n := c.nodes.newest(); n != nil {
+			return n, nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, fmt.Errorf("wait for Node %s: %w", c.name, ctx.Err())
+		case <-changed:
+		}
+	}
 }
 
 // Pods returns the node's pods, which the caller must not change. They lack what slimPod drops.

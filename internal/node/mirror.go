@@ -32,6 +32,7 @@ type mirror[T object] struct {
 
 	mu      sync.Mutex
 	items   map[cache.ObjectName]T // nil until the first list
+	last    T                      // the latest to arrive, even if it is deleted by now
 	failure error
 }
 
@@ -84,6 +85,12 @@ func (m *mirror[T]) list() (items []T, known bool) {
 	return slices.Collect(maps.Values(m.items)), m.items != nil
 }
 
+func (m *mirror[T]) newest() T {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.last
+}
+
 func (m *mirror[T]) change(apply func()) {
 	m.mu.Lock()
 	apply()
@@ -97,6 +104,9 @@ func (m *mirror[T]) accept(untyped any) (T, error) {
 		return item, fmt.Errorf("watch delivered a %T", untyped)
 	}
 	m.slim(item)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.last = item
 	return item, nil
 }
 

@@ -1,0 +1,190 @@
+// Package agent wires nodesteward's parts together, runs their loops and serves the node's port.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/types"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	storagev1client "k8s.io/client-go/kubernetes/typed/storage/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/nodesteward/nodesteward/drain"
+	"github.com/nodesteward/nodesteward/internal/asg"
+	"github.com/nodesteward/nodesteward/internal/balancer"
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/farewell"
+	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/systemd"
+)
+
+// agent holds the parts. They are all made before any loop starts.
+type agent struct {
+	Config
+	registry *prometheus.Registry
+	mux      *http.ServeMux
+	checks   *checks
+	events   record.EventRecorder
+
+	node     *node.Client
+	machine  *machine
+	group    *asg.Group
+	slots    *fleet.Slots
+	drain    *drain.Controller
+	lifespan *lifespanKeeper
+
+	// loops run side by side until the agent stops. None ends the others.
+	loops []func(context.Context)
+}
+
+// Run runs the agent until ctx ends. It returns an error only for settings that it cannot start with:
+// whatever fails later is retried, and shows in /readyz, the metrics and the log.
+func Run(ctx context.Context, config Config) error {
+	a := &agent{Config: config, registry: prometheus.NewRegistry(), mux: http.NewServeMux(), checks: newChecks(config.Log)}
+	if err := a.setUp(); err != nil {
+		return err
+	}
+	a.Log.Info("starting", "version", a.Release, "node", a.NodeName, "dryRun", a.DryRun != nil)
+	var running sync.WaitGroup
+	for _, loop := range a.loops {
+		running.Go(func() { loop(ctx) })
+	}
+	running.Wait()
+	a.slots.Close()
+	a.Log.Info("stopped")
+	return nil
+}
+
+func (a *agent) loop(loops ...func(context.Context)) { a.loops = append(a.loops, loops...) }
+
+func (a *agent) setUp() error {
+	api, err := connect(a.Cluster, a.Release)
+	if err != nil {
+		return fmt.Errorf("set up the Kubernetes client: %w", err)
+	}
+	a.node = node.New(api.core, a.NodeName)
+	if a.DryRun != nil {
+		a.node.DryRun(a.Log)
+	}
+	a.checks.expect(departure.CheckAPI)
+	a.loop(a.node.Watch, a.watchAPI)
+	a.setUpEvents(api.core)
+	if a.machine, err = newMachine(a.MetadataURL, a.node); err != nil {
+		return err
+	}
+	a.group = asg.New(a.machine.aws, a.Policy.ASGHook)
+
+	if a.lifespan, err = a.setUpLifespan(); err != nil {
+		return err
+	}
+	if err := a.setUpDrain(api); err != nil {
+		return err
+	}
+	if err := a.setUpContainers(); err != nil {
+		return err
+	}
+	a.setUpMetadata()
+	a.setUpMetrics()
+	a.setUpRoutes()
+	a.loop(a.publishReport, a.serve)
+	return nil
+}
+
+func (a *agent) setUpDrain(api clients) error {
+	reporter, err := a.newReporter()
+	if err != nil {
+		return err
+	}
+	leases := api.coordination.Leases(a.Namespace)
+	host := systemd.New(a.KubeletUnit, a.BeforeStopUnit)
+	a.slots = fleet.New(fleet.Config{Leases: leases, Nodes: api.core.Nodes(), Node: a.NodeName, Limit: a.MaxConcurrent, Log: a.Log})
+	config := drain.Config{
+		Policy:       a.Policy,
+		Self:         types.NamespacedName{Namespace: a.Namespace, Name: a.PodName},
+		BalancerWait: a.BalancerWait,
+		Linger:       a.Linger,
+		StopKubelet:  a.KubeletUnit != "",
+		Preview:      a.DryRun,
+
+		Node:     a.node,
+		Pods:     eviction.Client{Core: api.core, Storage: api.storage, Node: a.NodeName},
+		Promises: a.lifespan,
+		Slots:    a.slots,
+		Group:    a.group,
+		Host:     host,
+		Farewell: &farewell.Store{Leases: leases, Node: a.node},
+		Reporter: reporter,
+		Now:      time.Now,
+		Log:      a.Log,
+	}
+	if a.BeforeStopUnit != "" {
+		config.HostHookTimeout = a.BeforeStopTimeout
+	}
+	if a.KubeletUnit != "" || a.BeforeStopUnit != "" {
+		a.probe(departure.CheckSystemd, host.Probe)
+	}
+	if a.needsGroup() {
+		a.probe(departure.CheckASG, a.probeGroup)
+	}
+	if a.leavesBalancers() {
+		balancers := a.newBalancers()
+		config.Balancers = balancers
+		a.probe(departure.CheckBalancers, func(ctx context.Context) error {
+			_, err := balancers.Find(ctx)
+			return err
+		})
+	}
+	// A dry run must not delay a real shutdown.
+	if a.Policy.OnShutdown != departure.Ignore && a.DryRun == nil {
+		logind := systemd.NewLogind()
+		config.Inhibitor = logind
+		a.checks.expect(departure.CheckLogind)
+		a.loop(func(ctx context.Context) { a.watchShutdown(ctx, logind) })
+	}
+
+	a.drain = drain.New(config)
+	a.describeBoot()
+	a.loop(a.drain.Run, a.watchRecord)
+	return nil
+}
+
+func (a *agent) newBalancers() *balancer.Set {
+	config := balancer.Config{TargetGroups: a.TargetGroups, Classic: a.ClassicBalancers}
+	if a.AttachedBalancers {
+		config.Attached = a.group.Balancers
+	}
+	return balancer.New(a.machine.aws, config)
+}
+
+// clients share one connection. The full clientset would cost more memory than the rest of the agent.
+type clients struct {
+	core         corev1client.CoreV1Interface
+	storage      storagev1client.StorageV1Interface
+	coordination coordinationclient.CoordinationV1Interface
+}
+
+func connect(cluster *rest.Config, release string) (c clients, err error) {
+	config := rest.CopyConfig(cluster)
+	config.UserAgent = "nodesteward/" + release
+	transport, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return c, err
+	}
+	if c.core, err = corev1client.NewForConfigAndClient(config, transport); err != nil {
+		return c, err
+	}
+	if c.storage, err = storagev1client.NewForConfigAndClient(config, transport); err != nil {
+		return c, err
+	}
+	c.coordination, err = coordinationclient.NewForConfigAndClient(config, transport)
+	return c, err
+}

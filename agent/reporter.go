@@ -1,0 +1,177 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/notify"
+)
+
+// reporter tells a drain's story in Events, metrics and notifications.
+type reporter struct {
+	*agent
+	notifier   *notify.Notifier
+	notices    *prometheus.CounterVec
+	departures *prometheus.CounterVec
+	pods       *prometheus.CounterVec
+	steps      *prometheus.HistogramVec
+}
+
+func (a *agent) newReporter() (*reporter, error) {
+	metrics := promauto.With(a.registry)
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return metrics.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	r := &reporter{
+		agent:      a,
+		notices:    counter("nodesteward_notices_total", "Notices seen, whether or not they led to an action.", "source"),
+		departures: counter("nodesteward_departures_total", "Drains that ended.", "cause", "outcome"),
+		pods:       counter("nodesteward_pods_total", "Pods evicted, deleted over their budget, or left at a deadline.", "outcome"),
+		steps: metrics.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "nodesteward_step_duration_seconds", Help: "How long each step of a drain took.",
+			Buckets: []float64{0.1, 1, 5, 15, 30, 60, 120, 600, 3600},
+		}, []string{"step"}),
+	}
+	notifications := counter("nodesteward_notifications_total", "Notifications delivered or given up.", "result")
+	sent, failed := notifications.WithLabelValues("sent"), notifications.WithLabelValues("failed")
+	// increase() misses a series that is born at 1, and most of these count to 1 at most.
+	for _, source := range departure.Sources() {
+		r.notices.WithLabelValues(string(source))
+		for _, outcome := range departure.Outcomes() {
+			r.departures.WithLabelValues(string(source), string(outcome))
+		}
+	}
+	for _, outcome := range []string{"evicted", "overridden", "left"} {
+		r.pods.WithLabelValues(outcome)
+	}
+
+	config := a.Notify
+	config.Log = a.Log
+	config.OnResult = func(ok bool) {
+		if ok {
+			sent.Inc()
+		} else {
+			failed.Inc()
+		}
+	}
+	var err error
+	if r.notifier, err = notify.New(config); err != nil {
+		return nil, err
+	}
+	a.loop(r.notifier.Run)
+	return r, nil
+}
+
+func (r *reporter) Event(eventType, reason, message string) { r.event(eventType, reason, message) }
+
+func (r *reporter) Flush(ctx context.Context) { r.notifier.Flush(ctx) }
+
+func (r *reporter) Noticed(n departure.Notice) {
+	r.notices.WithLabelValues(string(n.Source)).Inc()
+	r.event(corev1.EventTypeNormal, "NoticeReceived", describeNotice(n))
+}
+
+func describeNotice(n departure.Notice) string {
+	text := "Notice: " + n.String()
+	if !n.At.IsZero() {
+		text += " at " + n.At.Format(time.RFC3339)
+	}
+	if n.Detail != "" {
+		text += " (" + n.Detail + ")"
+	}
+	return text
+}
+
+func (r *reporter) Started(record *departure.Record) {
+	if record.IsLeaving() {
+		r.event(corev1.EventTypeNormal, "DrainStarted", fmt.Sprintf("The node is leaving, caused by %s", record.Cause))
+	}
+	r.notify(notify.Started, record)
+}
+
+func (r *reporter) StepEnded(step departure.Step, result departure.StepResult, took time.Duration) {
+	switch result.State {
+	case departure.Skipped:
+		r.event(corev1.EventTypeNormal, "StepSkipped", fmt.Sprintf("%s: %s", step, result.Reason))
+		return
+	case departure.Failed:
+		r.event(corev1.EventTypeWarning, "StepFailed", fmt.Sprintf("%s: %s", step, result.Reason))
+	case departure.Done:
+		r.event(corev1.EventTypeNormal, "StepDone", fmt.Sprintf("%s, in %s", step, took.Round(time.Millisecond)))
+	}
+	r.steps.WithLabelValues(string(step)).Observe(took.Seconds())
+}
+
+func (r *reporter) PodSignalled(pod *corev1.Pod, overridden bool) {
+	if overridden {
+		r.pods.WithLabelValues("overridden").Inc()
+		r.event(corev1.EventTypeWarning, "PodOverridden", eviction.Name(pod)+" could not be evicted in time, and was deleted with a grace period")
+		return
+	}
+	r.pods.WithLabelValues("evicted").Inc()
+	r.Log.Info("evicted a pod", "pod", eviction.Name(pod))
+}
+
+func (r *reporter) Finished(record *departure.Record) {
+	p := record.Progress
+	r.departures.WithLabelValues(string(record.Cause), string(p.Outcome)).Inc()
+	eventType := corev1.EventTypeWarning
+	switch p.Outcome {
+	case departure.Drained, departure.Cancelled:
+		eventType = corev1.EventTypeNormal
+	case departure.Incomplete:
+		r.pods.WithLabelValues("left").Add(float64(p.PodsLeft))
+	case departure.GaveUp, departure.Refused:
+	}
+	text := fmt.Sprintf("Outcome %s, caused by %s: %d pods evicted, %d overridden, %d left", p.Outcome, record.Cause, p.Evicted, p.Overridden, p.PodsLeft)
+	if p.Reason != "" {
+		text += "; " + p.Reason
+	}
+	r.event(eventType, "DrainFinished", text)
+	// A drain that was cancelled while it waited was never announced.
+	if p.Announced || p.Outcome != departure.Cancelled {
+		r.notify(notify.Finished, record)
+	}
+}
+
+func (r *reporter) notify(phase string, record *departure.Record) {
+	if r.DryRun != nil {
+		return
+	}
+	p, d := record.Progress, r.machine.describe()
+	m := notify.Message{
+		Phase: phase, Action: record.Action.String(), Cause: string(record.Cause), Deadline: record.Deadline,
+		Outcome: string(p.Outcome), Reason: p.Reason, Evicted: p.Evicted, Overridden: p.Overridden, PodsLeft: p.PodsLeft,
+		NodeName: r.NodeName, IsManaged: true, StartTime: record.Started, EndTime: record.Deadline,
+		InstanceID: d.InstanceID, InstanceType: d.InstanceType, InstanceLifeCycle: d.lifeCycle, AccountId: d.AccountID,
+		AvailabilityZone: d.Zone, Region: d.Region, AutoScalingGroupName: d.group,
+		LocalIP: d.PrivateIP, LocalHostname: d.localHostname, PublicIP: d.publicIP, PublicHostname: d.publicHostname,
+	}
+	if i := slices.IndexFunc(record.Notices, func(n departure.Notice) bool { return n.Source == record.Cause }); i >= 0 {
+		n := record.Notices[i]
+		m.EventID, m.State, m.Description = n.ID, n.Kind, describeNotice(n)
+		if !n.At.IsZero() {
+			m.StartTime = n.At
+		}
+	}
+	if n := r.node.Node(); n != nil {
+		m.NodeLabels, m.ProviderID = n.Labels, n.Spec.ProviderID
+	}
+	pods, _ := r.node.Pods()
+	for _, pod := range pods {
+		if _, leaves := eviction.Classify(pod, types.NamespacedName{Namespace: r.Namespace, Name: r.PodName}); leaves {
+			m.Pods = append(m.Pods, pod.Name)
+		}
+	}
+	slices.Sort(m.Pods)
+	r.notifier.Send(m)
+}

@@ -1,0 +1,202 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/request"
+)
+
+type drainOptions struct {
+	cluster                                cli.Cluster
+	format                                 cli.Format
+	retire, dryRun, cancel, ignorePromises bool
+	within, patience                       time.Duration
+
+	out, errOut io.Writer
+}
+
+func newDrainCommand() *cobra.Command {
+	var o drainOptions
+	cmd := &cobra.Command{
+		Use:   "drain NODE",
+		Short: "Ask a node's agent to drain it, and wait for the outcome",
+		Long: "Ask a node's agent to drain it, and wait for the outcome: exit 0 once the node is empty and out of\n" +
+			"its load balancers, else 1. The node stays drained until --cancel. Interrupting the command cancels nothing.",
+		Args: cli.Args(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			o.out, o.errOut = cmd.OutOrStdout(), cmd.ErrOrStderr()
+			return o.run(cmd.Context(), args[0])
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&o.retire, "retire", false, "also stop the kubelet and delete the Node; needs --within")
+	cli.DurationVar(flags, &o.within, "within", 0, "hard deadline: near it, budgets and promises are overridden")
+	flags.BoolVar(&o.ignorePromises, "ignore-promises", false, "override lifespan promises, but not budgets")
+	flags.BoolVar(&o.dryRun, "dry-run", false, "print the plan and what might block it, and change nothing")
+	flags.BoolVar(&o.cancel, "cancel", false, "withdraw the request, and put the node back in service")
+	cli.DurationVar(flags, &o.patience, "answer-timeout", 15*time.Second, "how long to wait for the agent's first answer")
+	o.cluster.AddFlags(flags)
+	cli.FormatVar(flags, &o.format)
+	return cmd
+}
+
+func (o *drainOptions) run(ctx context.Context, name string) error {
+	switch {
+	case o.cancel && (o.retire || o.dryRun || o.ignorePromises || o.within > 0):
+		return cli.Usagef("--cancel goes with no other choice, as in: nodesteward drain %s --cancel", name)
+	case o.retire && o.within == 0:
+		return cli.Usagef("--retire needs --within, the time until the machine is ended, such as --within 10m")
+	}
+	config, err := o.cluster.Config()
+	if err != nil {
+		return err
+	}
+	core, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	if o.dryRun {
+		return o.preview(ctx, config, core, name)
+	}
+
+	client := node.New(core, name)
+	watching, stop := context.WithCancel(ctx)
+	defer stop()
+	go client.WatchNode(watching)
+	if o.cancel {
+		return o.withdraw(ctx, client)
+	}
+	return o.ask(ctx, client)
+}
+
+func (o *drainOptions) request() departure.Request {
+	r := departure.Request{Action: departure.Drain, Within: departure.Duration(o.within), IgnorePromises: o.ignorePromises}
+	if o.retire {
+		r.Action = departure.Retire
+	}
+	return r
+}
+
+func (o *drainOptions) ask(ctx context.Context, client *node.Client) error {
+	id, err := request.Submit(ctx, client, o.request())
+	if err != nil {
+		return err
+	}
+	progress := o.out
+	if o.format == cli.JSON {
+		progress = o.errOut
+	}
+	result, err := request.Follow(ctx, client, id, o.patience, request.NewView(progress).Show)
+	switch {
+	case errors.Is(err, request.ErrNoAnswer):
+		// Left there, the request would drain the node whenever an agent next starts.
+		if _, err := request.Withdraw(ctx, client, id); err != nil {
+			return fmt.Errorf("no agent answered on %s, and the request is still there: %w", client.Name(), err)
+		}
+		return fmt.Errorf("no agent answered on %s within %s, so the request is withdrawn; try nodesteward doctor", client.Name(), o.patience)
+	case ctx.Err() != nil:
+		return fmt.Errorf("the drain goes on; to end it: nodesteward drain %s --cancel", client.Name())
+	case err != nil:
+		return err
+	}
+
+	text := fmt.Sprintf("%s: %s", result.Node, result.Outcome)
+	if result.Deleted {
+		text += ", and the Node is deleted"
+	}
+	if result.Reason != "" {
+		text += ": " + result.Reason
+	}
+	if err := printResult(o.out, o.format, result, text); err != nil || result.Succeeded() {
+		return err
+	}
+	return cli.ErrNo
+}
+
+func (o *drainOptions) withdraw(ctx context.Context, client *node.Client) error {
+	id, err := request.Withdraw(ctx, client, "")
+	if err != nil {
+		return err
+	}
+	result := struct {
+		Node      string            `json:"node"`
+		Withdrawn bool              `json:"withdrawn"`
+		Departure *departure.Record `json:"departure,omitempty"`
+	}{Node: client.Name(), Withdrawn: id != ""}
+	text := "there is no request to cancel"
+	if result.Withdrawn {
+		if result.Departure, err = request.AwaitWithdrawal(ctx, client, id, o.patience); err != nil {
+			return fmt.Errorf("the request is withdrawn, but %s is not back in service yet: %w", client.Name(), err)
+		}
+		text = "cancelled, and back in service"
+		if r := result.Departure; r != nil {
+			text = fmt.Sprintf("cancelled, but a %s notice still calls for %s", r.Cause, r.Action)
+		}
+	}
+	return printResult(o.out, o.format, result, client.Name()+": "+text)
+}
+
+func printResult[T any](out io.Writer, format cli.Format, result T, text string) error {
+	if format == cli.JSON {
+		return cli.PrintJSON(out, result)
+	}
+	_, err := fmt.Fprintln(out, cli.Plain(text))
+	return err
+}
+
+func (o *drainOptions) preview(ctx context.Context, config *rest.Config, core corev1client.CoreV1Interface, name string) error {
+	if _, err := core.Nodes().Get(ctx, name, metav1.GetOptions{}); err != nil {
+		return fmt.Errorf("read Node %s: %w", name, err)
+	}
+	api := eviction.Client{Core: core, Node: name}
+	pods, err := api.Pods(ctx)
+	if err != nil {
+		return err
+	}
+	now := time.Now().UTC()
+	plan := struct {
+		Node     string           `json:"node"`
+		Action   departure.Action `json:"action"`
+		Deadline time.Time        `json:"deadline,omitzero"`
+		Pods     eviction.Preview `json:"pods"`
+		Findings []finding        `json:"findings"`
+		// Unchecked says why some checks could not run.
+		Unchecked string `json:"unchecked,omitempty"`
+	}{Node: name, Action: o.request().Action}
+	if o.within > 0 {
+		plan.Deadline = now.Add(o.within)
+	}
+	plan.Pods = eviction.NewPreview(ctx, api, pods, types.NamespacedName{}, now, plan.Deadline)
+	if plan.Findings, err = findingsForNode(ctx, config, name); err != nil {
+		plan.Unchecked = err.Error()
+	}
+	if o.format == cli.JSON {
+		return cli.PrintJSON(o.out, plan)
+	}
+
+	fmt.Fprintf(o.out, "Dry run, nothing is changed. Plan for %s: %s.\n\n", name, plan.Action)
+	if err := plan.Pods.Print(o.out, now); err != nil {
+		return err
+	}
+	for _, f := range plan.Findings {
+		fmt.Fprintf(o.out, "\n%s\n", f)
+	}
+	if plan.Unchecked != "" {
+		fmt.Fprintf(o.out, "\nSome checks could not run: %s\n", cli.Plain(plan.Unchecked))
+	}
+	return nil
+}

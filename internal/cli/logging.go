@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"log/slog"
+
+	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
+)
+
+// Logging is the flags of a server's log.
+type Logging struct {
+	level  string
+	format Format
+}
+
+// AddFlags defines --log-level and --log-format.
+func (l *Logging) AddFlags(flags *pflag.FlagSet) {
+	ChoiceVar(flags, &l.level, "log-level", "info", "least level to log", "debug", "info", "warn", "error")
+	ChoiceVar(flags, &l.format, "log-format", JSON, "log format", JSON, Text)
+}
+
+// Logger returns the log, and sends client-go's own to it.
+func (l *Logging) Logger(w io.Writer) *slog.Logger {
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(l.level)) // it is one of the choices
+	options := &slog.HandlerOptions{Level: level}
+	var handler slog.Handler = slog.NewJSONHandler(w, options)
+	if l.format == Text {
+		handler = slog.NewTextHandler(w, options)
+	}
+	klog.SetSlogLogger(slog.New(demoted{handler}))
+	return slog.New(handler)
+}
+
+// demoted logs at debug level. client-go logs each retry of an outage that its caller reports once.
+type demoted struct{ slog.Handler }
+
+func (d demoted) Enabled(ctx context.Context, level slog.Level) bool {
+	return level >= slog.LevelInfo && d.Handler.Enabled(ctx, slog.LevelDebug)
+}
+
+func (d demoted) Handle(ctx context.Context, record slog.Record) error {
+	if !d.Enabled(ctx, record.Level) {
+		return nil
+	}
+	record.Level = slog.LevelDebug
+	return d.Handler.Handle(ctx, record)
+}
+
+func (d demoted) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return demoted{d.Handler.WithAttrs(attrs)}
+}
+func (d demoted) WithGroup(name string) slog.Handler { return demoted{d.Handler.WithGroup(name)} }
