@@ -1,27 +1,110 @@
 package agent
 
 import (
+	"context"
+	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/lifespan/keeper"
 )
 
-// Placeholder, to be replaced whole. At hand: a.node, a.machine.instance() and a.machine.changed,
-// a.group, a.registry, a.checks, a.event, a.probe, a.loop, a.DryRun (the node client then writes nothing; AWS calls are yours
-// to hold back). a.drain is set after setUpLifespan and before any loop runs: Status() has the record and all
-// announced notices (maintenance), Changed() wakes, Describe sets Born. Always call
-// a.drain.Observe(departure.Expiry, ...) once the age is known, with a notice whose At is the expiry (ID: its Unix time)
-// once that has come and --on-expiry is not ignore, else with an empty reading.
+type lifespanConfig = keeper.Config
 
-type lifespanConfig struct{}
-
-type lifespanKeeper struct{}
+// lifespanKeeper tells the drain and /v1/status what the keeper knows.
+type lifespanKeeper struct{ *keeper.Keeper }
 
 // lifespanStatus is the "lifespan" of /v1/status.
-type lifespanStatus struct{}
+type lifespanStatus struct {
+	Mode           lifespan.Mode      `json:"mode"`
+	HeldBackBy     []string           `json:"heldBackBy,omitempty"`
+	Born           time.Time          `json:"born"`
+	Expires        time.Time          `json:"expires"`
+	Ends           time.Time          `json:"ends"`
+	RemainingDays  lifespan.Days      `json:"remainingDays"`
+	ProtectedUntil time.Time          `json:"protectedUntil,omitzero"`
+	Promises       []lifespan.Promise `json:"promises"`
+}
 
-func (a *agent) setUpLifespan() (*lifespanKeeper, error) { return &lifespanKeeper{}, nil }
+func (a *agent) setUpLifespan() (*lifespanKeeper, error) {
+	host := keeper.Host{
+		Node:  a.node,
+		Facts: a.lifespanFacts,
+		Check: func(name string, err error) { a.checks.set(name, err) },
+		Warn:  func(reason, message string) { a.event(corev1.EventTypeWarning, reason, message) },
+		Log:   a.Log,
+	}
+	if a.DryRun == nil && a.MetadataURL != "" {
+		host.Group = a.group
+	}
+	if a.Lifespan.ProtectInGroup && !a.needsGroup() {
+		a.probe(departure.CheckASG, a.probeGroup)
+	}
+	k := keeper.New(a.Lifespan, host)
+	a.loop(k.Run, func(ctx context.Context) { k.Follow(ctx, a.observeAge) })
+	return &lifespanKeeper{k}, a.registry.Register(k)
+}
 
-func (*lifespanKeeper) Promised(*corev1.Pod) time.Time { return time.Time{} }
-func (*lifespanKeeper) Pinned(*corev1.Node) bool       { return false }
-func (*lifespanKeeper) status() *lifespanStatus        { return nil }
+// knowsMachine reports whether the metadata has had its say, and is about this Node's instance.
+func (a *agent) knowsMachine() bool {
+	return a.MetadataURL == "" || a.checks.passes(departure.CheckIdentity)
+}
+
+func (a *agent) lifespanFacts() (facts keeper.Facts) {
+	if a.knowsMachine() {
+		facts.Launched = a.machine.describe().Launched
+		facts.StopsKnown = a.MetadataURL == "" || a.checks.passes(departure.CheckIMDS)
+	}
+	status := a.drain.Status()
+	facts.Departure = status.Record
+	for _, notice := range status.Announced {
+		// System maintenance only disturbs the machine. Every other event ends its pods.
+		if notice.Source == departure.Maintenance && notice.Kind != departure.SystemMaintenance {
+			facts.Stops = lifespan.Earliest(facts.Stops, notice.At)
+		}
+	}
+	return facts
+}
+
+// observeAge is the source of expiry notices.
+func (a *agent) observeAge(view keeper.View) {
+	a.drain.Describe(func(m *departure.Machine) { m.Born = lifespan.Earliest(m.Born, view.State.Born) })
+	// Until the launch time is known, the node may be older than it seems.
+	reading := departure.Reading{Partial: a.MetadataURL != "" && view.Facts.Launched.IsZero()}
+	if expires := view.State.Expires(); a.Policy.OnExpiry != departure.Ignore && !expires.After(time.Now()) {
+		reading = only(departure.Notice{Source: departure.Expiry, ID: strconv.FormatInt(expires.Unix(), 10), At: expires})
+	}
+	a.drain.Observe(departure.Expiry, reading)
+}
+
+// Promised returns the time until which a pod was promised its node, or zero.
+func (k *lifespanKeeper) Promised(pod *corev1.Pod) time.Time {
+	view, known := k.View()
+	if !known {
+		return time.Time{}
+	}
+	promise, _ := view.State.Promise(pod)
+	return promise.Until
+}
+
+// Pinned reports whether someone other than the agent has marked the Node do-not-disrupt.
+func (*lifespanKeeper) Pinned(n *corev1.Node) bool {
+	state, _ := lifespan.Read(n) // without one, the agent owns nothing
+	return n.Annotations[departure.DoNotDisruptAnnotation] == "true" && !slices.Contains(state.Own.Annotations, departure.DoNotDisruptAnnotation)
+}
+
+func (k *lifespanKeeper) status() *lifespanStatus {
+	view, known := k.View()
+	if !known {
+		return nil
+	}
+	state := view.State
+	return &lifespanStatus{
+		Mode: state.Mode, HeldBackBy: state.HeldBackBy, Born: state.Born, Expires: state.Expires(), Ends: state.Ends,
+		RemainingDays: view.Remaining, ProtectedUntil: view.ProtectedUntil(), Promises: append([]lifespan.Promise{}, view.Promises...),
+	}
+}

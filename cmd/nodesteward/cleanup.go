@@ -1,5 +1,74 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
+	"time"
 
-func newCleanupCommand() *cobra.Command { return &cobra.Command{Use: "cleanup"} }
+	"github.com/spf13/cobra"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/nodesteward/nodesteward/imds"
+	"github.com/nodesteward/nodesteward/internal/cleanup"
+	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+)
+
+func newCleanupCommand() *cobra.Command {
+	var (
+		cleaner  cleanup.Cleaner
+		cluster  cli.Cluster
+		format   cli.Format
+		endpoint string
+	)
+	cmd := &cobra.Command{
+		Use:   "cleanup",
+		Short: "Take back every taint, mark and protection that the agents have left",
+		Long: "Take back every taint, label, annotation, cordon, Lease and scale-in protection that the agents have set,\n" +
+			"and nothing that anyone else has. Run it once the agents are gone: a live agent puts its marks back.\n" +
+			"It exits 1 if something could not be removed, and is safe to run again.",
+		Args: cli.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			imdsURL, err := imds.Endpoint(endpoint)
+			if err != nil {
+				return cli.Usagef("--imds-endpoint: %w", err)
+			}
+			if cleaner.Namespace == "" {
+				return cli.Usagef("--namespace is empty: name the agents' namespace, such as nodesteward")
+			}
+			config, err := cluster.Config()
+			if err != nil {
+				return err
+			}
+			core, coreErr := coreclient.NewForConfig(config)
+			leases, leasesErr := coordinationclient.NewForConfig(config)
+			if err := errors.Join(coreErr, leasesErr); err != nil {
+				return fmt.Errorf("connect to the cluster: %w", err)
+			}
+			cleaner.Core, cleaner.Leases, cleaner.AWS = core, leases, cleanup.NewAWS(imdsURL)
+
+			report := cleaner.Run(cmd.Context())
+			if format == cli.JSON {
+				err = cli.PrintJSON(cmd.OutOrStdout(), report)
+			} else {
+				err = report.Print(cmd.OutOrStdout())
+			}
+			if err == nil && report.Failed() {
+				return errors.New("not everything was cleaned up; mend what failed and run it again")
+			}
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	cluster.AddFlags(flags)
+	cli.FormatVar(flags, &format)
+	flags.BoolVar(&cleaner.DryRun, "dry-run", false, "list what would be removed, and change nothing")
+	flags.StringVar(&cleaner.Namespace, "namespace", "nodesteward", "namespace of the agents' pods and Leases")
+	selectorVar(flags, &cleaner.Nodes, "selector", "labels of the nodes to clean; with it, Leases stay (default all)")
+	selectorVar(flags, &cleaner.Agents, "agent-selector", "labels of the agents' pods, to wait until they are gone")
+	cli.DurationVar(flags, &cleaner.Wait, "wait", time.Minute, "how long to wait for those pods before cleaning anyway")
+	flags.StringVar(&cleaner.TaintKey, "lifespan-taint-key", lifespan.DefaultTaintKey, "taint to remove from a node whose lifespan annotation is unreadable")
+	flags.StringVar(&endpoint, "imds-endpoint", "none", "where instance-role credentials for AWS come from: a URL, ec2, ec2-ipv6 or none")
+	return cmd
+}

@@ -1,5 +1,123 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"time"
 
-func newWebhookCommand() *cobra.Command { return &cobra.Command{Use: "webhook"} }
+	"github.com/spf13/cobra"
+	registrationclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/admission"
+	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/servingcert"
+)
+
+type webhookOptions struct {
+	admission.Config
+	cluster cli.Cluster
+	logging cli.Logging
+
+	listen, metricsListen                  string
+	certFile, keyFile                      string
+	namespace, secret, host, configuration string
+}
+
+func newWebhookCommand() *cobra.Command {
+	var o webhookOptions
+	cmd := &cobra.Command{
+		Use:   "webhook",
+		Short: "Serve the admission webhook that turns lifespan requests into tolerations",
+		Long: "Serve the admission webhook. It turns a pod's lifespan request into tolerations, mends the pods\n" +
+			"that were created while it was down, and keeps each agent's evictions to its own node.\n" +
+			"Give it the same lifespan flags as the agents.",
+		Args: cli.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := o.validate(); err != nil {
+				return err
+			}
+			return o.run(cmd.Context(), o.logging.Logger(cmd.ErrOrStderr()))
+		},
+	}
+	flags := cmd.Flags()
+	o.cluster.AddFlags(flags)
+	o.logging.AddFlags(flags)
+	addSharedLifespanFlags(flags, &o.Mode, &o.Policy)
+	flags.BoolVar(&o.Affinity, "lifespan-affinity", false, "also add a preferred node affinity, for nodes in label mode (--lifespan=label implies it)")
+	selectorVar(flags, &o.Namespaces, "request-namespaces", "labels of the namespaces whose pods may ask for a lifespan (default all)")
+	flags.StringVar(&o.AgentUser, "agent-user", "", "user whose evictions are checked, such as system:serviceaccount:nodesteward:nodesteward")
+	flags.StringVar(&o.listen, "listen", "127.0.0.1:9443", "address for admission reviews, over TLS")
+	flags.StringVar(&o.metricsListen, "metrics-listen", "127.0.0.1:9874", "address for /metrics, /healthz and /readyz")
+	flags.StringVar(&o.certFile, "tls-cert-file", "", "certificate to serve, reloaded when it changes")
+	flags.StringVar(&o.keyFile, "tls-key-file", "", "key of --tls-cert-file")
+	flags.StringVar(&o.secret, "tls-secret", "", "Secret in which to make and renew a certificate, instead of files")
+	flags.StringVar(&o.namespace, "namespace", "default", "namespace of --tls-secret")
+	flags.StringVar(&o.host, "tls-host", "", "name by which the API server calls the webhook, for --tls-secret")
+	flags.StringVar(&o.configuration, "webhook-configuration", "", "name of the webhook configurations whose caBundle follows --tls-secret")
+	cli.DurationVar(flags, &o.SyncInterval, "sync-interval", 10*time.Second, "time between rounds of mending, and between looks at the certificate")
+	cli.DurationVar(flags, &o.ShutdownDelay, "shutdown-delay", 5*time.Second, "how long to serve on after SIGTERM")
+	return cmd
+}
+
+func (o *webhookOptions) validate() error {
+	if err := o.Policy.Validate(); err != nil {
+		return cli.Usagef("%w", err)
+	}
+	for flag, address := range map[string]string{"--listen": o.listen, "--metrics-listen": o.metricsListen} {
+		if _, _, err := net.SplitHostPort(address); err != nil {
+			return cli.Usagef("%s %q: want a host and port, such as :9443", flag, address)
+		}
+	}
+	fromFiles := o.certFile != "" || o.keyFile != ""
+	switch {
+	case o.SyncInterval < 100*time.Millisecond:
+		return cli.Usagef("--sync-interval must be at least 100ms, such as 10s")
+	case fromFiles == (o.secret != ""):
+		return cli.Usagef("give one source of the certificate: --tls-secret, or --tls-cert-file and --tls-key-file")
+	case fromFiles && (o.certFile == "" || o.keyFile == ""):
+		return cli.Usagef("--tls-cert-file and --tls-key-file go together")
+	case !fromFiles && (o.host == "" || o.configuration == "" || o.namespace == ""):
+		return cli.Usagef("--tls-secret needs --namespace, --webhook-configuration and --tls-host, such as --tls-host nodesteward-webhook.nodesteward.svc")
+	}
+	return nil
+}
+
+func (o *webhookOptions) run(ctx context.Context, log *slog.Logger) error {
+	config, err := o.cluster.OwnConfig()
+	if err != nil {
+		return err
+	}
+	core, coreErr := coreclient.NewForConfig(config)
+	apps, appsErr := appsclient.NewForConfig(config)
+	registrations, registrationErr := registrationclient.NewForConfig(config)
+	if err := errors.Join(coreErr, appsErr, registrationErr); err != nil {
+		return fmt.Errorf("connect to the cluster: %w", err)
+	}
+
+	var certificates admission.Certificates
+	if o.secret != "" {
+		certificates = &servingcert.Managed{
+			Secrets: core.Secrets(o.namespace), Registrations: registrations,
+			Secret: o.secret, Configuration: o.configuration, Host: o.host,
+		}
+	} else if certificates, err = servingcert.LoadFiles(ctx, o.certFile, o.keyFile); err != nil {
+		return err
+	}
+
+	var sockets net.ListenConfig
+	reviews, err := sockets.Listen(ctx, "tcp", o.listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	defer reviews.Close()
+	probes, err := sockets.Listen(ctx, "tcp", o.metricsListen)
+	if err != nil {
+		return fmt.Errorf("--metrics-listen: %w", err)
+	}
+	return admission.New(o.Config, core, apps, certificates, log).Run(ctx, reviews, probes)
+}

@@ -36,7 +36,7 @@ type Config struct {
 type Facts struct {
 	// Launched is zero while it is unknown.
 	Launched time.Time
-	// Stops is the next scheduled stop, retirement or reboot, or zero. It says nothing until StopsKnown.
+	// Stops is the next scheduled stop, retirement or reboot, or zero. Unless StopsKnown, one that is on the Node counts too.
 	Stops      time.Time
 	StopsKnown bool
 	// Departure is the one in force, or nil.
@@ -81,6 +81,8 @@ type View struct {
 	Remaining lifespan.Days
 	// Promises are those that hold, the latest first.
 	Promises []lifespan.Promise
+	// Facts are those that it was made from.
+	Facts Facts
 }
 
 // ProtectedUntil is the end of the latest promise, or zero.
@@ -105,6 +107,14 @@ func (k *Keeper) Run(ctx context.Context) {
 		loops.Go(func() { k.repeat(ctx, pause, k.protector()) })
 	}
 	loops.Wait()
+}
+
+// Follow shows look the View whenever it may have changed, until ctx ends.
+func (k *Keeper) Follow(ctx context.Context, look func(View)) {
+	k.repeat(ctx, pause, func(_ context.Context, view View) error {
+		look(view)
+		return nil
+	})
 }
 
 // repeat calls step after every change and every tick, once the Node and its pods are known.
@@ -151,7 +161,7 @@ func (k *Keeper) view(n *corev1.Node, pods []*corev1.Pod) View {
 	// The launch time starts afresh when an instance is stopped, and the creation time when a Node is deleted.
 	state.Born = lifespan.Earliest(k.stored.Born, facts.Launched, n.CreationTimestamp.Time)
 	if !facts.StopsKnown && k.stored.Ends.Before(k.stored.Expires()) {
-		facts.Stops = k.stored.Ends
+		facts.Stops = lifespan.Earliest(facts.Stops, k.stored.Ends)
 	}
 	state.Ends = lifespan.Earliest(state.Expires(), facts.Stops)
 
@@ -165,5 +175,5 @@ func (k *Keeper) view(n *corev1.Node, pods []*corev1.Pod) View {
 			state.Mode = lifespan.Prefer
 		}
 	}
-	return View{State: state, Remaining: state.Remaining(now), Promises: state.Promises(pods, now)}
+	return View{State: state, Remaining: state.Remaining(now), Promises: state.Promises(pods, now), Facts: facts}
 }

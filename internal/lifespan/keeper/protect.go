@@ -30,7 +30,7 @@ func (k *Keeper) protector() func(context.Context, View) error {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		wanted := k.config.ProtectInGroup && len(view.Promises) > 0
-		switch record := k.host.Facts().Departure; {
+		switch record := view.Facts.Departure; {
 		case record != nil && record.Terminating:
 			// AWS refuses to change the protection of an instance that is not in service.
 			confirmed = time.Time{}

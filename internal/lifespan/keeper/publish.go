@@ -69,7 +69,7 @@ func (k *Keeper) bookkeeper() func(context.Context, View) error {
 	var ledger lifespan.Ledger
 	return func(_ context.Context, view View) error {
 		var cause string
-		if record := k.host.Facts().Departure; record.IsLeaving() {
+		if record := view.Facts.Departure; record.IsLeaving() {
 			cause = string(record.Cause)
 		}
 		pods, _ := k.host.Node.Pods()

@@ -1,0 +1,101 @@
+package cleanup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/node"
+)
+
+// unmark takes back all that is on the Node itself, in one write.
+func (c *Cleaner) unmark(ctx context.Context, listed *corev1.Node, entry *Entry) error {
+	var outcome Entry
+	restore := func(n *corev1.Node) error {
+		before := n.DeepCopy()
+		if err := errors.Join(node.Restore(n), node.RestoreLife(n, c.TaintKey, false)); err != nil {
+			return err
+		}
+		outcome = Entry{Removed: removed(before, n)}
+		c.noteLeftovers(before, n, &outcome)
+		return nil
+	}
+	var err error
+	if c.DryRun {
+		err = restore(listed.DeepCopy())
+	} else {
+		err = node.New(c.Core, listed.Name).Update(ctx, restore)
+	}
+	if err == nil {
+		entry.Removed, entry.Notes = outcome.Removed, outcome.Notes
+	}
+	return err
+}
+
+// unprotect removes the Node's note of the protection only after the protection, so that a second run finds it.
+func (c *Cleaner) unprotect(ctx context.Context, listed *corev1.Node, entry *Entry) error {
+	if state, _ := lifespan.Read(listed); !state.Own.ScaleIn {
+		return nil
+	}
+	if !c.DryRun {
+		if err := c.AWS.unprotect(ctx, listed); err != nil {
+			return fmt.Errorf("instance %s is still protected from scale-in: %w", node.InstanceID(listed), err)
+		}
+		if err := node.New(c.Core, listed.Name).Update(ctx, func(n *corev1.Node) error { return node.RestoreLife(n, c.TaintKey, true) }); err != nil {
+			return err
+		}
+	}
+	entry.Removed = append(entry.Removed, "scale-in protection", "annotation "+lifespan.StateAnnotation)
+	return nil
+}
+
+func removed(before, after *corev1.Node) []string {
+	var gone []string
+	if before.Spec.Unschedulable && !after.Spec.Unschedulable {
+		gone = append(gone, "cordon")
+	}
+	for _, taint := range before.Spec.Taints {
+		if !slices.ContainsFunc(after.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }) {
+			gone = append(gone, "taint "+taint.ToString())
+		}
+	}
+	return slices.Concat(gone, removedKeys("label", before.Labels, after.Labels), removedKeys("annotation", before.Annotations, after.Annotations))
+}
+
+func removedKeys(kind string, before, after map[string]string) []string {
+	var gone []string
+	for _, key := range slices.Sorted(maps.Keys(before)) {
+		if _, stays := after[key]; !stays {
+			gone = append(gone, kind+" "+key)
+		}
+	}
+	return gone
+}
+
+// noteLeftovers names what an admin has to decide on or finish.
+func (c *Cleaner) noteLeftovers(before, after *corev1.Node, entry *Entry) {
+	if slices.ContainsFunc(after.Spec.Taints, func(t corev1.Taint) bool { return t.Key == c.TaintKey }) {
+		entry.note("the taint %s stays, since no agent lists it as its own", c.TaintKey)
+	}
+	if _, err := lifespan.Read(before); err != nil && !errors.Is(err, lifespan.ErrUnpublished) {
+		entry.note("any protection from autoscalers stays, since it may be an admin's: %v", err)
+	}
+	if _, kept := after.Annotations[departure.UnreadableAnnotation]; kept {
+		entry.note("a departure's record is unreadable, so any cordon stays; see the annotation %s", departure.UnreadableAnnotation)
+	}
+	// An unreadable record is noted above.
+	if state, _ := node.Load(before); state.Record != nil {
+		if !state.Record.Voluntary && state.Record.Action >= departure.Cordon {
+			entry.note("it was leaving (%s), and its machine may still go", state.Record.Cause)
+		}
+		for _, target := range state.Record.Owes.Targets {
+			entry.note("register %s with %s %s again, if the node is to take its traffic", target.ID, target.Kind, target.Balancer)
+		}
+	}
+}
