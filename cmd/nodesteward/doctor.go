@@ -2,14 +2,12 @@ package main
 
 import (
 	"context"
-	"fmt"
 
-	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 
+	"github.com/nodesteward/nodesteward/internal/awsconfig"
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/doctor"
 )
@@ -40,9 +38,12 @@ func newDoctorCommand() *cobra.Command {
 				return err
 			}
 			if withAWS {
-				if opts.Groups, err = operatorsGroups(cmd.Context()); err != nil {
-					return err
+				// With no metadata endpoint, the credentials are those of the person who runs doctor.
+				awsConfig, err := awsconfig.Load(cmd.Context(), "", "")
+				if err != nil {
+					return cli.Usagef("--aws: %w", err)
 				}
+				opts.Groups = autoscaling.NewFromConfig(awsConfig)
 			}
 			report := doctor.Examine(cmd.Context(), clients, opts)
 			if format == cli.JSON {
@@ -61,18 +62,6 @@ func newDoctorCommand() *cobra.Command {
 	cli.ListVar(cmd.Flags(), &opts.Skip, "skip", "checks to leave out, such as single-replica,local-data")
 	cmd.Flags().BoolVar(&withAWS, "aws", false, "also read the Auto Scaling groups, with the region and credentials of your AWS profile or variables")
 	return cmd
-}
-
-// operatorsGroups reaches Auto Scaling as the person who runs doctor, never through instance metadata.
-func operatorsGroups(ctx context.Context) (doctor.GroupsAPI, error) {
-	awsConfig, err := config.LoadDefaultConfig(ctx, config.WithEC2IMDSClientEnableState(imds.ClientDisabled))
-	if err != nil {
-		return nil, fmt.Errorf("--aws: %w", err)
-	}
-	if awsConfig.Region == "" {
-		return nil, cli.Usagef("--aws needs the cluster's region, such as AWS_REGION=us-east-1")
-	}
-	return autoscaling.NewFromConfig(awsConfig), nil
 }
 
 type finding = doctor.Finding

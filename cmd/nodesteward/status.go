@@ -66,6 +66,12 @@ func printStatus(w io.Writer, fleet overview.Fleet, format cli.Format, detailed 
 	if err := fleet.PrintTable(w); err != nil || !detailed {
 		return err
 	}
-	fmt.Fprintln(w)
-	return fleet.Nodes[0].PrintDetail(w, fleet.Time)
+	// There are two rows if a new Node has taken the name of a deleted one.
+	for _, node := range fleet.Nodes {
+		fmt.Fprintln(w)
+		if err := node.PrintDetail(w, fleet.Time); err != nil {
+			return err
+		}
+	}
+	return nil
 }

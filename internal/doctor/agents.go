@@ -94,8 +94,6 @@ func agentRemedy(check string) (Severity, string) {
 	switch check {
 	case departure.CheckIMDS:
 		return Serious, "Run the agent on the host network, or raise the instance's metadata hop limit to 2."
-	case departure.CheckAPI:
-		return Serious, "Check the agent's RBAC and its route to the API server."
 	case departure.CheckIdentity:
 		return Serious, "Make --node-name and the Node's providerID name the instance that the agent runs on."
 	case departure.CheckASG:

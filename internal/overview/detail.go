@@ -25,6 +25,7 @@ func (n Node) PrintDetail(w io.Writer, now time.Time) error {
 		return fmt.Sprintf("%s%s (%s)", prefix, t.UTC().Format(time.RFC3339), relative(t, now))
 	}
 
+	line("Deleted", when("", n.Deleted))
 	line("Machine", n.Instance, n.Type, n.Purchase, n.Zone)
 	line("Lifespan", string(n.LifespanMode), when("ends ", n.Ends))
 	line("Promise", when("until ", n.ProtectedUntil))

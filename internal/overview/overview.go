@@ -19,7 +19,8 @@ import (
 // Node is one row: a Node, or the record of one that its agent deleted.
 type Node struct {
 	Name string `json:"name"`
-	// Deleted is when the agent set about deleting the Node. It is zero while the Node exists.
+	UID  string `json:"uid,omitempty"`
+	// Deleted is when the agent deleted the Node. It is zero while the Node exists.
 	Deleted time.Time `json:"deleted,omitzero"`
 	Machine
 	// Release is empty if no agent has reported.
@@ -63,7 +64,7 @@ func MachineOf(n *corev1.Node) Machine {
 }
 
 func fromNode(n *corev1.Node) Node {
-	row := Node{Name: n.Name, Machine: MachineOf(n), Born: n.CreationTimestamp.Time}
+	row := Node{Name: n.Name, UID: string(n.UID), Machine: MachineOf(n), Born: n.CreationTimestamp.Time}
 
 	report, err := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation)
 	if row.readable(err) && report != nil {
@@ -93,10 +94,20 @@ func fromLease(l *coordinationv1.Lease) Node {
 	row := Node{
 		Name:    cmp.Or(l.Annotations[departure.NodeAnnotation], strings.TrimPrefix(l.Name, departure.FarewellPrefix)),
 		Deleted: l.CreationTimestamp.Time,
+		// The Lease has a copy of the Node's report.
+		Machine: MachineOf(&corev1.Node{ObjectMeta: l.ObjectMeta}),
 	}
 	var err error
 	row.Departure, err = departure.Decode[departure.Record](l.Annotations, departure.RecordAnnotation)
-	row.readable(err)
+	if row.readable(err) && row.Departure != nil {
+		row.UID = row.Departure.NodeUID
+		// A machine that gets the name of an earlier one writes to the same Lease, which is then older.
+		for _, step := range row.Departure.Progress.Steps {
+			if step.At.After(row.Deleted) {
+				row.Deleted = step.At
+			}
+		}
+	}
 	return row
 }
 

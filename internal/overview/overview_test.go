@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
@@ -39,7 +40,7 @@ func encoded[T any](t *testing.T, doc T) string {
 func sampleCluster(t *testing.T) *fake.Clientset {
 	t.Helper()
 	node := func(name, purchase string, age time.Duration, key, value string) *corev1.Node {
-		n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, CreationTimestamp: metav1.NewTime(at(-age + time.Minute))}}
+		n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), CreationTimestamp: metav1.NewTime(at(-age + time.Minute))}}
 		n.Annotations = map[string]string{
 			departure.ReportAnnotation: encoded(t, departure.Report{
 				Release:  "v1.0.0",
@@ -54,13 +55,13 @@ func sampleCluster(t *testing.T) *fake.Clientset {
 		return n
 	}
 	spot := departure.Plan{Action: departure.Retire, Cause: departure.Spot, Deadline: at(95 * time.Second)}
-	farewell := func(name string, ago time.Duration) *coordinationv1.Lease {
+	farewell := func(name, uid string, ago time.Duration) *coordinationv1.Lease {
 		return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
 			Namespace: "system", Name: departure.FarewellPrefix + name, CreationTimestamp: metav1.NewTime(at(-ago)),
 			Labels: map[string]string{departure.KeepUntilLabel: strconv.FormatInt(at(day-ago).Unix(), 10)},
 			Annotations: map[string]string{
 				departure.NodeAnnotation:   name,
-				departure.RecordAnnotation: encoded(t, departure.Record{Plan: spot, Progress: departure.Progress{Outcome: departure.Drained, Evicted: 9}}),
+				departure.RecordAnnotation: encoded(t, departure.Record{Plan: spot, NodeUID: uid, Progress: departure.Progress{Outcome: departure.Drained, Evicted: 9}}),
 			},
 		}}
 	}
@@ -82,7 +83,8 @@ func sampleCluster(t *testing.T) *fake.Clientset {
 		&corev1.Node{ObjectMeta: metav1.ObjectMeta{
 			Name: "f", CreationTimestamp: metav1.NewTime(at(-time.Minute)), Labels: map[string]string{corev1.LabelInstanceTypeStable: "c7g.large"},
 		}},
-		farewell("gone", 3*time.Hour), farewell("forgotten", 25*time.Hour), farewell("a", time.Hour),
+		farewell("gone", "gone", 3*time.Hour), farewell("forgotten", "forgotten", 25*time.Hour),
+		farewell("a", "a", time.Hour), farewell("f", "an earlier f", 5*time.Hour),
 		&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "slot-0"}},
 	)
 }

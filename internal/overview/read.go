@@ -43,8 +43,9 @@ func Read(ctx context.Context, nodes coreclient.NodeInterface, leases coordinati
 		fleet.Incomplete = "deleted nodes are not shown: " + err.Error()
 	}
 	for _, row := range deleted {
-		// The Lease is written before the Node is deleted, and a restarted kubelet registers the name again.
-		_, exists := slices.BinarySearchFunc(live, row.Name, func(n Node, name string) int { return cmp.Compare(n.Name, name) })
+		// The Lease is written before the Node is deleted. A later Node of the same name has another UID.
+		at, exists := slices.BinarySearchFunc(live, row.Name, func(n Node, name string) int { return cmp.Compare(n.Name, name) })
+		exists = exists && live[at].UID == row.UID
 		if !exists && (name == "" || row.Name == name) {
 			fleet.Nodes = append(fleet.Nodes, row)
 		}
