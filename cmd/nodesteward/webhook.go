@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +57,7 @@ func newWebhookCommand() *cobra.Command {
 	flags.StringVar(&o.certFile, "tls-cert-file", "", "certificate to serve, reloaded when it changes")
 	flags.StringVar(&o.keyFile, "tls-key-file", "", "key of --tls-cert-file")
 	flags.StringVar(&o.secret, "tls-secret", "", "Secret in which to make and renew a certificate, instead of files")
-	flags.StringVar(&o.namespace, "namespace", "default", "namespace of --tls-secret")
+	flags.StringVar(&o.namespace, "namespace", "", "namespace of --tls-secret (default: its own, else default)")
 	flags.StringVar(&o.host, "tls-host", "", "name by which the API server calls the webhook, for --tls-secret")
 	flags.StringVar(&o.configuration, "webhook-configuration", "", "name of the webhook configurations whose caBundle follows --tls-secret")
 	cli.DurationVar(flags, &o.SyncInterval, "sync-interval", 10*time.Second, "time between rounds of mending, and between looks at the certificate")
@@ -81,8 +82,8 @@ func (o *webhookOptions) validate() error {
 		return cli.Usagef("give one source of the certificate: --tls-secret, or --tls-cert-file and --tls-key-file")
 	case fromFiles && (o.certFile == "" || o.keyFile == ""):
 		return cli.Usagef("--tls-cert-file and --tls-key-file go together")
-	case !fromFiles && (o.host == "" || o.configuration == "" || o.namespace == ""):
-		return cli.Usagef("--tls-secret needs --namespace, --webhook-configuration and --tls-host, such as --tls-host nodesteward-webhook.nodesteward.svc")
+	case !fromFiles && (o.host == "" || o.configuration == ""):
+		return cli.Usagef("--tls-secret needs --webhook-configuration and --tls-host, such as --tls-host nodesteward-webhook.nodesteward.svc")
 	}
 	return nil
 }
@@ -102,7 +103,7 @@ func (o *webhookOptions) run(ctx context.Context, log *slog.Logger) error {
 	var certificates admission.Certificates
 	if o.secret != "" {
 		certificates = &servingcert.Managed{
-			Secrets: core.Secrets(o.namespace), Registrations: registrations,
+			Secrets: core.Secrets(cmp.Or(o.namespace, ownNamespace())), Registrations: registrations,
 			Secret: o.secret, Configuration: o.configuration, Host: o.host,
 		}
 	} else if certificates, err = servingcert.LoadFiles(ctx, o.certFile, o.keyFile); err != nil {

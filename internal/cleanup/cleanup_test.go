@@ -1,0 +1,73 @@
+package cleanup
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+)
+
+func newCleaner(api *fake.Clientset) *Cleaner {
+	return &Cleaner{
+		Core: api.CoreV1(), Leases: api.CoordinationV1(), Namespace: "system", TaintKey: lifespan.DefaultTaintKey,
+		Nodes: labels.Everything(), Agents: labels.SelectorFromSet(labels.Set{"app": "agent"}), Wait: time.Minute,
+	}
+}
+
+func printed(t *testing.T, report Report) string {
+	t.Helper()
+	var text strings.Builder
+	if err := report.Print(&text); err != nil {
+		t.Fatal(err)
+	}
+	return text.String()
+}
+
+func TestAStuckAgentAndADamagedAnnotationStillFreeTheNode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := fake.NewSimpleClientset(
+			&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "stuck", Labels: labels.Set{"app": "agent"}}},
+			&corev1.Node{
+				ObjectMeta: metav1.ObjectMeta{Name: "a", Annotations: map[string]string{lifespan.StateAnnotation: "{"}},
+				Spec:       corev1.NodeSpec{Taints: []corev1.Taint{{Key: lifespan.DefaultTaintKey, Value: "3", Effect: corev1.TaintEffectNoSchedule}}},
+			})
+		start := time.Now()
+		report := newCleaner(api).Run(t.Context())
+		if text := printed(t, report); report.Failed() || time.Since(start) != time.Minute || strings.Count(text, "note:") != 2 {
+			t.Errorf("after %v:\n%s", time.Since(start), text)
+		}
+		if n, err := api.CoreV1().Nodes().Get(t.Context(), "a", metav1.GetOptions{}); err != nil || len(n.Spec.Taints)+len(n.Annotations) > 0 {
+			t.Errorf("the Node is %v: %v", n, err)
+		}
+	})
+}
+
+func TestAFailedListIsNotACleanCluster(t *testing.T) {
+	api := fake.NewSimpleClientset()
+	api.PrependReactor("list", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) {
+		return true, nil, errors.New("etcd is down")
+	})
+	if report := newCleaner(api).Run(t.Context()); !report.Failed() || printed(t, report) != "nodes: FAILED: etcd is down\n" {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestRegionOf(t *testing.T) {
+	for providerID, want := range map[string]string{
+		"aws:///eu-west-1a/i-0abc": "eu-west-1", "aws:///us-gov-east-1b/i-0abc": "us-gov-east-1", "aws:///us-west-2-lax-1a/i-0abc": "us-west-2", "i-0abc": "",
+	} {
+		if got := regionOf(&corev1.Node{Spec: corev1.NodeSpec{ProviderID: providerID}}); got != want {
+			t.Errorf("%s: got %q, want %q", providerID, got, want)
+		}
+	}
+}
