@@ -112,7 +112,7 @@ func replicasResetOnApply(s *snapshot) []Finding {
 			found = append(found, Finding{
 				Severity: Warning, Object: d.Object, pods: s.byWorkload[d.Object],
 				Problem: fmt.Sprintf("is scaled by the HorizontalPodAutoscaler %s, but its manifest (%s) sets replicas, so the next apply resets the count", h.Name, d.replicasAppliedBy),
-				Remedy:  "Take replicas out of the manifest. Run `kubectl apply edit-last-applied` and remove it there first, or that apply drops the count to 1.",
+				Remedy:  "Take replicas out of the manifest. That one apply drops the count to 1, unless you first hand the field over, as with `kubectl apply edit-last-applied`.",
 			})
 		}
 	}

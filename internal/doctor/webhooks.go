@@ -90,7 +90,7 @@ func deadWebhooks(s *snapshot) []Finding {
 		covered, service := s.covered(w, s.pods), w.ClientConfig.Service
 		f := Finding{
 			Severity: Serious, Object: w.configuration, pods: covered,
-			Problem: fmt.Sprintf("%s fails closed and its Service %s/%s has no ready pod, so the pods it covers (%d now) cannot be replaced", w.Name, service.Namespace, service.Name, len(covered)),
+			Problem: fmt.Sprintf("has the fail-closed webhook %s, whose Service %s/%s has no ready pod, so the pods it covers (%d now) cannot be replaced", w.Name, service.Namespace, service.Name, len(covered)),
 			Remedy:  "Bring the webhook back, or delete its configuration if it is a leftover.",
 		}
 		if len(covered) == 0 {
@@ -111,7 +111,7 @@ func selfCoveringWebhooks(s *snapshot) []Finding {
 		}
 		f := Finding{
 			Severity: Serious, Object: w.configuration, pods: own,
-			Problem: fmt.Sprintf("%s fails closed and covers its own pods (%s): once they are all gone, none can be created", w.Name, own[0].workload),
+			Problem: fmt.Sprintf("has the fail-closed webhook %s, which covers its own pods (%s): once they are all gone, none can be created", w.Name, own[0].workload),
 			Remedy:  fmt.Sprintf("Exclude the namespace %s with a namespaceSelector, or set failurePolicy: Ignore.", own[0].namespace),
 		}
 		if len(w.MatchConditions) > 0 {

@@ -1,0 +1,207 @@
+//go:build integration
+
+package integration
+
+import (
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/lab"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+)
+
+// doctorCase builds something healthy. What it returns spoils that, and says what doctor must then find.
+type doctorCase func(doctorSite) (spoil func() []string)
+
+// doctorCases are keyed by the namespace that each one gets.
+func doctorCases() map[string]doctorCase {
+	return map[string]doctorCase{
+		"agents": func(s doctorSite) func() []string {
+			return func() []string {
+				_, err := s.cluster.AddNode(s.Context(), "bare", func(n *corev1.Node) { n.Spec.Unschedulable = true })
+				s.must(err)
+				agent := s.agents["prefer"]
+				agent.Options.Flags = append(agent.Options.Flags, "--kubelet-unit=kubelet.service") // and it has no D-Bus
+				s.must(agent.Restart(s.Context()))
+				return []string{"agent-missing serious Node bare", "agent-faults serious Node prefer"}
+			}
+		},
+		"handler": func(s doctorSite) func() []string {
+			s.must(s.cluster.RunDaemonSet(s.Context(), s.namespace, lab.DaemonSet("nth", lab.TolerateAll(), doctorRuns("aws-node-termination-handler", "--dry-run"))))
+			return func() []string {
+				s.patchDaemonSet("nth", `[{"op": "remove", "path": "/spec/template/spec/containers/0/args"}]`)
+				return []string{"other-handler warning DaemonSet handler/nth"}
+			}
+		},
+		"closed": func(s doctorSite) func() []string {
+			s.deploy(lab.Deployment("web", 3))
+			s.must(s.cluster.ApplyBudget(s.Context(), s.namespace, lab.Budget("web", 2)))
+			return func() []string {
+				s.patchWeb(`{"spec": {"replicas": 2}}`)
+				return []string{"budget-closed serious PodDisruptionBudget closed/web"}
+			}
+		},
+		"overlap": func(s doctorSite) func() []string {
+			s.deploy(lab.Deployment("web", 2))
+			s.must(s.cluster.ApplyBudget(s.Context(), s.namespace, lab.Budget("web", 1)))
+			return func() []string {
+				all := lab.Budget("all", 1)
+				all.Spec.Selector = &metav1.LabelSelector{}
+				s.must(s.cluster.ApplyBudget(s.Context(), s.namespace, all))
+				return []string{"budget-overlap serious Deployment overlap/web"}
+			}
+		},
+		"grace": func(s doctorSite) func() []string {
+			s.deploy(lab.Deployment("web", 2))
+			return func() []string {
+				s.deploy(lab.Deployment("slow", 2, lab.OnNode(s.agents["label"].Node), func(pod *corev1.PodTemplateSpec) {
+					pod.Spec.TerminationGracePeriodSeconds = new(int64(600))
+				}))
+				return []string{"long-grace warning Deployment grace/slow"}
+			}
+		},
+		"pods": func(s doctorSite) func() []string {
+			s.deploy(lab.Deployment("web", 2, doctorVolume(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})))
+			return func() []string {
+				s.patchWeb(`{"spec": {"replicas": 1}}`)
+				_, err := s.cluster.RunPod(s.Context(), s.namespace, lab.Pod("debug",
+					lab.Annotation(departure.DoNotDisruptAnnotation, "true"), doctorVolume(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})))
+				s.must(err)
+				return []string{
+					"single-replica warning Deployment pods/web", "no-controller serious Pod pods/debug",
+					"do-not-disrupt warning Pod pods/debug", "local-data warning Pod pods/debug",
+				}
+			}
+		},
+		"volumes": func(s doctorSite) func() []string {
+			s.deployOnVolume("zonal", corev1.LabelTopologyZone, "us-east-1a")
+			return func() []string {
+				s.deployOnVolume("local", corev1.LabelHostname, "prefer")
+				return []string{"local-volume serious Deployment volumes/local"}
+			}
+		},
+		"broken": func(s doctorSite) func() []string {
+			_, err := s.cluster.Client.AppsV1().ReplicaSets(s.namespace).Create(s.Context(), &appsv1.ReplicaSet{
+				ObjectMeta: metav1.ObjectMeta{Name: "web"},
+				Spec:       appsv1.ReplicaSetSpec{Replicas: new(int32(2)), Selector: lab.Deployment("web", 0).Spec.Selector, Template: lab.Template("web")},
+			}, metav1.CreateOptions{})
+			s.must(err)
+			return func() []string {
+				untrusted := httptest.NewUnstartedServer(http.NotFoundHandler())
+				untrusted.Config.ErrorLog = log.New(io.Discard, "", 0)
+				untrusted.StartTLS()
+				s.Cleanup(untrusted.Close)
+				s.gate("broken", admissionv1.WebhookClientConfig{URL: &untrusted.URL}, "web")
+				lab.Eventually(s, "the webhook to take effect", func() error {
+					_, err := s.cluster.Client.CoreV1().Pods(s.namespace).Create(s.Context(), lab.Pod("web"), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+					return lab.Want(err != nil, "a pod is admitted")
+				})
+				_, err := s.cluster.Client.AppsV1().ReplicaSets(s.namespace).Patch(s.Context(), "web", types.MergePatchType, []byte(`{"spec": {"replicas": 3}}`), metav1.PatchOptions{})
+				s.must(err)
+				return []string{"create-fails serious ReplicaSet broken/web"}
+			}
+		},
+		"stalled": func(s doctorSite) func() []string {
+			s.deploy(lab.Deployment("web", 2))
+			return func() []string {
+				s.patchWeb(`{"spec": {"progressDeadlineSeconds": 1, "template": {"spec": {"nodeSelector": {"no": "such-node"}}}}}`)
+				return []string{"rollout-stalled serious Deployment stalled/web"}
+			}
+		},
+		"image": func(s doctorSite) func() []string {
+			s.deploy(lab.Deployment("web", 2))
+			return func() []string {
+				s.fail(s.pods("app=web")[0], "ImagePullBackOff")
+				return []string{"image-pull serious Deployment image/web"}
+			}
+		},
+		"zero": func(s doctorSite) func() []string {
+			s.deploy(lab.Deployment("web", 2))
+			s.autoscale()
+			return func() []string {
+				s.patchWeb(`{"spec": {"replicas": 0}}`)
+				return []string{"autoscaled-to-zero serious Deployment zero/web"}
+			}
+		},
+		"reset": func(s doctorSite) func() []string {
+			s.deploy(lab.Deployment("web", 2))
+			s.autoscale()
+			s.applyWeb(`"minReadySeconds": 0`)
+			return func() []string {
+				s.applyWeb(`"replicas": 2`)
+				return []string{"replicas-reset warning Deployment reset/web"}
+			}
+		},
+		"runaway": func(s doctorSite) func() []string {
+			s.deploy(lab.Deployment("web", 2))
+			return func() []string {
+				s.patchWeb(`{"spec": {"paused": true}}`) // or the count alone would start a rollout
+				s.patchWeb(`{"status": {"collisionCount": 40}}`, "status")
+				return []string{"runaway-replicasets serious Deployment runaway/web"}
+			}
+		},
+		"surge": func(s doctorSite) func() []string {
+			s.deploy(lab.Deployment("web", 2))
+			return func() []string {
+				// Simulated pods start ready, so minReadySeconds holds the rollout open until they crash.
+				s.patchWeb(`{"spec": {"minReadySeconds": 500, "strategy": {"rollingUpdate": {"maxSurge": "100%", "maxUnavailable": 0}},
+					"template": {"metadata": {"labels": {"version": "2"}}}}}`)
+				for _, pod := range s.pods("version=2") {
+					s.fail(pod, "CrashLoopBackOff")
+				}
+				return []string{"surge-crashing serious Deployment surge/web"}
+			}
+		},
+		"down": func(s doctorSite) func() []string {
+			s.deploy(lab.Deployment("web", 2))
+			s.gate("down", s.deployWebhook(), "web")
+			return func() []string {
+				for _, pod := range s.pods("app=hook") {
+					s.fail(pod, "CrashLoopBackOff")
+				}
+				return []string{"webhook-down serious ValidatingWebhookConfiguration down"}
+			}
+		},
+		"self": func(s doctorSite) func() []string {
+			service := s.deployWebhook()
+			s.gate("others", service, "web")
+			return func() []string {
+				s.gate("self", service, "hook")
+				return []string{"webhook-covers-itself serious ValidatingWebhookConfiguration self"}
+			}
+		},
+		"scaling": func(s doctorSite) func() []string {
+			const balance = "--balance-similar-node-groups"
+			s.deploy(lab.Deployment("web", 2, doctorRuns("cluster-autoscaler", balance, "--balancing-ignore-label="+lifespan.RemainingLabel)))
+			return func() []string {
+				s.patchWeb(fmt.Sprintf(`{"spec": {"template": {"spec": {"containers": [{"name": "app", "args": [%q, "--ignore-taint", %q]}]}}}}`, balance, lifespan.DefaultTaintKey))
+				s.untagged.Store(true)
+				return []string{
+					"autoscaler-taint serious Deployment scaling/web", "autoscaler-balancing warning Deployment scaling/web",
+					"group-zone-tag warning AutoScalingGroup spare",
+				}
+			}
+		},
+		"daemons": func(s doctorSite) func() []string {
+			s.must(s.cluster.RunDaemonSet(s.Context(), s.namespace, lab.DaemonSet("logs", lab.TolerateAll())))
+			return func() []string {
+				lab.Eventually(s, "the agent to enforce", func() error {
+					node, err := s.agents["enforce"].Node.Get(s.Context())
+					return lab.Want(err == nil && lab.HasTaint(node, lifespan.DefaultTaintKey), "it has no taint (%v)", err)
+				})
+				s.patchDaemonSet("logs", `[{"op": "remove", "path": "/spec/template/spec/tolerations"}]`)
+				return []string{"daemonset-toleration serious DaemonSet daemons/logs"}
+			}
+		},
+	}
+}

@@ -1,0 +1,68 @@
+//go:build integration
+
+package integration
+
+import (
+	"encoding/json"
+	"errors"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/lab"
+	"github.com/nodesteward/nodesteward/internal/lab/dbusfake"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/overview"
+)
+
+// statusShows waits until the command's output holds all the words.
+func statusShows(s *scene, args []string, words ...string) {
+	s.t.Helper()
+	s.eventually("status", func() error {
+		result := s.exec(append([]string{"status"}, args...)...)
+		return lab.Want(result.Code == 0 && containsAll(result.Stdout, words...), "want %q in %s", words, result)
+	})
+}
+
+func TestStatusFollowsANodeAndOutlivesIt(t *testing.T) {
+	s := newScene(t)
+	node := s.node("a")
+	one := []string{node.Name}
+	statusShows(s, one, "no report")
+
+	node.IMDS.SetLifeCycle("spot")
+	node.IMDS.SetLaunched(time.Now().Add(-(9*24 + 12) * time.Hour))
+	bus := dbusfake.ForTest(t)
+	bus.AddUnit("kubelet.service", dbusfake.Unit{Active: true, OnStop: func() error { node.StopKubelet(); return nil }})
+	s.pod("job", lab.Label(lifespan.DefaultRequestLabel, "3"))
+	s.pod("held")
+	s.budget("held", 1)
+	s.agentWith(node, lab.AgentOptions{Bus: bus.Address})
+	statusShows(s, one, node.InstanceID, node.IMDS.Identity().InstanceType+" spot", " 9d ", " 4d11h ", " 2d23h ")
+
+	node.IMDS.SetSpot("terminate", time.Now().Add(2*time.Minute))
+	statusShows(s, one, "spot: retire", "evict under way", "1 left", "deadline ", s.namespace+"/held: ")
+
+	must(t, s.Client.PolicyV1().PodDisruptionBudgets(s.namespace).Delete(s.ctx, "held", metav1.DeleteOptions{}))
+	s.waitNodeDeleted(node)
+	statusShows(s, nil, node.Name, "drained, deleted")
+
+	var fleet overview.Fleet
+	result := s.exec("status", node.Name, "-o", "json")
+	must(t, errors.Join(json.Unmarshal([]byte(result.Stdout), &fleet), lab.Want(len(fleet.Nodes) == 1, "%s", result)))
+	if row := fleet.Nodes[0]; row.Deleted.IsZero() || row.Instance != node.InstanceID || row.Departure.Progress.Outcome != departure.Drained || row.Departure.Progress.Evicted != 2 {
+		t.Errorf("the record of the deleted node: %s", result)
+	}
+}
+
+func TestStatusRefusesAnUnknownNode(t *testing.T) {
+	s := newScene(t)
+	if result := s.exec("status", "no-such-node"); result.Code != 1 || result.Stdout != "" || !containsAll(result.Stderr, `"no-such-node"`) {
+		t.Error(result)
+	}
+	if result := s.exec("status", " "); result.Code != 2 {
+		t.Error(result)
+	}
+}
