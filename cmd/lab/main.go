@@ -22,6 +22,7 @@ func run() error {
 	// A signal ends the context, so that each command cleans up on its way out.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
+	signal.Ignore(syscall.SIGPIPE) // or `make demo | head` would end it before that
 	root := &cobra.Command{
 		Use:               "lab",
 		Short:             "Run nodesteward against a real control plane on loopback",
@@ -30,6 +31,7 @@ func run() error {
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	root.AddCommand(
+		newDemoCommand(),
 		newPathCommand(),
 	)
 	return root.ExecuteContext(ctx)

@@ -55,6 +55,9 @@ func Grace(d time.Duration) PodOption {
 // ExitAfter sets how long the pod takes to exit after SIGTERM, if its grace allows. The default is no time.
 func ExitAfter(d time.Duration) PodOption { return Annotation(exitAfterAnnotation, d.String()) }
 
+// ReadyAfter sets how long the pod takes to start. The default is no time.
+func ReadyAfter(d time.Duration) PodOption { return Annotation(readyAfterAnnotation, d.String()) }
+
 // Label sets a label.
 func Label(key, value string) PodOption {
 	return func(pod *corev1.PodTemplateSpec) { pod.Labels[key] = value }

@@ -12,8 +12,11 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// exitAfterAnnotation says how long a pod takes to exit after SIGTERM.
-const exitAfterAnnotation = "lab.nodesteward.dev/exit-after"
+// How long a pod takes to be ready, and to exit after SIGTERM. Absent means no time.
+const (
+	readyAfterAnnotation = "lab.nodesteward.dev/ready-after"
+	exitAfterAnnotation  = "lab.nodesteward.dev/exit-after"
+)
 
 // PodRun is what a simulated kubelet did with one pod. A time is zero until the thing has happened.
 type PodRun struct {
@@ -157,6 +160,10 @@ func (n *Node) syncPod(ctx context.Context, state *podState) (again time.Duratio
 		if pod.Status.Phase != corev1.PodPending || isCredentialPod(pod) {
 			return idle, false
 		}
+		readyAfter, _ := time.ParseDuration(pod.Annotations[readyAfterAnnotation])
+		if left := time.Until(state.seen.Add(readyAfter)); left > 0 {
+			return left, false
+		}
 		n.stamp(&state.Started)
 		if n.setPhase(ctx, pod, corev1.PodRunning) != nil {
 			return retry, false
@@ -164,7 +171,7 @@ func (n *Node) syncPod(ctx context.Context, state *podState) (again time.Duratio
 		return idle, false
 	}
 
-	exitAfter, _ := time.ParseDuration(pod.Annotations[exitAfterAnnotation]) // absent means at once
+	exitAfter, _ := time.ParseDuration(pod.Annotations[exitAfterAnnotation])
 	if left := time.Until(run.Signalled.Add(min(exitAfter, grace(pod)))); left > 0 && !gone {
 		return left, false
 	}
