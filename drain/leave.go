@@ -96,7 +96,7 @@ func (r *run) takeSteps(ctx context.Context, evictor *evictor) error {
 
 	err := r.commit(ctx, func(record *departure.Record) { record.Progress.Step, record.Progress.Finished = "", r.clock.now() })
 	if deleted && err == nil {
-		r.sayFarewell(ctx)
+		r.briefly(ctx, "keep the record in a Lease", r.sayFarewell)
 	}
 	return nil
 }

@@ -125,19 +125,21 @@ func (r *run) stopKubelet(ctx context.Context) error {
 }
 
 func (r *run) deleteNode(ctx context.Context) error {
-	r.sayFarewell(ctx)
 	ctx, cancel := r.within(ctx, leastStep, time.Minute)
 	defer cancel()
+	if len(r.record().Owes.Targets) == 0 {
+		r.briefly(ctx, "keep the record in a Lease", r.sayFarewell)
+	} else if err := r.retry(ctx, "keep the record in a Lease", r.sayFarewell); err != nil {
+		return fmt.Errorf("the Node holds the only note of the balancers that it left: %w", err)
+	}
 	return r.retry(ctx, "delete the Node", func(ctx context.Context) error { return r.Node.Delete(ctx, types.UID(r.nodeUID)) })
 }
 
 // sayFarewell copies the record to where it outlasts the Node.
-func (r *run) sayFarewell(ctx context.Context) {
-	r.briefly(ctx, "keep the record in a Lease", func(ctx context.Context) error {
-		record := r.record()
-		if err := r.dropped(); err != nil {
-			return err
-		}
-		return r.Farewell.Save(ctx, record)
-	})
+func (r *run) sayFarewell(ctx context.Context) error {
+	record := r.record()
+	if err := r.dropped(); err != nil {
+		return err
+	}
+	return r.Farewell.Save(ctx, record)
 }

@@ -1,0 +1,166 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/drain"
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
+
+// agent is one life of the agent's process. It is every part that its Controller works through.
+type agent struct {
+	*drain.Controller
+	w       *world
+	kill    context.CancelFunc
+	started time.Time
+	// blind is set while its sources have yet to answer.
+	blind bool
+}
+
+func (w *world) startAgent() {
+	if w.agent != nil || w.kubeletStopped || w.off {
+		return
+	}
+	if w.apiAway() {
+		w.after(time.Second, w.startAgent) // it could not read its Node
+		return
+	}
+	w.say("an agent starts")
+	w.deliver()
+	ctx, kill := context.WithCancel(context.Background())
+	a := &agent{w: w, kill: kill, started: time.Now(), blind: true}
+	config := drain.Config{
+		Policy: w.Policy, Self: types.NamespacedName{Namespace: "default", Name: "agent"},
+		BalancerWait: w.BalancerWait, Linger: w.Linger, StopKubelet: true,
+		Node: nodeAPI{a}, Pods: podAPI{a}, Promises: a, Slots: a, Group: a, Host: a, Farewell: a, Reporter: reporter{a},
+		Now: a.now, Log: slog.New(slog.DiscardHandler),
+	}
+	if w.Direct {
+		config.Balancers = a
+	}
+	if w.HostHook {
+		config.HostHookTimeout = 30 * time.Second
+	}
+	a.Controller = drain.New(config)
+	a.Describe(func(m *departure.Machine) { m.Booted = w.booted })
+	w.agent = a
+	w.agents.Go(func() { a.Run(ctx) })
+	w.after(pick(w, 0, 0, 3*time.Second), func() {
+		a.blind = false
+		for _, source := range departure.Sources() {
+			if source != departure.Requested {
+				w.tell(source)
+			}
+		}
+	})
+}
+
+func (w *world) killAgent() {
+	if w.agent != nil {
+		w.agent.kill()
+		w.agent = nil
+		w.lastTrouble = time.Now()
+	}
+}
+
+func (a *agent) now() time.Time { return time.Now().Add(time.Duration(a.w.clockError.Load())) }
+
+var (
+	errDead  = errors.New("the process is dead")
+	errFault = errors.New("injected fault")
+)
+
+// call is the agent reaching out. It may fail or crash before or after the effect, be slow, or hang.
+func (a *agent) call(ctx context.Context, to part, effect func() error) error {
+	w := a.w
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.agent != a || ctx.Err() != nil {
+		return errDead
+	}
+	troubled := w.age() < quietAfter
+	fault, crash := troubled && w.chance(w.Faults[to]), troubled && w.chance(w.Crashes)
+	landed := w.chance(0.5)
+	if to == apiServer || to == leases {
+		if w.apiAway() {
+			fault, landed = true, false
+		}
+		if fault && to == apiServer {
+			w.lastTrouble = time.Now()
+		}
+	}
+	if fault && w.chance(0.2) {
+		return errors.Join(errFault, w.hang(ctx, time.Minute))
+	}
+	if w.Faults[to] == 1 && troubled {
+		landed = false
+	}
+
+	err := errFault
+	if !fault && !crash || landed && !(fault && w.apiAway()) {
+		err = effect()
+	}
+	switch {
+	case crash && w.agent == a:
+		w.say("the agent crashes in a call to %s", to)
+		w.reach("crash")
+		w.killAgent()
+		w.after(w.upTo(5*time.Second), w.startAgent)
+		return errDead
+	case fault:
+		return errFault
+	}
+	return err
+}
+
+// locked is for what the agent does without reaching out.
+func (a *agent) locked(do func(*world)) {
+	a.w.mu.Lock()
+	defer a.w.mu.Unlock()
+	if a.w.agent == a {
+		do(a.w)
+	}
+}
+
+func (a *agent) Promised(p *corev1.Pod) (until time.Time) {
+	a.locked(func(w *world) {
+		if p := w.find(p.UID); p != nil && p.promiseEnds > 0 {
+			until = w.start.Add(p.promiseEnds)
+		}
+	})
+	return until
+}
+
+func (a *agent) Pinned(*corev1.Node) bool { return false }
+
+// reporter is called under the Controller's locks and the world's, so it takes none where it can help it.
+type reporter struct{ *agent }
+
+func (reporter) Event(string, string, string)   {}
+func (reporter) Noticed(departure.Notice)       {}
+func (reporter) Started(*departure.Record)      {}
+func (reporter) PodSignalled(*corev1.Pod, bool) {}
+func (reporter) Flush(context.Context)          {}
+
+func (r reporter) StepEnded(step departure.Step, result departure.StepResult, _ time.Duration) {
+	r.locked(func(w *world) {
+		w.say("step %s: %s %s", step, result.State, result.Reason)
+		if step == departure.StepEvict && result.State == departure.Done {
+			w.checkEmpty("rule 2: the eviction step is done")
+		}
+	})
+}
+
+func (r reporter) Finished(record *departure.Record) {
+	r.locked(func(w *world) {
+		w.say("outcome %s: %s", record.Progress.Outcome, record.Progress.Reason)
+		w.reach(fmt.Sprint(record.Progress.Outcome))
+	})
+}

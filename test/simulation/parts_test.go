@@ -1,0 +1,298 @@
+package simulation
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction"
+)
+
+type nodeAPI struct{ *agent }
+
+func (a nodeAPI) Node() (n *corev1.Node) {
+	a.locked(func(w *world) { n = w.seenNode })
+	return n
+}
+
+func (a nodeAPI) Pods() (pods []*corev1.Pod, known bool) {
+	a.locked(func(w *world) { pods, known = w.seenPods, true })
+	return pods, known
+}
+
+func (a nodeAPI) Changed() <-chan struct{} { return a.w.changed.Next() }
+
+func (a nodeAPI) Update(ctx context.Context, change func(*corev1.Node) error) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second) // as the real client does
+	defer cancel()
+	w := a.w
+	return a.call(ctx, apiServer, func() error {
+		if w.node == nil {
+			return apierrors.NewNotFound(corev1.Resource("nodes"), "node")
+		}
+		next := w.node.DeepCopy()
+		if err := change(next); err != nil {
+			return err
+		}
+		if !maps.Equal(next.Annotations, w.node.Annotations) || next.Spec.Unschedulable != w.node.Spec.Unschedulable || len(next.Spec.Taints) != len(w.node.Spec.Taints) {
+			w.checkWrite(w.node, next)
+			w.node = next
+			w.publish()
+		}
+		return nil
+	})
+}
+
+func (a nodeAPI) Delete(ctx context.Context, uid types.UID) error {
+	w := a.w
+	return a.call(ctx, apiServer, func() error {
+		if w.node != nil && w.node.UID == uid {
+			w.require(w.kubeletStopped, "rule 4: the Node is deleted under a running kubelet")
+			w.say("the Node is deleted")
+			w.reach("Node deleted")
+			w.node = nil
+			w.publish()
+		}
+		return nil
+	})
+}
+
+type podAPI struct{ *agent }
+
+func (a podAPI) Pods(ctx context.Context) (pods []*corev1.Pod, err error) {
+	if err := a.call(ctx, apiServer, func() error { pods = a.w.listPods(); return nil }); err != nil {
+		return nil, err
+	}
+	return pods, nil
+}
+
+func (a podAPI) LocalServices(ctx context.Context, _ string) (eviction.LocalServices, error) {
+	return nil, a.call(ctx, apiServer, func() error { return nil })
+}
+
+func (a podAPI) onPod(ctx context.Context, target *corev1.Pod, effect func(*pod) error) error {
+	return a.call(ctx, apiServer, func() error {
+		p := a.w.find(target.UID)
+		if p == nil {
+			return apierrors.NewNotFound(corev1.Resource("pods"), target.Name)
+		}
+		a.w.require(p.kind < daemon, "rule 1: %s is not the agent's to touch", p.Name)
+		return effect(p)
+	})
+}
+
+func (w *world) askBudget(p *pod) error {
+	if p.signalled.IsZero() && w.age() < p.budgetOpens {
+		return apierrors.NewTooManyRequests("the budget allows no disruption", 0)
+	}
+	return nil
+}
+
+func (a podAPI) TryEvict(ctx context.Context, target *corev1.Pod) error {
+	return a.onPod(ctx, target, a.w.askBudget)
+}
+
+func (a podAPI) MarkDisrupted(ctx context.Context, target *corev1.Pod) error {
+	return a.onPod(ctx, target, func(*pod) error { return nil })
+}
+
+func (a podAPI) Evict(ctx context.Context, target *corev1.Pod, grace time.Duration) error {
+	w := a.w
+	return a.onPod(ctx, target, func(p *pod) error {
+		if err := w.askBudget(p); err != nil {
+			return err
+		}
+		w.say("pod %s is evicted with %s", p.Name, grace)
+		w.reach("evicted")
+		w.checkSignal(p, grace, false)
+		w.terminate(p, grace)
+		return nil
+	})
+}
+
+func (a podAPI) Delete(ctx context.Context, target *corev1.Pod, grace time.Duration) error {
+	w := a.w
+	return a.onPod(ctx, target, func(p *pod) error {
+		w.say("pod %s is deleted with %s", p.Name, grace)
+		if p.signalled.IsZero() {
+			w.reach("overridden")
+		} else {
+			w.reach("grace shortened")
+		}
+		w.checkSignal(p, grace, true)
+		w.terminate(p, grace)
+		return nil
+	})
+}
+
+func (a podAPI) Attachments(ctx context.Context, staying []*corev1.Pod) (names []string, err error) {
+	if err := a.call(ctx, apiServer, func() error { names = slices.Sorted(maps.Keys(a.w.attachments)); return nil }); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(names, func(name string) bool {
+		return slices.ContainsFunc(staying, func(p *corev1.Pod) bool { return p.Name == name })
+	}), nil
+}
+
+func (a podAPI) Attached(ctx context.Context, name string) (attached bool, err error) {
+	err = a.call(ctx, apiServer, func() error { attached = a.w.attachments[name]; return nil })
+	return attached && err == nil, err
+}
+
+// The fleet.
+
+func (a *agent) Acquire(ctx context.Context) error {
+	w := a.w
+	return a.call(ctx, leases, func() error {
+		if err := w.hang(ctx, w.SlotFreeAfter-w.age()); err != nil {
+			return err
+		}
+		w.holdsSlot = true
+		return nil
+	})
+}
+
+func (a *agent) Release(ctx context.Context) error {
+	return a.call(ctx, leases, func() error { a.w.holdsSlot = false; return nil })
+}
+
+func nothing() error { return nil }
+
+func (a *agent) Keep(ctx context.Context) error     { return a.call(ctx, leases, nothing) }
+func (a *agent) HandOver(ctx context.Context) error { return a.call(ctx, leases, nothing) }
+func (a *agent) TakeBack(ctx context.Context) error { return a.call(ctx, leases, nothing) }
+
+func (a *agent) Save(ctx context.Context, record *departure.Record) error {
+	return a.call(ctx, leases, func() error { a.w.farewell = record.Clone(); return nil })
+}
+
+func (a *agent) Load(ctx context.Context) (record *departure.Record, err error) {
+	err = a.call(ctx, leases, func() error { record = a.w.farewell.Clone(); return nil })
+	return record, err
+}
+
+// The Auto Scaling group.
+
+func (a *agent) Name(ctx context.Context) (string, error) {
+	return "group", a.call(ctx, awsAPI, nothing)
+}
+func (a *agent) Heartbeat(ctx context.Context) (bool, error) {
+	return true, a.call(ctx, awsAPI, nothing)
+}
+func (a *agent) Prefetch(ctx context.Context, _ time.Time) error { return a.call(ctx, awsAPI, nothing) }
+
+func (a *agent) Complete(ctx context.Context) (done bool, err error) {
+	w := a.w
+	err = a.call(ctx, awsAPI, func() error {
+		if done = !time.Now().Before(w.hookPendingAt); done {
+			w.checkHookMayComplete()
+			w.reach("hook completed")
+			w.after(10*time.Second, w.die)
+		}
+		return nil
+	})
+	return done, err
+}
+
+func (a *agent) Replace(ctx context.Context) error {
+	w := a.w
+	return a.call(ctx, awsAPI, func() error {
+		if w.GroupRefuses {
+			return fmt.Errorf("the group refuses (%w)", departure.ErrPermanent)
+		}
+		w.require(!w.ControlPlane && !w.Karpenter, "rule 1: a node is replaced that is not the agent's to replace")
+		w.say("the group agrees to replace the instance")
+		w.reach("replaced")
+		w.after(5*time.Second, w.terminating)
+		return nil
+	})
+}
+
+// The balancers.
+
+func (a *agent) Find(ctx context.Context) (targets []departure.Target, err error) {
+	if err := a.call(ctx, awsAPI, func() error {
+		if a.w.registered {
+			targets = []departure.Target{{ID: "i-1", Port: 80}}
+		}
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	return targets, nil
+}
+
+func (a *agent) Deregister(ctx context.Context, _ []departure.Target) error {
+	w := a.w
+	return a.call(ctx, awsAPI, func() error {
+		w.say("the target is deregistered")
+		w.registered = false
+		record := w.storedRecord(w.node)
+		w.leftUnrecorded = w.leftUnrecorded || w.apiUnreliable() && (record == nil || len(record.Owes.Targets) == 0)
+		return nil
+	})
+}
+
+func (a *agent) Register(ctx context.Context, _ []departure.Target) error {
+	return a.call(ctx, awsAPI, func() error {
+		a.w.say("the target is registered")
+		a.w.reach("registered again")
+		a.w.registered = true
+		return nil
+	})
+}
+
+func (a *agent) Draining(ctx context.Context, _ []departure.Target) (draining bool, err error) {
+	err = a.call(ctx, awsAPI, func() error { draining = a.w.chance(0.7); return nil })
+	return draining, err
+}
+
+// The host.
+
+func (a *agent) RunHook(ctx context.Context) error {
+	return a.call(ctx, dbus, func() error { return a.w.hang(ctx, pick(a.w, time.Second, time.Hour)) })
+}
+
+func (a *agent) ArmRestart(ctx context.Context, after time.Duration) error {
+	w := a.w
+	return a.call(ctx, dbus, func() error {
+		w.disarm()
+		w.revival = w.after(after, func() {
+			w.say("the timer starts the kubelet")
+			w.reach("kubelet revived")
+			w.revival = nil
+			w.startKubelet()
+		})
+		return nil
+	})
+}
+
+func (a *agent) StopKubelet(ctx context.Context) error {
+	w := a.w
+	return a.call(ctx, dbus, func() error {
+		w.say("the kubelet is stopped")
+		w.reach("kubelet stopped")
+		if !w.kubeletStopped {
+			w.checkKubeletMayStop()
+		}
+		w.kubeletStopped = true
+		return nil
+	})
+}
+
+func (a *agent) StartKubelet(ctx context.Context) error {
+	w := a.w
+	return a.call(ctx, dbus, func() error {
+		w.say("the agent starts the kubelet")
+		w.disarm()
+		w.startKubelet()
+		return nil
+	})
+}

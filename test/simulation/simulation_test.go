@@ -1,0 +1,69 @@
+// Package simulation drives the real policy and steps on a fake clock, through random worlds in
+// which any call can fail, hang or crash the agent, and checks the rules that must always hold.
+//
+// A seed fixes the world and its faults. The order of goroutines that wake in the same instant is
+// Go's, so a rare failure may need a few tries of its seed.
+package simulation
+
+import (
+	"flag"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+)
+
+var (
+	runs      = flag.Uint64("runs", 3000, "how many worlds to simulate")
+	firstSeed = flag.Uint64("seed", 1, "the first world's seed")
+)
+
+func TestRulesHold(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(1600)) // the heap is tiny, and would be collected all the time
+	var mu sync.Mutex
+	reached := map[string]int{}
+	workers := uint64(runtime.GOMAXPROCS(0))
+	t.Run("worlds", func(t *testing.T) {
+		for worker := range workers {
+			t.Run(fmt.Sprint(worker), func(t *testing.T) {
+				t.Parallel()
+				for seed := *firstSeed + worker; seed < *firstSeed+*runs; seed += workers {
+					w := simulate(t, seed)
+					mu.Lock()
+					for milestone := range w.reached {
+						reached[milestone]++
+					}
+					mu.Unlock()
+				}
+			})
+		}
+	})
+	t.Logf("%d worlds; of them: %v", *runs, reached)
+
+	// Rules hold trivially in worlds where nothing happens.
+	for _, milestone := range milestones {
+		if *runs >= 1000 && !t.Failed() && reached[milestone] == 0 {
+			t.Errorf("no world reached %q", milestone)
+		}
+	}
+}
+
+var milestones = []string{
+	"crash", "clock jump", "evicted", "overridden", "grace shortened", "kubelet stopped", "Node deleted", "kubelet revived",
+	"hook completed", "replaced", "registered again", "drained", "incomplete", "gave-up", "cancelled", "refused", "gone", "back in service",
+}
+
+func simulate(t *testing.T, seed uint64) (w *world) {
+	synctest.Test(t, func(*testing.T) {
+		w = newWorld(seed)
+		w.live()
+	})
+	if w.broken != "" {
+		story := w.story[max(0, len(w.story)-120):]
+		t.Fatalf("seed %d: %s\nagain: go test ./test/simulation -seed %d -runs 1\n%+v\n%s", seed, w.broken, seed, w.setting, strings.Join(story, "\n"))
+	}
+	return w
+}

@@ -1,0 +1,277 @@
+package simulation
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/wake"
+)
+
+// world is one machine, its Node and pods, and all that its agent talks to.
+// Every field is guarded by mu, which is held by each call of the agent and each scheduled event.
+type world struct {
+	mu sync.Mutex
+	*rand.Rand
+	setting
+	start  time.Time
+	timers []*time.Timer
+	agents sync.WaitGroup
+	ended  chan struct{}
+
+	// The API server's truth, and the copy that the watch has delivered.
+	node        *corev1.Node
+	pods        []*pod
+	attachments map[string]bool
+	farewell    *departure.Record
+	seenNode    *corev1.Node
+	seenPods    []*corev1.Pod
+	changed     wake.Signal
+
+	agent      *agent
+	notices    []*notice
+	bootID     int
+	booted     time.Time
+	clockError atomic.Int64
+
+	kubeletStopped, off, dead bool
+	revival                   *time.Timer
+	registered, holdsSlot     bool
+	hookPendingAt             time.Time
+
+	audit
+}
+
+// setting is what a seed fixes at the start.
+type setting struct {
+	Policy                                    departure.Policy
+	BalancerWait, Linger                      time.Duration
+	ControlPlane, Karpenter, Direct, HostHook bool
+	AdminCordon, AdminLabel                   bool
+	SlotFreeAfter, WatchLag                   time.Duration
+	GroupRefuses                              bool
+	// Faults is the chance that a call to a part goes wrong, and Crashes that it kills the agent.
+	Faults  map[part]float64
+	Crashes float64
+	// The API server is away from OutageFrom until OutageUntil, counted from the start.
+	OutageFrom, OutageUntil time.Duration
+}
+
+type part string
+
+const (
+	apiServer part = "api"
+	awsAPI    part = "aws"
+	dbus      part = "dbus"
+	leases    part = "leases"
+)
+
+// quietAfter is when faults and notices stop, so that the world can come to rest.
+const quietAfter = 45 * time.Minute
+
+func newWorld(seed uint64) *world {
+	w := &world{
+		Rand: rand.New(rand.NewPCG(seed, 0)), start: time.Now(), ended: make(chan struct{}),
+		attachments: map[string]bool{}, booted: time.Now().Add(-time.Hour), registered: true,
+	}
+	w.reached = map[string]bool{}
+	w.setting = setting{
+		Policy: departure.Policy{
+			OnSpot: departure.Retire, OnASG: departure.Retire, OnShutdown: departure.Drain,
+			OnMaintenance: pick(w, departure.Drain, departure.Drain, departure.Replace),
+			OnRebalance:   pick(w, departure.Mark, departure.Cordon, departure.Drain, departure.Replace), RebalanceChosen: true,
+			OnExpiry: departure.Replace, MaintenanceLead: 3 * time.Minute, RebalanceTTL: 10 * time.Minute,
+			DrainTimeout: pick(w, 2*time.Minute, 2*time.Minute, 3*time.Minute, 16*time.Minute), ASGHook: pick(w, "", "hook", "hook"),
+		},
+		BalancerWait: pick(w, 0, 30*time.Second), Linger: pick(w, 0, 2*time.Minute),
+		ControlPlane: w.chance(0.05), Karpenter: w.chance(0.05), Direct: w.chance(0.5), HostHook: w.chance(0.3),
+		AdminCordon: w.chance(0.2), AdminLabel: w.chance(0.2), GroupRefuses: w.chance(0.3),
+		SlotFreeAfter: pick(w, 0, 0, 4*time.Minute), WatchLag: pick(w, 0, 0, 300*time.Millisecond),
+		Faults: map[part]float64{
+			apiServer: pick(w, 0, 0, 0.05, 0.3), awsAPI: pick(w, 0, 0, 0.2, 1), dbus: pick(w, 0, 0, 0.2, 1), leases: pick(w, 0, 0, 0.2, 1),
+		},
+		Crashes: pick(w, 0, 0, 0.01, 0.05),
+	}
+	if w.chance(0.2) {
+		w.OutageFrom = w.upTo(3 * time.Minute)
+		w.OutageUntil = w.OutageFrom + w.upTo(time.Minute)
+	}
+	return w
+}
+
+func (w *world) chance(p float64) bool { return w.Float64() < p }
+func (w *world) upTo(d time.Duration) time.Duration {
+	return time.Duration(w.Int64N(int64(d/time.Millisecond))) * time.Millisecond
+}
+func (w *world) age() time.Duration        { return time.Since(w.start) }
+func pick[T any](w *world, choices ...T) T { return choices[w.IntN(len(choices))] }
+
+// after schedules an event, which does not happen if the machine is dead by then.
+func (w *world) after(d time.Duration, event func()) *time.Timer {
+	timer := time.AfterFunc(d, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if !w.dead {
+			event()
+		}
+	})
+	w.timers = append(w.timers, timer)
+	return timer
+}
+
+// live runs the world until its machine is gone, or all has long been quiet.
+func (w *world) live() {
+	w.mu.Lock()
+	w.register()
+	for range w.IntN(7) {
+		w.addPod(w.randomPod())
+	}
+	w.addFixtures()
+	w.deliver()
+	for range pick(w, 0, 1, 1, 1, 1, 1, 1, 2, 2, 3) {
+		w.after(w.upTo(2*time.Minute), w.randomNotice)
+	}
+	w.after(w.upTo(3*time.Minute), w.meddle)
+	w.after(w.upTo(3*time.Minute), w.readStatus)
+	w.after(w.OutageUntil, w.deliver)
+	w.after(quietAfter+w.Policy.DrainTimeout+10*time.Minute, func() {
+		w.checkBackInService()
+		w.end()
+	})
+	w.startAgent()
+	w.mu.Unlock()
+
+	<-w.ended
+	w.agents.Wait()
+}
+
+func (w *world) end() {
+	if w.dead {
+		return
+	}
+	w.dead = true
+	w.killAgent()
+	for _, timer := range w.timers {
+		timer.Stop()
+	}
+	close(w.ended)
+}
+
+// die is the machine's end.
+func (w *world) die() {
+	w.say("the machine is gone")
+	w.reach("gone")
+	w.end()
+}
+
+// reboot takes the machine down and up again. Its pods stay on the API server meanwhile.
+func (w *world) reboot() {
+	if w.off {
+		return
+	}
+	w.say("the machine goes down")
+	w.off = true
+	w.killAgent()
+	w.disarm()
+	w.after(time.Minute, func() {
+		w.say("the machine is up")
+		w.off, w.booted = false, time.Now()
+		w.bootID++
+		for _, n := range w.notices {
+			n.shown = n.shown && !n.endsWithBoot
+		}
+		w.startKubelet()
+	})
+}
+
+func (w *world) startKubelet() {
+	w.kubeletStopped = false
+	if w.node == nil {
+		w.register()
+		w.killAgent() // its pod went with the old Node
+	}
+	w.editNode(func(n *corev1.Node) { n.Status.NodeInfo.BootID = fmt.Sprint(w.bootID) })
+	for _, p := range w.pods {
+		w.finish(p)
+	}
+	w.after(5*time.Second, w.startAgent)
+}
+
+func (w *world) disarm() {
+	if w.revival != nil {
+		w.revival.Stop()
+		w.revival = nil
+	}
+}
+
+// register creates the Node. The admin's marks are on the first one only.
+func (w *world) register() {
+	w.node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{
+		Name: "node", UID: types.UID(fmt.Sprint("node-", w.age())), Labels: map[string]string{}, Annotations: map[string]string{"admin": "note"},
+		CreationTimestamp: metav1.NewTime(w.start.Add(-time.Hour)),
+	}}
+	w.node.Status.NodeInfo.BootID = fmt.Sprint(w.bootID)
+	if w.age() > 0 {
+		w.AdminCordon, w.AdminLabel = false, false
+	}
+	w.node.Spec.Unschedulable = w.AdminCordon
+	for label, on := range map[string]bool{
+		corev1.LabelNodeExcludeBalancers: w.AdminLabel, "node-role.kubernetes.io/control-plane": w.ControlPlane, "karpenter.sh/nodepool": w.Karpenter,
+	} {
+		if on {
+			w.node.Labels[label] = "admin"
+		}
+	}
+}
+
+func (w *world) editNode(change func(*corev1.Node)) {
+	if w.node != nil {
+		w.node = w.node.DeepCopy()
+		change(w.node)
+		w.publish()
+	}
+}
+
+// meddle is another writer.
+func (w *world) meddle() {
+	w.editNode(func(n *corev1.Node) {
+		n.Spec.Taints = append([]corev1.Taint{{Key: "admin", Effect: corev1.TaintEffectNoSchedule}}, n.Spec.Taints...)
+	})
+	if w.chance(0.3) {
+		w.addPod(w.randomPod()) // bound directly, past any cordon
+	}
+}
+
+func (w *world) apiAway() bool { return w.age() >= w.OutageFrom && w.age() < w.OutageUntil }
+
+// publish sends a change down the watch.
+func (w *world) publish() {
+	if w.WatchLag == 0 {
+		w.deliver()
+	} else {
+		w.after(w.WatchLag, w.deliver)
+	}
+}
+
+func (w *world) deliver() {
+	if !w.apiAway() || w.seenNode == nil && w.age() == 0 {
+		w.seenNode, w.seenPods = w.node, w.listPods()
+		w.changed.Fire()
+	}
+}
+
+// hang blocks a call, without the lock, until d has passed or its caller gives up.
+func (w *world) hang(ctx context.Context, d time.Duration) error {
+	w.mu.Unlock()
+	defer w.mu.Lock()
+	wake.Sleep(ctx, d)
+	return ctx.Err()
+}
