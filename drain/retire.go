@@ -23,7 +23,8 @@ const (
 
 // awaitVolumes waits for the evicted pods' volumes. Left attached, they would hold their next pod for 6 minutes.
 func (r *run) awaitVolumes(ctx context.Context) error {
-	if !r.record().Progress.HadVolumes {
+	// The record may have missed a pod that came and went around a crash. The Node's status has not.
+	if n := r.Node.Node(); !r.record().Progress.HadVolumes && n != nil && len(n.Status.VolumesAttached) == 0 {
 		return nil
 	}
 	var attached []string

@@ -16,6 +16,7 @@ const day = 24 * time.Hour
 
 var (
 	leadingDays = regexp.MustCompile(`^(\d+(?:\.\d+)?)d(.*)$`)
+	splitNumber = regexp.MustCompile(`\d +\d`)
 	unitWords   = strings.NewReplacer(
 		" ", "", "days", "d", "day", "d", "hours", "h", "hour", "h", "hrs", "h", "hr", "h",
 		"minutes", "m", "minute", "m", "mins", "m", "min", "m",
@@ -38,7 +39,7 @@ func ParseDuration(text string) (time.Duration, error) {
 		}
 	}
 	d, err := time.ParseDuration(rest)
-	if err != nil || d < 0 {
+	if err != nil || d < 0 || splitNumber.MatchString(text) {
 		return 0, errDuration
 	}
 	if days*float64(day)+float64(d) > float64(maxDuration) {

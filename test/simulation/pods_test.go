@@ -84,6 +84,7 @@ func (w *world) addPod(t traits) *pod {
 	if t.volume {
 		p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
 		w.attachments[name] = true
+		w.showAttachments()
 	}
 	if t.kind < daemon {
 		w.lastTier = max(w.lastTier, t.kind)
@@ -133,11 +134,18 @@ func (w *world) finish(p *pod) {
 	w.pods = slices.DeleteFunc(slices.Clone(w.pods), func(other *pod) bool { return other == p })
 	w.publish()
 	if p.volume {
-		w.after(15*time.Second, func() { delete(w.attachments, p.Name) })
+		w.after(15*time.Second, func() {
+			delete(w.attachments, p.Name)
+			w.showAttachments()
+		})
 	}
 	if p.comesBack || p.kind == stoppedDaemon {
 		next := p.traits
 		next.volume = false
 		w.after(100*time.Millisecond, func() { w.addPod(next).replacement = true })
 	}
+}
+
+func (w *world) showAttachments() {
+	w.editNode(func(n *corev1.Node) { n.Status.VolumesAttached = make([]corev1.AttachedVolume, len(w.attachments)) })
 }

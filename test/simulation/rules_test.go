@@ -15,7 +15,7 @@ import (
 // audit is what the checks of the rules remember.
 type audit struct {
 	broken  string
-	story   []string
+	story   []func() string
 	reached map[string]bool
 	// lastTrouble is when the agent last died, or the API server last failed it.
 	lastTrouble time.Time
@@ -26,8 +26,8 @@ type audit struct {
 }
 
 func (w *world) say(format string, args ...any) {
-	if *runs == 1 && w.broken == "" {
-		w.story = append(w.story, fmt.Sprintf("%10s  ", w.age())+fmt.Sprintf(format, args...))
+	if age := w.age(); w.broken == "" {
+		w.story = append(w.story, func() string { return fmt.Sprintf("%10s  ", age) + fmt.Sprintf(format, args...) })
 	}
 }
 

@@ -62,7 +62,10 @@ func simulate(t *testing.T, seed uint64) (w *world) {
 		w.live()
 	})
 	if w.broken != "" {
-		story := w.story[max(0, len(w.story)-120):]
+		var story []string
+		for _, line := range w.story[max(0, len(w.story)-120):] {
+			story = append(story, line())
+		}
 		t.Fatalf("seed %d: %s\nagain: go test ./test/simulation -seed %d -runs 1\n%+v\n%s", seed, w.broken, seed, w.setting, strings.Join(story, "\n"))
 	}
 	return w

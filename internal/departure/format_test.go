@@ -1,0 +1,67 @@
+package departure
+
+import (
+	"os"
+	"strings"
+	"testing"
+)
+
+// The files under testdata/v1 set every field of format version 1. They are never edited.
+func TestStoredDocumentsOpenWhole(t *testing.T) {
+	opensWhole[Record](t, "testdata/v1/record.json")
+	opensWhole[History](t, "testdata/v1/history.json")
+	opensWhole[Request](t, "testdata/v1/request.json")
+	opensWhole[Report](t, "testdata/v1/report.json")
+}
+
+func opensWhole[D document](t *testing.T, path string) {
+	t.Helper()
+	stored, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	doc, err := Decode[D](map[string]string{"key": string(stored)}, "key")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if again, err := Encode(doc); again != strings.TrimSpace(string(stored)) {
+		t.Errorf("%s is written back as %s (%v)", path, again, err)
+	}
+}
+
+func TestUnreadableRequestNamesTheCause(t *testing.T) {
+	for text, cause := range map[string]string{
+		`drain`:                                    "invalid character",
+		`{"id":"a","action":"drain"}`:              "no format version",
+		`{"version":2,"action":{"new":"shape"}}`:   "version is 2",
+		`{"version":1,"id":"a","action":"burn"}`:   `unknown action "burn"`,
+		`{"version":1,"id":"a","action":"mark"}`:   "not drain or retire",
+		`{"version":1,"action":"drain"}`:           "id must have",
+		`{"version":1,"id":"a","action":"retire"}`: "needs within",
+	} {
+		_, err := ReadRequest(map[string]string{RequestAnnotation: text})
+		if err == nil || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), RequestAnnotation) {
+			t.Errorf("%s: got %v, want %q", text, err, cause)
+		}
+	}
+}
+
+// FuzzStoredState checks that no record, however it came to be, keeps a spot notice from its drain.
+func FuzzStoredState(f *testing.F) {
+	stored, err := os.ReadFile("testdata/v1/record.json")
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add(string(stored))
+	f.Add(`{"version":1,"action":"drain","progress":{"outcome":"gave-up"}}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		_, _ = ReadRequest(map[string]string{RequestAnnotation: text})
+		s := newScene(t)
+		s.Record, _ = Decode[Record](map[string]string{"key": text}, "key")
+		s.Readings[Spot] = Reading{Notices: []Notice{{Source: Spot, ID: "unheard of", Kind: "terminate", At: t0.Add(SpotWarning), Seen: t0}}}
+		next, _ := s.Decide(s.State, s.Facts)
+		if r := next.Record; !r.IsLeaving() || r.Deadline.IsZero() || r.Deadline.After(t0.Add(SpotWarning)) {
+			t.Errorf("the plan is %+v", r)
+		}
+	})
+}
