@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -41,6 +42,9 @@ type agent struct {
 	slots    *fleet.Slots
 	drain    *drain.Controller
 	lifespan *lifespanKeeper
+
+	// leavingUnseen is set by a notice that came before the Node could be read.
+	leavingUnseen atomic.Bool
 
 	// loops run side by side until the agent stops. None ends the others.
 	loops []func(context.Context)

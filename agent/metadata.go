@@ -101,12 +101,25 @@ func (p *poller) readOnce(ctx context.Context, s source) error {
 		return err
 	}
 	if len(reading.Notices) > 0 {
+		if !p.drain.Status().Loaded && !p.checks.passes(departure.CheckAPI) {
+			p.leaveUnseen(reading.Notices[0])
+		}
 		if _, _, err := p.machine.verify(ctx); err != nil {
 			return err
 		}
 	}
 	p.drain.Observe(s.name, reading)
 	return err
+}
+
+// leaveUnseen fails /lb-health for a notice that has to wait because the API server has not shown the Node yet.
+// It is the one step that needs no API server, and the balancer's clients cannot wait.
+func (p *poller) leaveUnseen(n departure.Notice) {
+	n.Seen, n.Found = time.Now(), true
+	facts := departure.Facts{Now: n.Seen, Readings: map[departure.Source]departure.Reading{n.Source: only(n)}}
+	if state, _ := p.Policy.Decide(departure.State{}, facts); state.Record.IsLeaving() && !p.leavingUnseen.Swap(true) {
+		p.Log.Warn("a notice waits for the API server; failing /lb-health meanwhile", "notice", n.String())
+	}
 }
 
 func (p *poller) note(name departure.Source, err error) {

@@ -68,7 +68,8 @@ func (a *agent) serveReadiness(w http.ResponseWriter, _ *http.Request) {
 
 // serveBalancerHealth fails only for a node that is leaving. An agent in trouble must not empty a balancer.
 func (a *agent) serveBalancerHealth(w http.ResponseWriter, _ *http.Request) {
-	if a.drain.Status().Record.IsLeaving() && a.DryRun == nil {
+	s := a.drain.Status()
+	if leaving := s.Record.IsLeaving() || !s.Loaded && a.leavingUnseen.Load(); leaving && a.DryRun == nil {
 		answer(w, false, "leaving")
 		return
 	}

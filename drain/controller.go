@@ -77,6 +77,8 @@ func (c *Controller) Describe(change func(*departure.Machine)) {
 // Status is a Controller's view at one moment.
 type Status struct {
 	departure.State
+	// Loaded is false until the Node has been read, and with it the state.
+	Loaded bool
 	// Announced holds all that the sources show, in force or not.
 	Announced []departure.Notice
 	// Problem is set while the Node's record or request is unreadable.
@@ -90,7 +92,7 @@ func (c *Controller) Status() Status {
 	status := Status{State: c.journal.read()}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	status.Problem, status.Turned = c.problem, c.turned
+	status.Loaded, status.Problem, status.Turned = c.facts.NodeUID != "", c.problem, c.turned
 	for _, source := range departure.Sources() {
 		status.Announced = append(status.Announced, c.facts.Readings[source].Notices...)
 	}

@@ -25,6 +25,8 @@ var (
 	errWindow     = errors.New(`want days, hours and a time zone, such as "Mon-Fri 09:00-17:00 Europe/Berlin"`)
 	hoursPattern  = regexp.MustCompile(`^(\d{1,2})(?::(\d\d))?-(\d{1,2})(?::(\d\d))?$`)
 	spacedJoiners = regexp.MustCompile(`\s*([-,])\s*`)
+	// A comma next to a digit parts two fields. Between days it makes a list.
+	partingComma = regexp.MustCompile(`(\d?),(\d)|(\d),`)
 )
 
 // Open reports whether t is inside the window. An overnight window belongs to the day on which it opens.
@@ -49,7 +51,8 @@ func (w *Window) String() string { return w.text }
 func (w *Window) Set(text string) error {
 	parsed := Window{text: strings.TrimSpace(text), closes: minutesPerDay}
 	var hasDays, hasHours bool
-	for field := range strings.FieldsSeq(spacedJoiners.ReplaceAllString(strings.ReplaceAll(text, "–", "-"), "$1")) {
+	text = spacedJoiners.ReplaceAllString(strings.ReplaceAll(text, "–", "-"), "$1")
+	for field := range strings.FieldsSeq(partingComma.ReplaceAllString(text, "$1$3 $2")) {
 		field = strings.Trim(field, ",")
 		switch {
 		case !hasHours && hoursPattern.MatchString(field):
