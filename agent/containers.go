@@ -1,8 +1,37 @@
 package agent
 
-// Placeholder, to be replaced whole. At hand: a.ProcRoot (run.go defines --proc-root), a.node, a.machine.instance(), a.registry, a.mux ("GET /path"),
-// a.events (writes nothing in a dry run), a.checks.set(departure.CheckCgroups, err), a.loop, answer, oneIf.
+import (
+	corev1 "k8s.io/api/core/v1"
 
-type containersConfig struct{}
+	"github.com/nodesteward/nodesteward/internal/containers"
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
 
-func (a *agent) setUpContainers() error { return nil }
+type containersConfig = containers.Settings
+
+func (a *agent) setUpContainers() error {
+	nodeInfo := containers.NodeInfo(a.Containers.ProcRoot, func() (departure.Instance, *corev1.Node) {
+		return a.machine.instance(), a.node.Node()
+	})
+	if err := a.registry.Register(nodeInfo); err != nil {
+		return err
+	}
+	if a.Containers.CgroupRoot == "" {
+		containers.Routes(a.mux, nil)
+		return nil
+	}
+	monitor := containers.New(containers.Config{
+		Settings: a.Containers,
+		Pods:     a.node.Pods,
+		Warn: func(pod *corev1.Pod, reason, message string) {
+			a.Log.Warn(reason, "namespace", pod.Namespace, "pod", pod.Name, "detail", message)
+			a.events.Event(pod, corev1.EventTypeWarning, reason, message)
+		},
+		Check: func(err error) { a.checks.set(departure.CheckCgroups, err) },
+		Log:   a.Log,
+	})
+	containers.Routes(a.mux, monitor)
+	a.checks.expect(departure.CheckCgroups)
+	a.loop(monitor.Run)
+	return a.registry.Register(monitor.Collector())
+}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/cgroup"
 	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/containers"
 )
 
 const (
@@ -19,20 +20,14 @@ const (
 	maxWindowSamples  = 600
 )
 
-// samplingFlags are those that run and top share.
-type samplingFlags struct {
-	cgroupRoot, procRoot string
-	thresholds           cgroup.Thresholds
-}
-
-func (s *samplingFlags) define(flags *pflag.FlagSet, defaults cgroup.Thresholds) {
+// addSamplingFlags defines the flags that run and top share.
+func addSamplingFlags(flags *pflag.FlagSet, s *containers.Settings, defaults cgroup.Thresholds) {
 	// The cgroup library would log an odd pressure file at every sample, and in a format of its own.
 	containerdlog.L.Logger.SetOutput(io.Discard)
 
-	s.thresholds = defaults
-	t := &s.thresholds
-	flags.StringVar(&s.cgroupRoot, "cgroup-root", "/sys/fs/cgroup", "the host's cgroup tree; empty turns sampling off")
-	flags.StringVar(&s.procRoot, "proc-root", "/proc", "the host's procfs; empty turns GC sampling off")
+	s.Thresholds = defaults
+	t := &s.Thresholds
+	flags.StringVar(&s.CgroupRoot, "cgroup-root", "/sys/fs/cgroup", "the host's cgroup tree; empty turns sampling off")
 	flags.Var(shareValue{&t.Throttled}, "verdict-throttled", "share of periods throttled, from which a container is bursty or worse")
 	flags.Var(shareValue{&t.Active}, "verdict-active", "share of time active, from which it is throttled and not bursty")
 	flags.Var(shareValue{&t.GC}, "verdict-gc", "GC's share of the CPU time, from which a throttled container is gc-dominated")
@@ -41,9 +36,9 @@ func (s *samplingFlags) define(flags *pflag.FlagSet, defaults cgroup.Thresholds)
 	cli.DurationVar(flags, &t.Warmup, "gc-warmup", t.Warmup, "age under which a runtime is not called gc-dominated")
 }
 
-// validate checks the window against the interval that the named flag gives.
-func (s *samplingFlags) validate(flag string, interval time.Duration) error {
-	switch window := s.thresholds.Window; {
+// checkSampling checks the window against the interval that the named flag gives.
+func checkSampling(s containers.Settings, flag string) error {
+	switch interval, window := s.Interval, s.Thresholds.Window; {
 	case interval < minSampleInterval:
 		return cli.Usagef("%s is %s; want at least %s", flag, interval, minSampleInterval)
 	case window == 0 || window/interval > maxWindowSamples:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/cgroup"
 	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/containers"
 	"github.com/nodesteward/nodesteward/internal/top"
 )
 
@@ -16,7 +17,7 @@ const containerLogs = "/var/log/containers"
 func newTopCommand() *cobra.Command {
 	var (
 		options  top.Options
-		sampling samplingFlags
+		sampling containers.Settings
 		url      string
 		all      bool
 	)
@@ -28,10 +29,11 @@ func newTopCommand() *cobra.Command {
 		Example: "  nodesteward top --url http://10.0.0.7:9873\n  nodesteward top --all --once -o json",
 		Args:    cli.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := sampling.validate("--interval", options.Interval); err != nil {
+			sampling.Interval = options.Interval
+			if err := checkSampling(sampling, "--interval"); err != nil {
 				return err
 			}
-			source := top.Machine(cgroup.NewSampler(sampling.cgroupRoot, sampling.procRoot, sampling.thresholds), all, containerLogs)
+			source := top.Machine(sampling.NewSampler(), all, containerLogs)
 			var err error
 			switch {
 			case url != "" && all:
@@ -40,7 +42,7 @@ func newTopCommand() *cobra.Command {
 				if source, err = top.Agent(url); err != nil {
 					return cli.Usagef("invalid value for --url: %w", err)
 				}
-			case sampling.cgroupRoot == "":
+			case sampling.CgroupRoot == "":
 				return cli.Usagef("--cgroup-root is empty; want a cgroup tree such as /sys/fs/cgroup, or --url")
 			}
 			return top.Run(cmd.Context(), source, options, cmd.OutOrStdout())
@@ -54,6 +56,7 @@ func newTopCommand() *cobra.Command {
 	cli.FormatVar(flags, &options.Format)
 	thresholds := cgroup.DefaultThresholds()
 	thresholds.Warmup = 0 // whoever watches wants to see what happens now
-	sampling.define(flags, thresholds)
+	addSamplingFlags(flags, &sampling, thresholds)
+	flags.StringVar(&sampling.ProcRoot, "proc-root", "/proc", "the host's /proc; empty turns GC sampling off")
 	return cmd
 }
