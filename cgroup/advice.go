@@ -35,11 +35,16 @@ func remedy(c *ContainerReport, limit *CPU) string {
 	default:
 		raise += " or remove it"
 	}
-	if gc := c.GC; gc != nil && gc.Workers >= 4 && *gc.WorkersPerCore > 2 {
+	if gc := c.GC; oversized(gc) {
 		cores := int(math.Ceil(*limit.LimitCores))
 		steps = append(steps, fmt.Sprintf("cut the %d GC workers with %s", gc.Workers, poolSetting(gc, cores)))
 	}
 	return strings.Join(append(steps, raise), "; ")
+}
+
+// oversized reports whether a pool is far larger than the limit, and busy enough for that to matter.
+func oversized(gc *GC) bool {
+	return gc != nil && gc.CPURatio != nil && *gc.CPURatio >= 0.1 && gc.Workers >= 4 && *gc.WorkersPerCore > 2
 }
 
 func limitName(c *ContainerReport, limit *CPU) string {
