@@ -101,7 +101,7 @@ func (p *poller) readOnce(ctx context.Context, s source) error {
 		return err
 	}
 	if len(reading.Notices) > 0 {
-		if !p.drain.Status().Loaded && !p.checks.passes(departure.CheckAPI) {
+		if !p.drain.Status().Loaded {
 			p.leaveUnseen(reading.Notices[0])
 		}
 		if _, _, err := p.machine.verify(ctx); err != nil {
@@ -118,7 +118,7 @@ func (p *poller) leaveUnseen(n departure.Notice) {
 	n.Seen, n.Found = time.Now(), true
 	facts := departure.Facts{Now: n.Seen, Readings: map[departure.Source]departure.Reading{n.Source: only(n)}}
 	if state, _ := p.Policy.Decide(departure.State{}, facts); state.Record.IsLeaving() && !p.leavingUnseen.Swap(true) {
-		p.Log.Warn("a notice waits for the API server; failing /lb-health meanwhile", "notice", n.String())
+		p.Log.Info("a notice came before the Node could be read; /lb-health fails until then", "notice", n.String())
 	}
 }
 

@@ -24,8 +24,18 @@ const (
 	idleTimeout    = 90 * time.Second
 )
 
+const loadPatience = time.Second
+
 // serve keeps trying, because a port that is taken is no reason to miss a notice.
 func (a *agent) serve(ctx context.Context) {
+	// An agent that restarts in mid-drain must not pass a balancer's check before it has read its record.
+	loading, loaded := context.WithTimeout(ctx, loadPatience)
+	onChange(loading, a.drain.Changed, func() {
+		if a.drain.Status().Loaded {
+			loaded()
+		}
+	})
+	loaded()
 	for {
 		err := a.listenAndServe(ctx)
 		if ctx.Err() != nil {

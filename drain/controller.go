@@ -143,6 +143,7 @@ func (c *Controller) load(ctx context.Context) bool {
 			stored, _ := node.Load(current) // readNode reports an unreadable record
 			c.journal.edit(func(state *departure.State) bool { *state = stored; return false })
 			c.readNode(current)
+			c.journal.changed.Fire()
 			return true
 		}
 		c.snapshot()

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -65,18 +66,28 @@ func (j *journal) flush(ctx context.Context) error {
 	j.urgent = wanted
 	j.mu.Unlock()
 	j.changed.Fire()
+	return j.await(ctx, func() bool { return j.stored >= wanted })
+}
+
+// marked waits until step 1 is on the Node.
+func (j *journal) marked(ctx context.Context) error {
+	return j.await(ctx, func() bool { return j.state.Record != nil && !j.state.Record.Progress.Marked.IsZero() })
+}
+
+// await calls written under the lock until it is true. If ctx ends first, it says why writes fail.
+func (j *journal) await(ctx context.Context, written func() bool) error {
 	for {
 		changed := j.changed.Next()
 		j.mu.Lock()
-		stored, failure := j.stored, j.failure
+		done, failure := written(), j.failure
 		j.mu.Unlock()
-		if stored >= wanted {
+		if done {
 			return nil
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return firstError(failure, ctx.Err())
+			return cmp.Or(failure, ctx.Err())
 		}
 	}
 }
@@ -148,11 +159,4 @@ func (c *Controller) write(ctx context.Context, current *corev1.Node) {
 			now.Progress.Marked = written.Progress.Marked
 		}
 	}
-}
-
-func firstError(preferred, otherwise error) error {
-	if preferred != nil {
-		return preferred
-	}
-	return otherwise
 }

@@ -54,9 +54,9 @@ func (r *run) takeSteps(ctx context.Context, evictor *evictor) error {
 	timely, cancel := r.clock.by(ctx, r.cutoff())
 	defer cancel()
 
-	r.background.Go(func() { _ = r.step(timely, departure.StepMark, r.journal.flush) })
+	r.background.Go(func() { _ = r.step(timely, departure.StepMark, r.journal.marked) })
 	if !r.awaitMark(timely) && r.mayGiveUp() {
-		return r.journal.flush(timely)
+		return r.journal.marked(timely)
 	}
 	leftBalancers := make(chan struct{})
 	r.background.Go(func() {
@@ -129,11 +129,8 @@ func (r *run) within(ctx context.Context, least, most time.Duration) (context.Co
 // awaitMark holds evictions until the Node is cordoned, so that the pods do not land on it again.
 // If the machine is going anyway, a Node that cannot be written does not cost them their time.
 func (r *run) awaitMark(ctx context.Context) bool {
-	if !r.record().Progress.Marked.IsZero() {
-		return true
-	}
 	if r.mayGiveUp() {
-		return r.journal.flush(ctx) == nil
+		return r.journal.marked(ctx) == nil
 	}
 	patience := fastRetries
 	if !r.Deadline.IsZero() {
@@ -141,7 +138,7 @@ func (r *run) awaitMark(ctx context.Context) bool {
 	}
 	brief, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	_ = r.journal.flush(brief) // the mark step reports it
+	_ = r.journal.marked(brief) // the mark step reports it
 	return ctx.Err() == nil
 }
 

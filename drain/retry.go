@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -34,7 +35,7 @@ func (c *Controller) retry(ctx context.Context, longestPause time.Duration, what
 			return err
 		}
 		if ctx.Err() != nil {
-			return firstError(last, err)
+			return cmp.Or(last, err)
 		}
 		if last = err; !logged && !errors.As(err, new(notYet)) {
 			c.Log.Warn("a call failed; trying again", "call", what, "error", err)

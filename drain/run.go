@@ -101,7 +101,7 @@ func (r *run) step(ctx context.Context, step departure.Step, do func(context.Con
 	if err := r.dropped(); err != nil || r.record().Progress.Steps[step].State == departure.Done {
 		return err
 	}
-	if step != departure.StepBalancers { // it runs beside the others
+	if step != departure.StepMark && step != departure.StepBalancers { // they run beside the others
 		r.update(func(record *departure.Record) { record.Progress.Step = step })
 	}
 	start := time.Now()

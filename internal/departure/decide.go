@@ -87,7 +87,8 @@ func (d *decision) inForce() (demands []demand) {
 		switch {
 		case demand.lapsed(d.Now) && !(held && d.carries(demand)),
 			held && gaveUp && demand.action >= Drain && (n.Source == Rebalance || n.Source == Requested):
-			if held {
+			// Every shutdown has the same ID, and logind forgets it with the boot.
+			if held && n.Source != Shutdown {
 				d.history.spend(n)
 			}
 		case n.Source == Requested && demand.action == Ignore:
@@ -125,7 +126,9 @@ func (d *decision) plan(demands []demand) (plan Plan) {
 		if demand.action > plan.Action {
 			plan.Action, plan.Cause, plan.Limited = demand.action, demand.Source, demand.limited
 		}
-		plan.Terminating = plan.Terminating || demand.Source == ASG && demand.Kind != Standby
+		if demand.Source == ASG && demand.Kind != Standby {
+			plan.Terminating, plan.TargetState = true, demand.Kind
+		}
 		if demand.action < Drain {
 			continue
 		}
@@ -162,6 +165,9 @@ func (d *decision) advance(plan Plan) {
 	// What is left of an urgent drain must pass the window, the checks and the fleet limit like any other.
 	case plan.Action < Drain, r.Progress.Outcome == GaveUp, plan.Automatic() && !r.Automatic():
 		d.close()
+	case plan.TargetState != r.TargetState:
+		delete(r.Progress.Steps, StepHook)
+		fallthrough
 	case plan.Action > r.Action, plan.Cause != r.Cause, plan.Request != r.Request:
 		r.Progress.reopen()
 	}

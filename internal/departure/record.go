@@ -38,6 +38,8 @@ type Plan struct {
 	NeedsSlot      bool `json:"needsSlot,omitempty"`
 	// Terminating is set if the Auto Scaling group is taking the instance out of service.
 	Terminating bool `json:"terminating,omitempty"`
+	// TargetState is where the group is taking it. Each state has its own turn at the lifecycle hook.
+	TargetState string `json:"targetState,omitempty"`
 	// Abrupt is set if the machine ends too soon for a balancer to finish draining.
 	Abrupt bool `json:"abrupt,omitempty"`
 	// Closed is set while the departure waits for the maintenance window.
