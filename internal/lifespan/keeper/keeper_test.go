@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
@@ -224,6 +226,28 @@ func TestTurningItOffLiftsProtectionOnceAWSAnswers(t *testing.T) {
 				t.Errorf("afterwards: annotations %v, protected %t, checks %v", w.node.Annotations, w.protected, w.failing)
 			}
 		})
+	})
+}
+
+func TestABurstOfBrokenPromisesIsCountedInFull(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(2 * day)
+		for i := range 110 {
+			pod := jobEndingIn(time.Hour)[0]
+			pod.UID = types.UID(strconv.Itoa(i))
+			w.pods = append(w.pods, pod)
+		}
+		keeper, _ := w.start(t, Config{Mode: lifespan.Prefer})
+		w.after(func() {
+			w.pods = nil
+			w.facts.Departure = &departure.Record{
+				Plan: departure.Plan{Action: departure.Retire, Cause: departure.Spot}, Progress: departure.Progress{Leaving: time.Now()},
+			}
+		})
+		broken, events := testutil.ToFloat64(keeper.metrics.promises.WithLabelValues("broken", "spot")), read(w, &w.warnings)
+		if broken != 110 || len(events) != 10 || !strings.Contains(events[0], "jobs/job") {
+			t.Errorf("counted %v, with the Events %q", broken, events)
+		}
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/lifespan"
@@ -67,6 +68,8 @@ func (k *Keeper) publish(ctx context.Context, amend func(*lifespan.Marks)) error
 // pause, to see a pod's last condition before the pod is gone.
 func (k *Keeper) bookkeeper() func(context.Context, View) error {
 	var ledger lifespan.Ledger
+	// A node full of promises must not use up the Events that tell of its drain.
+	events := rate.NewLimiter(rate.Every(time.Minute), 10)
 	return func(_ context.Context, view View) error {
 		var cause string
 		if record := view.Facts.Departure; record.IsLeaving() {
@@ -75,9 +78,16 @@ func (k *Keeper) bookkeeper() func(context.Context, View) error {
 		pods, _ := k.host.Node.Pods()
 		for _, outcome := range ledger.Settle(view.State, pods, cause, time.Now()) {
 			k.metrics.series(outcome).Inc()
-			if promise := outcome.Promise; !outcome.Kept {
-				k.host.Warn("PromiseBroken", fmt.Sprintf("pod %s/%s was promised this node until %s (cause: %s)",
-					promise.Namespace, promise.Pod, promise.Until.Format(time.RFC3339), outcome.Cause))
+			if outcome.Kept {
+				continue
+			}
+			promise := outcome.Promise
+			message := fmt.Sprintf("pod %s/%s was promised this node until %s (cause: %s)",
+				promise.Namespace, promise.Pod, promise.Until.Format(time.RFC3339), outcome.Cause)
+			if events.Allow() {
+				k.host.Warn("PromiseBroken", message)
+			} else {
+				k.host.Log.Warn("PromiseBroken", "detail", message)
 			}
 		}
 		return nil
