@@ -33,6 +33,7 @@ func run() error {
 	root.AddCommand(
 		newDemoCommand(),
 		newPathCommand(),
+		newBenchCommand(), newBenchThreadsCommand(),
 	)
 	return root.ExecuteContext(ctx)
 }

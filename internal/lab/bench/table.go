@@ -1,0 +1,105 @@
+package bench
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// The columns.
+const (
+	ours          = "nodesteward"
+	nth           = "NTH"
+	nthTuned      = "NTH, tuned"
+	cadvisor      = "cAdvisor"
+	cadvisorTuned = "cAdvisor, tuned"
+)
+
+// measure is a kind of row. They are printed in this order.
+type measure int
+
+const (
+	cordonTime measure = iota
+	signalTime
+	drainRequests
+	budgetSignals
+	idleRequests
+	cpuUse
+	memoryUse
+	scrapeTime
+)
+
+func (m measure) String() string {
+	return [...]string{
+		"Notice to cordon: median (slowest)", "Notice to the last pod signalled", "API requests a pod in that drain",
+		"Budget-blocked pods signalled before the deadline", "API requests when idle, watches aside",
+		"CPU, scraped every 15 s", "Resident memory (of which anonymous)", "One scrape",
+	}[m]
+}
+
+type row struct {
+	measure         measure
+	pods, gcThreads int
+}
+
+func (r row) String() string {
+	text := r.measure.String()
+	if r.pods > 0 {
+		text += fmt.Sprintf(", %d pods", r.pods)
+	}
+	if r.gcThreads > 0 {
+		text += fmt.Sprintf(", %d GC threads", r.gcThreads)
+	}
+	return text
+}
+
+// Table holds the figures.
+type Table struct {
+	mu    sync.Mutex
+	cells map[row]map[string]string // by column
+}
+
+func (t *Table) set(r row, column, format string, args ...any) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.cells == nil {
+		t.cells = map[row]map[string]string{}
+	}
+	if t.cells[r] == nil {
+		t.cells[r] = map[string]string{}
+	}
+	t.cells[r][column] = fmt.Sprintf(format, args...)
+}
+
+// Markdown returns the table, with the columns that have a figure.
+func (t *Table) Markdown() string {
+	rows := slices.SortedFunc(maps.Keys(t.cells), func(a, b row) int {
+		return cmp.Or(cmp.Compare(a.measure, b.measure), cmp.Compare(a.pods, b.pods), cmp.Compare(a.gcThreads, b.gcThreads))
+	})
+	if len(rows) == 0 {
+		return ""
+	}
+	columns := slices.DeleteFunc([]string{ours, nth, nthTuned, cadvisor, cadvisorTuned}, func(column string) bool {
+		return !slices.ContainsFunc(rows, func(r row) bool { return t.cells[r][column] != "" })
+	})
+	text := "| Work | " + strings.Join(columns, " | ") + " |\n|---|" + strings.Repeat("--:|", len(columns)) + "\n"
+	for _, r := range rows {
+		text += "| " + r.String() + " |"
+		for _, column := range columns {
+			text += " " + cmp.Or(t.cells[r][column], "-") + " |"
+		}
+		text += "\n"
+	}
+	return text
+}
+
+func duration(d time.Duration) string {
+	if d < time.Second {
+		return fmt.Sprintf("%d ms", d.Round(time.Millisecond).Milliseconds())
+	}
+	return fmt.Sprintf("%.2f s", d.Seconds())
+}
