@@ -73,11 +73,14 @@ func (s *stage) showDeparture(ctx context.Context) (*Timeline, error) {
 	doomed := s.doomed()
 	fmt.Fprintf(s.out, "\n2. EC2 takes %s back\n\n", doomed.Name)
 	fmt.Fprintf(s.out, "  To save time, the notice gives %s instead of 2 minutes, with --lb-wait=%s and --lb-linger=%s.\n", notice, balancerWait, linger)
+	fmt.Fprintln(s.out, "  A budget holds until its pod, and those after it, could no longer be gone 20s before the deadline.")
 	if err := s.startTraffic(ctx); err != nil {
 		return nil, err
 	}
 	fmt.Fprintln(s.out)
 
+	// The metadata service gives the deadline in whole seconds.
+	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
 	t := &Timeline{Node: doomed.Name, Notice: time.Now()}
 	t.Deadline = doomed.IMDS.SetSpot("terminate", t.Notice.Add(notice))
 	n := &narrator{stage: s, timeline: t, told: map[string]bool{}}

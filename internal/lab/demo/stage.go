@@ -78,16 +78,17 @@ func (s *stage) startWorkloads(ctx context.Context) error {
 		return err
 	}
 	here, brief := lab.PreferNode(s.doomed()), lab.Grace(2*time.Second)
+	starting := lab.ReadyAfter(1500 * time.Millisecond)
 	exit := func(seconds float64) lab.PodOption {
 		return lab.ExitAfter(time.Duration(seconds * float64(time.Second)))
 	}
 	var workloads errgroup.Group
 	for _, deployment := range []*appsv1.Deployment{
-		lab.Deployment("web", 3, here, brief, exit(1.5), lab.ReadyAfter(1500*time.Millisecond)),
-		lab.Deployment("worker", 1, here, lab.Grace(5*time.Second), exit(4)),
-		lab.Deployment("legacy", 1, here, lab.Grace(3*time.Second), exit(2)),
-		lab.Deployment("dns", 1, here, brief, exit(1), lab.Critical()),
-		lab.Deployment("ingress", 3, brief, exit(1.5), lab.HostPort(80)),
+		lab.Deployment("web", 3, here, starting, brief, exit(1)),
+		lab.Deployment("worker", 1, here, starting, lab.Grace(5*time.Second), exit(4)),
+		lab.Deployment("legacy", 1, here, starting, lab.Grace(3*time.Second), exit(2)),
+		lab.Deployment("dns", 1, here, starting, brief, exit(1), lab.Critical()),
+		lab.Deployment("ingress", 3, brief, exit(1), lab.HostPort(80)),
 	} {
 		workloads.Go(func() error { return c.RunDeployment(ctx, namespace, deployment) })
 	}

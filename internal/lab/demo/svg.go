@@ -9,8 +9,8 @@ import (
 
 // The picture's layout, in pixels.
 const (
-	width, plotLeft, plotRight = 900, 290, 880
-	plotTop, rowHeight         = 104, 26
+	width, plotLeft, plotRight = 900, 306, 880
+	plotTop, rowHeight         = 120, 26
 	barHeight                  = 14
 )
 
@@ -41,8 +41,9 @@ func (t *Timeline) SVG() []byte {
 	fmt.Fprintf(c, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %.0f" role="img">`+"\n", width, bottom+52)
 	fmt.Fprintf(c, "<title>%s</title>\n%s", html.EscapeString(t.Summary()), style)
 	c.WriteString(`<rect width="100%" height="100%" rx="6" fill="#fff"/>` + "\n")
-	c.text(20, 30, "title", fmt.Sprintf("A spot notice, with %.0f s to go", t.since(t.Deadline)))
-	c.text(20, 52, "note", strings.ReplaceAll(t.Summary(), "\n", " "))
+	c.text(20, 30, "title", "A node leaves on a spot notice")
+	c.text(20, 70, "note", fmt.Sprintf("One run of make demo: a real control plane, simulated kubelets, short waits and a notice of %.0f s.", t.since(t.Deadline)))
+	c.text(20, 52, "summary", strings.ReplaceAll(t.Summary(), "\n", " "))
 	c.axis(bottom)
 
 	if len(t.Served) > 0 {
@@ -120,7 +121,7 @@ func (c *canvas) legend(y float64) {
 func (c *canvas) row(name, note string) {
 	c.y += rowHeight
 	c.text(20, c.baseline(), "name", name)
-	c.text(80, c.baseline(), "note", note)
+	c.text(86, c.baseline(), "note", note)
 }
 
 func (c *canvas) baseline() float64 { return c.y - rowHeight/2 + 4 }

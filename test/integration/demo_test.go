@@ -1,0 +1,58 @@
+//go:build integration
+
+package integration
+
+import (
+	"context"
+	"encoding/xml"
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/nodesteward/nodesteward/internal/lab/demo"
+)
+
+// demoWatcher collects the demo's output, and calls then once it has seen the words.
+type demoWatcher struct {
+	strings.Builder
+	words string
+	then  func()
+}
+
+func (w *demoWatcher) Write(text []byte) (int, error) {
+	if strings.Contains(string(text), w.words) {
+		w.then()
+	}
+	return w.Builder.Write(text)
+}
+
+// The demo's tests are not parallel: its waits are too short to share two cores.
+func TestDemoShowsAWholeDeparture(t *testing.T) {
+	var out strings.Builder
+	timeline, err := demo.Run(t.Context(), &out)
+	if err != nil {
+		t.Fatalf("%v\n%s", err, &out)
+	}
+	if !containsAll(out.String(), "the scheduler picks node-c", "last safe moment", "kubelet stopped", "Node deleted", "8 pods", "\n0 of ") {
+		t.Errorf("the demo printed:\n%s", &out)
+	}
+	must(t, xml.Unmarshal(timeline.SVG(), new(struct{})))
+}
+
+func TestDemoCleansUpWhenInterrupted(t *testing.T) {
+	// Not t.TempDir: the path of a socket has at most 107 bytes.
+	dir, err := os.MkdirTemp("", "demo")
+	must(t, err)
+	defer os.RemoveAll(dir)
+	t.Setenv("TMPDIR", dir)
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+
+	if _, err := demo.Run(ctx, &demoWatcher{words: "Each node says", then: interrupt}); !errors.Is(err, context.Canceled) {
+		t.Errorf("the demo ended with %v", err)
+	}
+	if left, err := os.ReadDir(dir); len(left) > 0 || err != nil {
+		t.Errorf("it left %v behind: %v", left, err)
+	}
+}
