@@ -18,6 +18,9 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    staticcheck:
+      # The defaults, without the quick fixes, which are matters of taste.
+      checks: [all, -QF*, -ST1000, -ST1003, -ST1016, -ST1020, -ST1021, -ST1022]
     depguard:
       # Imports point one way: cmd, then agent, then imds, drain and cgroup, which know nothing of each other.
       rules:

@@ -259,7 +259,9 @@ func TestSpotStaleNoticeAtStartIsIgnored(t *testing.T) {
 
 // spotAlmostOutlived gives a notice whose deadline the machine will have outlived by five minutes after this long.
 // An agent takes the time at face value only if it finds the notice at its start.
-func spotAlmostOutlived(node *lab.Node, left time.Duration) { spotNotice(node, left-departure.Survival) }
+func spotAlmostOutlived(node *lab.Node, left time.Duration) {
+	spotNotice(node, left-departure.Survival)
+}
 
 func TestSpotUndoingKeepsWhatAnAdminSet(t *testing.T) {
 	s := newScene(t)

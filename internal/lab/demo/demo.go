@@ -27,7 +27,7 @@ const cast = `nodesteward on one machine, all on loopback
 
 // Run plays the demo, cleans up, and returns what happened after the notice.
 func Run(ctx context.Context, out io.Writer) (*Timeline, error) {
-	fmt.Fprintln(out, cast)
+	fmt.Fprint(out, cast+"\n")
 	fmt.Fprintln(out, "Starting the control plane ...")
 	s := &stage{out: out}
 	defer s.close()

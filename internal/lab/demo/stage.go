@@ -79,9 +79,7 @@ func (s *stage) startWorkloads(ctx context.Context) error {
 	}
 	here, brief := lab.PreferNode(s.doomed()), lab.Grace(2*time.Second)
 	starting := lab.ReadyAfter(1500 * time.Millisecond)
-	exit := func(seconds float64) lab.PodOption {
-		return lab.ExitAfter(time.Duration(seconds * float64(time.Second)))
-	}
+	exit := func(seconds int) lab.PodOption { return lab.ExitAfter(time.Duration(seconds) * time.Second) }
 	var workloads errgroup.Group
 	for _, deployment := range []*appsv1.Deployment{
 		lab.Deployment("web", 3, here, starting, brief, exit(1)),
