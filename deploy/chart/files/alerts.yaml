@@ -1,0 +1,172 @@
+# Prometheus rules. They expect a `node` target label, `honor_labels: true`, and job names
+# that contain "nodesteward", the webhook's ending in "webhook". The chart's PodMonitors do so.
+groups:
+  - name: nodesteward-agent
+    rules:
+      - alert: NodestewardAgentDown
+        expr: |
+          max by (job, node) (up{job=~".*nodesteward.*", job!~".*webhook"}) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: An agent does not answer
+          description: >-
+            The agent on {{ $labels.node }} cannot be scraped. A notice may go unanswered.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardagentdown
+      - alert: NodestewardAgentsAbsent
+        expr: |
+          absent(nodesteward_check_ok)
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: No agent is scraped
+          description: >-
+            Prometheus has no metrics from any agent, so no other alert on them can fire.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardagentsabsent
+      - alert: NodestewardAgentBlind
+        expr: |
+          min by (job, node) (nodesteward_source_up) == 0
+          or
+          min by (job, node) (nodesteward_check_ok{check=~"imds|api|node|identity"}) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: An agent would miss a notice
+          description: >-
+            The agent on {{ $labels.node }} cannot read its notices or cannot act on them.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardagentblind
+      - alert: NodestewardCheckFailing
+        expr: |
+          min by (job, node, check) (nodesteward_check_ok{check!~"imds|api|node|identity"}) == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A part of an agent does not work
+          description: >-
+            The agent on {{ $labels.node }} fails its {{ $labels.check }} check.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardcheckfailing
+
+  - name: nodesteward-departures
+    rules:
+      - alert: NodestewardDrainStuck
+        expr: |
+          max by (job, node) (nodesteward_departure_active{action=~"drain|replace|retire"}) == 1
+          unless on (job, node) nodesteward_departure_finished == 1
+          unless on (job, node) nodesteward_departure_waiting{reason=~"slot|window"} == 1
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: A drain does not finish
+          description: >-
+            {{ $labels.node }} has been draining for over 30 minutes.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewarddrainstuck
+      - alert: NodestewardDrainGaveUp
+        expr: |
+          sum by (job, node, cause) (increase(nodesteward_departures_total{outcome="gave-up"}[30m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A voluntary drain was undone
+          description: >-
+            {{ $labels.node }} gave up its drain for {{ $labels.cause }}, and is back in service.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewarddraingaveup
+      - alert: NodestewardRotationStuck
+        expr: |
+          max by (job) (nodesteward_fleet_replacement_wait_seconds) > 15 * 60
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: No new node has come
+          description: >-
+            A replaced node has had no successor for {{ $value | humanizeDuration }}, which halts the rotation.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardrotationstuck
+      # A range still sees the last samples of a node that is gone, and no `for` needs them to last.
+      - alert: NodestewardPodsOverridden
+        expr: |
+          sum by (job, node) (increase(nodesteward_pods_total{outcome="overridden"}[30m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A deadline overrode a disruption budget
+          description: >-
+            {{ $labels.node }} deleted pods that their budget still held, to stop them before the machine went.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardpodsoverridden
+      - alert: NodestewardPodsLeftBehind
+        expr: |
+          sum by (job, node) (increase(nodesteward_pods_total{outcome="left"}[30m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Pods were still running at a deadline
+          description: >-
+            {{ $labels.node }} still had pods when its time ran out.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardpodsleftbehind
+      - alert: NodestewardPromiseBroken
+        expr: |
+          sum by (job, node, cause) (increase(nodesteward_promises_total{outcome="broken"}[30m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A pod lost the lifespan it asked for
+          description: >-
+            A pod on {{ $labels.node }} was stopped early, by {{ $labels.cause }}.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardpromisebroken
+
+  - name: nodesteward-webhook
+    rules:
+      - alert: NodestewardWebhookDown
+        expr: |
+          max by (job) (up{job=~".*nodesteward.*webhook"}) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: No webhook pod answers
+          description: >-
+            New pods get no lifespan tolerations.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardwebhookdown
+      - alert: NodestewardWebhookErrors
+        expr: |
+          sum by (job) (rate(nodesteward_webhook_requests_total{result="error"}[5m])) > 0
+          or
+          sum by (job) (rate(nodesteward_webhook_sync_errors_total[5m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The webhook keeps failing
+          description: >-
+            The webhook fails requests or its own upkeep, so pods may lack their lifespan tolerations.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardwebhookerrors
+
+  - name: nodesteward-containers
+    rules:
+      - alert: NodestewardGCDominated
+        expr: |
+          max by (job, node, namespace, pod, container) (nodesteward_container_verdict{verdict=~"gc-dominated|memory-risk"}) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Garbage collection is using up a CPU limit
+          description: >-
+            {{ $labels.container }} in {{ $labels.namespace }}/{{ $labels.pod }} is throttled, and its collector takes much of the quota.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardgcdominated
+      # A nearly idle container with a high throttled ratio has the verdict "bursty", and raises nothing.
+      - alert: NodestewardThrottledWhileActive
+        expr: |
+          max by (job, node, namespace, pod, container) (nodesteward_container_verdict{verdict="throttled"}) == 1
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: A busy container is held back by its CPU limit
+          description: >-
+            {{ $labels.container }} in {{ $labels.namespace }}/{{ $labels.pod }} has been busy and throttled for 15 minutes.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardthrottledwhileactive
