@@ -35,26 +35,32 @@ func (a *agent) probe(name string, try func(context.Context) error) {
 }
 
 func (a *agent) probeGroup(ctx context.Context) error {
+	var known departure.Hook
 	name, err := a.group.Name(ctx)
-	if err != nil {
-		return err
+	if err == nil {
+		a.machine.setGroup(name)
+		known, err = a.probeHook(ctx)
 	}
-	a.machine.setGroup(name)
+	known.Failing = err != nil
+	a.drain.Describe(func(m *departure.Machine) { m.Hook = known })
+	return err
+}
+
+func (a *agent) probeHook(ctx context.Context) (departure.Hook, error) {
 	if a.Policy.ASGHook == "" {
-		return nil
+		return departure.Hook{}, nil
 	}
 	hook, err := a.group.Hook(ctx)
-	if missing := errors.Is(err, asg.ErrNoHook); missing || err == nil {
-		a.drain.Describe(func(m *departure.Machine) { m.HookMissing, m.HookLimit = missing, hook.Limit })
-	}
 	if err != nil {
-		return err
+		return departure.Hook{Missing: errors.Is(err, asg.ErrNoHook)}, err
 	}
 	// With no action pending, a heartbeat changes nothing, and shows whether the role may send one.
 	if a.DryRun == nil {
-		_, err = a.group.Heartbeat(ctx)
+		if _, err = a.group.Heartbeat(ctx); errors.Is(err, departure.ErrPermanent) {
+			hook.Limit = hook.Heartbeat
+		}
 	}
-	return err
+	return departure.Hook{Limit: departure.Duration(hook.Limit)}, err
 }
 
 // onChange calls look now, and after each change.

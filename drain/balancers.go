@@ -13,7 +13,7 @@ import (
 const (
 	// lingerMargin is kept before a deadline for stopping the kubelet and deleting the Node.
 	lingerMargin = 15 * time.Second
-	// leastDeregistering is how long AWS is tried, however short --lb-linger is.
+	// leastDeregistering is how long AWS is tried without a deadline, however short --lb-linger is.
 	leastDeregistering = time.Minute
 	// longestDraining is the most that a target group's deregistration delay can be.
 	longestDraining = time.Hour
@@ -61,8 +61,11 @@ func (r *run) leaveBalancers(ctx context.Context) (err error) {
 }
 
 func (r *run) deregister(ctx context.Context) error {
-	left := r.clock.until(r.afterMark(max(r.Linger, leastDeregistering)))
-	ctx, cancel := context.WithTimeout(ctx, max(left, reportMargin))
+	patience := r.Deadline.Sub(r.leaving)
+	if r.Deadline.IsZero() {
+		patience = max(r.Linger, leastDeregistering)
+	}
+	ctx, cancel := context.WithTimeout(ctx, max(r.clock.until(r.afterMark(patience)), leastStep))
 	defer cancel()
 	// Find leaves out the targets that are draining, so each try takes up only what the last one missed.
 	return r.retry(ctx, "leave the load balancers", func(ctx context.Context) error {

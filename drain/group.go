@@ -17,13 +17,7 @@ const heartbeatEvery = 10 * time.Second
 
 // holdsHook reports whether the group waits, or soon will, for this agent's word.
 func (r *run) holdsHook() bool {
-	return r.Terminating && r.Policy.ASGHook != "" && !r.snapshotMachine().HookMissing
-}
-
-func (c *Controller) snapshotMachine() departure.Machine {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.facts.Machine
+	return r.Terminating && r.Policy.ASGHook != "" && !r.record().Hook.Missing
 }
 
 // sendHeartbeats keeps the lifecycle hook from timing out, until it is completed or the deadline comes.
@@ -38,6 +32,7 @@ func (r *run) sendHeartbeats(ctx context.Context) {
 		})
 		if errors.Is(err, departure.ErrPermanent) {
 			r.Reporter.Event(corev1.EventTypeWarning, "HeartbeatFailed", "The lifecycle hook may time out: "+err.Error())
+			r.Describe(func(m *departure.Machine) { m.Hook.Failing = true })
 			return
 		}
 		if !wake.Sleep(ctx, heartbeatEvery) {

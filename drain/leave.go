@@ -14,15 +14,13 @@ import (
 const (
 	// reportMargin is kept before a deadline, so that even a drain that fails is reported.
 	reportMargin = 5 * time.Second
-	// lastChance is the time that a drain gets whose deadline had passed before it was known.
+	// lastChance is the time that a drain gets whose deadline had passed before it began.
 	lastChance = time.Minute
 )
 
 // leave is the drain, and all that goes on around it.
 func (r *run) leave(ctx context.Context) {
-	r.update(func(record *departure.Record) {
-		record.Progress.Trying = departure.Earliest(record.Progress.Trying, r.clock.now())
-	})
+	r.update(r.startTrying)
 	if r.record().Owes.Slot {
 		r.background.Go(func() { _ = r.retry(ctx, "renew the fleet slot", r.Slots.Keep) })
 	}
@@ -63,7 +61,10 @@ func (r *run) takeSteps(ctx context.Context, evictor *evictor) error {
 		defer close(leftBalancers)
 		_ = r.step(ctx, departure.StepBalancers, r.leaveBalancers)
 	})
-	linger := func(ctx context.Context) error { return r.linger(ctx, leftBalancers) }
+	linger := func(ctx context.Context) error {
+		_ = r.journal.marked(timely) // the balancers' time starts there; the mark step reports a failure
+		return r.linger(ctx, leftBalancers)
+	}
 
 	unfinished := r.step(timely, departure.StepEvict, evictor.awaitEmpty)
 	if unfinished == nil {
@@ -104,17 +105,27 @@ func (r *run) takeSteps(ctx context.Context, evictor *evictor) error {
 // mayGiveUp reports whether the drain is one that is undone if it cannot finish.
 func (r *run) mayGiveUp() bool { return r.Voluntary && r.Deadline.IsZero() }
 
+// startTrying starts the drain's clock, unless an earlier run has.
+func (r *run) startTrying(record *departure.Record) {
+	p := &record.Progress
+	p.Trying = departure.Earliest(p.Trying, r.clock.now())
+	if r.mayGiveUp() {
+		p.GiveUpAt = p.Trying.Add(r.Policy.DrainTimeout)
+	}
+}
+
 // cutoff is when the drain stops waiting for pods and volumes. Zero means never.
 func (r *run) cutoff() time.Time {
-	switch total := r.Deadline.Sub(r.Since); {
+	p := r.record().Progress
+	switch {
 	case r.mayGiveUp():
-		return r.record().Progress.Trying.Add(r.Policy.DrainTimeout)
+		return p.GiveUpAt
 	case r.Deadline.IsZero():
 		return time.Time{}
-	case total <= 0:
-		return r.Since.Add(lastChance)
+	case !r.Deadline.After(p.Trying):
+		return p.Trying.Add(lastChance)
 	default:
-		return r.Deadline.Add(-min(reportMargin, total/10))
+		return r.Deadline.Add(-min(reportMargin, r.Deadline.Sub(p.Trying)/10))
 	}
 }
 

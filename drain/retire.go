@@ -77,7 +77,9 @@ func (r *run) retire(ctx context.Context, evictor *evictor, unfinished error) bo
 			return skip("--kubelet-unit is empty")
 		}
 		if unfinished == nil {
-			unfinished = r.confirmEmpty(ctx, evictor)
+			if unfinished = r.confirmEmpty(ctx, evictor); unfinished != nil {
+				r.report(unfinished, nil)
+			}
 		}
 		if unfinished != nil {
 			return skip("the node is not empty: " + unfinished.Error())

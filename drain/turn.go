@@ -63,8 +63,8 @@ func (r *run) lastTurn() (last time.Time) {
 // awaitSlot reports whether the slot came at once, so that the checks made before still hold.
 func (r *run) awaitSlot(ctx context.Context) (quick bool) {
 	r.update(func(record *departure.Record) {
-		p := &record.Progress
-		record.Owes.Slot, p.Waiting, p.Trying, p.Blockers = true, departure.ForSlot, time.Time{}, nil
+		record.Owes.Slot = true
+		record.Progress.Await(departure.ForSlot)
 	})
 	slow := time.AfterFunc(fastRetries, func() {
 		r.Reporter.Event(corev1.EventTypeNormal, "WaitingForSlot", "The drain waits for a fleet slot (--max-concurrent)")
@@ -99,7 +99,8 @@ func (r *run) awaitUnblocked(ctx context.Context) error {
 			if p.Waiting != departure.Blocked {
 				r.Reporter.Event(corev1.EventTypeWarning, "DrainBlocked", "The drain does not start: "+some(blockers))
 			}
-			p.Waiting, p.Trying = departure.Blocked, departure.Earliest(p.Trying, r.clock.now())
+			r.startTrying(record)
+			p.Waiting = departure.Blocked
 			p.Blockers = slices.Clone(blockers[:min(len(blockers), departure.MaxBlockers)])
 		})
 		if left := r.clock.until(r.cutoff()); left <= 0 || !wake.Sleep(ctx, min(pause, left)) {

@@ -77,6 +77,12 @@ func (o *drainOptions) run(ctx context.Context, name string) error {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	go client.WatchNode(watching)
+	// A request that could not be followed must not be made.
+	starting, started := context.WithTimeout(ctx, max(o.patience, 30*time.Second))
+	defer started()
+	if err := client.AwaitNode(starting); err != nil {
+		return err
+	}
 	if o.cancel {
 		return o.withdraw(ctx, client)
 	}

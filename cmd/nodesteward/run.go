@@ -137,6 +137,9 @@ func (o *runOptions) checkPolicy() error {
 			return cli.Usagef("--%s is 0; want some time, such as 1h", f.name)
 		}
 	}
+	if p.ASGHook != "" && p.OnASG < departure.Drain {
+		return cli.Usagef("--on-asg is %s, so --asg-hook would never be completed; want drain or retire", p.OnASG)
+	}
 	if o.MetadataURL != "" {
 		return nil
 	}

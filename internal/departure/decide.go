@@ -13,6 +13,10 @@ func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
 	if d.record == nil {
 		d.record = &Record{Started: f.Now, NodeUID: f.NodeUID}
 	}
+	if !d.Hook.Missing && d.Hook.Limit == 0 {
+		d.Hook.Missing, d.Hook.Limit = d.record.Hook.Missing, d.record.Hook.Limit
+	}
+	d.record.Hook = d.Hook
 	// The window turns on whole minutes, and the wall clock may be set.
 	d.again = f.Now.Truncate(time.Minute).Add(time.Minute)
 
@@ -113,7 +117,9 @@ func (d *decision) carries(demand demand) bool {
 
 // plan adds the demands up: the strongest action, and the earliest deadline of those that evict.
 func (d *decision) plan(demands []demand) (plan Plan) {
-	returns := slices.ContainsFunc(demands, func(d demand) bool { return d.returns })
+	// Once the kubelet is being stopped, a shutdown is the end that was asked for.
+	returns := slices.ContainsFunc(demands, func(d demand) bool { return d.returns }) &&
+		(d.record.Action != Retire || !d.record.Owes.Kubelet)
 	driven := slices.ContainsFunc(demands, func(d demand) bool { return d.action >= Drain && !d.automatic() })
 	voluntary, slotted, windowed := true, true, true
 	for _, demand := range demands {
@@ -129,10 +135,11 @@ func (d *decision) plan(demands []demand) (plan Plan) {
 		if demand.Source == ASG && demand.Kind != Standby {
 			plan.Terminating, plan.TargetState = true, demand.Kind
 		}
+		plan.Cordon = plan.Cordon || plan.Terminating || demand.action == Cordon
 		if demand.action < Drain {
 			continue
 		}
-		if Earliest(plan.Deadline, demand.deadline) != plan.Deadline {
+		if Earliest(plan.Deadline, demand.deadline) != plan.Deadline && !slices.ContainsFunc(demands, demand.supersededBy) {
 			plan.Deadline, plan.Since = demand.deadline, demand.from
 		}
 		if demand.action == Retire {
@@ -154,10 +161,17 @@ func (d *decision) plan(demands []demand) (plan Plan) {
 	return plan
 }
 
+// supersededBy reports whether this demand's deadline had passed when another came with one of its own.
+func (d demand) supersededBy(other demand) bool {
+	return other.action >= Drain && other.deadline.After(d.deadline) && other.from.After(d.deadline)
+}
+
 // advance carries the record's progress over to a new plan.
 func (d *decision) advance(plan Plan) {
 	r := d.record
 	switch {
+	case r.Action == Cordon && plan.Action < Cordon:
+		d.close()
 	case r.Action < Drain:
 		if plan.Action != r.Action {
 			r.Started, r.Progress = d.Now, Progress{}
@@ -185,7 +199,7 @@ func (d *decision) advance(plan Plan) {
 	if !plan.NeedsSlot || !plan.Deadline.IsZero() && !d.Now.Before(slotless) {
 		r.Progress.Leave(d.Now)
 	} else if plan.Closed {
-		r.Progress.Waiting, r.Progress.Trying, r.Progress.Blockers = ForWindow, time.Time{}, nil
+		r.Progress.Await(ForWindow)
 	}
 }
 
@@ -208,7 +222,13 @@ func (d *decision) close() {
 
 // Leave ends the waiting: the next write of the Node is step 1.
 func (p *Progress) Leave(now time.Time) {
-	p.Leaving, p.Trying, p.Waiting, p.Blockers = now, now, "", nil
+	p.Await("")
+	p.Leaving = now
+}
+
+// Await notes a wait that does not count towards --drain-timeout.
+func (p *Progress) Await(wait Wait) {
+	p.Waiting, p.Trying, p.GiveUpAt, p.Blockers = wait, time.Time{}, time.Time{}, nil
 }
 
 // reopen makes a drain check its steps again, for a plan that asks for more or for another reason.
@@ -220,7 +240,5 @@ func (p *Progress) reopen() {
 			delete(p.Steps, step)
 		}
 	}
-	if !p.Leaving.IsZero() {
-		p.Trying = time.Time{}
-	}
+	p.Trying, p.GiveUpAt = time.Time{}, time.Time{}
 }

@@ -137,8 +137,9 @@ func TestFirstDecision(t *testing.T) {
 		{"no hook, no deadline, no slot", nil, []Notice{target(Terminated)}, Drain, 0, true},
 		{"--asg-deadline", func(s *scene) { s.ASGDeadline = 5 * minute }, []Notice{target(Terminated)}, Retire, 5 * minute, true},
 		{"own hook", hook, []Notice{target(WarmedTerminated)}, Retire, time.Hour, false},
-		{"within the hook's limit", func(s *scene) { hook(s); s.HookLimit = 50 * minute }, []Notice{target(Terminated)}, Retire, 50 * minute, false},
-		{"a missing hook holds nothing", func(s *scene) { hook(s); s.HookMissing = true }, []Notice{target(Terminated)}, Drain, 0, true},
+		{"within the hook's limit", func(s *scene) { hook(s); s.Hook.Limit = Duration(50 * minute) }, []Notice{target(Terminated)}, Retire, 50 * minute, false},
+		{"a missing hook holds nothing", func(s *scene) { hook(s); s.Hook.Missing = true }, []Notice{target(Terminated)}, Drain, 0, true},
+		{"a hook that cannot be held takes no slot", func(s *scene) { hook(s); s.Hook.Failing = true }, []Notice{target(Terminated)}, Retire, time.Hour, true},
 		{"warm pool", hook, []Notice{target("Warmed:Stopped")}, Drain, time.Hour, false},
 		{"standby", hook, []Notice{target(Standby)}, Drain, 0, true},
 		{"shutdown", nil, []Notice{shutdown("", minute)}, Drain, minute, true},
@@ -307,5 +308,59 @@ func TestRecordStaysUntilAllIsUndone(t *testing.T) {
 	s.Record.Owes.Targets = nil
 	if s.decide(); s.Record != nil {
 		t.Fatalf("with nothing owed: %+v", s.Record)
+	}
+}
+
+func TestShutdownDoesNotUndoARetirementThatIsDone(t *testing.T) {
+	s := newScene(t)
+	s.show(request(Retire, 10*minute))
+	s.Record.Owes.Kubelet = true
+	s.show(shutdown("", minute))
+	s.want(Retire, minute)
+}
+
+func TestEveryBootsShutdownCounts(t *testing.T) {
+	s := newScene(t)
+	s.show(shutdown("", minute))
+	clear(s.Readings)
+	s.reboot()
+	s.show(shutdown("", minute))
+	s.want(Drain, minute)
+}
+
+func TestPassedDeadlineGivesWayToANewOne(t *testing.T) {
+	s := newScene(t)
+	s.show(request(Drain, 10*minute))
+	s.pass(3 * time.Hour)
+	s.show(spot("terminate", 3*time.Hour+2*minute))
+	s.want(Retire, 3*time.Hour+2*minute)
+}
+
+func TestEachTargetStateHasItsTurnAtTheHook(t *testing.T) {
+	s := newScene(t)
+	s.ASGHook, s.DrainTimeout = "hook", minute
+	s.show(target("Warmed:Running"))
+	s.Record.Progress.Finished, s.Record.Progress.Steps = t0, map[Step]StepResult{StepHook: {State: Done}}
+	s.show(target("Warmed:Stopped"))
+	if p := s.Record.Progress; !p.Finished.IsZero() || len(p.Steps) > 0 {
+		t.Errorf("the progress is %+v", p)
+	}
+}
+
+func TestNewAgentInventsNoDeadlineBeforeAWSAnswers(t *testing.T) {
+	s := newScene(t)
+	s.ASGHook, s.Hook.Missing = "hook", true
+	s.show(target(Terminated))
+	s.Hook = Hook{}
+	s.pass(2 * time.Hour)
+	s.want(Drain, 0)
+}
+
+func TestWaitingDrainKeepsAnotherNoticesCordon(t *testing.T) {
+	s := newScene(t)
+	s.OnExpiry = Replace
+	s.show(expiry, spot("hibernate", 0))
+	if s.wantLeaving(false); !s.Record.Cordon {
+		t.Errorf("the plan is %+v", s.Record.Plan)
 	}
 }

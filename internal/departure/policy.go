@@ -53,9 +53,16 @@ type Machine struct {
 	Booted time.Time
 	// Born is the earlier of the instance's launch and the Node's creation.
 	Born time.Time
-	// HookMissing is set if the group is known to lack the hook. HookLimit is its global timeout, if known.
-	HookMissing bool
-	HookLimit   time.Duration
+	Hook Hook
+}
+
+// Hook is what is known of the lifecycle hook that --asg-hook names.
+type Hook struct {
+	// Missing is set if the group has no such hook, and Limit if it has. Neither is set until AWS has said.
+	Missing bool     `json:"missing,omitempty"`
+	Limit   Duration `json:"limit,omitzero"`
+	// Failing is set if the agent may be unable to send heartbeats.
+	Failing bool `json:"failing,omitempty"`
 }
 
 // demand is what one notice asks for.
@@ -80,9 +87,9 @@ func (d *demand) limit(action Action, why string) {
 	}
 }
 
-func (d *demand) automatic() bool { return d.voluntary && d.Source != Requested }
+func (d demand) automatic() bool { return d.voluntary && d.Source != Requested }
 
-func (d *demand) lapsed(now time.Time) bool {
+func (d demand) lapsed(now time.Time) bool {
 	return d.over || !d.until.IsZero() && !now.Before(d.until)
 }
 
@@ -165,11 +172,13 @@ func (p Policy) asg(d *demand, f Facts) {
 		d.returns = strings.HasPrefix(d.Kind, WarmedPrefix)
 	}
 	within := p.ASGDeadline
-	if p.ASGHook != "" && !f.HookMissing {
+	if p.ASGHook != "" && !f.Hook.Missing {
 		within = p.DrainTimeout
-		if f.HookLimit > 0 {
-			within = min(within, f.HookLimit)
+		if f.Hook.Limit > 0 {
+			within = min(within, time.Duration(f.Hook.Limit))
 		}
+		// Without heartbeats, the hook could time out while the node waits its turn.
+		d.slotless = f.Hook.Failing
 	}
 	if within == 0 || d.Kind == Standby {
 		// Someone else's hook may hold the instance for an hour, or nothing may hold it at all.

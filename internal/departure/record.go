@@ -12,9 +12,11 @@ type Record struct {
 	Plan
 	Started time.Time `json:"started"`
 	// NodeUID is the Node that the progress was made on. A restarted kubelet registers a new one.
-	NodeUID  string   `json:"nodeUID,omitempty"`
-	BootID   string   `json:"bootID,omitempty"`
-	Notices  []Notice `json:"notices,omitempty"`
+	NodeUID string   `json:"nodeUID,omitempty"`
+	BootID  string   `json:"bootID,omitempty"`
+	Notices []Notice `json:"notices,omitempty"`
+	// Hook is kept so that a new agent has the same deadline before AWS has answered it.
+	Hook     Hook     `json:"hook,omitzero"`
 	Progress Progress `json:"progress,omitzero"`
 	Owns     Owns     `json:"owns,omitzero"`
 	Owes     Owes     `json:"owes,omitzero"`
@@ -36,6 +38,8 @@ type Plan struct {
 	Voluntary      bool `json:"voluntary,omitempty"`
 	IgnorePromises bool `json:"ignorePromises,omitempty"`
 	NeedsSlot      bool `json:"needsSlot,omitempty"`
+	// Cordon is set if the node must take no new pods even while its drain waits.
+	Cordon bool `json:"cordon,omitempty"`
 	// Terminating is set if the Auto Scaling group is taking the instance out of service.
 	Terminating bool `json:"terminating,omitempty"`
 	// TargetState is where the group is taking it. Each state has its own turn at the lifecycle hook.
@@ -56,6 +60,8 @@ type Progress struct {
 	Waiting Wait `json:"waiting,omitempty"`
 	// Trying is when the clock of --drain-timeout started.
 	Trying time.Time `json:"trying,omitzero"`
+	// GiveUpAt is when that time is over, for a drain that is undone if it cannot finish.
+	GiveUpAt time.Time `json:"giveUpAt,omitzero"`
 	// Leaving is when the agent set out on step 1, and Marked is when the API server took that write.
 	Leaving time.Time `json:"leaving,omitzero"`
 	Marked  time.Time `json:"marked,omitzero"`

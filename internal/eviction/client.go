@@ -69,9 +69,13 @@ func (c Client) evict(ctx context.Context, pod *corev1.Pod, options metav1.Delet
 		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
 		DeleteOptions: &options,
 	}
+	request := c.Core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction")
+	// Admission webhooks learn of a dry run from the URL, not from the body.
+	for _, stage := range options.DryRun {
+		request.Param("dryRun", stage)
+	}
 	// Left alone, client-go follows Retry-After ten times, which can take 100 s.
-	return c.Core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
-		Body(eviction).MaxRetries(0).Do(ctx).Error()
+	return request.Body(eviction).MaxRetries(0).Do(ctx).Error()
 }
 
 // Delete removes a pod whatever its budget says. On a pod that is already terminating, it shortens the grace.

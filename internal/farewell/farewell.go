@@ -5,6 +5,7 @@ package farewell
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -82,6 +83,9 @@ func (s Store) Load(ctx context.Context) (*departure.Record, error) {
 		return nil, err
 	}
 	lease, err := s.Leases.Get(ctx, s.name(), metav1.GetOptions{})
+	if err == nil && n.Spec.ProviderID == "" && lease.Annotations[machineAnnotation] != "" {
+		err = errors.New("the cloud controller has yet to say which machine this Node is")
+	}
 	if apierrors.IsNotFound(err) || err == nil && lease.Annotations[machineAnnotation] != n.Spec.ProviderID {
 		return nil, nil
 	}

@@ -72,6 +72,23 @@ func (c *Client) Node() *corev1.Node {
 	return nil
 }
 
+// AwaitNode waits for the first answer of the Node's watch, and returns an error unless that shows the Node.
+func (c *Client) AwaitNode(ctx context.Context) error {
+	for {
+		changed := c.Changed()
+		if err := c.nodes.err(); err == nil && c.Node() == nil {
+			return fmt.Errorf("there is no Node %q", c.name)
+		} else if !errors.Is(err, ErrStarting) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("watch Node %s: %w", c.name, ctx.Err())
+		case <-changed:
+		}
+	}
+}
+
 // LastSeen returns the Node, or its last state if it has been deleted. It waits until there has been one.
 func (c *Client) LastSeen(ctx context.Context) (*corev1.Node, error) {
 	for {

@@ -80,7 +80,7 @@ func shownAction(r *departure.Record) departure.Action {
 		return departure.Ignore
 	case r.Action < departure.Drain || r.IsLeaving():
 		return r.Action
-	case r.Terminating:
+	case r.Cordon:
 		return departure.Cordon
 	default:
 		return departure.Mark

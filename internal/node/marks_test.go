@@ -56,7 +56,7 @@ func TestUndoingTakesBackOnlyItsOwnMarks(t *testing.T) {
 func TestWaitingNodeStaysInItsBalancers(t *testing.T) {
 	for _, terminating := range []bool{false, true} {
 		n := new(corev1.Node)
-		stamp(t, n, departure.State{Record: &departure.Record{Plan: departure.Plan{Action: departure.Retire, Terminating: terminating}}})
+		stamp(t, n, departure.State{Record: &departure.Record{Plan: departure.Plan{Action: departure.Retire, Cordon: terminating}}})
 		atRisk := len(n.Spec.Taints) == 1 && n.Spec.Taints[0].Key == departure.AtRiskTaint
 		if len(n.Labels) > 0 || n.Spec.Unschedulable != terminating || atRisk == terminating {
 			t.Errorf("terminating %t: %+v", terminating, n)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,13 +28,13 @@ type Result struct {
 	Departure *departure.Record `json:"departure,omitempty"`
 }
 
-// Succeeded reports whether the node is empty, and was retired if that was asked for and is turned on.
+// Succeeded reports whether the node is empty, and no step that the request stands for has failed.
 func (r Result) Succeeded() bool {
-	if r.Outcome != departure.Drained {
-		return false
+	failed := func(step departure.Step) bool {
+		return r.Departure != nil && r.Departure.Progress.Steps[step].State == departure.Failed
 	}
-	return r.Departure == nil || r.Departure.Progress.Steps[departure.StepKubelet].State != departure.Failed &&
-		r.Departure.Progress.Steps[departure.StepDelete].State != departure.Failed
+	needed := []departure.Step{departure.StepMark, departure.StepBalancers, departure.StepKubelet, departure.StepDelete}
+	return r.Outcome == departure.Drained && r.Reason == "" && !slices.ContainsFunc(needed, failed)
 }
 
 // Follow shows each record that serves a request, until the request has ended.
@@ -96,11 +97,23 @@ func (f *follower) look(ctx context.Context, client *node.Client) error {
 		f.Departure = record
 		if !record.Progress.Finished.IsZero() {
 			f.Outcome, f.Reason = record.Progress.Outcome, record.Progress.Reason
-		} else if !record.Deadline.IsZero() && time.Since(record.Deadline) > overdueAfter && !record.Terminating {
-			return fmt.Errorf("the agent has not finished %s after the deadline; is it still running?", overdueAfter)
+		} else if due := dueAt(record); !due.IsZero() && time.Since(due) > overdueAfter {
+			return fmt.Errorf("the agent should have ended the drain at %s; is it still running?", due.Local().Format(time.TimeOnly))
 		}
 	}
 	return nil
+}
+
+// dueAt is when a running agent would have come to an end, or zero if it may take any time.
+func dueAt(r *departure.Record) time.Time {
+	switch {
+	case r.Progress.Outcome == "":
+		return departure.Earliest(r.Deadline, r.Progress.GiveUpAt)
+	case r.Terminating:
+		return time.Time{} // the lifecycle hook may not be pending yet
+	default:
+		return r.Deadline
+	}
 }
 
 // deleted ends a request whose Node is gone. The agent reports before it deletes.

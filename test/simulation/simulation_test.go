@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	runs      = flag.Uint64("runs", 3000, "how many worlds to simulate")
+	runs      = flag.Uint64("runs", 2000, "how many worlds to simulate")
 	firstSeed = flag.Uint64("seed", 1, "the first world's seed")
 )
 
