@@ -1,0 +1,135 @@
+//go:build node
+
+// Package node_test installs the chart on a real node, and takes that node through its departures.
+package node_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/nodesteward/nodesteward/internal/lab"
+	"github.com/nodesteward/nodesteward/internal/lab/parts"
+	"github.com/nodesteward/nodesteward/internal/lab/vnode"
+	"github.com/nodesteward/nodesteward/internal/release"
+)
+
+var (
+	keep   = flag.Bool("keep", false, "leave the machine up after the scenarios, until interrupted")
+	attach = flag.String("attach", "", "use the machine that a run with -keep left in this folder")
+	// built is how the outer process hands over to the isolated one.
+	built = flag.String("built", "", "internal")
+)
+
+const imageTag = "under-test"
+
+// TestMain fetches and builds while there is a network, then runs the tests again where there is none.
+func TestMain(m *testing.M) {
+	flag.Parse()
+	if *built != "" {
+		os.Exit(m.Run())
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := runIsolated(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func runIsolated(ctx context.Context) error {
+	if err := vnode.CheckHost(); err != nil {
+		return err
+	}
+	for _, program := range []string{"etcd", "kube-apiserver", "kubelet", "kube-proxy", "helm", "haproxy", "prometheus"} {
+		if _, err := parts.Find(ctx, program); err != nil {
+			return err
+		}
+	}
+	if _, err := vnode.Debian(ctx); err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "nodesteward-built-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if err := buildImage(ctx, dir); err != nil {
+		return err
+	}
+
+	args := append([]string{"-built=" + dir}, os.Args[1:]...)
+	cmd := vnode.Isolated(ctx, os.Args[0], args...)
+	if *attach != "" {
+		pid, err := os.ReadFile(filepath.Join(*attach, "pid"))
+		if err != nil {
+			return err
+		}
+		cmd = exec.CommandContext(ctx, "nsenter", append([]string{"--net", "--target=" + strings.TrimSpace(string(pid)), os.Args[0]}, args...)...)
+	}
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	return cmd.Run()
+}
+
+// buildImage leaves in dir what `make image ARCH=amd64` builds, and the binary for use as a client.
+func buildImage(ctx context.Context, dir string) error {
+	root, err := lab.Root()
+	if err != nil {
+		return err
+	}
+	binary, err := release.Build(ctx, root, imageTag, "amd64")
+	if err != nil {
+		return err
+	}
+	index, err := release.Image([]release.Binary{binary})
+	if err != nil {
+		return err
+	}
+	tag, err := name.NewTag(release.LocalRepository + ":" + imageTag)
+	if err != nil {
+		return err
+	}
+	archive, err := release.OCIArchive(index, tag)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		os.WriteFile(filepath.Join(dir, "image.tar"), archive, 0o600),
+		os.WriteFile(filepath.Join(dir, "nodesteward"), binary.Content, 0o700),
+	)
+}
+
+func TestNode(t *testing.T) {
+	r := newRig(t)
+	for _, scenario := range []struct {
+		name string
+		run  func(*testing.T, *rig)
+	}{
+		{"throttling", throttlingAgreesWithCadvisor},
+		{"lifespan", lifespanTaintAppears},
+		{"update", rollingUpdateNeitherStartsNorLosesADrain},
+		{"clock", deadlineSurvivesAClockJump},
+		{"power-off", powerOffDrains},
+		{"uninstall", uninstallLeavesNothing},
+		{"spot", spotNoticeRetiresTheNode},
+		// Last, because nothing undoes a termination.
+		{"asg", terminationCompletesItsHook},
+	} {
+		t.Run(scenario.name, func(t *testing.T) {
+			r.begin(t)
+			scenario.run(t, r)
+		})
+	}
+}

@@ -1,0 +1,12 @@
+# The chart's defaults, but with every cloud endpoint a stand-in on the test's side of the link.
+imdsEndpoint: http://10.77.0.1:1338
+extraEnv:
+  - {name: AWS_ENDPOINT_URL, value: "http://10.77.0.1:4566"}
+  - {name: AWS_EC2_METADATA_SERVICE_ENDPOINT, value: "http://10.77.0.1:1338"}
+  - {name: AWS_ACCESS_KEY_ID, value: lab}
+  - {name: AWS_SECRET_ACCESS_KEY, value: lab-secret}
+image:
+  pullPolicy: Never
+drain:
+  # The agent starts only if the image knows this time zone.
+  window: Mon-Fri 09:00-17:00 Europe/Berlin

@@ -1,0 +1,75 @@
+//go:build node
+
+package node_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"net/url"
+	"strconv"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/nodesteward/nodesteward/internal/lab"
+	"github.com/nodesteward/nodesteward/internal/lab/vnode"
+)
+
+const prometheusAddress = "127.0.0.1:9090"
+
+func throttlingAgreesWithCadvisor(t *testing.T, r *rig) {
+	serve(t, "prometheus", fmt.Sprintf(`
+global: {scrape_interval: 10s}
+scrape_configs:
+  - {job_name: nodesteward, static_configs: [{targets: [%q]}]}
+  - {job_name: cadvisor, metrics_path: /metrics/cadvisor, static_configs: [{targets: ["%s:10255"]}]}
+`, agentAddress, vnode.NodeIP), "--config.file=config", "--web.listen-address="+prometheusAddress)
+
+	// The two sample at different moments, so the pod burns and then rests, and their counters must meet exactly.
+	r.runPod(t, "burner", script(`trap exit TERM; (while :; do :; done) & sleep 20; kill $!; sleep 999999 & wait`),
+		func(pod *corev1.PodTemplateSpec) {
+			pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("200m")}
+		})
+
+	for _, counter := range []struct {
+		name  string
+		least float64
+	}{
+		{"container_cpu_cfs_throttled_periods_total", 20},
+		{"container_cpu_cfs_periods_total", 100},
+		{"container_cpu_cfs_throttled_seconds_total", 1},
+	} {
+		series := counter.name + `{namespace="default",pod="burner",container="app"}`
+		var ours, theirs float64
+		await(t, "both figures for "+counter.name, func() (err error) {
+			if ours, err = query(t.Context(), "nodesteward_"+series); err != nil {
+				return err
+			}
+			if theirs, err = query(t.Context(), series); err != nil {
+				return err
+			}
+			return lab.Want(ours >= counter.least && math.Abs(ours-theirs) < 1e-3, "the agent has %v and cAdvisor %v", ours, theirs)
+		})
+		t.Logf("%s: the agent %v, cAdvisor %v", counter.name, ours, theirs)
+	}
+}
+
+// query returns the value of a PromQL expression that must give one series.
+func query(ctx context.Context, expression string) (float64, error) {
+	_, body, err := lab.Get(ctx, "http://"+prometheusAddress+"/api/v1/query?query="+url.QueryEscape(expression))
+	if err != nil {
+		return 0, err
+	}
+	var reply struct {
+		Data struct {
+			Result []struct{ Value [2]json.Number }
+		}
+	}
+	if err := json.Unmarshal([]byte(body), &reply); err != nil || len(reply.Data.Result) != 1 {
+		return 0, fmt.Errorf("%s gives %s", expression, body)
+	}
+	return strconv.ParseFloat(reply.Data.Result[0].Value[1].String(), 64)
+}
