@@ -89,22 +89,35 @@ func (r *rig) awaitAgent(t *testing.T) {
 }
 
 // watchNode returns a function that lists every state that the Node has been in since the call.
+// It fails the test if the watch has ended, so that a missed state cannot pass for an absent one.
 func (r *rig) watchNode(t *testing.T) func() []*corev1.Node {
 	t.Helper()
-	w, err := r.client.CoreV1().Nodes().Watch(t.Context(), metav1.ListOptions{TimeoutSeconds: new(int64(3600))})
+	first := r.node(t)
+	w, err := r.client.CoreV1().Nodes().Watch(t.Context(), metav1.ListOptions{ResourceVersion: first.ResourceVersion})
 	check(t, err)
 	var mu sync.Mutex
-	var states []*corev1.Node
+	states := []*corev1.Node{first}
+	ended := make(chan watch.Event, 1)
 	go func() {
+		defer close(ended)
 		for event := range w.ResultChan() {
-			if event.Type != watch.Error {
-				mu.Lock()
-				states = append(states, event.Object.(*corev1.Node))
-				mu.Unlock()
+			node, ok := event.Object.(*corev1.Node)
+			if !ok {
+				ended <- event
+				return
 			}
+			mu.Lock()
+			states = append(states, node)
+			mu.Unlock()
 		}
 	}()
 	return func() []*corev1.Node {
+		t.Helper()
+		select {
+		case event := <-ended:
+			t.Fatalf("the watch on the Node ended: %v", event)
+		default:
+		}
 		mu.Lock()
 		defer mu.Unlock()
 		return slices.Clone(states)
