@@ -29,10 +29,7 @@ func lifespanTaintAppears(t *testing.T, r *rig) {
 	r.awaitLifespanTaint(t, corev1.TaintEffectPreferNoSchedule)
 }
 
-// uninstallLeavesNothing starts from the install with the most to leave behind. Its agent has no
-// D-Bus, which shows that the image also runs as non-root.
 func uninstallLeavesNothing(t *testing.T, r *rig) {
-	r.install(t, "--set=lifespan.mode=enforce,webhook.enabled=true,webhook.replicas=1,systemd.enabled=false")
 	r.awaitLifespanTaint(t, corev1.TaintEffectNoSchedule)
 	r.runPod(t, "long-job", lab.Label(lifespan.DefaultRequestLabel, "5"))
 	r.awaitNode(t, "the node to be protected", func(node *corev1.Node) error {

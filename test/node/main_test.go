@@ -112,23 +112,28 @@ func buildImage(ctx context.Context, dir string) error {
 }
 
 func TestNode(t *testing.T) {
+	// The default wait of 2 minutes for slow balancers matters only to the spot scenario.
+	const quick = "balancers.linger=30s"
+	// The install with the most to leave behind. Its agent has no D-Bus, and so runs as non-root.
+	const enforcing = "lifespan.mode=enforce,webhook.enabled=true,webhook.replicas=1,systemd.enabled=false"
+
 	r := newRig(t)
 	for _, scenario := range []struct {
-		name string
-		run  func(*testing.T, *rig)
+		name, values string
+		run          func(*testing.T, *rig)
 	}{
-		{"throttling", throttlingAgreesWithCadvisor},
-		{"lifespan", lifespanTaintAppears},
-		{"update", rollingUpdateNeitherStartsNorLosesADrain},
-		{"clock", deadlineSurvivesAClockJump},
-		{"power-off", powerOffDrains},
-		{"uninstall", uninstallLeavesNothing},
-		{"spot", spotNoticeRetiresTheNode},
+		{"throttling", quick, throttlingAgreesWithCadvisor},
+		{"lifespan", quick, lifespanTaintAppears},
+		{"update", quick, rollingUpdateNeitherStartsNorLosesADrain},
+		{"clock", quick, deadlineSurvivesAClockJump},
+		{"power-off", quick, powerOffDrains},
+		{"uninstall", enforcing, uninstallLeavesNothing},
+		{"spot", "balancers.linger=2m", spotNoticeRetiresTheNode},
 		// Last, because nothing undoes a termination.
-		{"asg", terminationCompletesItsHook},
+		{"asg", quick + ",asg.hook=" + hookName, terminationCompletesItsHook},
 	} {
 		t.Run(scenario.name, func(t *testing.T) {
-			r.begin(t)
+			r.begin(t, scenario.values)
 			scenario.run(t, r)
 		})
 	}

@@ -5,7 +5,6 @@ package node_test
 import (
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -19,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/nodesteward/nodesteward/internal/lab"
+	"github.com/nodesteward/nodesteward/internal/lab/awsfake"
 	"github.com/nodesteward/nodesteward/internal/lab/imdsfake"
 	"github.com/nodesteward/nodesteward/internal/lab/parts"
 	"github.com/nodesteward/nodesteward/internal/lab/vnode"
@@ -28,6 +28,7 @@ const (
 	nodeName   = "vnode"
 	instanceID = "i-0123456789abcdef0"
 	namespace  = "nodesteward"
+	hookName   = "nodesteward"
 	// These two are repeated in testdata/values.yaml.
 	imdsAddress = vnode.HostIP + ":1338"
 	awsAddress  = vnode.HostIP + ":4566"
@@ -38,13 +39,14 @@ const (
 	patience = 6 * time.Minute
 )
 
-// rig is a control plane, one real node, and a stand-in for that node's metadata service.
+// rig is a control plane, one real node, and stand-ins for the metadata service and the AWS API.
 type rig struct {
 	machine    *vnode.Machine
 	kubeconfig string
 	client     kubernetes.Interface
 	imds       *imdsfake.Server
-	installed  bool
+	aws        *awsfake.Server
+	values     string // those of the release, if there is one
 }
 
 func newRig(t *testing.T) *rig {
@@ -65,6 +67,10 @@ func newRig(t *testing.T) *rig {
 	check(t, err)
 	t.Cleanup(r.imds.Close)
 	r.imds.SetTargetState("InService")
+	r.aws, err = awsfake.Start(awsAddress)
+	check(t, err)
+	t.Cleanup(r.aws.Close)
+	r.aws.AddGroup(awsfake.Group{Name: "workers", Hooks: []awsfake.Hook{{Name: hookName, Heartbeat: 5 * time.Minute}}}, instanceID)
 
 	check(t, r.machine.Import(t.Context(), filepath.Join(*built, "image.tar")))
 	r.awaitInService(t)
@@ -106,7 +112,7 @@ func (r *rig) boot(t *testing.T) {
 }
 
 // begin gives a scenario a node in service with a ready agent, and tidies up after it.
-func (r *rig) begin(t *testing.T) {
+func (r *rig) begin(t *testing.T, values string) {
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 		defer cancel()
@@ -117,7 +123,8 @@ func (r *rig) begin(t *testing.T) {
 		check(t, r.client.PolicyV1().PodDisruptionBudgets("default").DeleteCollection(ctx, metav1.DeleteOptions{}, all))
 		check(t, r.client.CoreV1().Pods("default").DeleteCollection(ctx, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}, all))
 	})
-	if !r.installed {
+	if values != r.values {
+		r.values = values
 		r.install(t)
 	}
 	r.awaitInService(t)
@@ -128,18 +135,15 @@ func (r *rig) dump(ctx context.Context, t *testing.T) {
 	if node, err := r.getNode(ctx); err == nil {
 		t.Logf("the Node has taints %v and annotations %v", node.Spec.Taints, node.Annotations)
 	}
-	out, err := r.machine.Run(ctx, "tail -n 40 /var/log/pods/nodesteward_*/*/*.log; journalctl -n 25 -o cat -u kubelet -u systemd-logind | cut -c -300")
+	out, err := r.machine.Run(ctx, "tail -n 30 /var/log/pods/nodesteward_*/*/*.log | cut -d' ' -f4-; journalctl -n 10 -o cat -u kubelet | cut -c -300")
 	t.Log(out, err)
 }
 
 // install is `helm install` or `helm upgrade`. Each call replaces the agent's pod.
-func (r *rig) install(t *testing.T, args ...string) {
+func (r *rig) install(t *testing.T) {
 	t.Helper()
-	r.helm(t, append([]string{
-		"upgrade", "--install", "nodesteward", "../../deploy/chart", "--create-namespace", "--values=testdata/values.yaml",
-		"--set-string=image.tag=" + imageTag + ",podAnnotations.rollout=" + lab.RandomSuffix(),
-	}, args...)...)
-	r.installed = len(args) == 0
+	r.helm(t, "upgrade", "--install", "nodesteward", "../../deploy/chart", "--create-namespace", "--values=testdata/values.yaml",
+		"--set="+r.values, "--set-string=image.tag="+imageTag+",podAnnotations.rollout="+lab.RandomSuffix())
 	r.awaitAgent(t)
 }
 
@@ -196,13 +200,6 @@ func serve(t *testing.T, name, config string, args ...string) {
 			t.Logf("%s said:\n%s", name, lab.Tail(process.Logs(), 15))
 		}
 	})
-}
-
-func listen(t *testing.T, address string) net.Listener {
-	t.Helper()
-	listener, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", address)
-	check(t, err)
-	return listener
 }
 
 func program(t *testing.T, name string) string {

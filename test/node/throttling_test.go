@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"strconv"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -34,26 +35,38 @@ scrape_configs:
 			pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("200m")}
 		})
 
-	for _, counter := range []struct {
-		name  string
-		least float64
+	const burner = `{namespace="default",pod="burner",container="app"}`
+	for _, figure := range []struct {
+		ours, cadvisor   string
+		least, tolerance float64
 	}{
-		{"container_cpu_cfs_throttled_periods_total", 20},
-		{"container_cpu_cfs_periods_total", 100},
-		{"container_cpu_cfs_throttled_seconds_total", 1},
+		{"cfs_throttled_periods_total", "container_cpu_cfs_throttled_periods_total", 20, 0},
+		{"cfs_periods_total", "container_cpu_cfs_periods_total", 100, 0},
+		{"cfs_throttled_seconds_total", "container_cpu_cfs_throttled_seconds_total", 1, 1e-3},
+		{"cpu_usage_seconds_total", "container_cpu_usage_seconds_total", 1, 1e-3},
+		{"cpu_limit_cores", "1e-5 * container_spec_cpu_quota", 0.1, 1e-3},
+		{"memory_working_set_bytes", "container_memory_working_set_bytes", 4096, 0},
 	} {
-		series := counter.name + `{namespace="default",pod="burner",container="app"}`
 		var ours, theirs float64
-		await(t, "both figures for "+counter.name, func() (err error) {
-			if ours, err = query(t.Context(), "nodesteward_"+series); err != nil {
+		awaitFor(t, 3*time.Minute, "both figures for "+figure.ours, func() (err error) {
+			if ours, err = query(t.Context(), "nodesteward_container_"+figure.ours+burner); err != nil {
 				return err
 			}
-			if theirs, err = query(t.Context(), series); err != nil {
+			if theirs, err = query(t.Context(), figure.cadvisor+burner); err != nil {
 				return err
 			}
-			return lab.Want(ours >= counter.least && math.Abs(ours-theirs) < 1e-3, "the agent has %v and cAdvisor %v", ours, theirs)
+			return lab.Want(ours >= figure.least && math.Abs(ours-theirs) <= figure.tolerance, "the agent has %v and cAdvisor %v", ours, theirs)
 		})
-		t.Logf("%s: the agent %v, cAdvisor %v", counter.name, ours, theirs)
+		t.Logf("%s: the agent %.6g, cAdvisor %.6g", figure.ours, ours, theirs)
+	}
+	for expression, want := range map[string]float64{
+		"nodesteward_container_verdict" + burner:        1,
+		`nodesteward_pod_oom_kills_total{pod="burner"}`: 0,
+		"nodesteward_sampler_gc_available":              1,
+	} {
+		if got, err := query(t.Context(), expression); err != nil || got != want {
+			t.Errorf("%s is %v, not %v (%v)", expression, got, want, err)
+		}
 	}
 }
 
