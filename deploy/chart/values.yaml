@@ -177,6 +177,25 @@ podMonitor:
   # Further fields of the agent's endpoint, such as scheme, tlsConfig and basicAuth.
   endpoint: {}
 
+# The alerts of docs/troubleshooting.md. They need the PodMonitor.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Added to every alert.
+  alertLabels: {}
+  # Names of alerts to leave out.
+  disabled: []
+  # Where your copy of that page is served.
+  runbookURL: ""
+
+# A ConfigMap for Grafana's sidecar.
+dashboard:
+  enabled: false
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
 # Run `nodesteward cleanup` after `helm uninstall`.
 cleanup:
   enabled: true
