@@ -53,8 +53,8 @@ type agent struct {
 // Run runs the agent until ctx ends. It returns an error only for settings that it cannot start with:
 // whatever fails later is retried, and shows in /readyz, the metrics and the log.
 func Run(ctx context.Context, config Config) error {
-	a := &agent{Config: config, registry: prometheus.NewRegistry(), mux: http.NewServeMux(), checks: newChecks(config.Log)}
-	if err := a.setUp(); err != nil {
+	a, err := newAgent(config)
+	if err != nil {
 		return err
 	}
 	a.Log.Info("starting", "version", a.Release, "node", a.NodeName, "dryRun", a.DryRun != nil)
@@ -66,6 +66,11 @@ func Run(ctx context.Context, config Config) error {
 	a.slots.Close()
 	a.Log.Info("stopped")
 	return nil
+}
+
+func newAgent(config Config) (*agent, error) {
+	a := &agent{Config: config, registry: prometheus.NewRegistry(), mux: http.NewServeMux(), checks: newChecks(config.Log)}
+	return a, a.setUp()
 }
 
 func (a *agent) loop(loops ...func(context.Context)) { a.loops = append(a.loops, loops...) }

@@ -1,0 +1,4 @@
+.PHONY: reference
+
+reference: ## Write the tables of docs/flags.md and docs/metrics.md from the code
+	UPDATE_MANUAL=1 go test -count=1 -run TestManual ./cmd/nodesteward ./agent
