@@ -135,8 +135,10 @@ func (c *Controller) write(ctx context.Context, current *corev1.Node) {
 	var err error
 	if current != nil {
 		err = c.Node.Update(ctx, func(n *corev1.Node) error {
-			if _, unreadable := node.Load(n); unreadable != nil && state.Record == nil {
-				return nil // a newer release's departure may be under way
+			if state.Record == nil {
+				if _, unreadable := node.Load(n); unreadable != nil {
+					return nil // a newer release's departure may be under way
+				}
 			}
 			return node.Stamp(n, state)
 		})
