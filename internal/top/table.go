@@ -103,7 +103,10 @@ func (s screen) table(source string, report *cgroup.Report) []string {
 		for _, advice := range s.advice(r) {
 			block = append(block, s.paint("2", advice))
 		}
-		if s.height > 0 && len(lines)+len(block) >= s.height {
+		if room := s.height - len(lines) - 1; s.height > 0 && len(block) > room {
+			if room > 0 {
+				lines, i = append(lines, block[:room]...), i+1
+			}
 			return append(lines, fmt.Sprintf("… and %d more", len(all)-i))
 		}
 		lines = append(lines, block...)

@@ -57,6 +57,13 @@ func Run(ctx context.Context, options Options) (*Table, error) {
 		return r.table, err
 	}
 	defer r.cluster.Close()
+	for _, path := range []*string{&r.Binary, &r.NTH, &r.CAdvisor} {
+		if *path != "" {
+			if *path, err = r.install(*path); err != nil {
+				return r.table, err
+			}
+		}
+	}
 
 	// What is timed runs alone. What mostly waits for a deadline runs beside the count of steady CPU time.
 	var failures []error

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +18,25 @@ import (
 	"github.com/nodesteward/nodesteward/internal/lab"
 	"github.com/nodesteward/nodesteward/internal/lab/imdsfake"
 )
+
+// install copies a program 32 KiB at a time, as unpacking an image does. How a file was written sets the size
+// of the pieces in which the kernel maps it: a binary that was written in one call is resident as a whole.
+func (r *run) install(path string) (string, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	file, err := os.CreateTemp(r.cluster.Dir, filepath.Base(path)+"-")
+	if err != nil {
+		return "", err
+	}
+	for piece := range slices.Chunk(content, 32<<10) {
+		if _, err = file.Write(piece); err != nil {
+			break
+		}
+	}
+	return file.Name(), errors.Join(err, file.Chmod(0o700), file.Close())
+}
 
 // drainer is a program that acts on a spot notice.
 type drainer struct {
