@@ -208,6 +208,18 @@ func TestLateAndReusedThreads(t *testing.T) {
 	want(t, "GC time after its exit", step(), 3)
 }
 
+func TestJVMThatStartsLateIsFound(t *testing.T) {
+	s := newScene(t, hostfake.V2)
+	script := s.app.Start(longAgo, "sh")
+	s.run(2*time.Minute, hostfake.Load{Active: 1})
+	for _, name := range hostfake.JVM(2) { // exec keeps the PID
+		script.Spawn(name)
+	}
+	if app := s.run((thoroughEvery+1)*interval, thrashing); app.Verdict != GCDominated {
+		t.Errorf("got %+v", app)
+	}
+}
+
 func TestKernelWithoutSchedstat(t *testing.T) {
 	s := newScene(t, hostfake.V2)
 	worker := s.app.Start(longAgo, "java", "GC Thread#0").Threads[1]

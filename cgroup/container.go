@@ -26,8 +26,25 @@ type scan struct {
 	reading gcthreads.Reading
 	err     error
 	capped  bool
+	count   int // of looks so far
 	// overdue is set from a container's turn for a thorough look until it has had one.
 	overdue bool
+}
+
+// due reports whether another look could be worth its reads.
+func (s *scan) due(idle bool) bool {
+	switch {
+	case s.family == nil:
+		return true
+	case errors.Is(s.err, gcthreads.ErrTooMany):
+		return s.overdue
+	case s.err != nil:
+		return true
+	case idle: // if the cgroup has used no CPU, none of its threads has
+		return false
+	}
+	const whileStarting = 3
+	return s.reading.Runtime != "" || s.count < whileStarting || s.overdue
 }
 
 func (w *sweep) container(c Container, state *containerState, pod *CPU) ContainerReport {
@@ -93,11 +110,9 @@ func (w *sweep) threads(state *containerState, cgroup string, idle bool) gcthrea
 	last := &state.scan
 	state.turn++
 	last.overdue = last.overdue || state.turn%thoroughEvery == 0
-	// If the cgroup has used no CPU, none of its threads has. One over the cap is costly to list.
-	unchanged := idle && last.err == nil
-	resting := errors.Is(last.err, gcthreads.ErrTooMany) && !last.overdue
-	if last.family == nil || (!unchanged && !resting) {
+	if last.due(idle) {
 		last.reading, last.err = w.scanThreads(state, cgroup)
+		last.count++
 		w.ok(last.err)
 	}
 	w.threadsLeft -= state.threads.Threads()

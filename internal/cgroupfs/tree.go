@@ -57,6 +57,9 @@ func Open(root string) (*Tree, error) {
 		return hierarchy{}
 	}
 	t.cpu, t.cpuacct, t.memory = locate("cpu"), locate("cpuacct"), locate("memory")
+	if _, err := t.files.Read(filepath.Join(unified, "cpu.pressure")); err != nil && t.cpuacct.dir != "" {
+		t.unified = "" // it would add nothing
+	}
 	if t.cpu.dir == "" {
 		return nil, fmt.Errorf("%s is not the top of a cgroup tree: it has neither cgroup.controllers nor a cpu directory", root)
 	}

@@ -43,6 +43,7 @@ func New(t testing.TB, version Version) *Host {
 		h.Write(h.CgroupRoot+"/cgroup.controllers", "cpuset cpu io memory pids\n")
 	case Hybrid:
 		h.Write(h.CgroupRoot+"/unified/cgroup.controllers", "\n")
+		h.Write(h.File("", "cpu.pressure"), "some avg10=0.00 avg60=0.00 avg300=0.00 total=0\n")
 	}
 	h.Write(h.File("", "cpu.stat"), "")
 	return h
