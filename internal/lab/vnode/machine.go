@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
@@ -38,12 +39,16 @@ func (m *Machine) Boot(ctx context.Context, c Config) (stop func(), err error) {
 	if err := m.makeDisk(ctx, c); err != nil {
 		return nil, fmt.Errorf("make the node's disk: %w", err)
 	}
+	khz, err := tscKHz()
+	if err != nil {
+		return nil, err
+	}
 	qemu := exec.Command("qemu-system-x86_64", //nolint:noctx // the machine outlives the call
 		"-accel", "tcg,thread=multi", "-cpu", "qemu64", "-smp", "2", "-m", "2048",
 		"-nodefaults", "-display", "none", "-no-shutdown",
 		"-kernel", m.path("kernel"), "-initrd", m.path("initrd"),
-		"-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off no_timer_check tsc=reliable "+
-			"fsck.mode=skip nosoftlockup systemd.default_timeout_start_sec=600",
+		"-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off fsck.mode=skip nosoftlockup "+
+			fmt.Sprintf("no_timer_check tsc=reliable tsc_early_khz=%d systemd.default_timeout_start_sec=600", khz),
 		"-drive", "if=virtio,format=raw,cache=unsafe,file="+m.path("disk"),
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname="+tapDevice, "-device", "virtio-net-pci,netdev=net,romfile=",
 		"-device", "virtio-rng-pci",
@@ -66,6 +71,20 @@ func (m *Machine) Boot(ctx context.Context, c Config) (stop func(), err error) {
 		return nil, fmt.Errorf("boot the node (see %s): %w", m.path("console.log"), err)
 	}
 	return stop, nil
+}
+
+// tscKHz returns the rate of the host's time stamp counter, which QEMU passes through. A guest that
+// measures it on a busy host can be wrong tenfold, and its clocks with it. On x86, BogoMIPS is twice that rate.
+func tscKHz() (int, error) {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return 0, err
+	}
+	cpus, err := proc.CPUInfo()
+	if err != nil {
+		return 0, err
+	}
+	return int(cpus[0].BogoMips * 1000 / 2), nil
 }
 
 func (m *Machine) awaitRuntime(ctx context.Context) error {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -55,6 +56,9 @@ func CheckHost() error {
 	var missing []error
 	if os.Geteuid() != 0 {
 		missing = append(missing, errors.New("the virtual node needs root, for its network namespace and its disk"))
+	}
+	if runtime.GOARCH != "amd64" {
+		missing = append(missing, errors.New("the virtual node needs an amd64 host, whose kubelet and clock it borrows"))
 	}
 	for _, need := range []struct{ program, debianPackage string }{
 		{"qemu-system-x86_64", "qemu-system-x86"}, {"mmdebstrap", "mmdebstrap"},
