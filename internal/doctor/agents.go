@@ -37,14 +37,14 @@ func missingAgents(s *snapshot) []Finding {
 			f.Problem = "has no agent pod, so a notice would go unanswered"
 			f.Remedy = "Install the chart. If it is installed, see that the DaemonSet's node selector and tolerations admit this node."
 		case ready < 0:
-			f.Problem = "has an agent pod that is not ready"
-			f.Remedy = fmt.Sprintf("See why with: kubectl -n %s describe pod %s", own[0].namespace, own[0].name)
+			f.Problem = "has an agent that is not ready (pod " + own[0].name + ")"
+			f.Remedy = "See why with: kubectl -n " + own[0].namespace + " describe pod POD"
 		case own[ready].program.enabled("dry-run"):
 			f.Problem = "has an agent that runs with --dry-run, so it would drain nothing"
 			f.Remedy = "Turn --dry-run off once the trial is over."
 		case !reported:
-			f.Problem = "has an agent that has published no report, so it may be unable to write to its Node"
-			f.Remedy = fmt.Sprintf("See why with: kubectl -n %s logs %s", own[ready].namespace, own[ready].name)
+			f.Problem = "has no report from its agent (pod " + own[ready].name + "), which may be unable to write to it"
+			f.Remedy = "See why with: kubectl -n " + own[ready].namespace + " logs POD"
 		default:
 			continue
 		}

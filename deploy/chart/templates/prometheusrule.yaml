@@ -1,4 +1,4 @@
-{{- if (.Values.prometheusRule).enabled }}
+{{- if .Values.prometheusRule.enabled }}
 {{- $values := .Values.prometheusRule }}
 {{- $groups := list }}
 {{- $names := list }}
