@@ -300,8 +300,10 @@ func TestSpotNoticeWhileTheAPIServerIsAway(t *testing.T) {
 		code, body, err := agent.Get(s.ctx, "/readyz")
 		must(t, err)
 		must(t, lab.Want(code == http.StatusServiceUnavailable && strings.Contains(body, "api"), "/readyz is %d: %s", code, body))
+		s.eventually("the node to leave its balancers", func() error {
+			return agent.Expect(s.ctx, "/lb-health", http.StatusServiceUnavailable)
+		})
 	}
-	s.eventually("the node to leave its balancers", func() error { return agents[0].Expect(s.ctx, "/lb-health", http.StatusServiceUnavailable) })
 
 	must(t, s.StartAPIServer(s.ctx))
 	for _, agent := range agents {

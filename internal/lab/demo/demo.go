@@ -14,10 +14,10 @@ import (
 
 // The waits are shortened, so that a whole departure fits in a minute.
 const (
-	notice       = 42 * time.Second
+	notice       = 44 * time.Second
 	balancerLag  = 3 * time.Second
 	balancerWait = 6 * time.Second
-	linger       = 16 * time.Second
+	linger       = 18 * time.Second
 )
 
 const cast = `nodesteward on one machine, all on loopback
