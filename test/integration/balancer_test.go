@@ -234,6 +234,7 @@ func TestBalancerTargetsAreLeftAndRejoinedExactly(t *testing.T) {
 }
 
 func TestBalancerTroubleAtAWSDelaysNoEviction(t *testing.T) {
+	t.Parallel()
 	for name, fault := range map[string]awsfake.Fault{"hanging": {Hang: true}, "throttled": awsfake.Throttled(0), "denied": awsfake.Denied()} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t)

@@ -200,6 +200,7 @@ func TestTeardownIsSkippedWhenPodsCannotBeRead(t *testing.T) {
 }
 
 func TestTeardownSparesNodesThatStayOrAreNotItsOwn(t *testing.T) {
+	t.Parallel()
 	terminate := func(node *lab.Node) { spotNotice(node, 2*time.Minute) }
 	plain := func(*corev1.Node) {}
 	for name, c := range map[string]struct {
@@ -227,6 +228,7 @@ func TestTeardownSparesNodesThatStayOrAreNotItsOwn(t *testing.T) {
 }
 
 func TestTeardownFaultsKeepTheNodeAndNeverHoldTheHook(t *testing.T) {
+	t.Parallel()
 	for _, method := range []string{"StartTransientUnit", "StopUnit"} {
 		t.Run(method+" denied", func(t *testing.T) {
 			s := newScene(t)
@@ -268,6 +270,7 @@ func TestTeardownOutlastsAHostHookThatHangs(t *testing.T) {
 }
 
 func TestTeardownProblemsShowAtStartAndTheDrainStillRuns(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string]func(*testing.T) (lab.AgentOptions, string){
 		"no socket": func(*testing.T) (lab.AgentOptions, string) {
 			return lab.AgentOptions{Flags: []string{"--kubelet-unit=" + teardownUnit}}, "no-bus"
@@ -313,6 +316,7 @@ func TestTeardownResumesAfterAKillAtTheKubeletsStop(t *testing.T) {
 }
 
 func TestTeardownIsUndoneWhenTheMachineSurvives(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"by the agent", "by the timer"} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t)
