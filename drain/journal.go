@@ -128,17 +128,24 @@ func (c *Controller) write(ctx context.Context, current *corev1.Node) {
 	j.mu.Lock()
 	state, version := j.state.Clone(), j.version
 	j.mu.Unlock()
-	if state.Record.IsLeaving() && state.Record.Progress.Marked.IsZero() {
+	marking := state.Record.IsLeaving() && state.Record.Progress.Marked.IsZero()
+	if marking {
 		state.Record.Progress.Marked = c.clock.now()
 	}
 
 	var err error
 	if current != nil {
 		err = c.Node.Update(ctx, func(n *corev1.Node) error {
-			if state.Record == nil {
-				if _, unreadable := node.Load(n); unreadable != nil {
-					return nil // a newer release's departure may be under way
-				}
+			if state.Record != nil && !marking {
+				return node.Stamp(n, state)
+			}
+			stored, unreadable := node.Load(n)
+			if state.Record == nil && unreadable != nil {
+				return nil // a newer release's departure may be under way
+			}
+			// A mark whose reply was lost has been there since.
+			if marking && stored.Record.IsLeaving() && stored.Record.Progress.Leaving.Equal(state.Record.Progress.Leaving) {
+				state.Record.Progress.Marked = departure.Earliest(stored.Record.Progress.Marked, state.Record.Progress.Marked)
 			}
 			return node.Stamp(n, state)
 		})

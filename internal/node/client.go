@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,7 +30,8 @@ type Client struct {
 	// written is the reply to the last write, which the watch may not have shown yet.
 	written *corev1.Node
 	// unsure is set after a write that failed, and so may or may not have landed.
-	unsure bool
+	unsure    bool
+	lastWrite time.Duration
 }
 
 // New returns a client for the named Node. Writes work without Watch.

@@ -16,8 +16,10 @@ import (
 
 const (
 	fieldManager = "nodesteward"
-	// writeTimeout bounds one Update, and with it how long a hung write can keep the next one waiting.
-	writeTimeout = 5 * time.Second
+	// An Update's time limit is short, because a hung write keeps the next one waiting.
+	// It grows with the time that the last one took, so that a slow server is written to at all.
+	shortestWrite = 5 * time.Second
+	longestWrite  = 30 * time.Second
 )
 
 // Update applies change to a copy of the Node and writes the difference in one patch, if there is any.
@@ -25,8 +27,9 @@ const (
 func (c *Client) Update(ctx context.Context, change func(*corev1.Node) error) error {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, min(max(2*c.lastWrite, shortestWrite), longestWrite))
 	defer cancel()
+	defer func(start time.Time) { c.lastWrite = time.Since(start) }(time.Now())
 
 	current := c.newest()
 	for {

@@ -2,6 +2,7 @@
 package request
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -19,7 +20,8 @@ import (
 // Submit puts a request on the Node, and returns its ID. If the same is being asked already, that
 // request's ID is returned, so that a script can run again without starting over.
 func Submit(ctx context.Context, client *node.Client, wanted departure.Request) (id string, err error) {
-	err = client.Update(ctx, func(n *corev1.Node) error {
+	fresh := strings.ToLower(rand.Text()[:12])
+	err = update(ctx, client, func(n *corev1.Node) error {
 		state, err := node.Load(n)
 		if err != nil {
 			return fmt.Errorf("%w; is an agent of a newer release running there?", err)
@@ -31,8 +33,7 @@ func Submit(ctx context.Context, client *node.Client, wanted departure.Request) 
 				return nil
 			}
 		}
-		id = strings.ToLower(rand.Text()[:12])
-		wanted.ID = id
+		id, wanted.ID = fresh, fresh
 		text, err := departure.Encode(&wanted)
 		metav1.SetMetaDataAnnotation(&n.ObjectMeta, departure.RequestAnnotation, text)
 		return err
@@ -43,16 +44,24 @@ func Submit(ctx context.Context, client *node.Client, wanted departure.Request) 
 // Withdraw removes the Node's request, and returns its ID. With only set, it removes no other.
 // The ID is empty if there was none to remove.
 func Withdraw(ctx context.Context, client *node.Client, only string) (id string, err error) {
-	err = client.Update(ctx, func(n *corev1.Node) error {
-		id = standingID(n)
-		if only != "" && only != id {
-			id = ""
-			return nil
+	err = update(ctx, client, func(n *corev1.Node) error {
+		if standing := standingID(n); only == "" || only == standing {
+			id = cmp.Or(standing, id) // an earlier try may have landed
+			delete(n.Annotations, departure.RequestAnnotation)
 		}
-		delete(n.Annotations, departure.RequestAnnotation)
 		return nil
 	})
 	return id, err
+}
+
+// update tries again after a timeout, which leaves it open whether the write landed.
+func update(ctx context.Context, client *node.Client, change func(*corev1.Node) error) (err error) {
+	for range 4 {
+		if err = client.Update(ctx, change); !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+	}
+	return fmt.Errorf("%w; the change may have been made, which nodesteward status %s shows", err, client.Name())
 }
 
 func standingID(n *corev1.Node) string {

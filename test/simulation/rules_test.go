@@ -94,6 +94,9 @@ func (w *world) checkWrite(before, after *corev1.Node) {
 		return
 	}
 	now := w.storedRecord(after)
+	if now != nil && now.Progress.Leaving.Equal(old.Progress.Leaving) {
+		w.require(now.Progress.Marked.Equal(old.Progress.Marked), "rule 6: the balancers' waits start again")
+	}
 	for _, n := range w.notices {
 		binding := n.shown && !n.voluntary && (n.Source != departure.Spot || time.Now().Before(n.deadline().Add(departure.Survival)))
 		if !binding || !old.Holds(n.Source, n.ID) {
