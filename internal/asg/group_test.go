@@ -62,21 +62,21 @@ func TestHook(t *testing.T) {
 	}
 }
 
-func TestPendingAndComplete(t *testing.T) {
+func TestHeartbeatAndComplete(t *testing.T) {
 	for _, c := range []struct {
-		state         string
-		held, left    []string
-		pending, done bool
+		state      string
+		held, left []string
+		done       bool
 	}{
 		{state: "InService"},
 		{state: "Terminating"},
 		{state: "Standby"},
 		{state: "Some:New:Wait"},
 		{state: "Pending:Wait", held: []string{"boot"}, left: []string{"boot"}},
-		{state: "Terminating:Wait", held: []string{"theirs", "ours"}, left: []string{"theirs"}, pending: true, done: true},
-		{state: "Terminating:Wait", held: []string{"theirs"}, left: []string{"theirs"}, pending: true, done: true},
-		{state: "Warmed:Terminating:Wait", held: []string{"ours"}, pending: true, done: true},
-		{state: "Warmed:Pending:Wait", held: []string{"ours"}, pending: true, done: true},
+		{state: "Terminating:Wait", held: []string{"theirs", "ours"}, left: []string{"theirs"}, done: true},
+		{state: "Terminating:Wait", held: []string{"theirs"}, left: []string{"theirs"}, done: true},
+		{state: "Warmed:Terminating:Wait", held: []string{"ours"}, done: true},
+		{state: "Warmed:Pending:Wait", held: []string{"ours"}, done: true},
 		{state: "Warmed:Pending:Wait", held: []string{"boot"}, left: []string{"boot"}, done: true},
 		{state: "Terminating:Proceed", done: true},
 		{state: "Terminating:Retained", done: true},
@@ -84,9 +84,6 @@ func TestPendingAndComplete(t *testing.T) {
 	} {
 		cloud, group := setUp(t, "ours")
 		cloud.SetState(id, c.state, c.held...)
-		if pending, err := group.Pending(t.Context()); pending != c.pending || err != nil {
-			t.Errorf("%+v: Pending gives %v, %v", c, pending, err)
-		}
 		if pending, err := group.Heartbeat(t.Context()); pending != slices.Contains(c.held, "ours") || err != nil {
 			t.Errorf("%+v: Heartbeat gives %v, %v", c, pending, err)
 		}

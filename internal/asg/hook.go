@@ -54,18 +54,6 @@ func (g *Group) Hook(ctx context.Context) (Hook, error) {
 	return Hook{}, awsconfig.Permanent(fmt.Errorf("group %q has %w %q; it has %q", s.group, ErrNoHook, g.hook, others))
 }
 
-// Pending reports whether a termination, or a return to the warm pool, is waiting at its hooks.
-func (g *Group) Pending(ctx context.Context) (bool, error) {
-	_, m, err := g.describe(ctx)
-	if err != nil || m.state != enteringPool {
-		return m.state.waiting(), err
-	}
-	if _, err := g.Hook(ctx); err != nil {
-		return false, err
-	}
-	return g.Heartbeat(ctx)
-}
-
 // Heartbeat restarts the hook's timer, and reports whether the hook is holding the instance.
 func (g *Group) Heartbeat(ctx context.Context) (pending bool, err error) {
 	s, err := g.named(ctx)

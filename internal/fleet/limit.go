@@ -21,9 +21,9 @@ func (l *Limit) Set(text string) error {
 	case err != nil:
 		return fmt.Errorf("%q is neither a whole number, such as 3, nor a share, such as 10%%", text)
 	case n < 1:
-		return fmt.Errorf("%q would let no node drain: the least is 1 or 1%%", text)
+		return fmt.Errorf("%q would let no node drain; want at least 1 or 1%%", text)
 	case share && n > 100:
-		return fmt.Errorf("%q is more than all nodes", text)
+		return fmt.Errorf("%q is more than all nodes; want at most 100%%", text)
 	case share:
 		*l = Limit{percent: n}
 	default:
