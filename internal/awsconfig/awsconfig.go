@@ -88,7 +88,7 @@ func (noMetadata) GetMetadata(context.Context, *imds.GetMetadataInput, ...func(*
 // proxyUnlessLocal keeps the node's own credential service (EKS Pod Identity) away from HTTP_PROXY.
 func proxyUnlessLocal(r *http.Request) (*url.URL, error) {
 	if ip, err := netip.ParseAddr(r.URL.Hostname()); err == nil && (ip.IsLinkLocalUnicast() || ip.Is6() && ip.IsPrivate()) {
-		return nil, nil //nolint:nilnil // net/http's way to say "no proxy"
+		return nil, nil
 	}
 	return http.ProxyFromEnvironment(r)
 }

@@ -147,7 +147,7 @@ func pickFree(taken []*lease, limit int) string {
 	for _, slot := range taken {
 		names[slot.Name] = true
 	}
-	skip := rand.IntN(limit - len(taken)) //nolint:gosec // spreads load, guards nothing
+	skip := rand.IntN(limit - len(taken))
 	for i := 0; ; i++ {
 		if name := slotName(i); !names[name] {
 			if skip == 0 {

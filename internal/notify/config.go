@@ -113,7 +113,7 @@ func trialMessage(phase string) Message {
 }
 
 func readFile(path string) (string, error) {
-	file, err := os.Open(path) //nolint:gosec // the operator names the file
+	file, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}

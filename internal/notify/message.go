@@ -41,7 +41,7 @@ type Message struct {
 	StartTime            time.Time
 	EndTime              time.Time
 
-	AccountId         string //nolint:revive,staticcheck // the spelling that existing templates use
+	AccountId         string // the spelling that existing templates use
 	InstanceLifeCycle string
 	PublicHostname    string
 	PublicIP          string

@@ -169,7 +169,7 @@ func (n *Notifier) post(ctx context.Context, content []byte) error {
 		return nil
 	}
 	seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
-	return statusError{response.StatusCode, time.Duration(seconds) * time.Second} //nolint:gosec // 16 bits
+	return statusError{response.StatusCode, time.Duration(seconds) * time.Second}
 }
 
 // statusError leaves out the answer's body, which may repeat the URL.

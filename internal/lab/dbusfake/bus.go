@@ -96,7 +96,7 @@ func (b *Bus) launch(ctx context.Context) error {
 	if err := os.WriteFile(config, fmt.Appendf(nil, busConfig, b.Address), 0o600); err != nil {
 		return err
 	}
-	cmd := exec.Command(program, "--config-file="+config, "--nofork", "--nosyslog") //nolint:gosec,noctx // Close ends it
+	cmd := exec.Command(program, "--config-file="+config, "--nofork", "--nosyslog")
 	if b.daemon, err = lab.StartProcess(cmd, filepath.Join(b.dir, "log")); err != nil {
 		return err
 	}

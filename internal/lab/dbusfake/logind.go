@@ -98,7 +98,7 @@ func (l logind) Inhibit(call dbus.Message, what, who, why, mode string) *dbus.Er
 		defer b.mu.Unlock()
 		b.logind.locks = slices.DeleteFunc(b.logind.locks, func(held *inhibitor) bool { return held == lock })
 	}()
-	fd := dbus.UnixFD(theirs.Fd()) //nolint:gosec // a descriptor fits
+	fd := dbus.UnixFD(theirs.Fd())
 	b.conn.Send(&dbus.Message{Type: dbus.TypeMethodReply, Body: []any{fd}, Headers: map[dbus.HeaderField]dbus.Variant{
 		dbus.FieldDestination: call.Headers[dbus.FieldSender],
 		dbus.FieldReplySerial: dbus.MakeVariant(call.Serial()),
@@ -125,7 +125,7 @@ func (p logindProperties) Get(_, property string) (dbus.Variant, *dbus.Error) {
 	defer p.bus.mu.Unlock()
 	switch property {
 	case "InhibitDelayMaxUSec":
-		return dbus.MakeVariant(uint64(p.bus.logind.limit.Microseconds())), nil //nolint:gosec // a test's own value
+		return dbus.MakeVariant(uint64(p.bus.logind.limit.Microseconds())), nil
 	case "PreparingForShutdown":
 		return dbus.MakeVariant(p.bus.logind.shuttingDown), nil
 	}

@@ -207,7 +207,7 @@ func (t *Timer) read(unit string, p sd.Property) error {
 		if err := p.Value.Store(&specs); err != nil || len(specs) != 1 || specs[0].Base != "OnActiveSec" {
 			return fmt.Errorf("the stand-in knows one OnActiveSec, not %v", p.Value)
 		}
-		t.After = time.Duration(specs[0].Microseconds) * time.Microsecond //nolint:gosec // a test's own value
+		t.After = time.Duration(specs[0].Microseconds) * time.Microsecond
 	}
 	return nil
 }
