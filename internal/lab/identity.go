@@ -11,12 +11,15 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
 )
 
 // AgentNamespace and agentAccount are those of deploy/nodesteward.yaml.
@@ -112,6 +115,27 @@ func (n *Node) createCredentialPod(ctx context.Context) (*corev1.Pod, error) {
 		return nil, err
 	}
 	return pods.Patch(ctx, pod.Name, types.MergePatchType, []byte(`{"status":{"phase":"Succeeded"}}`), metav1.PatchOptions{}, "status")
+}
+
+// RevokeToken deletes the pods that the node's tokens are bound to, and waits until the API server refuses the agent's.
+func (a *Agent) RevokeToken(ctx context.Context) error {
+	err := a.Node.cluster.Client.CoreV1().Pods(AgentNamespace).DeleteCollection(ctx, metav1.DeleteOptions{},
+		metav1.ListOptions{LabelSelector: credentialLabel, FieldSelector: "spec.nodeName=" + a.Node.Name})
+	if err != nil {
+		return err
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", a.Kubeconfig())
+	if err != nil {
+		return err
+	}
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	return Wait(ctx, Patience, "the token to be refused", func() error {
+		_, err := client.CoreV1().Nodes().Get(ctx, a.Node.Name, metav1.GetOptions{})
+		return Want(apierrors.IsUnauthorized(err), "a read gives the error %v", err)
+	})
 }
 
 func isCredentialPod(pod *corev1.Pod) bool { return pod.Labels[credentialLabel] != "" }

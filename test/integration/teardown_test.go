@@ -257,6 +257,19 @@ func TestTeardownCompletesTheHookOfADeletedNode(t *testing.T) {
 	teardownWaitHook(s, aws)
 }
 
+func TestTeardownCompletesTheHookThoughItsTokenIsRefused(t *testing.T) {
+	s := newScene(t)
+	node := s.node("a")
+	s.pod("app")
+	aws, terminate := teardownGroup(s, node)
+	agent := teardownAgent(s, node, teardownBus(s, node), aws.URL, "--asg-hook=drain", "--drain-timeout=15s")
+	must(t, agent.RevokeToken(s.ctx))
+
+	terminate()
+	teardownWaitHook(s, aws)
+	must(t, lab.Want(node.KubeletRunning(), "the kubelet was stopped under a running pod"))
+}
+
 func TestTeardownOutlastsAHostHookThatHangs(t *testing.T) {
 	s := newScene(t)
 	node := s.node("a")
