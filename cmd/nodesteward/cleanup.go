@@ -27,6 +27,7 @@ func newCleanupCommand() *cobra.Command {
 		Short: "Take back every taint, mark and protection that the agents have left",
 		Long: "Take back every taint, label, annotation, cordon, Lease and scale-in protection that the agents have set,\n" +
 			"and nothing that anyone else has. Run it once the agents are gone: a live agent puts its marks back.\n" +
+			"A node inside a hard deadline stays cordoned until a run after that deadline.\n" +
 			"It exits 1 if something could not be removed, and is safe to run again.",
 		Args: cli.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -14,7 +14,9 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/node"
 )
 
 func newCleaner(api *fake.Clientset) *Cleaner {
@@ -50,6 +52,49 @@ func TestAStuckAgentAndADamagedAnnotationStillFreeTheNode(t *testing.T) {
 			t.Errorf("the Node is %v: %v", n, err)
 		}
 	})
+}
+
+func TestAMachineThatIsGoingStaysCordoned(t *testing.T) {
+	for name, tc := range map[string]struct {
+		plan                      departure.Plan
+		within                    time.Duration
+		stays, fails, staysBeyond bool
+	}{
+		"a spot termination":         {plan: departure.Plan{Action: departure.Retire}, within: time.Minute, stays: true},
+		"a scheduled reboot":         {plan: departure.Plan{Action: departure.Drain}, within: time.Minute, stays: true, fails: true},
+		"a scale-in, at any time":    {plan: departure.Plan{Action: departure.Retire, TargetState: departure.Terminated}, stays: true, staysBeyond: true},
+		"a drain with no deadline":   {plan: departure.Plan{Action: departure.Drain, Voluntary: true}},
+		"a deadline that only marks": {plan: departure.Plan{Action: departure.Mark}, within: time.Minute},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			record := &departure.Record{Plan: tc.plan, Progress: departure.Progress{Leaving: time.Now()}}
+			if tc.within > 0 {
+				record.Deadline = time.Now().Add(tc.within)
+			}
+			n, life := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, lifespan.State{
+				Version: lifespan.Version, Mode: lifespan.Enforce, Born: time.Now(), Ends: time.Now(), Policy: lifespan.DefaultPolicy(),
+			}
+			if err := errors.Join(node.Stamp(n, departure.State{Record: record}), node.StampLife(n, node.Life{State: life})); err != nil {
+				t.Fatal(err)
+			}
+			api := fake.NewSimpleClientset(n)
+			expect := func(stays, fails bool) {
+				report := newCleaner(api).Run(t.Context())
+				n, err := api.CoreV1().Nodes().Get(t.Context(), "a", metav1.GetOptions{})
+				if err != nil {
+					t.Fatal(err)
+				}
+				_, life := n.Annotations[lifespan.StateAnnotation]
+				text := printed(t, report)
+				if life || n.Spec.Unschedulable != stays || (len(n.Spec.Taints) == 1) != stays || strings.Contains(text, "stays cordoned") != stays || report.Failed() != fails {
+					t.Errorf("%s: want stays %t, fails %t; got %+v after:\n%s", name, stays, fails, n.Spec, text)
+				}
+			}
+			expect(tc.stays, tc.fails)
+			time.Sleep(time.Minute)
+			expect(tc.staysBeyond, false)
+		})
+	}
 }
 
 func TestAFailedListIsNotACleanCluster(t *testing.T) {

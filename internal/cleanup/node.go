@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -19,10 +20,11 @@ func (c *Cleaner) unmark(ctx context.Context, listed *corev1.Node, entry *Entry)
 	var outcome Entry
 	restore := func(n *corev1.Node) error {
 		before := n.DeepCopy()
-		if err := errors.Join(node.Restore(n), node.RestoreLife(n, c.TaintKey, false)); err != nil {
+		outcome = Entry{}
+		if err := errors.Join(c.undoDeparture(n, &outcome), node.RestoreLife(n, c.TaintKey, false)); err != nil {
 			return err
 		}
-		outcome = Entry{Removed: removed(before, n)}
+		outcome.Removed = removed(before, n)
 		c.noteLeftovers(before, n, &outcome)
 		return nil
 	}
@@ -33,9 +35,41 @@ func (c *Cleaner) unmark(ctx context.Context, listed *corev1.Node, entry *Entry)
 		err = node.New(c.Core, listed.Name).Update(ctx, restore)
 	}
 	if err == nil {
-		entry.Removed, entry.Notes = outcome.Removed, outcome.Notes
+		entry.Removed, entry.Notes, entry.Errors = outcome.Removed, outcome.Notes, outcome.Errors
 	}
 	return err
+}
+
+// undoDeparture lets no pod onto a machine that is known to be going. The record then
+// stays with the marks, so that a later run still knows which are the agent's.
+func (c *Cleaner) undoDeparture(n *corev1.Node, entry *Entry) error {
+	state, _ := node.Load(n) // Restore moves an unreadable record aside, and noteLeftovers names it
+	r := state.Record
+	if r == nil {
+		return node.Restore(n)
+	}
+	switch {
+	case r.Action < departure.Cordon:
+	case r.TargetState == departure.Terminated || r.TargetState == departure.WarmedTerminated:
+		entry.note("it stays cordoned, since its Auto Scaling group is terminating it")
+		return nil
+	case r.Deadline.After(time.Now()):
+		stays := fmt.Errorf("it stays cordoned for a hard deadline (%s): run cleanup again after %s if the Node is still there",
+			r.Cause, r.Deadline.UTC().Format(time.RFC3339))
+		// A retired Node goes with its machine. Any other may come back, and no agent will be there to free it.
+		if r.Action == departure.Retire || c.DryRun {
+			entry.note("%v", stays)
+		} else {
+			entry.fail(stays)
+		}
+		return nil
+	case !r.Voluntary:
+		entry.note("it was leaving (%s), and its machine may still go", r.Cause)
+	}
+	for _, target := range r.Owes.Targets {
+		entry.note("register %s with %s %s again, if the node is to take its traffic", target.ID, target.Kind, target.Balancer)
+	}
+	return node.Restore(n)
 }
 
 // unprotect removes the Node's note of the protection only after the protection, so that a second run finds it.
@@ -88,14 +122,5 @@ func (c *Cleaner) noteLeftovers(before, after *corev1.Node, entry *Entry) {
 	}
 	if _, kept := after.Annotations[departure.UnreadableAnnotation]; kept {
 		entry.note("a departure's record is unreadable, so any cordon stays; see the annotation %s", departure.UnreadableAnnotation)
-	}
-	// An unreadable record is noted above.
-	if state, _ := node.Load(before); state.Record != nil {
-		if !state.Record.Voluntary && state.Record.Action >= departure.Cordon {
-			entry.note("it was leaving (%s), and its machine may still go", state.Record.Cause)
-		}
-		for _, target := range state.Record.Owes.Targets {
-			entry.note("register %s with %s %s again, if the node is to take its traffic", target.ID, target.Kind, target.Balancer)
-		}
 	}
 }
