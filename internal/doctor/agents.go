@@ -92,6 +92,8 @@ func agentFaults(s *snapshot) []Finding {
 // agentRemedy rates a failing part by whether a departure depends on it.
 func agentRemedy(check string) (Severity, string) {
 	switch check {
+	case departure.CheckAPI:
+		return Serious, "Give the agent's service account the chart's roles, and see that the node reaches the API server."
 	case departure.CheckIMDS:
 		return Serious, "Run the agent on the host network, or raise the instance's metadata hop limit to 2."
 	case departure.CheckIdentity:

@@ -36,6 +36,8 @@ func waiting(p *corev1.Pod, reason string) {
 	p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}}}
 }
 
+func onFargate(c *cluster) { c.node.Labels["eks.amazonaws.com/compute-type"] = "fargate" }
+
 func agentVariants() []variant {
 	bare := variant{"a node with no agent", func(c *cluster) { c.agent.Spec.NodeName = "gone" }, "agent-missing serious Node a"}
 	handler := variant{"another handler", func(c *cluster) {
@@ -46,7 +48,7 @@ func agentVariants() []variant {
 	}
 	return []variant{
 		bare,
-		bare.but("Fargate", func(c *cluster) { c.node.Labels["eks.amazonaws.com/compute-type"] = "fargate" }, ""),
+		bare.but("Fargate", onFargate, ""),
 		bare.but("Windows", func(c *cluster) { c.node.Labels[corev1.LabelOSStable] = "windows" }, "agent-missing warning Node a"),
 		{"an unready agent", func(c *cluster) { c.agent.Status.Conditions = nil }, bare.want},
 		{"a terminating agent", func(c *cluster) { c.agent.DeletionTimestamp = new(metav1.Now()) }, bare.want},
@@ -56,6 +58,7 @@ func agentVariants() []variant {
 		}, bare.want},
 		{"a dry run turned off", func(c *cluster) { c.agent.Spec.Containers[0].Args = []string{"--dry-run=false"} }, ""},
 		{"a missing hook", failing(departure.CheckASG), "agent-faults serious Node a"},
+		{"a watch that is refused", failing(departure.CheckAPI), "agent-faults serious Node a"},
 		{"no cgroup tree", failing(departure.CheckCgroups), "agent-faults warning Node a"},
 		{"a report from a later release", func(c *cluster) { c.node.Annotations[departure.ReportAnnotation] = `{"version":99}` }, "agent-faults serious Node a"},
 		{"an unreadable lifespan", func(c *cluster) { c.node.Annotations[lifespan.StateAnnotation] = "{" }, "agent-faults warning Node a"},
@@ -116,6 +119,9 @@ func leavingVariants() []variant {
 		{"a grace of 100 s", func(c *cluster) { c.web[0].Spec.TerminationGracePeriodSeconds = new(int64(100)) }, ""},
 		orphan,
 		orphan.but("finished", func(c *cluster) { c.web[0].Status.Phase = corev1.PodSucceeded }, ""),
+		orphan.but("controlled by another pod", func(c *cluster) { c.web[0].OwnerReferences = ownedBy("Pod", c.web[1].Name) }, ""),
+		orphan.but("on Fargate", onFargate, ""),
+		closed.but("on Fargate", onFargate, ""),
 		orphan.but("a mirror", func(c *cluster) { c.web[0].Annotations[corev1.MirrorPodAnnotationKey] = "x" }, ""),
 		scratch,
 		scratch.but("declared scratch", func(c *cluster) { c.web[0].Annotations[safeVolumesKey] = "tmp, data" }, ""),
@@ -211,6 +217,15 @@ func scalingVariants() []variant {
 	untagged := variant{"a group with no zone tag", func(c *cluster) {
 		c.groups = append(c.groups, group("spare", "", enabledTag, autoscalerTagPrefix+"prod"))
 	}, "group-zone-tag warning AutoScalingGroup spare"}
+	spread := untagged.but("pods spread", func(c *cluster) {
+		c.web[0].Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule}}
+	}, "group-zone-tag serious AutoScalingGroup spare")
+	tainted := func(key string) func(*cluster) {
+		return func(c *cluster) {
+			c.node.Spec.Taints = []corev1.Taint{{Key: key, Effect: corev1.TaintEffectNoSchedule}}
+		}
+	}
+	reserved := intolerant.but("kept off by another taint", tainted("nvidia.com/gpu"), "")
 	return []variant{
 		{"an ignore taint", args("--ignore-taint=" + lifespan.DefaultTaintKey), "autoscaler-taint serious" + ca},
 		{"a startup taint in a script", args("-c", "exec ca \\\n --startup-taint '"+lifespan.DefaultTaintKey+"'"), "autoscaler-taint serious" + ca},
@@ -223,6 +238,12 @@ func scalingVariants() []variant {
 		label.but("not balancing", args("--balance-similar-node-groups=false"), ""),
 		label.but("on Karpenter's node", func(c *cluster) { c.node.Labels["karpenter.sh/nodepool"] = "x" }, ""),
 		intolerant,
+		reserved,
+		reserved.but("it tolerates that one", func(c *cluster) {
+			c.daemonSet.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Key: "nvidia.com/gpu", Operator: corev1.TolerationOpExists}}
+		}, intolerant.want),
+		intolerant.but("on a cordoned node", tainted(corev1.TaintNodeUnschedulable), intolerant.want),
+		intolerant.but("with the taint in place", tainted(lifespan.DefaultTaintKey), intolerant.want),
 		intolerant.but("under prefer", func(c *cluster) { c.lifespan.Mode = lifespan.Prefer }, ""),
 		intolerant.but("holding enforce back", func(c *cluster) {
 			c.lifespan.Mode, c.lifespan.HeldBackBy = lifespan.Prefer, []string{"system/logs"}
@@ -231,9 +252,8 @@ func scalingVariants() []variant {
 			c.daemonSet.Spec.Template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: requiring("gpu", "yes")}}
 		}, ""),
 		untagged,
-		untagged.but("pods spread", func(c *cluster) {
-			c.web[0].Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule}}
-		}, "group-zone-tag serious AutoScalingGroup spare"),
+		spread,
+		spread.but("with no autoscaler", func(c *cluster) { c.autoscaler.Spec.Containers[0].Image = "example.com/karpenter:1" }, untagged.want),
 		untagged.but("never empty", func(c *cluster) { *c.groups[1].MinSize = 1 }, ""),
 		untagged.but("in another cluster", func(c *cluster) { c.groups[1] = group("spare", "", enabledTag, autoscalerTagPrefix+"test") }, ""),
 		untagged.but("not autoscaled", func(c *cluster) { c.groups[1].Tags = nil }, ""),

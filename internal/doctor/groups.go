@@ -88,6 +88,8 @@ func groupsWithoutZone(s *snapshot) []Finding {
 			spreading = append(spreading, workload.String())
 		}
 	}
+	// EKS tags every managed group for cluster-autoscaler, whether or not the cluster runs one.
+	scaled := slices.ContainsFunc(s.pods, func(p *pod) bool { return p.runs(clusterAutoscaler) })
 	var found []Finding
 	for _, g := range s.ownGroups() {
 		keys := tagKeys(g)
@@ -103,7 +105,7 @@ func groupsWithoutZone(s *snapshot) []Finding {
 		if len(g.AvailabilityZones) == 1 {
 			f.Remedy = fmt.Sprintf("Tag it %s=%s.", zoneTag, g.AvailabilityZones[0])
 		}
-		if len(spreading) > 0 {
+		if scaled && len(spreading) > 0 {
 			f.Severity = Serious
 			f.Problem += " (" + some(spreading) + ")"
 		}

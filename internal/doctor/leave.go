@@ -44,7 +44,7 @@ func longGracePeriods(s *snapshot) []Finding {
 }
 
 func podsWithoutController(s *snapshot) []Finding {
-	return s.perWorkload(func(p *pod) bool { return p.evictable() && p.workload.Kind == "Pod" && !p.runs(ownAgent) }, func([]*pod) Finding {
+	return s.perWorkload(func(p *pod) bool { return p.evictable() && p.uncontrolled && !p.runs(ownAgent) }, func([]*pod) Finding {
 		return Finding{
 			Severity: Serious,
 			Problem:  "has no controller, so nothing creates it again after an eviction",

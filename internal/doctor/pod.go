@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
@@ -23,7 +24,9 @@ type pod struct {
 	labels                labels.Set
 	// workload is the top controller, such as the Deployment, or the pod itself if it has none.
 	workload Object
-	// stays is true of pods that a drain leaves: mirror pods, and DaemonSet pods that did not opt in.
+	// uncontrolled is not the same as a workload of kind Pod: a Spark driver controls its executors.
+	uncontrolled bool
+	// stays is true of pods that no drain evicts: mirror pods, those on Fargate, and DaemonSet pods that did not opt in.
 	stays bool
 
 	ended, pending, ready, crashLooping bool
@@ -48,6 +51,7 @@ func newPod(from *corev1.Pod) *pod {
 		node:         from.Spec.NodeName,
 		labels:       from.Labels,
 		workload:     workloadOf("Pod", from),
+		uncontrolled: metav1.GetControllerOfNoCopy(from) == nil,
 		ended:        from.DeletionTimestamp != nil || from.Status.Phase == corev1.PodSucceeded || from.Status.Phase == corev1.PodFailed,
 		pending:      from.Status.Phase == corev1.PodPending,
 		doNotDisrupt: from.Annotations[departure.DoNotDisruptAnnotation] == "true",

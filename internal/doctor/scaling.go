@@ -5,10 +5,11 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/klog/v2"
 
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/internal/node"
 )
@@ -95,12 +96,12 @@ func intolerantDaemonSets(s *snapshot) []Finding {
 	var found []Finding
 	for _, set := range s.daemonSets {
 		var barred, heldBack []string
-		key := ""
+		spec, key := &set.Spec.Template.Spec, ""
 		for n, state := range states {
 			switch {
 			case slices.Contains(state.HeldBackBy, set.Namespace+"/"+set.Name):
 				heldBack, key = append(heldBack, n.Name), state.Policy.TaintKey
-			case state.Mode == lifespan.Enforce && wants(set, n) && !state.Policy.ToleratesAny(&set.Spec.Template.Spec):
+			case state.Mode == lifespan.Enforce && !state.Policy.ToleratesAny(spec) && wants(spec, n) && !repelled(spec, n, state.Policy.TaintKey):
 				barred, key = append(barred, n.Name), state.Policy.TaintKey
 			}
 		}
@@ -118,9 +119,20 @@ func intolerantDaemonSets(s *snapshot) []Finding {
 	return found
 }
 
-// wants reports whether a DaemonSet's node selector and required affinity admit a node.
-func wants(set *appsv1.DaemonSet, n *corev1.Node) bool {
-	spec := &set.Spec.Template.Spec
+// repelled reports whether a taint other than the lifespan's keeps a pod off a node, as a GPU pool's does.
+// Those of Kubernetes and of a drain say nothing of what the node is for.
+func repelled(spec *corev1.PodSpec, n *corev1.Node, lifespanKey string) bool {
+	return slices.ContainsFunc(n.Spec.Taints, func(taint corev1.Taint) bool {
+		passing := strings.HasPrefix(taint.Key, "node.kubernetes.io/") || taint.Key == departure.DrainingTaint
+		if passing || taint.Key == lifespanKey || taint.Effect == corev1.TaintEffectPreferNoSchedule {
+			return false
+		}
+		return !slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Logger{}, &taint, true) })
+	})
+}
+
+// wants reports whether a pod's node selector and required affinity admit a node.
+func wants(spec *corev1.PodSpec, n *corev1.Node) bool {
 	if !labels.SelectorFromValidatedSet(spec.NodeSelector).Matches(labels.Set(n.Labels)) {
 		return false
 	}

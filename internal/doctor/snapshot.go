@@ -50,12 +50,17 @@ func (s *snapshot) missing(needs []resource) error {
 // index ties pods to their workloads and labels, so that no check compares everything with everything.
 func (s *snapshot) index() {
 	s.pods = slices.DeleteFunc(s.pods, func(p *pod) bool { return p.ended })
+	fargate := map[string]bool{}
+	for _, n := range s.nodes {
+		fargate[n.Name] = isFargate(n)
+	}
 	owners := make(map[Object]Object, len(s.replicaSets))
 	for _, rs := range s.replicaSets {
 		owners[rs.Object] = rs.workload
 	}
 	s.byWorkload, s.byNamespace, s.byLabel = map[Object][]*pod{}, map[string][]*pod{}, map[podLabel][]*pod{}
 	for _, p := range s.pods {
+		p.stays = p.stays || fargate[p.node]
 		if owner, ok := owners[p.workload]; ok {
 			p.workload = owner
 		}
