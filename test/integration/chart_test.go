@@ -114,7 +114,9 @@ func TestChartPlaceholdersGiveWayToEvictedPods(t *testing.T) {
 	must(t, yaml.UnmarshalStrict(example[bytes.Index(example, []byte("---\n")):], &placeholders))
 
 	// The example's four pods fill the spare node exactly.
-	cpu := func(n string) corev1.ResourceList { return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(n)} }
+	cpu := func(n string) corev1.ResourceList {
+		return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(n)}
+	}
 	fourCPUs := func(node *corev1.Node) { node.Status.Allocatable[corev1.ResourceCPU] = resource.MustParse("4") }
 	leaving := s.node("leaving", fourCPUs)
 	s.deployment("work", 2, func(pod *corev1.PodTemplateSpec) { pod.Spec.Containers[0].Resources.Requests = cpu("2") })

@@ -65,7 +65,7 @@ rules:
   # Fleet slots, and the records of deleted Nodes.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, watch, create, update, delete, deletecollection]
+    verbs: [get, list, create, update, delete, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
