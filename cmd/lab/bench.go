@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/prometheus/procfs"
 	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
 
 	"github.com/nodesteward/nodesteward/internal/lab"
 	"github.com/nodesteward/nodesteward/internal/lab/bench"
@@ -46,6 +48,7 @@ func newBenchCommand() *cobra.Command {
 			} else if options.NTH != "" || options.CAdvisor != "" {
 				return rerunIsolated(cmd.Context(), options.Binary)
 			}
+			klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // client-go logs each watch that is stopped
 			machine := describeMachine()
 			table, err := bench.Run(cmd.Context(), options)
 			fmt.Fprintf(cmd.OutOrStdout(), "\n%s\n%s\n", table.Markdown(), machine)
@@ -58,7 +61,7 @@ func newBenchCommand() *cobra.Command {
 	flags.StringVar(&options.Binary, "binary", "", "path of the agent (default: a release build of this checkout)")
 	flags.StringSliceVar(&options.Rows, "rows", rows, "groups of rows to measure")
 	flags.IntSliceVar(&options.Pods, "pods", []int{110, 1100}, "pods on the node, smallest first")
-	flags.IntVar(&options.GCThreads, "gc-threads", 2000, "GC threads in the steady rows' second part; 0 leaves it out")
+	flags.IntVar(&options.GCThreads, "gc-threads", 2000, "GC threads in the steady rows' first part; 0 leaves it out")
 	flags.IntVar(&options.Notices, "notices", 15, "notices to time for the cordon")
 	flags.DurationVar(&options.Window, "window", 30*time.Second, "how long steady use is measured; a multiple of 30s holds whole samples and scrapes")
 	flags.BoolVar(&isolated, "isolated", false, "this process has just been given a network namespace")

@@ -116,7 +116,7 @@ func (r *run) addNode(ctx context.Context) (*lab.Node, error) {
 }
 
 // fill adds a node with running pods, in a namespace that has the node's name.
-func (r *run) fill(ctx context.Context, count int) (*lab.Node, []*corev1.Pod, error) {
+func (r *run) fill(ctx context.Context, count int, build func(int, *lab.Node) *corev1.Pod) (*lab.Node, []*corev1.Pod, error) {
 	node, err := r.addNode(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -129,14 +129,14 @@ func (r *run) fill(ctx context.Context, count int) (*lab.Node, []*corev1.Pod, er
 	group.SetLimit(16)
 	for i := range pods {
 		group.Go(func() (err error) {
-			pods[i], err = r.cluster.Client.CoreV1().Pods(node.Name).Create(ctx, typicalPod(i, node), metav1.CreateOptions{})
+			pods[i], err = r.cluster.Client.CoreV1().Pods(node.Name).Create(ctx, build(i, node), metav1.CreateOptions{})
 			return err
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return nil, nil, err
 	}
-	return node, pods, lab.Wait(ctx, lab.Patience, "the pods to run", func() error {
+	return node, pods, lab.Wait(ctx, lab.Patience+time.Duration(count)*time.Second/2, "the pods to run", func() error {
 		running := len(slices.DeleteFunc(node.Runs(), func(run lab.PodRun) bool { return run.Pod.Status.Phase != corev1.PodRunning }))
 		return lab.Want(running == count, "%d of %d do", running, count)
 	})

@@ -65,8 +65,10 @@ func (r *run) cordon(ctx context.Context, d drainer) error {
 	if err = errors.Join(err, trials.Wait()); err == nil {
 		r.table.set(row{measure: cordonTime}, d.name, "%s (%s)", duration(median(times)), duration(slices.Max(times)))
 	}
-	for i := range nodes {
-		err = errors.Join(err, retire(ctx, nodes[i], processes[i]))
+	for _, process := range processes {
+		if process != nil {
+			process.Kill()
+		}
 	}
 	return blame(d.name, Cordon, err)
 }
@@ -101,8 +103,8 @@ func (r *run) drain(ctx context.Context, d drainer, pods, trials int) error {
 	r.say("%s: draining %d pods", d.name, pods)
 	var outcomes []outcome
 	for i := range trials {
-		// The points 1/2 of both cycles would be the same instant as a poll of the agent's: add half of its period.
-		o, err := r.drainOnce(ctx, d, pods, false, (float64(i+1))/float64(trials+1)+1.0/16)
+		// A sixteenth of the cycle is half of the agent's period, and keeps each point midway between two of its polls.
+		o, err := r.drainOnce(ctx, d, pods, false, float64(i+1)/float64(trials+1)+1.0/16)
 		if err != nil {
 			return blame(d.name, Drain, err)
 		}
@@ -130,20 +132,20 @@ func (r *run) budget(ctx context.Context, d drainer) error {
 }
 
 func (r *run) drainOnce(ctx context.Context, d drainer, pods int, protected bool, phase float64) (o outcome, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*lab.Patience+spotWarning)
-	defer cancel()
-	node, _, err := r.fill(ctx, pods)
+	node, _, err := r.fill(ctx, pods, plainPod)
 	if err == nil && protected {
 		err = r.cluster.ApplyBudget(ctx, node.Name, lab.Budget(app, int32(pods)))
 	}
 	if err != nil {
 		return o, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, 2*lab.Patience+spotWarning)
+	defer cancel()
 	process, err := d.start(ctx, node)
-	defer func() { err = errors.Join(err, retire(ctx, node, process)) }()
 	if err != nil {
 		return o, err
 	}
+	defer process.Kill()
 	given, deadline, err := notify(ctx, node, phase)
 	for err == nil && o.signalled < pods && time.Now().Before(deadline) {
 		err = pause(ctx, 250*time.Millisecond)
@@ -161,23 +163,18 @@ func (r *run) drainOnce(ctx context.Context, d drainer, pods int, protected bool
 	}
 	requests, err := requestsSince(node, given)
 	o.requests = len(requests)
+	process.Kill()
+	// The kubelet's work on these pods must not weigh on the next trial.
+	err = errors.Join(err, lab.Wait(ctx, lab.Patience, "the signalled pods to go", func() error {
+		left, err := r.cluster.Client.CoreV1().Pods(node.Name).List(ctx, metav1.ListOptions{Limit: 1})
+		return errors.Join(err, lab.Want(err != nil || o.signalled < pods || len(left.Items) == 0, "some are left"))
+	}))
 	return o, errors.Join(err, lab.Want(o.requests > 0, "it made no request. Its log ends:\n%s", lab.Tail(process.Logs(), 15)))
 }
 
 func requestsSince(node *lab.Node, since time.Time) ([]lab.Request, error) {
 	requests, err := node.Requests()
 	return slices.DeleteFunc(requests, func(request lab.Request) bool { return request.At.Before(since) }), err
-}
-
-// retire ends what one trial started. Either may be nil.
-func retire(ctx context.Context, node *lab.Node, process *lab.Process) error {
-	if process != nil {
-		process.Kill()
-	}
-	if node == nil || ctx.Err() != nil {
-		return nil
-	}
-	return node.Remove(ctx)
 }
 
 func blame(name, rows string, err error) error {

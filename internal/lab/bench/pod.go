@@ -11,6 +11,13 @@ import (
 
 const app = "checkout"
 
+// plainPod is for drains, where a bigger pod would mostly measure the API server.
+func plainPod(i int, node *lab.Node) *corev1.Pod {
+	pod := lab.Pod(app, lab.OnNode(node))
+	pod.Name = fmt.Sprint(app, "-", i)
+	return pod
+}
+
 // typicalPod has an application and a sidecar, and enough of the usual bulk to weigh on a watch's memory.
 func typicalPod(i int, node *lab.Node) *corev1.Pod {
 	pod := lab.Pod(app, lab.OnNode(node), lab.Label("pod-template-hash", "7d9f8c6b5"), lab.Label("team", "payments"),

@@ -7,10 +7,10 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/nodesteward/nodesteward/internal/lab"
@@ -34,7 +34,7 @@ type subject struct {
 	url, marker string
 }
 
-// steady measures all programs at once, on a node where nothing happens: without GC threads, and then with.
+// steady measures all programs at once, on a node where nothing happens: with GC threads, and then without.
 func (r *run) steady(ctx context.Context, pods int) (err error) {
 	r.say("steady use: starting %d pods", pods)
 	defer func() { err = blame(fmt.Sprint(pods, " pods"), Steady, err) }()
@@ -43,14 +43,20 @@ func (r *run) steady(ctx context.Context, pods int) (err error) {
 		return fmt.Errorf("%w (ROWS=cordon,drain,budget leaves these out)", err)
 	}
 	work := &workload{tree: tree}
-	defer func() { err = errors.Join(err, work.close()) }()
+	defer func() {
+		work.stopFrom(0)
+		err = errors.Join(err, tree.Remove(""))
+	}()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go work.stir(ctx)
 
-	node, created, err := r.fill(ctx, pods)
+	node, created, err := r.fill(ctx, pods, typicalPod)
 	for i := 0; i < len(created) && err == nil; i++ {
 		err = errors.Join(ctx.Err(), work.add(created[i]))
+	}
+	if err == nil {
+		err = work.addGCThreads(r.GCThreads)
 	}
 	if err != nil {
 		return err
@@ -64,16 +70,16 @@ func (r *run) steady(ctx context.Context, pods int) (err error) {
 	if err != nil {
 		return err
 	}
-	for _, gcThreads := range slices.Compact([]int{0, r.GCThreads}) {
-		r.say("steady use: %d pods, %d GC threads", pods, gcThreads)
-		if err := errors.Join(work.addGCThreads(gcThreads), pause(ctx, settle)); err != nil {
-			return err
-		}
-		if err := r.measureSteady(ctx, subjects, pods, gcThreads); err != nil {
-			return err
-		}
+	if err := pause(ctx, settle); err != nil {
+		return err
 	}
-	return nil
+	if r.GCThreads > 0 {
+		err = r.measureSteady(ctx, subjects, pods, r.GCThreads)
+		found, readErr := lab.Scrape(ctx, subjects[0].url, "nodesteward_container_gc_threads")
+		err = errors.Join(err, readErr, lab.Want(int(found) == r.GCThreads, "the agent follows %v of the %d GC threads", found, r.GCThreads))
+		work.stopFrom(2 * pods)
+	}
+	return errors.Join(err, r.measureSteady(ctx, subjects, pods, 0))
 }
 
 func (r *run) startSubjects(ctx context.Context, node *lab.Node, tree *realcgroup.Subtree) (subjects []subject, err error) {
@@ -105,45 +111,48 @@ func (r *run) startSubjects(ctx context.Context, node *lab.Node, tree *realcgrou
 	return subjects, nil
 }
 
-func (r *run) measureSteady(ctx context.Context, subjects []subject, pods, gcThreads int) error {
+// measureSteady goes on with the others if one subject fails.
+func (r *run) measureSteady(ctx context.Context, subjects []subject, pods, gcThreads int) (err error) {
+	r.say("steady use: %d pods, %d GC threads", pods, gcThreads)
 	began := time.Now()
-	var group errgroup.Group
+	uses, failures := make([]use, len(subjects)), make([]error, len(subjects))
+	var group sync.WaitGroup
 	for i, s := range subjects {
-		group.Go(func() error {
-			use, err := s.watch(ctx, r.Window, time.Duration(i)*scrapeEvery/time.Duration(len(subjects)+1))
-			if err != nil {
-				return fmt.Errorf("%s: %w", s.name, err)
-			}
-			r.table.set(row{cpuUse, pods, gcThreads}, s.name, "%.1f millicores", use.cores*1000)
-			r.table.set(row{memoryUse, pods, gcThreads}, s.name, "%.1f MiB (%.1f)", use.resident, use.anonymous)
-			return nil
-		})
+		offset := time.Duration(i) * scrapeEvery / time.Duration(len(subjects)+1)
+		group.Go(func() { uses[i], failures[i] = s.watch(ctx, r.Window, offset) })
 	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	for _, s := range subjects {
-		if s.node != nil && gcThreads == 0 {
-			requests, err := requestsSince(s.node, began)
-			if err != nil {
-				return err
-			}
-			requests = slices.DeleteFunc(requests, func(request lab.Request) bool { return request.Verb == "watch" })
-			r.table.set(row{idleRequests, pods, 0}, s.name, "%d in %s", len(requests), r.Window)
+	group.Wait()
+	for i, s := range subjects {
+		if failures[i] == nil {
+			failures[i] = r.record(ctx, s, uses[i], began, pods, gcThreads)
 		}
-		if s.url != "" {
-			took, err := s.timeScrape(ctx, 2*pods)
-			if err != nil {
-				return fmt.Errorf("%s: %w", s.name, err)
-			}
-			r.table.set(row{scrapeTime, pods, gcThreads}, s.name, "%s", duration(took))
+		if failures[i] != nil {
+			r.table.set(row{cpuUse, pods, gcThreads}, s.name, "failed")
+			err = errors.Join(err, fmt.Errorf("%s: %w", s.name, failures[i]))
 		}
 	}
-	if gcThreads == 0 {
+	return err
+}
+
+func (r *run) record(ctx context.Context, s subject, u use, began time.Time, pods, gcThreads int) error {
+	if s.url != "" {
+		took, err := s.timeScrape(ctx, 2*pods)
+		if err != nil {
+			return err
+		}
+		r.table.set(row{scrapeTime, pods, gcThreads}, s.name, "%s", duration(took))
+	}
+	r.table.set(row{cpuUse, pods, gcThreads}, s.name, "%.1f millicores", u.cores*1000)
+	r.table.set(row{memoryUse, pods, gcThreads}, s.name, "%.1f MiB (%.1f)", u.resident, u.anonymous)
+	if s.node == nil || gcThreads > 0 {
 		return nil
 	}
-	found, err := lab.Scrape(ctx, subjects[0].url, "nodesteward_container_gc_threads")
-	return errors.Join(err, lab.Want(int(found) == gcThreads, "the agent follows %v of the %d GC threads", found, gcThreads))
+	requests, err := requestsSince(s.node, began)
+	if err == nil {
+		requests = slices.DeleteFunc(requests, func(request lab.Request) bool { return request.Verb == "watch" })
+		r.table.set(row{idleRequests, pods, 0}, s.name, "%d in %s", len(requests), r.Window)
+	}
+	return err
 }
 
 // use is a mean of CPU, and the most memory that was seen, in MiB.

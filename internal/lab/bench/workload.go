@@ -89,16 +89,17 @@ func (w *workload) stir(ctx context.Context) {
 	}
 }
 
-func (w *workload) close() error {
+// stopFrom ends all but the first so many processes.
+func (w *workload) stopFrom(keep int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, input := range w.inputs {
+	for _, input := range w.inputs[keep:] {
 		_ = input.Close()
 	}
-	for _, process := range w.processes {
+	for _, process := range w.processes[keep:] {
 		_ = process.Wait() // only its end matters
 	}
-	return w.tree.Remove("")
+	w.inputs, w.processes = w.inputs[:keep], w.processes[:keep]
 }
 
 // PlayJVM starts threads with HotSpot's names, and wakes them all for each byte of input.
