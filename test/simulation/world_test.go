@@ -223,6 +223,7 @@ func (w *world) register() {
 		w.AdminCordon, w.AdminLabel = false, false
 	}
 	w.node.Spec.Unschedulable = w.AdminCordon
+	w.node.Status.VolumesAttached = make([]corev1.AttachedVolume, len(w.attachments))
 	for label, on := range map[string]bool{
 		corev1.LabelNodeExcludeBalancers: w.AdminLabel, "node-role.kubernetes.io/control-plane": w.ControlPlane, "karpenter.sh/nodepool": w.Karpenter,
 	} {
