@@ -22,6 +22,8 @@ type Controller struct {
 	clock   clock
 	journal journal
 	told    wake.Signal
+	// inherited is closed once an earlier Node's record has been taken over, and may be replaced.
+	inherited chan struct{}
 
 	mu      sync.Mutex
 	facts   departure.Facts
@@ -35,10 +37,11 @@ type config = Config
 // New returns a Controller that does nothing until Run.
 func New(config Config) *Controller {
 	return &Controller{
-		config: config,
-		clock:  clock{wall: config.Now},
-		facts:  departure.Facts{Readings: map[departure.Source]departure.Reading{}},
-		turned: time.Now(),
+		config:    config,
+		clock:     clock{wall: config.Now},
+		facts:     departure.Facts{Readings: map[departure.Source]departure.Reading{}},
+		turned:    time.Now(),
+		inherited: make(chan struct{}),
 	}
 }
 

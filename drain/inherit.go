@@ -10,6 +10,7 @@ import (
 // inherit looks for the record of a Node that was deleted from under this machine. The Node that
 // the kubelet registered since knows nothing of the balancers that its predecessor left.
 func (c *Controller) inherit(ctx context.Context) {
+	defer close(c.inherited)
 	if c.Balancers == nil || c.Preview != nil {
 		return
 	}

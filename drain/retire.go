@@ -140,6 +140,11 @@ func (r *run) deleteNode(ctx context.Context) error {
 
 // sayFarewell copies the record to where it outlasts the Node.
 func (r *run) sayFarewell(ctx context.Context) error {
+	select {
+	case <-r.inherited:
+	case <-ctx.Done():
+		return fmt.Errorf("the record of an earlier Node is still unread: %w", ctx.Err())
+	}
 	record := r.record()
 	if err := r.dropped(); err != nil {
 		return err
