@@ -25,7 +25,7 @@ func (r *Reader) Read(path string) ([]byte, error) {
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
-	defer syscall.Close(fd) //nolint:errcheck // nothing was written
+	defer syscall.Close(fd)
 	size := 0
 	for size < maxSize {
 		n, err := syscall.Read(fd, r.buffer[size:])
@@ -91,7 +91,7 @@ func List(path string, limit int) (names []string, more bool, err error) {
 	if err != nil {
 		return nil, false, err
 	}
-	defer dir.Close() //nolint:errcheck // nothing was written
+	defer dir.Close()
 	for {
 		entries, err := dir.ReadDir(256)
 		if errors.Is(err, io.EOF) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/nodesteward/nodesteward/internal/lab"
@@ -22,6 +23,8 @@ const (
 	// settle covers two of the agent's samples, after which it reports all that it will.
 	settle       = 11 * time.Second
 	timedScrapes = 3
+	// scrapeTimeout is Prometheus's default. A scrape that takes longer is a result, not a failure.
+	scrapeTimeout = 10 * time.Second
 )
 
 // subject is a program whose steady use is measured.
@@ -137,10 +140,13 @@ func (r *run) measureSteady(ctx context.Context, subjects []subject, pods, gcThr
 func (r *run) record(ctx context.Context, s subject, u use, began time.Time, pods, gcThreads int) error {
 	if s.url != "" {
 		took, err := s.timeScrape(ctx, 2*pods)
-		if err != nil {
+		text := duration(took)
+		if errors.Is(err, context.DeadlineExceeded) {
+			text = fmt.Sprint("over ", scrapeTimeout)
+		} else if err != nil {
 			return err
 		}
-		r.table.set(row{scrapeTime, pods, gcThreads}, s.name, "%s", duration(took))
+		r.table.set(row{scrapeTime, pods, gcThreads}, s.name, "%s", text)
 	}
 	r.table.set(row{cpuUse, pods, gcThreads}, s.name, "%.1f millicores", u.cores*1000)
 	r.table.set(row{memoryUse, pods, gcThreads}, s.name, "%.1f MiB (%.1f)", u.resident, u.anonymous)
@@ -162,16 +168,22 @@ type use struct{ cores, resident, anonymous float64 }
 func (s subject) watch(ctx context.Context, window, offset time.Duration) (u use, err error) {
 	began := time.Now()
 	before, err := s.cpuTime()
+	var scrapes errgroup.Group
 	for next := offset; err == nil && time.Since(began) < window; {
 		if s.url != "" && time.Since(began) >= next {
-			_, err = s.scrape(ctx)
+			scrapes.Go(func() error {
+				if _, err := s.scrape(ctx); !errors.Is(err, context.DeadlineExceeded) {
+					return err
+				}
+				return nil
+			})
 			next += scrapeEvery
 		}
-		err = errors.Join(err, s.noteMemory(&u), pause(ctx, min(250*time.Millisecond, window-time.Since(began))))
+		err = errors.Join(s.noteMemory(&u), pause(ctx, min(250*time.Millisecond, window-time.Since(began))))
 	}
 	after, lastErr := s.cpuTime()
 	u.cores = float64(after-before) / float64(time.Since(began))
-	return u, errors.Join(err, lastErr)
+	return u, errors.Join(err, lastErr, scrapes.Wait())
 }
 
 // cpuTime reads the process's CPU clock, which counts nanoseconds where /proc counts 10 ms.
@@ -198,6 +210,8 @@ func (s subject) noteMemory(u *use) error {
 
 // scrape asks for gzip, as Prometheus does.
 func (s subject) scrape(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
+	defer cancel()
 	code, body, err := lab.Get(ctx, s.url)
 	return body, errors.Join(err, lab.Want(code == http.StatusOK, "a scrape gives %d", code))
 }
