@@ -42,7 +42,7 @@ linters:
           files: ["!$test", "!${base-path}/internal/lab/**", "!${base-path}/cmd/lab/**", "!${base-path}/test/**"]
           deny:
             - {pkg: github.com/nodesteward/nodesteward/internal/lab, desc: the lab is not shipped}
-            - {pkg: k8s.io/client-go/kubernetes$, desc: the whole Clientset costs memory; use a typed client}
+            - {pkg: k8s.io/client-go/kubernetes, desc: each generated client links every API group; use internal/kube}
             - {pkg: k8s.io/client-go/informers, desc: informer factories link every API group}
   exclusions:
     presets: [std-error-handling, common-false-positives]

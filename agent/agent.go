@@ -3,7 +3,6 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -11,9 +10,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/types"
-	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	storagev1client "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
 
@@ -24,6 +20,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/farewell"
 	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/systemd"
 )
@@ -76,17 +73,19 @@ func newAgent(config Config) (*agent, error) {
 func (a *agent) loop(loops ...func(context.Context)) { a.loops = append(a.loops, loops...) }
 
 func (a *agent) setUp() error {
-	api, err := connect(a.Cluster, a.Release)
+	cluster := rest.CopyConfig(a.Cluster)
+	cluster.UserAgent = "nodesteward/" + a.Release
+	api, err := kube.New(cluster)
 	if err != nil {
-		return fmt.Errorf("set up the Kubernetes client: %w", err)
+		return err
 	}
-	a.node = node.New(api.core, a.NodeName)
+	a.node = node.New(api, a.NodeName)
 	if a.DryRun != nil {
 		a.node.DryRun(a.Log)
 	}
 	a.checks.expect(departure.CheckAPI)
 	a.loop(a.node.Watch, a.watchAPI)
-	a.setUpEvents(api.core)
+	a.setUpEvents(api)
 	if a.machine, err = newMachine(a.MetadataURL, a.node); err != nil {
 		return err
 	}
@@ -108,14 +107,14 @@ func (a *agent) setUp() error {
 	return nil
 }
 
-func (a *agent) setUpDrain(api clients) error {
+func (a *agent) setUpDrain(api *kube.Client) error {
 	reporter, err := a.newReporter()
 	if err != nil {
 		return err
 	}
-	leases := api.coordination.Leases(a.Namespace)
+	leases := api.Leases(a.Namespace)
 	host := systemd.New(a.KubeletUnit, a.BeforeStopUnit)
-	a.slots = fleet.New(fleet.Config{Leases: leases, Nodes: api.core.Nodes(), Node: a.NodeName, Limit: a.MaxConcurrent, Log: a.Log})
+	a.slots = fleet.New(fleet.Config{Leases: leases, Nodes: api.Nodes(), Node: a.NodeName, Limit: a.MaxConcurrent, Log: a.Log})
 	config := drain.Config{
 		Policy:       a.Policy,
 		Self:         types.NamespacedName{Namespace: a.Namespace, Name: a.PodName},
@@ -125,7 +124,7 @@ func (a *agent) setUpDrain(api clients) error {
 		Preview:      a.DryRun,
 
 		Node:     a.node,
-		Pods:     eviction.Client{Core: api.core, Storage: api.storage, Node: a.NodeName},
+		Pods:     eviction.Client{API: api, Node: a.NodeName},
 		Promises: a.lifespan,
 		Slots:    a.slots,
 		Group:    a.group,
@@ -172,28 +171,4 @@ func (a *agent) newBalancers() *balancer.Set {
 		config.Attached = a.group.Balancers
 	}
 	return balancer.New(a.machine.aws, config)
-}
-
-// clients share one connection. The full clientset would cost more memory than the rest of the agent.
-type clients struct {
-	core         corev1client.CoreV1Interface
-	storage      storagev1client.StorageV1Interface
-	coordination coordinationclient.CoordinationV1Interface
-}
-
-func connect(cluster *rest.Config, release string) (c clients, err error) {
-	config := rest.CopyConfig(cluster)
-	config.UserAgent = "nodesteward/" + release
-	transport, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return c, err
-	}
-	if c.core, err = corev1client.NewForConfigAndClient(config, transport); err != nil {
-		return c, err
-	}
-	if c.storage, err = storagev1client.NewForConfigAndClient(config, transport); err != nil {
-		return c, err
-	}
-	c.coordination, err = coordinationclient.NewForConfigAndClient(config, transport)
-	return c, err
 }

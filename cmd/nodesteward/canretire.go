@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/paging"
@@ -46,15 +46,11 @@ func newCanRetireCommand() *cobra.Command {
 			if name == "" {
 				return cli.Usagef("the node's name is empty; nodesteward status lists the nodes")
 			}
-			config, err := cluster.Config()
+			api, err := cluster.Connect()
 			if err != nil {
 				return err
 			}
-			core, err := coreclient.NewForConfig(config)
-			if err != nil {
-				return fmt.Errorf("connect to the cluster: %w", err)
-			}
-			answer, err := readRetirement(cmd.Context(), core, name)
+			answer, err := readRetirement(cmd.Context(), api, name)
 			if err != nil {
 				return err
 			}
@@ -75,10 +71,10 @@ func newCanRetireCommand() *cobra.Command {
 }
 
 // readRetirement goes by the pods themselves, since what a stopped agent last published may be stale.
-func readRetirement(ctx context.Context, core coreclient.CoreV1Interface, name string) (retirement, error) {
+func readRetirement(ctx context.Context, api *kube.Client, name string) (retirement, error) {
 	ctx, cancel := context.WithTimeout(ctx, canRetireTimeout)
 	defer cancel()
-	found, err := core.Nodes().Get(ctx, name, metav1.GetOptions{})
+	found, err := api.Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return retirement{}, fmt.Errorf("read Node %s: %w", name, err)
 	}
@@ -89,7 +85,7 @@ func readRetirement(ctx context.Context, core coreclient.CoreV1Interface, name s
 	if err != nil {
 		return retirement{}, fmt.Errorf("cannot tell for Node %s: %w", name, err)
 	}
-	pods, err := paging.Collect(ctx, core.Pods(metav1.NamespaceAll).List, metav1.ListOptions{FieldSelector: node.OnNode(name).String()},
+	pods, err := paging.Collect(ctx, api.Pods(metav1.NamespaceAll).List, metav1.ListOptions{FieldSelector: node.OnNode(name).String()},
 		func(pod *corev1.Pod) *corev1.Pod { return pod })
 	if err != nil {
 		return retirement{}, fmt.Errorf("list the pods of Node %s: %w", name, err)

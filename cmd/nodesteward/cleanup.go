@@ -2,12 +2,9 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
-	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/nodesteward/nodesteward/imds"
 	"github.com/nodesteward/nodesteward/internal/cleanup"
@@ -38,16 +35,11 @@ func newCleanupCommand() *cobra.Command {
 			if cleaner.Namespace == "" {
 				return cli.Usagef("--namespace is empty: name the agents' namespace, such as nodesteward")
 			}
-			config, err := cluster.Config()
+			api, err := cluster.Connect()
 			if err != nil {
 				return err
 			}
-			core, coreErr := coreclient.NewForConfig(config)
-			leases, leasesErr := coordinationclient.NewForConfig(config)
-			if err := errors.Join(coreErr, leasesErr); err != nil {
-				return fmt.Errorf("connect to the cluster: %w", err)
-			}
-			cleaner.Core, cleaner.Leases, cleaner.AWS = core, leases, cleanup.NewAWS(imdsURL)
+			cleaner.API, cleaner.AWS = api, cleanup.NewAWS(imdsURL)
 
 			report := cleaner.Run(cmd.Context())
 			if format == cli.JSON {

@@ -1,11 +1,8 @@
 package main
 
 import (
-	"context"
-
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/rest"
 
 	"github.com/nodesteward/nodesteward/internal/awsconfig"
 	"github.com/nodesteward/nodesteward/internal/cli"
@@ -29,11 +26,7 @@ func newDoctorCommand() *cobra.Command {
 			if err := opts.Validate(); err != nil {
 				return cli.Usagef("--skip: %w", err)
 			}
-			restConfig, err := cluster.Config()
-			if err != nil {
-				return err
-			}
-			clients, err := doctor.NewClients(restConfig)
+			api, err := cluster.Connect()
 			if err != nil {
 				return err
 			}
@@ -45,7 +38,7 @@ func newDoctorCommand() *cobra.Command {
 				}
 				opts.Groups = autoscaling.NewFromConfig(awsConfig)
 			}
-			report := doctor.Examine(cmd.Context(), clients, opts)
+			report := doctor.Examine(cmd.Context(), api, opts)
 			if format == cli.JSON {
 				err = cli.PrintJSON(cmd.OutOrStdout(), report)
 			} else {
@@ -62,17 +55,4 @@ func newDoctorCommand() *cobra.Command {
 	cli.ListVar(cmd.Flags(), &opts.Skip, "skip", "checks to leave out, such as single-replica,local-data")
 	cmd.Flags().BoolVar(&withAWS, "aws", false, "also read the Auto Scaling groups, with the region and credentials of your AWS profile or variables")
 	return cmd
-}
-
-type finding = doctor.Finding
-
-// findingsForNode returns the findings about the pods of one node, for drain --dry-run.
-// If some checks could not run, it returns what the others found together with an error.
-func findingsForNode(ctx context.Context, restConfig *rest.Config, node string) ([]finding, error) {
-	clients, err := doctor.NewClients(restConfig)
-	if err != nil {
-		return nil, err
-	}
-	report := doctor.ExamineNode(ctx, clients, node)
-	return report.Findings, report.Incomplete()
 }

@@ -10,12 +10,12 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/doctor"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/request"
 )
@@ -61,19 +61,15 @@ func (o *drainOptions) run(ctx context.Context, name string) error {
 	case o.retire && o.within == 0:
 		return cli.Usagef("--retire needs --within, the time until the machine is ended, such as --within 10m")
 	}
-	config, err := o.cluster.Config()
-	if err != nil {
-		return err
-	}
-	core, err := corev1client.NewForConfig(config)
+	api, err := o.cluster.Connect()
 	if err != nil {
 		return err
 	}
 	if o.dryRun {
-		return o.preview(ctx, config, core, name)
+		return o.preview(ctx, api, name)
 	}
 
-	client := node.New(core, name)
+	client := node.New(api, name)
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	go client.WatchNode(watching)
@@ -164,12 +160,12 @@ func printResult[T any](out io.Writer, format cli.Format, result T, text string)
 	return err
 }
 
-func (o *drainOptions) preview(ctx context.Context, config *rest.Config, core corev1client.CoreV1Interface, name string) error {
-	if _, err := core.Nodes().Get(ctx, name, metav1.GetOptions{}); err != nil {
+func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name string) error {
+	if _, err := api.Nodes().Get(ctx, name, metav1.GetOptions{}); err != nil {
 		return fmt.Errorf("read Node %s: %w", name, err)
 	}
-	api := eviction.Client{Core: core, Node: name}
-	pods, err := api.Pods(ctx)
+	evictions := eviction.Client{API: api, Node: name}
+	pods, err := evictions.Pods(ctx)
 	if err != nil {
 		return err
 	}
@@ -179,15 +175,17 @@ func (o *drainOptions) preview(ctx context.Context, config *rest.Config, core co
 		Action   departure.Action `json:"action"`
 		Deadline time.Time        `json:"deadline,omitzero"`
 		Pods     eviction.Preview `json:"pods"`
-		Findings []finding        `json:"findings"`
+		Findings []doctor.Finding `json:"findings"`
 		// Unchecked says why some checks could not run.
 		Unchecked string `json:"unchecked,omitempty"`
 	}{Node: name, Action: o.request().Action}
 	if o.within > 0 {
 		plan.Deadline = now.Add(o.within)
 	}
-	plan.Pods = eviction.NewPreview(ctx, api, pods, types.NamespacedName{}, now, plan.Deadline)
-	if plan.Findings, err = findingsForNode(ctx, config, name); err != nil {
+	plan.Pods = eviction.NewPreview(ctx, evictions, pods, types.NamespacedName{}, now, plan.Deadline)
+	report := doctor.ExamineNode(ctx, api, name)
+	plan.Findings = report.Findings
+	if err := report.Incomplete(); err != nil {
 		plan.Unchecked = err.Error()
 	}
 	if o.format == cli.JSON {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -9,8 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/overview"
@@ -32,16 +29,11 @@ func newStatusCommand() *cobra.Command {
 			if len(args) == 1 && name == "" {
 				return cli.Usagef("the node's name is empty; leave it out to see the whole fleet")
 			}
-			config, err := cluster.Config()
+			api, err := cluster.Connect()
 			if err != nil {
 				return err
 			}
-			core, coreErr := coreclient.NewForConfig(config)
-			coordination, coordinationErr := coordinationclient.NewForConfig(config)
-			if err := errors.Join(coreErr, coordinationErr); err != nil {
-				return fmt.Errorf("connect to the cluster: %w", err)
-			}
-			fleet, err := overview.Read(cmd.Context(), core.Nodes(), coordination.Leases(metav1.NamespaceAll), name, time.Now())
+			fleet, err := overview.Read(cmd.Context(), api.Nodes(), api.Leases(metav1.NamespaceAll), name, time.Now())
 			if err != nil {
 				return err
 			}

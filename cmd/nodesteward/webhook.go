@@ -3,19 +3,16 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"time"
 
 	"github.com/spf13/cobra"
-	registrationclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
-	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/admission"
 	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/servingcert"
 )
 
@@ -93,17 +90,15 @@ func (o *webhookOptions) run(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	core, coreErr := coreclient.NewForConfig(config)
-	apps, appsErr := appsclient.NewForConfig(config)
-	registrations, registrationErr := registrationclient.NewForConfig(config)
-	if err := errors.Join(coreErr, appsErr, registrationErr); err != nil {
-		return fmt.Errorf("connect to the cluster: %w", err)
+	api, err := kube.New(config)
+	if err != nil {
+		return err
 	}
 
 	var certificates admission.Certificates
 	if o.secret != "" {
 		certificates = &servingcert.Managed{
-			Secrets: core.Secrets(cmp.Or(o.namespace, ownNamespace())), Registrations: registrations,
+			Secrets: api.Secrets(cmp.Or(o.namespace, ownNamespace())), Registrations: api,
 			Secret: o.secret, Configuration: o.configuration, Host: o.host,
 		}
 	} else if certificates, err = servingcert.LoadFiles(ctx, o.certFile, o.keyFile); err != nil {
@@ -120,5 +115,5 @@ func (o *webhookOptions) run(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return fmt.Errorf("--metrics-listen: %w", err)
 	}
-	return admission.New(o.Config, core, apps, certificates, log).Run(ctx, reviews, probes)
+	return admission.New(o.Config, api, certificates, log).Run(ctx, reviews, probes)
 }

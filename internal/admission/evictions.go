@@ -31,7 +31,7 @@ func (w *Webhook) reviewEviction(ctx context.Context, review *admissionv1.Admiss
 
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	pod, err := w.core.Pods(review.Namespace).Get(ctx, review.Name, metav1.GetOptions{})
+	pod, err := w.api.Pods(review.Namespace).Get(ctx, review.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		return verdict{}, nil

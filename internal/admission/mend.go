@@ -21,7 +21,7 @@ const fromCache = "0"
 // mendPods gives the pods that still wait for a node what they would have got at creation.
 // A pod's affinity cannot change, so that is only the tolerations.
 func (w *Webhook) mendPods(ctx context.Context) error {
-	waiting, err := w.core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{
+	waiting, err := w.api.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{
 		FieldSelector: "spec.nodeName=,status.phase=Pending", ResourceVersion: fromCache,
 	})
 	if err != nil {
@@ -38,7 +38,7 @@ func (w *Webhook) mendPods(ctx context.Context) error {
 		if req.refusal != nil {
 			p = append(p, annotate(&pod.ObjectMeta, lifespan.RefusedAnnotation, req.refusal.Error())...)
 		}
-		failures = append(failures, unchecked, mend(ctx, w, kindPod, &pod.ObjectMeta, p, w.core.Pods(pod.Namespace).Patch))
+		failures = append(failures, unchecked, mend(ctx, w, kindPod, &pod.ObjectMeta, p, w.api.Pods(pod.Namespace).Patch))
 	}
 	return summarize(failures)
 }
@@ -56,15 +56,15 @@ func (w *Webhook) isPlaced(pod *corev1.Pod) bool {
 func (w *Webhook) mendWorkloads(ctx context.Context) error {
 	var failures []error
 	all := metav1.ListOptions{ResourceVersion: fromCache}
-	if daemonSets, err := w.apps.DaemonSets(metav1.NamespaceAll).List(ctx, all); err != nil {
+	if daemonSets, err := w.api.DaemonSets(metav1.NamespaceAll).List(ctx, all); err != nil {
 		failures = append(failures, fmt.Errorf("list DaemonSets: %w", err))
 	} else {
 		for _, set := range daemonSets.Items {
 			p := w.tolerateInTemplate(kindDaemonSet, &set.ObjectMeta, &set.Spec.Template)
-			failures = append(failures, mend(ctx, w, kindDaemonSet, &set.ObjectMeta, p, w.apps.DaemonSets(set.Namespace).Patch))
+			failures = append(failures, mend(ctx, w, kindDaemonSet, &set.ObjectMeta, p, w.api.DaemonSets(set.Namespace).Patch))
 		}
 	}
-	system := w.apps.Deployments(metav1.NamespaceSystem)
+	system := w.api.Deployments(metav1.NamespaceSystem)
 	if deployments, err := system.List(ctx, all); err != nil {
 		failures = append(failures, fmt.Errorf("list Deployments: %w", err))
 	} else {

@@ -81,7 +81,7 @@ func (w *Webhook) readRequest(ctx context.Context, namespace string, podLabels m
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	found, err := w.core.Namespaces().Get(ctx, namespace, metav1.GetOptions{})
+	found, err := w.api.Namespaces().Get(ctx, namespace, metav1.GetOptions{})
 	if err != nil {
 		return req, fmt.Errorf("read namespace %s: %w", namespace, err)
 	}

@@ -21,9 +21,9 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/nodesteward/nodesteward/internal/lab/kubefake"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
@@ -32,13 +32,13 @@ type noCertificate struct{}
 func (noCertificate) Sync(context.Context) error { return nil }
 func (noCertificate) Current() *tls.Certificate  { return nil }
 
-func newWebhook(mode lifespan.Mode, objects ...runtime.Object) (*Webhook, *fake.Clientset) {
-	api := fake.NewSimpleClientset(objects...)
+func newWebhook(mode lifespan.Mode, objects ...runtime.Object) (*Webhook, kubefake.Client) {
+	api := kubefake.New(objects...)
 	config := Config{Mode: mode, Policy: lifespan.DefaultPolicy(), AgentUser: "agent"}
-	return New(config, api.CoreV1(), api.AppsV1(), noCertificate{}, slog.New(slog.DiscardHandler)), api
+	return New(config, api, noCertificate{}, slog.New(slog.DiscardHandler)), api
 }
 
-func breakAPI(api *fake.Clientset) {
+func breakAPI(api kubefake.Client) {
 	api.PrependReactor("*", "*", func(clienttesting.Action) (bool, runtime.Object, error) {
 		return true, nil, errors.New("etcd is down")
 	})

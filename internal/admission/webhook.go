@@ -10,9 +10,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
-	appsv1client "k8s.io/client-go/kubernetes/typed/apps/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
@@ -36,6 +35,14 @@ type Config struct {
 	ShutdownDelay time.Duration
 }
 
+// API is what the webhook reads and mends.
+type API interface {
+	Namespaces() kube.Namespaces
+	Pods(namespace string) kube.Pods
+	DaemonSets(namespace string) kube.DaemonSets
+	Deployments(namespace string) kube.Deployments
+}
+
 // Certificates supplies the serving certificate.
 type Certificates interface {
 	// Sync reloads or renews it.
@@ -47,14 +54,13 @@ type Certificates interface {
 // Webhook is one replica. Any number can run side by side.
 type Webhook struct {
 	config       Config
-	core         corev1client.CoreV1Interface
-	apps         appsv1client.AppsV1Interface
+	api          API
 	certificates Certificates
 	log          *slog.Logger
 	metrics      *metrics
 }
 
 // New returns a webhook that Run serves.
-func New(config Config, core corev1client.CoreV1Interface, apps appsv1client.AppsV1Interface, certificates Certificates, log *slog.Logger) *Webhook {
-	return &Webhook{config: config, core: core, apps: apps, certificates: certificates, log: log, metrics: newMetrics(certificates)}
+func New(config Config, api API, certificates Certificates, log *slog.Logger) *Webhook {
+	return &Webhook{config: config, api: api, certificates: certificates, log: log, metrics: newMetrics(certificates)}
 }

@@ -13,9 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/paging"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
@@ -26,10 +26,15 @@ const (
 	keyPrefix   = "nodesteward.dev/"
 )
 
+// API is what the cleanup reads and changes.
+type API interface {
+	node.API
+	Leases(namespace string) kube.Leases
+}
+
 // Cleaner is one run of the cleanup.
 type Cleaner struct {
-	Core   coreclient.CoreV1Interface
-	Leases coordinationclient.LeasesGetter
+	API API
 	// Namespace holds the agents' pods and Leases.
 	Namespace string
 	// Nodes selects the Nodes to clean. Leases go only if it selects all.
@@ -60,7 +65,7 @@ func (c *Cleaner) Run(ctx context.Context) Report {
 func (c *Cleaner) waitForAgents(ctx context.Context) Entry {
 	entry := Entry{Object: "pods"}
 	for deadline := time.Now().Add(c.Wait); ; {
-		phases, err := paging.Collect(ctx, c.Core.Pods(c.Namespace).List, metav1.ListOptions{LabelSelector: c.Agents.String()},
+		phases, err := paging.Collect(ctx, c.API.Pods(c.Namespace).List, metav1.ListOptions{LabelSelector: c.Agents.String()},
 			func(pod *corev1.Pod) corev1.PodPhase { return pod.Status.Phase })
 		live := len(slices.DeleteFunc(phases, func(phase corev1.PodPhase) bool {
 			return phase == corev1.PodSucceeded || phase == corev1.PodFailed
@@ -81,7 +86,7 @@ func (c *Cleaner) waitForAgents(ctx context.Context) Entry {
 }
 
 func (c *Cleaner) cleanNodes(ctx context.Context) []Entry {
-	nodes, err := paging.Collect(ctx, c.Core.Nodes().List, metav1.ListOptions{LabelSelector: c.Nodes.String()},
+	nodes, err := paging.Collect(ctx, c.API.Nodes().List, metav1.ListOptions{LabelSelector: c.Nodes.String()},
 		func(n *corev1.Node) *corev1.Node { return &corev1.Node{ObjectMeta: n.ObjectMeta, Spec: n.Spec} })
 	if err != nil {
 		return []Entry{{Object: "nodes", Errors: []string{err.Error()}}}
@@ -106,7 +111,7 @@ func (c *Cleaner) cleanNodes(ctx context.Context) []Entry {
 }
 
 func (c *Cleaner) cleanLeases(ctx context.Context) []Entry {
-	api := c.Leases.Leases(c.Namespace)
+	api := c.API.Leases(c.Namespace)
 	leases, err := paging.Collect(ctx, api.List, metav1.ListOptions{}, func(l *coordinationv1.Lease) metav1.ObjectMeta { return l.ObjectMeta })
 	if err != nil {
 		return []Entry{{Object: "leases", Errors: []string{err.Error()}}}

@@ -11,17 +11,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/lab/kubefake"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/internal/node"
 )
 
-func newCleaner(api *fake.Clientset) *Cleaner {
+func newCleaner(api kubefake.Client) *Cleaner {
 	return &Cleaner{
-		Core: api.CoreV1(), Leases: api.CoordinationV1(), Namespace: "system", TaintKey: lifespan.DefaultTaintKey,
+		API: api, Namespace: "system", TaintKey: lifespan.DefaultTaintKey,
 		Nodes: labels.Everything(), Agents: labels.SelectorFromSet(labels.Set{"app": "agent"}), Wait: time.Minute,
 	}
 }
@@ -37,7 +37,7 @@ func printed(t *testing.T, report Report) string {
 
 func TestAStuckAgentAndADamagedAnnotationStillFreeTheNode(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		api := fake.NewSimpleClientset(
+		api := kubefake.New(
 			&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "stuck", Labels: labels.Set{"app": "agent"}}},
 			&corev1.Node{
 				ObjectMeta: metav1.ObjectMeta{Name: "a", Annotations: map[string]string{lifespan.StateAnnotation: "{"}},
@@ -77,7 +77,7 @@ func TestAMachineThatIsGoingStaysCordoned(t *testing.T) {
 			if err := errors.Join(node.Stamp(n, departure.State{Record: record}), node.StampLife(n, node.Life{State: life})); err != nil {
 				t.Fatal(err)
 			}
-			api := fake.NewSimpleClientset(n)
+			api := kubefake.New(n)
 			expect := func(stays, fails bool) {
 				report := newCleaner(api).Run(t.Context())
 				n, err := api.CoreV1().Nodes().Get(t.Context(), "a", metav1.GetOptions{})
@@ -98,7 +98,7 @@ func TestAMachineThatIsGoingStaysCordoned(t *testing.T) {
 }
 
 func TestAFailedListIsNotACleanCluster(t *testing.T) {
-	api := fake.NewSimpleClientset()
+	api := kubefake.New()
 	api.PrependReactor("list", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) {
 		return true, nil, errors.New("etcd is down")
 	})

@@ -32,7 +32,7 @@ func (c *Cleaner) unmark(ctx context.Context, listed *corev1.Node, entry *Entry)
 	if c.DryRun {
 		err = restore(listed.DeepCopy())
 	} else {
-		err = node.New(c.Core, listed.Name).Update(ctx, restore)
+		err = node.New(c.API, listed.Name).Update(ctx, restore)
 	}
 	if err == nil {
 		entry.Removed, entry.Notes, entry.Errors = outcome.Removed, outcome.Notes, outcome.Errors
@@ -81,7 +81,7 @@ func (c *Cleaner) unprotect(ctx context.Context, listed *corev1.Node, entry *Ent
 		if err := c.AWS.unprotect(ctx, listed); err != nil {
 			return fmt.Errorf("instance %s is still protected from scale-in: %w", node.InstanceID(listed), err)
 		}
-		if err := node.New(c.Core, listed.Name).Update(ctx, func(n *corev1.Node) error { return node.RestoreLife(n, c.TaintKey, true) }); err != nil {
+		if err := node.New(c.API, listed.Name).Update(ctx, func(n *corev1.Node) error { return node.RestoreLife(n, c.TaintKey, true) }); err != nil {
 			return err
 		}
 	}

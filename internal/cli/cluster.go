@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
 // Cluster is the pair of flags that say which cluster to reach.
@@ -21,8 +23,16 @@ func (c *Cluster) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.Context, "context", "", "kubeconfig context to use")
 }
 
-// Config finds the cluster as kubectl does: the flag, $KUBECONFIG, ~/.kube/config, then the pod's own.
-func (c *Cluster) Config() (*rest.Config, error) {
+// Connect finds the cluster as kubectl does: the flag, $KUBECONFIG, ~/.kube/config, then the pod's own.
+func (c *Cluster) Connect() (*kube.Client, error) {
+	config, err := c.config()
+	if err != nil {
+		return nil, err
+	}
+	return kube.New(config)
+}
+
+func (c *Cluster) config() (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = c.Kubeconfig
 	rules.MigrationRules = nil
@@ -40,7 +50,7 @@ func (c *Cluster) Config() (*rest.Config, error) {
 // OwnConfig is for servers, which must never stray into a person's cluster: the flag, else the pod's own.
 func (c *Cluster) OwnConfig() (*rest.Config, error) {
 	if c.Kubeconfig != "" {
-		return c.Config()
+		return c.config()
 	}
 	config, err := rest.InClusterConfig()
 	if err != nil {

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
 // The questions that the checks answer, in the order they are reported.
@@ -83,14 +85,14 @@ func (o Options) Validate() error {
 }
 
 // Examine runs the checks on the whole cluster. A list that cannot be read stops only the checks that need it.
-func Examine(ctx context.Context, clients Clients, opts Options) Report {
+func Examine(ctx context.Context, api *kube.Client, opts Options) Report {
 	var wanted []check
 	for _, c := range checks() {
 		if opts.skipReason(c) == "" {
 			wanted = append(wanted, c)
 		}
 	}
-	s := load(ctx, clients, opts.Groups, wanted)
+	s := load(ctx, api, opts.Groups, wanted)
 
 	report := newReport()
 	for _, c := range checks() {
@@ -104,10 +106,10 @@ func Examine(ctx context.Context, clients Clients, opts Options) Report {
 }
 
 // ExamineNode reports what would keep the pods of one node from leaving it or from coming back.
-func ExamineNode(ctx context.Context, clients Clients, node string) Report {
+func ExamineNode(ctx context.Context, api *kube.Client, node string) Report {
 	wanted := slices.DeleteFunc(checks(), func(c check) bool { return c.question != podsLeave && c.question != podsReturn })
 	// A pod's fate depends on its siblings elsewhere, so the whole cluster is read.
-	s := load(ctx, clients, nil, wanted)
+	s := load(ctx, api, nil, wanted)
 
 	report := newReport()
 	for _, c := range wanted {

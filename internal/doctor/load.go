@@ -2,9 +2,7 @@ package doctor
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"sync"
 
@@ -14,47 +12,10 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	admissionclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
-	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
-	autoscalingclient "k8s.io/client-go/kubernetes/typed/autoscaling/v2"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
-	"k8s.io/client-go/rest"
 
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/paging"
 )
-
-// Clients are the API groups that the checks list.
-type Clients struct {
-	Core        coreclient.CoreV1Interface
-	Apps        appsclient.AppsV1Interface
-	Policy      policyclient.PolicyV1Interface
-	Autoscaling autoscalingclient.AutoscalingV2Interface
-	Admission   admissionclient.AdmissionregistrationV1Interface
-}
-
-// NewClients makes clients that share one connection. Each list has one page in flight,
-// so config needs no rate limit.
-func NewClients(config *rest.Config) (Clients, error) {
-	conn, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return Clients{}, fmt.Errorf("connect to the cluster: %w", err)
-	}
-	var errs []error
-	return Clients{
-		Core:        newClient(coreclient.NewForConfigAndClient, config, conn, &errs),
-		Apps:        newClient(appsclient.NewForConfigAndClient, config, conn, &errs),
-		Policy:      newClient(policyclient.NewForConfigAndClient, config, conn, &errs),
-		Autoscaling: newClient(autoscalingclient.NewForConfigAndClient, config, conn, &errs),
-		Admission:   newClient(admissionclient.NewForConfigAndClient, config, conn, &errs),
-	}, errors.Join(errs...)
-}
-
-func newClient[C any](build func(*rest.Config, *http.Client) (C, error), config *rest.Config, conn *http.Client, errs *[]error) C {
-	client, err := build(config, conn)
-	*errs = append(*errs, err)
-	return client
-}
 
 // resource is a list that checks can need.
 type resource string
@@ -76,7 +37,7 @@ const (
 )
 
 // load reads the lists that the checks need, all at once.
-func load(ctx context.Context, clients Clients, aws GroupsAPI, wanted []check) *snapshot {
+func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) *snapshot {
 	s := &snapshot{failed: map[resource]error{}}
 	needed := map[resource]bool{}
 	for _, c := range wanted {
@@ -88,7 +49,7 @@ func load(ctx context.Context, clients Clients, aws GroupsAPI, wanted []check) *
 		wg sync.WaitGroup
 		mu sync.Mutex
 	)
-	for r, read := range s.readers(ctx, clients, aws) {
+	for r, read := range s.readers(ctx, api, aws) {
 		if !needed[r] {
 			continue
 		}
@@ -106,26 +67,26 @@ func load(ctx context.Context, clients Clients, aws GroupsAPI, wanted []check) *
 }
 
 // readers each fill one field of the snapshot.
-func (s *snapshot) readers(ctx context.Context, c Clients, aws GroupsAPI) map[resource]func() error {
+func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI) map[resource]func() error {
 	const all = metav1.NamespaceAll
 	return map[resource]func() error{
-		nodes:        into(ctx, &s.nodes, c.Core.Nodes().List, slimNode),
-		pods:         into(ctx, &s.pods, c.Core.Pods(all).List, newPod),
-		namespaces:   into(ctx, &s.namespaces, c.Core.Namespaces().List, whole[corev1.Namespace]),
-		services:     into(ctx, &s.services, c.Core.Services(all).List, whole[corev1.Service]),
-		volumes:      into(ctx, &s.volumes, c.Core.PersistentVolumes().List, whole[corev1.PersistentVolume]),
-		budgets:      into(ctx, &s.budgets, c.Policy.PodDisruptionBudgets(all).List, whole[policyv1.PodDisruptionBudget]),
-		deployments:  into(ctx, &s.deployments, c.Apps.Deployments(all).List, newDeployment),
-		replicaSets:  into(ctx, &s.replicaSets, c.Apps.ReplicaSets(all).List, newReplicaSet),
-		statefulSets: into(ctx, &s.statefulSets, c.Apps.StatefulSets(all).List, whole[appsv1.StatefulSet]),
-		daemonSets:   into(ctx, &s.daemonSets, c.Apps.DaemonSets(all).List, whole[appsv1.DaemonSet]),
-		autoscalers:  into(ctx, &s.autoscalers, c.Autoscaling.HorizontalPodAutoscalers(all).List, whole[autoscalingv2.HorizontalPodAutoscaler]),
+		nodes:        into(ctx, &s.nodes, api.Nodes().List, slimNode),
+		pods:         into(ctx, &s.pods, api.Pods(all).List, newPod),
+		namespaces:   into(ctx, &s.namespaces, api.Namespaces().List, whole[corev1.Namespace]),
+		services:     into(ctx, &s.services, api.Services(all).List, whole[corev1.Service]),
+		volumes:      into(ctx, &s.volumes, api.PersistentVolumes().List, whole[corev1.PersistentVolume]),
+		budgets:      into(ctx, &s.budgets, api.PodDisruptionBudgets(all).List, whole[policyv1.PodDisruptionBudget]),
+		deployments:  into(ctx, &s.deployments, api.Deployments(all).List, newDeployment),
+		replicaSets:  into(ctx, &s.replicaSets, api.ReplicaSets(all).List, newReplicaSet),
+		statefulSets: into(ctx, &s.statefulSets, api.StatefulSets(all).List, whole[appsv1.StatefulSet]),
+		daemonSets:   into(ctx, &s.daemonSets, api.DaemonSets(all).List, whole[appsv1.DaemonSet]),
+		autoscalers:  into(ctx, &s.autoscalers, api.HorizontalPodAutoscalers(all).List, whole[autoscalingv2.HorizontalPodAutoscaler]),
 		webhooks: func() error {
 			var mutating, validating [][]webhook
-			if err := into(ctx, &mutating, c.Admission.MutatingWebhookConfigurations().List, mutatingWebhooks)(); err != nil {
+			if err := into(ctx, &mutating, api.MutatingWebhookConfigurations().List, mutatingWebhooks)(); err != nil {
 				return err
 			}
-			err := into(ctx, &validating, c.Admission.ValidatingWebhookConfigurations().List, validatingWebhooks)()
+			err := into(ctx, &validating, api.ValidatingWebhookConfigurations().List, validatingWebhooks)()
 			s.webhooks = slices.Concat(append(mutating, validating...)...)
 			return err
 		},

@@ -19,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
 // apiServer stands in for the API server's paged lists. It refuses anything else.
@@ -80,11 +82,11 @@ func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = protobuf.NewSerializer(scheme.Scheme, scheme.Scheme).Encode(list, w)
 }
 
-func (s *apiServer) clients(tb testing.TB) Clients {
+func (s *apiServer) clients(tb testing.TB) *kube.Client {
 	tb.Helper()
 	server := httptest.NewServer(s)
 	tb.Cleanup(server.Close)
-	clients, err := NewClients(&rest.Config{Host: server.URL, QPS: -1})
+	clients, err := kube.New(&rest.Config{Host: server.URL, QPS: -1})
 	if err != nil {
 		tb.Fatal(err)
 	}

@@ -11,22 +11,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	storagev1client "k8s.io/client-go/kubernetes/typed/storage/v1"
 
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/node"
 )
 
 // Client makes the API calls of a drain, for the pods of one node.
 type Client struct {
-	Core    corev1client.CoreV1Interface
-	Storage storagev1client.StorageV1Interface
-	Node    string
+	API  *kube.Client
+	Node string
 }
 
 // Pods asks the API server itself for the node's pods. A watch can be stale without knowing.
 func (c Client) Pods(ctx context.Context) ([]*corev1.Pod, error) {
-	list, err := c.Core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: node.OnNode(c.Node).String()})
+	list, err := c.API.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: node.OnNode(c.Node).String()})
 	if err != nil {
 		return nil, fmt.Errorf("list pods: %w", err)
 	}
@@ -39,7 +37,7 @@ func (c Client) Pods(ctx context.Context) ([]*corev1.Pod, error) {
 
 // LocalServices reads one namespace's Services.
 func (c Client) LocalServices(ctx context.Context, namespace string) (LocalServices, error) {
-	list, err := c.Core.Services(namespace).List(ctx, metav1.ListOptions{})
+	list, err := c.API.Services(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("list Services in %s: %w", namespace, err)
 	}
@@ -69,7 +67,7 @@ func (c Client) evict(ctx context.Context, pod *corev1.Pod, options metav1.Delet
 		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
 		DeleteOptions: &options,
 	}
-	request := c.Core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction")
+	request := c.API.Core().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction")
 	// Admission webhooks learn of a dry run from the URL, not from the body.
 	for _, stage := range options.DryRun {
 		request.Param("dryRun", stage)
@@ -80,7 +78,7 @@ func (c Client) evict(ctx context.Context, pod *corev1.Pod, options metav1.Delet
 
 // Delete removes a pod whatever its budget says. On a pod that is already terminating, it shortens the grace.
 func (c Client) Delete(ctx context.Context, pod *corev1.Pod, grace time.Duration) error {
-	return c.Core.Pods(pod.Namespace).Delete(ctx, pod.Name, deleteOptions(pod, grace))
+	return c.API.Pods(pod.Namespace).Delete(ctx, pod.Name, deleteOptions(pod, grace))
 }
 
 // deleteOptions pins the UID, because a StatefulSet's next pod has the same name on another node.
@@ -110,6 +108,6 @@ func (c Client) MarkDisrupted(ctx context.Context, pod *corev1.Pod) error {
 	if err != nil {
 		return err
 	}
-	_, err = c.Core.Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "status")
+	_, err = c.API.Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "status")
 	return err
 }

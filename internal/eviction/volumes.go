@@ -21,7 +21,7 @@ func (c Client) Attachments(ctx context.Context, staying []*corev1.Pod) ([]strin
 	var names []string
 	options := metav1.ListOptions{Limit: attachmentsPerPage}
 	for {
-		page, err := c.Storage.VolumeAttachments().List(ctx, options)
+		page, err := c.API.VolumeAttachments().List(ctx, options)
 		if err != nil {
 			return nil, fmt.Errorf("list VolumeAttachments: %w", err)
 		}
@@ -39,7 +39,7 @@ func (c Client) Attachments(ctx context.Context, staying []*corev1.Pod) ([]strin
 
 // Attached reports whether a VolumeAttachment still exists.
 func (c Client) Attached(ctx context.Context, name string) (bool, error) {
-	_, err := c.Storage.VolumeAttachments().Get(ctx, name, metav1.GetOptions{})
+	_, err := c.API.VolumeAttachments().Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}
@@ -60,7 +60,7 @@ func (c Client) volumesOf(ctx context.Context, pods []*corev1.Pod) (map[string]b
 			default:
 				continue
 			}
-			claim, err := c.Core.PersistentVolumeClaims(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
+			claim, err := c.API.PersistentVolumeClaims(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
 			if err == nil {
 				volumes[claim.Spec.VolumeName] = true
 			} else if !apierrors.IsNotFound(err) {

@@ -13,8 +13,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
 // api is as much of an API server as runs under a fake clock: versions, conflicts and pages.
@@ -96,7 +96,7 @@ func (a *api) store(l *lease) {
 }
 
 type leaseClient struct {
-	coordinationclient.LeaseInterface
+	kube.Leases
 	*api
 }
 
@@ -152,7 +152,7 @@ func (c leaseClient) Delete(_ context.Context, name string, options metav1.Delet
 }
 
 type nodeClient struct {
-	coreclient.NodeInterface
+	kube.Nodes
 	*api
 }
 

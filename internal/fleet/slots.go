@@ -15,9 +15,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
+
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
 const requestTimeout = 15 * time.Second
@@ -26,8 +26,8 @@ var errLost = errors.New("the slot was deleted, or expired and went to another n
 
 // Config says whose slots these are.
 type Config struct {
-	Leases coordinationv1.LeaseInterface
-	Nodes  corev1.NodeInterface
+	Leases kube.Leases
+	Nodes  kube.Nodes
 	Node   string
 	Limit  Limit
 	Log    *slog.Logger

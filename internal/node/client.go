@@ -12,15 +12,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
+
+// API is what a Client needs of the cluster.
+type API interface {
+	Nodes() kube.Nodes
+	Pods(namespace string) kube.Pods
+}
 
 // Client is one Node, and the pods bound to it.
 type Client struct {
 	name    string
-	api     corev1client.CoreV1Interface
+	api     API
 	nodes   *mirror[*corev1.Node]
 	pods    *mirror[*corev1.Pod]
 	changed wake.Signal
@@ -35,7 +41,7 @@ type Client struct {
 }
 
 // New returns a client for the named Node. Writes work without Watch.
-func New(api corev1client.CoreV1Interface, name string) *Client {
+func New(api API, name string) *Client {
 	c := &Client{name: name, api: api}
 	c.nodes = newMirror(fields.OneTermEqualSelector("metadata.name", name), slimNode, &c.changed)
 	c.pods = newMirror(OnNode(name), slimPod, &c.changed)

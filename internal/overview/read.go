@@ -10,10 +10,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/paging"
 )
 
@@ -26,7 +25,7 @@ type Fleet struct {
 }
 
 // Read lists the fleet, or only the node called name if that is not empty.
-func Read(ctx context.Context, nodes coreclient.NodeInterface, leases coordinationclient.LeaseInterface, name string, now time.Time) (Fleet, error) {
+func Read(ctx context.Context, nodes kube.Nodes, leases kube.Leases, name string, now time.Time) (Fleet, error) {
 	var opts metav1.ListOptions
 	if name != "" {
 		opts.FieldSelector = fields.OneTermEqualSelector("metadata.name", name).String()
@@ -53,7 +52,7 @@ func Read(ctx context.Context, nodes coreclient.NodeInterface, leases coordinati
 	return fleet, nil
 }
 
-func readDeleted(ctx context.Context, leases coordinationclient.LeaseInterface, now time.Time) ([]Node, error) {
+func readDeleted(ctx context.Context, leases kube.Leases, now time.Time) ([]Node, error) {
 	// Old Leases are removed only when another node departs.
 	unexpired := metav1.ListOptions{LabelSelector: departure.KeepUntilLabel + ">" + strconv.FormatInt(now.Unix(), 10)}
 	rows, err := paging.Collect(ctx, leases.List, unexpired, fromLease)

@@ -12,16 +12,22 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	registrationclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
+
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
+
+// Registrations are where the API server learns which certificate to trust.
+type Registrations interface {
+	MutatingWebhookConfigurations() kube.MutatingWebhookConfigurations
+	ValidatingWebhookConfigurations() kube.ValidatingWebhookConfigurations
+}
 
 // Managed makes and renews its own certificate. Replicas need no leader: every write
 // carries the version that was read, so one wins and the others take up what it wrote.
 type Managed struct {
-	Secrets       corev1client.SecretInterface
-	Registrations registrationclient.AdmissionregistrationV1Interface
+	Secrets       kube.Secrets
+	Registrations Registrations
 	// Secret holds the pair. Configuration names the mutating and the validating
 	// webhook configuration, and Host is the name by which the API server calls.
 	Secret, Configuration, Host string

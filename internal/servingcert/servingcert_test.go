@@ -10,21 +10,22 @@ import (
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/fake"
+
+	"github.com/nodesteward/nodesteward/internal/lab/kubefake"
 )
 
 const host = "webhook.system.svc"
 
-func newAPI() *fake.Clientset {
-	return fake.NewSimpleClientset(&registrationv1.MutatingWebhookConfiguration{
+func newAPI() kubefake.Client {
+	return kubefake.New(&registrationv1.MutatingWebhookConfiguration{
 		ObjectMeta: metav1.ObjectMeta{Name: "hooks", ResourceVersion: "1"},
 		Webhooks:   []registrationv1.MutatingWebhook{{Name: "a"}, {Name: "b"}},
 	})
 }
 
-func replica(api *fake.Clientset) *Managed {
+func replica(api kubefake.Client) *Managed {
 	return &Managed{
-		Secrets: api.CoreV1().Secrets("system"), Registrations: api.AdmissionregistrationV1(),
+		Secrets: api.Secrets("system"), Registrations: api,
 		Secret: "tls", Configuration: "hooks", Host: host,
 	}
 }
@@ -36,7 +37,7 @@ func mustSync(t *testing.T, m *Managed) {
 	}
 }
 
-func checkTrusted(t *testing.T, api *fake.Clientset, replicas ...*Managed) {
+func checkTrusted(t *testing.T, api kubefake.Client, replicas ...*Managed) {
 	t.Helper()
 	hooks, err := api.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(t.Context(), "hooks", metav1.GetOptions{})
 	if err != nil {
@@ -93,7 +94,7 @@ func TestADamagedSecretIsReplaced(t *testing.T) {
 }
 
 func TestAMissingConfigurationIsAnError(t *testing.T) {
-	m := replica(fake.NewSimpleClientset())
+	m := replica(kubefake.New())
 	if err := m.Sync(t.Context()); err == nil || m.Current() == nil {
 		t.Errorf("want an error, and a certificate all the same; got %v", err)
 	}

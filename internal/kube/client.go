@@ -1,0 +1,86 @@
+// Package kube is a typed Kubernetes client for just the API groups that nodesteward uses.
+//
+// Each of client-go's generated clients links and registers every group there is, which stays
+// resident on every node. These are built from the same generic parts, on a scheme of their own.
+package kube
+
+import (
+	"fmt"
+
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+)
+
+// Client reaches each API group over one shared connection.
+type Client struct {
+	scheme *runtime.Scheme
+
+	core, apps, autoscaling, coordination, policy, registration, storage group
+}
+
+// group is the way to one version of one API group.
+type group struct {
+	rest       rest.Interface
+	parameters runtime.ParameterCodec
+}
+
+// New returns a client. It makes no request.
+func New(cluster *rest.Config) (*Client, error) {
+	c := &Client{scheme: runtime.NewScheme()}
+	if err := c.connect(*cluster); err != nil {
+		return nil, fmt.Errorf("set up the Kubernetes client: %w", err)
+	}
+	return c, nil
+}
+
+func (c *Client) connect(config rest.Config) error {
+	if config.UserAgent == "" {
+		config.UserAgent = rest.DefaultKubernetesUserAgent()
+	}
+	config.NegotiatedSerializer = serializer.NewCodecFactory(c.scheme).WithoutConversion()
+	connection, err := rest.HTTPClientFor(&config)
+	if err != nil {
+		return err
+	}
+	for _, each := range []struct {
+		group    *group
+		version  schema.GroupVersion
+		register func(*runtime.Scheme) error
+	}{
+		{&c.core, corev1.SchemeGroupVersion, corev1.AddToScheme},
+		{&c.apps, appsv1.SchemeGroupVersion, appsv1.AddToScheme},
+		{&c.autoscaling, autoscalingv2.SchemeGroupVersion, autoscalingv2.AddToScheme},
+		{&c.coordination, coordinationv1.SchemeGroupVersion, coordinationv1.AddToScheme},
+		{&c.policy, policyv1.SchemeGroupVersion, policyv1.AddToScheme},
+		{&c.registration, registrationv1.SchemeGroupVersion, registrationv1.AddToScheme},
+		{&c.storage, storagev1.SchemeGroupVersion, storagev1.AddToScheme},
+	} {
+		if err := each.register(c.scheme); err != nil {
+			return err
+		}
+		config.GroupVersion, config.APIPath = &each.version, "/apis"
+		if each.version.Group == corev1.GroupName {
+			config.APIPath = "/api"
+		}
+		each.group.parameters = runtime.NewParameterCodec(c.scheme)
+		if each.group.rest, err = rest.RESTClientForConfigAndClient(&config, connection); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Scheme knows the types of the client's groups.
+func (c *Client) Scheme() *runtime.Scheme { return c.scheme }
+
+// Core makes the requests to the core group that a Resource cannot.
+func (c *Client) Core() rest.Interface { return c.core.rest }
