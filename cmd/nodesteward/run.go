@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"os"
-	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -56,10 +55,7 @@ func newRunCommand() *cobra.Command {
 		if o.dryRun {
 			o.DryRun = cmd.OutOrStdout()
 		}
-		// The runtime keeps caches and threads for each core that it may use, and a node can have hundreds.
-		if os.Getenv("GOMAXPROCS") == "" {
-			runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
-		}
+		keepRuntimeSmall()
 		o.Release, o.Log = release(), o.logging.Logger(cmd.ErrOrStderr())
 		return agent.Run(cmd.Context(), o.Config)
 	}
