@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const maxFile = 64 << 10
@@ -122,5 +124,10 @@ func readFile(path string) (string, error) {
 	if len(content) > maxFile {
 		return "", fmt.Errorf("%s is over 64 KiB", path)
 	}
-	return string(content), err
+	if err != nil {
+		return "", err
+	}
+	// Windows editors start a file with a byte order mark, and PowerShell writes UTF-16.
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(content))
+	return text, err
 }

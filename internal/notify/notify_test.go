@@ -54,6 +54,14 @@ func TestBadSettingsNameTheFlagAndNoSecret(t *testing.T) {
 	}
 }
 
+func TestFilesAreReadAsWindowsSavesThem(t *testing.T) {
+	for _, saved := range []string{"\ufeffhttp://a\r\n", "\xff\xfeh\x00t\x00t\x00p\x00:\x00/\x00/\x00a\x00\r\x00\n\x00"} {
+		if got, err := (Config{URLFile: writeFile(t, saved)}).address(); got != "http://a" || err != nil {
+			t.Errorf("%q reads as %q, %v", saved, got, err)
+		}
+	}
+}
+
 type transport func(*http.Request) (*http.Response, error)
 
 func (f transport) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
