@@ -28,6 +28,8 @@ const (
 type evictor struct {
 	*run
 	residents map[types.UID]*resident
+	// arrivals counts the residents that there have been.
+	arrivals int
 	// rounds counts, for each owner, the generations of its pods that have been asked to leave.
 	rounds map[string]int
 	// traffic is by namespace. An entry is nil while its Services are being read.
@@ -144,6 +146,7 @@ func (e *evictor) takeRoll(pods []*corev1.Pod) (spared []types.UID) {
 				continue
 			}
 			known = &resident{}
+			e.arrivals++
 			// An older pod was on its way here when the node was cordoned. Timestamps are whole seconds.
 			if !pod.CreationTimestamp.Time.Before(e.leaving.Truncate(time.Second)) {
 				known.round = e.rounds[owner]

@@ -16,7 +16,8 @@ import (
 // tally is what the evictor saw on its last pass.
 type tally struct {
 	// known is false before the first pass.
-	known bool
+	known    bool
+	arrivals int
 	// left names the pods that the drain waits for.
 	left     []string
 	blockers []departure.Blocker
@@ -45,7 +46,7 @@ func (e *evictor) tally() tally {
 
 // publish shows the pass to the steps, the record and, once for each blocked pod, in an Event.
 func (e *evictor) publish(spared []types.UID) {
-	t := tally{known: true, excused: spared}
+	t := tally{known: true, arrivals: e.arrivals, excused: spared}
 	var volumes bool
 	for uid, pod := range e.residents {
 		name := eviction.Name(pod.Pod)
@@ -107,7 +108,9 @@ func (e *evictor) confirm(ctx context.Context, t tally) error {
 		return fmt.Errorf("cannot confirm that the pods are gone: %w", err)
 	}
 	for _, pod := range pods {
-		if _, leaves := eviction.Classify(pod, e.Self); leaves && !slices.Contains(t.excused, pod.UID) {
+		// Until the watch shows its deletion, a daemon that an earlier run stopped looks like its successor.
+		excused := slices.Contains(t.excused, pod.UID) && pod.DeletionTimestamp == nil
+		if _, leaves := eviction.Classify(pod, e.Self); leaves && !excused {
 			return notYet("pod " + eviction.Name(pod) + " is still there")
 		}
 	}

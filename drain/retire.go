@@ -108,13 +108,19 @@ func (r *run) confirmEmpty(ctx context.Context, evictor *evictor) error {
 	if err := r.commit(ctx, func(record *departure.Record) { record.Owes.Kubelet = true }); err != nil {
 		return err
 	}
-	if err := evictor.awaitEmpty(ctx); err != nil {
-		return err
+	// A pod that arrives while the volumes are awaited starts the check again.
+	for {
+		arrivals := evictor.tally().arrivals
+		if err := evictor.awaitEmpty(ctx); err != nil {
+			return err
+		}
+		if returning := evictor.tally().returning; len(returning) > 0 {
+			return errors.New("pods keep coming back: " + some(returning))
+		}
+		if err := r.awaitVolumes(ctx); err != nil || evictor.tally().arrivals == arrivals {
+			return err
+		}
 	}
-	if returning := evictor.tally().returning; len(returning) > 0 {
-		return errors.New("pods keep coming back: " + some(returning))
-	}
-	return r.awaitVolumes(ctx)
 }
 
 func (r *run) stopKubelet(ctx context.Context) error {
@@ -130,6 +136,12 @@ func (r *run) stopKubelet(ctx context.Context) error {
 func (r *run) deleteNode(ctx context.Context) error {
 	ctx, cancel := r.within(ctx, leastStep, time.Minute)
 	defer cancel()
+	// Until then it is not known what this Node owes, and its farewell would replace the earlier one.
+	select {
+	case <-r.inherited:
+	case <-ctx.Done():
+		return fmt.Errorf("the record of an earlier Node is still unread: %w", ctx.Err())
+	}
 	if len(r.record().Owes.Targets) == 0 {
 		r.briefly(ctx, "keep the record in a Lease", r.sayFarewell)
 	} else if err := r.retry(ctx, "keep the record in a Lease", r.sayFarewell); err != nil {
@@ -140,11 +152,6 @@ func (r *run) deleteNode(ctx context.Context) error {
 
 // sayFarewell copies the record to where it outlasts the Node.
 func (r *run) sayFarewell(ctx context.Context) error {
-	select {
-	case <-r.inherited:
-	case <-ctx.Done():
-		return fmt.Errorf("the record of an earlier Node is still unread: %w", ctx.Err())
-	}
 	record := r.record()
 	if err := r.dropped(); err != nil {
 		return err

@@ -66,7 +66,7 @@ func (w *world) killAgent() {
 	if w.agent != nil {
 		w.agent.kill()
 		w.agent = nil
-		w.lastTrouble = time.Now()
+		w.lastTrouble, w.stranded = time.Now(), w.stranded || w.kubeletStopped
 	}
 }
 

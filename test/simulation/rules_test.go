@@ -21,6 +21,8 @@ type audit struct {
 	lastTrouble time.Time
 	// leftUnrecorded is set if a balancer was left while the API server could not take the note of it.
 	leftUnrecorded bool
+	// stranded is set if an agent has died under a stopped kubelet, where nothing restarts it.
+	stranded bool
 	// lastTier is the latest tier that any pod has been in.
 	lastTier kind
 }
@@ -177,7 +179,7 @@ func (w *world) checkHookMayComplete() {
 
 // checkHookCompleted runs when the group's patience is over.
 func (w *world) checkHookCompleted() {
-	excused := w.Faults[awsAPI] == 1 || time.Since(w.lastTrouble) < 2*time.Minute || w.kubeletStopped && w.agent == nil
+	excused := w.Faults[awsAPI] == 1 || time.Since(w.lastTrouble) < 2*time.Minute || w.stranded
 	w.require(w.Policy.ASGHook == "" || excused || w.reached["hook completed"], "the hook is never completed")
 }
 
