@@ -33,6 +33,9 @@ func (w *world) startAgent() {
 		return
 	}
 	w.say("an agent starts")
+	if w.age() > 0 {
+		w.lastTrouble = time.Now()
+	}
 	w.deliver()
 	ctx, kill := context.WithCancel(context.Background())
 	a := &agent{w: w, kill: kill, started: time.Now(), blind: true}

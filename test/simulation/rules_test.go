@@ -17,7 +17,7 @@ type audit struct {
 	broken  string
 	story   []func() string
 	reached map[string]bool
-	// lastTrouble is when the agent last died, or the API server last failed it.
+	// lastTrouble is when the agent was last dead, or the API server last failed it.
 	lastTrouble time.Time
 	// leftUnrecorded is set if a balancer was left while the API server could not take the note of it.
 	leftUnrecorded bool
