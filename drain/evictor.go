@@ -77,13 +77,14 @@ func newEvictor(r *run) *evictor {
 func (e *evictor) work(ctx context.Context) {
 	defer e.calls.Wait()
 	for {
-		changed := e.Node.Changed()
+		changed, start := e.Node.Changed(), time.Now()
 		var due <-chan time.Time
 		if pods, known := e.Node.Pods(); known {
 			if next := e.pass(ctx, pods); !next.IsZero() {
 				due = time.After(e.clock.until(next))
 			}
 		}
+		wake.Rest(ctx, start)
 		select {
 		case <-ctx.Done():
 			return

@@ -43,3 +43,10 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 	return ctx.Err() == nil
 }
+
+// Rest follows work that began at start and is repeated on every change of a pod. It lets a burst of
+// changes gather, so that the work takes a tenth of a core and not all of it. It is never long.
+func Rest(ctx context.Context, start time.Time) {
+	const longest = 25 * time.Millisecond
+	Sleep(ctx, min(9*time.Since(start), longest))
+}

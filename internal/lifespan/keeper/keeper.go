@@ -122,12 +122,13 @@ func (k *Keeper) repeat(ctx context.Context, spacing time.Duration, step func(co
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for delay := spacing; wake.Sleep(ctx, delay); {
-		changed := k.host.Node.Changed()
+		changed, start := k.host.Node.Changed(), time.Now()
 		if view, known := k.View(); known && step(ctx, view) != nil {
 			delay = min(max(2*delay, time.Second), maxBackoff)
 			continue
 		}
 		delay = spacing
+		wake.Rest(ctx, start)
 		select {
 		case <-ctx.Done():
 		case <-changed:
