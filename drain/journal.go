@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/node"
@@ -154,7 +155,8 @@ func (c *Controller) write(ctx context.Context, current *corev1.Node) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	defer j.changed.Fire()
-	if err != nil && j.failure == nil && ctx.Err() == nil {
+	// A Node that is gone shows in the watch a moment later.
+	if err != nil && j.failure == nil && ctx.Err() == nil && !apierrors.IsNotFound(err) {
 		c.Log.Warn("cannot write the Node; trying again", "error", err)
 	}
 	if j.failure = nil; err != nil {

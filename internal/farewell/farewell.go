@@ -66,8 +66,9 @@ func (s Store) Save(ctx context.Context, record *departure.Record) error {
 		_, err = s.Leases.Update(ctx, lease, metav1.UpdateOptions{})
 	case apierrors.IsNotFound(err):
 		if _, err = s.Leases.Create(ctx, lease, metav1.CreateOptions{}); err == nil {
-			expired := fmt.Sprintf("%s<%d", departure.KeepUntilLabel, now.Unix())
-			err = s.Leases.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: expired})
+			// Version 0 is served from the API server's cache, so a wave of departures does not read every Lease from etcd.
+			expired := metav1.ListOptions{LabelSelector: fmt.Sprintf("%s<%d", departure.KeepUntilLabel, now.Unix()), ResourceVersion: "0"}
+			err = s.Leases.DeleteCollection(ctx, metav1.DeleteOptions{}, expired)
 		}
 	}
 	if err != nil {

@@ -5,9 +5,12 @@ package integration
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
+	"slices"
 	"testing"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
@@ -55,6 +58,33 @@ func TestStatusFollowsANodeAndOutlivesIt(t *testing.T) {
 	if row := fleet.Nodes[0]; row.Deleted.IsZero() || row.Instance != node.InstanceID || row.Departure.Progress.Outcome != departure.Drained || row.Departure.Progress.Evicted != 2 {
 		t.Errorf("the record of the deleted node: %s", result)
 	}
+}
+
+func TestStatusRecordsAreSweptAfterTheirDay(t *testing.T) {
+	s := newScene(t)
+	leases := s.Client.CoordinationV1().Leases(s.namespace)
+	for name, labels := range map[string]map[string]string{
+		"expired": {departure.KeepUntilLabel: fmt.Sprint(time.Now().Add(-time.Minute).Unix())},
+		"kept":    {departure.KeepUntilLabel: fmt.Sprint(time.Now().Add(time.Hour).Unix())},
+		"other":   nil,
+	} {
+		_, err := leases.Create(s.ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}, metav1.CreateOptions{})
+		must(t, err)
+	}
+	node := s.node("a")
+	teardownAgent(s, node, teardownBus(s, node), "")
+	spotNotice(node, 2*time.Minute)
+	s.waitNodeDeleted(node)
+
+	s.eventually("the sweep", func() error {
+		list, err := leases.List(s.ctx, metav1.ListOptions{})
+		must(t, err)
+		var names []string
+		for _, lease := range list.Items {
+			names = append(names, lease.Name)
+		}
+		return lab.Want(slices.Equal(names, []string{departure.FarewellPrefix + node.Name, "kept", "other"}), "the Leases are %v", names)
+	})
 }
 
 func TestStatusRefusesAnUnknownNode(t *testing.T) {
