@@ -64,8 +64,8 @@ func (k *Keeper) publish(ctx context.Context, amend func(*lifespan.Marks)) error
 	return err
 }
 
-// bookkeeper returns the step that counts promises as they end. It runs without a
-// pause, to see a pod's last condition before the pod is gone.
+// bookkeeper returns the step that counts promises as they end. It is not spaced
+// as the others are, to see a pod's last condition before the pod is gone.
 func (k *Keeper) bookkeeper() func(context.Context, View) error {
 	var ledger lifespan.Ledger
 	// A node full of promises must not use up the Events that tell of its drain.
