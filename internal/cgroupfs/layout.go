@@ -7,8 +7,8 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kernfile"
 )
 
-// MaxCgroups is how many cgroups one search looks at.
-const MaxCgroups = 20_000
+// maxCgroups is how many cgroups one search looks at.
+const maxCgroups = 20_000
 
 var (
 	// pod<UID> under the cgroupfs driver; [kubelet-]kubepods[-<QoS>]-pod<UID with _>.slice under systemd's.
@@ -22,7 +22,7 @@ type Layout struct {
 	Pods       map[string]string   // cgroup by pod UID
 	Containers map[string]Location // by container ID
 	Limited    []string            // other cgroups that have a CPU quota, if asked for
-	Capped     bool                // the search stopped at MaxCgroups
+	Capped     bool                // the search stopped at maxCgroups
 }
 
 // Location is a container's place in the tree.
@@ -66,7 +66,7 @@ func parseStray(name string) (uid, id string, ok bool) {
 func (t *Tree) Search(limited bool) (Layout, error) {
 	layout := Layout{Pods: map[string]string{}, Containers: map[string]Location{}}
 	var err error
-	layout.Capped, err = t.walk("", MaxCgroups, func(parent, name string) (descend bool) {
+	layout.Capped, err = t.walk("", maxCgroups, func(parent, name string) (descend bool) {
 		cgroup := parent + "/" + name
 		if uid, inPod := parsePod(parent[strings.LastIndexByte(parent, '/')+1:]); inPod {
 			if id, ok := parseContainer(name); ok {

@@ -32,8 +32,8 @@ func Args(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// Variable returns the environment variable that stands for a flag.
-func Variable(flag string) string {
+// variableOf returns the environment variable that stands for a flag.
+func variableOf(flag string) string {
 	return "NODESTEWARD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
@@ -76,12 +76,12 @@ func (v switchValue) Set(text string) error {
 // An empty variable counts as unset, except for text flags, where empty turns a feature off.
 func ApplyVariables(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
-		text, ok := os.LookupEnv(Variable(f.Name))
+		text, ok := os.LookupEnv(variableOf(f.Name))
 		if !ok || f.Changed || err != nil || (strings.TrimSpace(text) == "" && f.Value.Type() != "string") {
 			return
 		}
 		if cause := f.Value.Set(text); cause != nil {
-			err = Usagef("invalid value %q in %s, for --%s: %v", text, Variable(f.Name), f.Name, cause)
+			err = Usagef("invalid value %q in %s, for --%s: %v", text, variableOf(f.Name), f.Name, cause)
 		}
 		f.Changed = true
 	})

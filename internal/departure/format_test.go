@@ -58,9 +58,9 @@ func FuzzStoredState(f *testing.F) {
 		_, _ = ReadRequest(map[string]string{RequestAnnotation: text})
 		s := newScene(t)
 		s.Record, _ = Decode[Record](map[string]string{"key": text}, "key")
-		s.Readings[Spot] = Reading{Notices: []Notice{{Source: Spot, ID: "unheard of", Kind: "terminate", At: t0.Add(SpotWarning), Seen: t0}}}
+		s.Readings[Spot] = Reading{Notices: []Notice{{Source: Spot, ID: "unheard of", Kind: "terminate", At: t0.Add(spotWarning), Seen: t0}}}
 		next, _ := s.Decide(s.State, s.Facts)
-		if r := next.Record; !r.IsLeaving() || r.Deadline.IsZero() || r.Deadline.After(t0.Add(SpotWarning)) {
+		if r := next.Record; !r.IsLeaving() || r.Deadline.IsZero() || r.Deadline.After(t0.Add(spotWarning)) {
 			t.Errorf("the plan is %+v", r)
 		}
 	})

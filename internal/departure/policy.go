@@ -7,8 +7,8 @@ import (
 
 // Times that follow from how EC2 and the fleet behave.
 const (
-	// SpotWarning is all the time that EC2 gives.
-	SpotWarning = 2 * time.Minute
+	// spotWarning is all the time that EC2 gives.
+	spotWarning = 2 * time.Minute
 	// Survival is how long past its deadline a machine must live to count as staying.
 	Survival = 5 * time.Minute
 	// SlotlessWithin is how near a hard deadline must be to need no fleet slot.
@@ -119,7 +119,7 @@ func (p Policy) demand(n Notice, f Facts) demand {
 
 func (p Policy) spot(d *demand, rebooted bool) {
 	d.action, d.deadline = p.OnSpot, d.At
-	warning := SpotWarning
+	warning := spotWarning
 	switch d.Kind {
 	case SpotHibernate:
 		warning = 0

@@ -63,8 +63,8 @@ func Number(data []byte) (uint64, error) {
 	return n, nil
 }
 
-// ErrNoKey means that this kernel does not write the line asked for.
-var ErrNoKey = errors.New("no such key")
+// errNoKey means that this kernel does not write the line asked for.
+var errNoKey = errors.New("no such key")
 
 // Key returns a parser for the number on one line of a file of "key value" lines.
 func Key(key string) func([]byte) (uint64, error) {
@@ -74,14 +74,14 @@ func Key(key string) func([]byte) (uint64, error) {
 				return Number(value)
 			}
 		}
-		return 0, ErrNoKey
+		return 0, errNoKey
 	}
 }
 
 // Absent reports whether an error only says that the thing is not there, or not any more.
 // An open file gives ENODEV once its cgroup is removed, and ESRCH once its thread has exited.
 func Absent(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrNoKey) ||
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNoKey) ||
 		errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.ESRCH)
 }
 

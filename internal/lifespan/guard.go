@@ -35,7 +35,7 @@ func (g *Guard) Remember(daemonSets ...string) {
 func (g *Guard) LockedOut(policy Policy, pods []*corev1.Pod, now time.Time) []string {
 	var lacking []string
 	for _, pod := range pods {
-		if name, ok := DaemonSetOf(pod); ok && policy.ToleratesAny(&pod.Spec) {
+		if name, ok := daemonSetOf(pod); ok && policy.ToleratesAny(&pod.Spec) {
 			delete(g.goneSince, name)
 		} else if ok {
 			lacking = append(lacking, name)

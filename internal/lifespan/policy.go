@@ -57,8 +57,8 @@ func (d Days) Duration() time.Duration { return time.Duration(d) * day }
 // Value is the form that days take in a taint, a toleration or a label.
 func (d Days) Value() string { return strconv.Itoa(int(d)) }
 
-// ParseDays reads 7, 07, 7d or 36h. Hours are rounded up to days.
-func ParseDays(text string) (Days, error) {
+// parseDays reads 7, 07, 7d or 36h. Hours are rounded up to days.
+func parseDays(text string) (Days, error) {
 	digits, inHours := strings.CutSuffix(text, "h")
 	if !inHours {
 		digits = strings.TrimSuffix(text, "d")
@@ -112,7 +112,7 @@ func (p Policy) Request(labels map[string]string) (days Days, asked bool, err er
 	if _, skipped := labels[SkipLabel]; skipped || !asked {
 		return 0, false, nil
 	}
-	if days, err = ParseDays(text); err != nil || days > p.MaxRequest {
+	if days, err = parseDays(text); err != nil || days > p.MaxRequest {
 		return 0, true, fmt.Errorf("label %s is %.63q: want 0 to %d days, written like %[3]d, %[3]dd or %dh",
 			p.RequestLabel, text, p.MaxRequest, p.MaxRequest*24)
 	}

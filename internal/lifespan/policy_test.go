@@ -33,11 +33,11 @@ func FuzzParseDays(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		days, err := ParseDays(text)
+		days, err := parseDays(text)
 		if err != nil {
 			return
 		}
-		if again, err := ParseDays(days.Value()); err != nil || again != days || days.Duration() < 0 {
+		if again, err := parseDays(days.Value()); err != nil || again != days || days.Duration() < 0 {
 			t.Errorf("%q gives %d days (%v), which read back as %d, %v", text, days, days.Duration(), again, err)
 		}
 	})

@@ -64,8 +64,8 @@ func (p Policy) Defeats(spec *corev1.PodSpec, mode Mode) bool {
 	})
 }
 
-// DaemonSetOf names the DaemonSet that controls a pod, as namespace/name.
-func DaemonSetOf(pod *corev1.Pod) (name string, ok bool) {
+// daemonSetOf names the DaemonSet that controls a pod, as namespace/name.
+func daemonSetOf(pod *corev1.Pod) (name string, ok bool) {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	if owner == nil || owner.Kind != "DaemonSet" {
 		return "", false
@@ -76,7 +76,7 @@ func DaemonSetOf(pod *corev1.Pod) (name string, ok bool) {
 // BelongsToNode reports whether a pod is there because its node is: a
 // DaemonSet's or a static one. Such a pod chooses no node and holds none.
 func BelongsToNode(pod *corev1.Pod) bool {
-	_, daemon := DaemonSetOf(pod)
+	_, daemon := daemonSetOf(pod)
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	return daemon || mirror
 }

@@ -44,7 +44,7 @@ func StampLife(n *corev1.Node, life Life) error {
 	taint := corev1.Taint{Key: state.Policy.TaintKey, Value: days, Effect: state.Mode.Effect()}
 	if taint.Effect != "" {
 		state.Own.Taint = taint.Key
-		SetTaint(n, taint, true)
+		setTaint(n, taint, true)
 	}
 	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool {
 		own := t.Effect != corev1.TaintEffectNoExecute && (t.Key == stored.Own.Taint || t.Key == state.Own.Taint)

@@ -41,8 +41,8 @@ func Stamp(n *corev1.Node, state departure.State) error {
 	}
 
 	shown := shownAction(state.Record)
-	SetTaint(n, corev1.Taint{Key: departure.AtRiskTaint, Effect: corev1.TaintEffectPreferNoSchedule}, shown == departure.Mark)
-	SetTaint(n, corev1.Taint{Key: departure.DrainingTaint, Effect: corev1.TaintEffectNoSchedule}, shown >= departure.Drain)
+	setTaint(n, corev1.Taint{Key: departure.AtRiskTaint, Effect: corev1.TaintEffectPreferNoSchedule}, shown == departure.Mark)
+	setTaint(n, corev1.Taint{Key: departure.DrainingTaint, Effect: corev1.TaintEffectNoSchedule}, shown >= departure.Drain)
 	owns.Cordon = setCordon(n, shown >= departure.Cordon, owns.Cordon)
 	owns.Exclusion = setExclusion(n, shown >= departure.Drain)
 
@@ -87,8 +87,8 @@ func shownAction(r *departure.Record) departure.Action {
 	}
 }
 
-// SetTaint adds a taint, or updates its value in place, or with on false removes it. Key and effect identify it.
-func SetTaint(n *corev1.Node, taint corev1.Taint, on bool) {
+// setTaint adds a taint, or updates its value in place, or with on false removes it. Key and effect identify it.
+func setTaint(n *corev1.Node, taint corev1.Taint, on bool) {
 	i := slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
 	switch {
 	case on && i < 0:

@@ -216,13 +216,13 @@ func TestTurningItOffLiftsProtectionOnceAWSAnswers(t *testing.T) {
 		w.awsErr = errors.New("throttled")
 		w.start(t, Config{Mode: lifespan.Off})
 		w.locked(func() {
-			if len(w.node.Spec.Taints) > 0 || !w.protected || !w.failing[CheckProtect] {
+			if len(w.node.Spec.Taints) > 0 || !w.protected || !w.failing[checkProtect] {
 				t.Errorf("while AWS fails: taints %v, protected %t, checks %v", w.node.Spec.Taints, w.protected, w.failing)
 			}
 		})
 		w.after(func() { w.awsErr = nil })
 		w.locked(func() {
-			if len(w.node.Annotations) > 0 || w.protected || w.failing[CheckProtect] {
+			if len(w.node.Annotations) > 0 || w.protected || w.failing[checkProtect] {
 				t.Errorf("afterwards: annotations %v, protected %t, checks %v", w.node.Annotations, w.protected, w.failing)
 			}
 		})

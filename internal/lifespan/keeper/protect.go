@@ -7,8 +7,8 @@ import (
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
-// CheckProtect fails while the instance's scale-in protection cannot be set or lifted.
-const CheckProtect = "asg-protect"
+// checkProtect fails while the instance's scale-in protection cannot be set or lifted.
+const checkProtect = "asg-protect"
 
 const (
 	// recheck is how long protection that someone else has lifted may stay so.
@@ -45,7 +45,7 @@ func (k *Keeper) protector() func(context.Context, View) error {
 			}
 		}
 		if k.config.ProtectInGroup || view.State.Own.ScaleIn {
-			k.host.Check(CheckProtect, err)
+			k.host.Check(checkProtect, err)
 		}
 		return err
 	}

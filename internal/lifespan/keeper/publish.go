@@ -14,8 +14,8 @@ import (
 	"github.com/nodesteward/nodesteward/internal/node"
 )
 
-// CheckLifespan fails while the Node's marks cannot be written.
-const CheckLifespan = "lifespan"
+// checkLifespan fails while the Node's marks cannot be written.
+const checkLifespan = "lifespan"
 
 // publisher returns the step that keeps the Node's marks current, and tells of their changes.
 func (k *Keeper) publisher() func(context.Context, View) error {
@@ -23,7 +23,7 @@ func (k *Keeper) publisher() func(context.Context, View) error {
 	return func(ctx context.Context, view View) error {
 		err := k.publish(ctx, func(*lifespan.Marks) {})
 		if ctx.Err() == nil {
-			k.host.Check(CheckLifespan, err)
+			k.host.Check(checkLifespan, err)
 		}
 		if err != nil {
 			return err
