@@ -84,7 +84,8 @@ func (w *waiter) takeTurn(ctx context.Context, scout *lease) (*lease, error) {
 	return w.config.Leases.Update(ctx, scout, metav1.UpdateOptions{})
 }
 
-// findNewcomers returns the Nodes created since the given second, oldest first.
+// findNewcomers returns the Nodes created after the given second, oldest first.
+// Timestamps are whole seconds, and no replacement joins within the one in which it was asked for.
 func (w *waiter) findNewcomers(ctx context.Context, since time.Time) ([]newcomer, error) {
 	var found []newcomer
 	for options := (metav1.ListOptions{Limit: nodesPerPage}); ; {
@@ -93,7 +94,7 @@ func (w *waiter) findNewcomers(ctx context.Context, since time.Time) ([]newcomer
 			return nil, fmt.Errorf("look for new nodes: %w", err)
 		}
 		for i := range page.Items {
-			if node := &page.Items[i]; !node.CreationTimestamp.Time.Before(since) {
+			if node := &page.Items[i]; node.CreationTimestamp.After(since) {
 				found = append(found, newcomer{node.UID, node.CreationTimestamp.Time, isReady(node)})
 			}
 		}
@@ -129,7 +130,7 @@ func (w *waiter) recordPairs(ctx context.Context, scout *lease, handed []*lease,
 		if _, used := after.Slots[node.uid]; used || !node.ready {
 			continue
 		}
-		i := slices.IndexFunc(handed, func(l *lease) bool { return !paired[l.UID] && !node.created.Before(handedOverAt(l)) })
+		i := slices.IndexFunc(handed, func(l *lease) bool { return !paired[l.UID] && node.created.After(handedOverAt(l)) })
 		if i >= 0 {
 			after.Slots[node.uid], paired[handed[i].UID] = handed[i].UID, true
 		}

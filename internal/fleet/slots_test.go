@@ -170,6 +170,8 @@ func TestOneNewReadyNodeFreesOneSlot(t *testing.T) {
 			}
 			holding, waiter := a.crowd(t, 10, "2")
 			lateBloomer()
+			a.addNode(true) // in the second of the hand-overs, so too soon to be a replacement
+			time.Sleep(time.Second)
 			makeReady := a.addNode(false)
 			expectAfter(t, time.Hour, holding, 0, "with no new node Ready")
 			if wait := waiter.ReplacementWait() + skew; wait < time.Hour || wait > time.Hour+time.Minute {
@@ -192,6 +194,7 @@ func TestTakeBack(t *testing.T) {
 		s := a.agent(t, "holder", "1")
 		must(t, errors.Join(s.Acquire(t.Context()), s.HandOver(t.Context()), s.TakeBack(t.Context())))
 		holding, _ := a.crowd(t, 1, "1")
+		time.Sleep(time.Second)
 		a.addNode(true)
 		expectAfter(t, time.Hour, holding, 0, "taken back")
 		must(t, a.agent(t, "holder", "1").Release(t.Context()))
@@ -246,6 +249,7 @@ func TestStoredFormats(t *testing.T) {
 			t.Errorf("the slot is %+v", slot)
 		}
 		slot.ManagedFields, slot.UID = nil, types.UID("slot-uid")
+		time.Sleep(time.Second)
 		a.addNode(true)
 		must(t, a.agent(t, "b", "1").Acquire(t.Context()))
 		if got := a.leases["slot-scout"].Annotations["nodesteward.dev/replacements"]; got != `{"version":1,"slots":{"node-1":"slot-uid"}}` {
