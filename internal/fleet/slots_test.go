@@ -94,6 +94,8 @@ func TestEveryoneGetsATurnWithinTheLimit(t *testing.T) {
 		}
 		start := time.Now()
 		agents.Wait()
+		time.Sleep(time.Second) // a renewal that was sent as its slot was released is still on its way
+		synctest.Wait()
 		if took := time.Since(start); a.mostSlots != 4 || len(a.leases) != 0 || took < 50*time.Minute {
 			t.Errorf("at most %d slots, %d left, in %s", a.mostSlots, len(a.leases), took)
 		}
