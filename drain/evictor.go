@@ -209,7 +209,7 @@ func (e *evictor) tendTerminating(ctx context.Context, p pass, pod *resident, sl
 	// A grace period that began before the deadline was known may reach past it.
 	graceEnds := pod.DeletionTimestamp.Time
 	if !pod.shortened && graceEnds.After(e.Deadline) && p.now.Before(e.Deadline) {
-		if next = later(slot.GoneBy, pod.retryAt); pod.signalled {
+		if next = departure.Later(slot.GoneBy, pod.retryAt); pod.signalled {
 			next = time.Time{} // this run chose its grace, so only the clocks disagree
 		} else if !p.now.Before(next) {
 			e.shorten(ctx, pod)
@@ -230,11 +230,4 @@ func (e *evictor) tendTerminating(ctx context.Context, p pass, pod *resident, sl
 		pod.blocker = "it waits for the finalizer " + some(pod.Finalizers)
 	}
 	return next
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

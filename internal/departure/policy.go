@@ -156,7 +156,7 @@ func (p Policy) rebalance(d *demand, f Facts) {
 
 func (p Policy) maintenance(d *demand, f Facts) {
 	d.action = p.OnMaintenance
-	d.from = later(d.Seen, d.At.Add(-p.MaintenanceLead))
+	d.from = Later(d.Seen, d.At.Add(-p.MaintenanceLead))
 	d.over = f.Booted.After(d.At)
 	if d.Kind == SystemMaintenance {
 		d.voluntary = true
@@ -240,7 +240,8 @@ func (n Notice) final() bool {
 // sticky notices stay in force when their source stops showing them.
 func (n Notice) sticky() bool { return n.Source == Spot || n.Source == Rebalance || n.final() }
 
-func later(a, b time.Time) time.Time {
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
 	if b.After(a) {
 		return b
 	}

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
 // Version is the version of State that this build reads and writes.
@@ -76,11 +78,5 @@ func (s State) Remaining(now time.Time) Days {
 
 // Earliest returns the first of the times that are known, in whole seconds of UTC.
 func Earliest(times ...time.Time) time.Time {
-	var first time.Time
-	for _, t := range times {
-		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
-			first = t
-		}
-	}
-	return first.UTC().Truncate(time.Second)
+	return departure.Earliest(times...).UTC().Truncate(time.Second)
 }
