@@ -43,7 +43,7 @@ func (w *world) startAgent() {
 		Policy: w.Policy, Self: types.NamespacedName{Namespace: "default", Name: "agent"},
 		BalancerWait: w.BalancerWait, Linger: w.Linger, StopKubelet: true,
 		Node: nodeAPI{a}, Pods: podAPI{a}, Promises: a, Slots: a, Group: a, Host: a, Farewell: a, Reporter: reporter{a},
-		Now: a.now, Log: slog.New(slog.DiscardHandler),
+		Inhibitor: logind{a}, Now: a.now, Log: slog.New(slog.DiscardHandler),
 	}
 	if w.Direct {
 		config.Balancers = a

@@ -90,6 +90,7 @@ func (w *world) spot() {
 	if !w.raise(n) {
 		return
 	}
+	w.after(time.Second, w.checkPrompt)
 	switch {
 	case w.chance(0.5): // the machine lives on
 	case n.givesUp:
@@ -131,6 +132,7 @@ func (w *world) terminating() {
 	}
 	if w.raise(n) {
 		w.hookPendingAt = time.Now().Add(pick(w, 0, 90*time.Second))
+		w.after(heartbeatTimeout, func() { w.checkHeartbeats(n) })
 		w.after(w.Policy.DrainTimeout+15*time.Minute, func() { w.checkHookCompleted(); w.die() })
 	}
 }
@@ -170,6 +172,7 @@ func (w *world) shutdown() {
 	n := &notice{Notice: departure.Notice{Source: departure.Shutdown}, raised: time.Now(), allowed: time.Minute, fromSight: true, endsWithBoot: true}
 	n.Within = departure.Duration(n.allowed)
 	if w.raise(n) {
+		w.after(n.allowed-time.Millisecond, w.checkShutdownReleased)
 		w.after(n.allowed, w.reboot)
 	}
 }

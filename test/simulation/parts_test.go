@@ -160,14 +160,20 @@ func (a *agent) Acquire(ctx context.Context) error {
 }
 
 func (a *agent) Release(ctx context.Context) error {
-	return a.call(ctx, leases, func() error { a.w.holdsSlot = false; return nil })
+	return a.call(ctx, leases, func() error { a.w.holdsSlot = a.w.handedOver; return nil })
 }
 
 func nothing() error { return nil }
 
-func (a *agent) Keep(ctx context.Context) error     { return a.call(ctx, leases, nothing) }
-func (a *agent) HandOver(ctx context.Context) error { return a.call(ctx, leases, nothing) }
-func (a *agent) TakeBack(ctx context.Context) error { return a.call(ctx, leases, nothing) }
+func (a *agent) Keep(ctx context.Context) error { return a.call(ctx, leases, nothing) }
+
+func (a *agent) HandOver(ctx context.Context) error {
+	return a.call(ctx, leases, func() error { a.w.handedOver = a.w.holdsSlot; return nil })
+}
+
+func (a *agent) TakeBack(ctx context.Context) error {
+	return a.call(ctx, leases, func() error { a.w.handedOver = false; return nil })
+}
 
 func (a *agent) Save(ctx context.Context, record *departure.Record) error {
 	return a.call(ctx, leases, func() error { a.w.farewell = record.Clone(); return nil })
@@ -184,7 +190,7 @@ func (a *agent) Name(ctx context.Context) (string, error) {
 	return "group", a.call(ctx, awsAPI, nothing)
 }
 func (a *agent) Heartbeat(ctx context.Context) (bool, error) {
-	return true, a.call(ctx, awsAPI, nothing)
+	return true, a.call(ctx, awsAPI, func() error { a.w.lastHeartbeat = time.Now(); return nil })
 }
 func (a *agent) Prefetch(ctx context.Context, _ time.Time) error { return a.call(ctx, awsAPI, nothing) }
 
@@ -208,6 +214,8 @@ func (a *agent) Replace(ctx context.Context) error {
 			return fmt.Errorf("the group refuses (%w)", departure.ErrPermanent)
 		}
 		w.require(!w.ControlPlane && !w.Karpenter, "rule 1: a node is replaced that is not the agent's to replace")
+		w.checkLingered("a replacement is asked for")
+		w.checkSlotHandedOver()
 		w.say("the group agrees to replace the instance")
 		w.reach("replaced")
 		w.after(5*time.Second, w.terminating)
@@ -255,6 +263,16 @@ func (a *agent) Draining(ctx context.Context, _ []departure.Target) (draining bo
 }
 
 // The host.
+
+// logind is the shutdown lock.
+type logind struct{ *agent }
+
+func (a logind) Release() {
+	a.locked(func(w *world) {
+		w.checkShutdownMayGoOn()
+		w.lockReleased = true
+	})
+}
 
 func (a *agent) RunHook(ctx context.Context) error {
 	return a.call(ctx, dbus, func() error { return a.w.hang(ctx, pick(a.w, time.Second, time.Hour)) })

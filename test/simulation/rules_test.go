@@ -25,6 +25,8 @@ type audit struct {
 	stranded bool
 	// lastTier is the latest tier that any pod has been in.
 	lastTier kind
+	// firstMarked is when the Node first got the draining taint.
+	firstMarked time.Time
 }
 
 func (w *world) say(format string, args ...any) {
@@ -88,7 +90,10 @@ func (w *world) checkWrite(before, after *corev1.Node) {
 	w.require(!w.AdminLabel || after.Labels[corev1.LabelNodeExcludeBalancers] == "admin", "rule 5: the admin's label is changed")
 	w.require(!draining(after) || w.raised(anyNotice), "rule 6: a drain starts with no notice")
 	if draining(after) {
-		w.require(after.Spec.Unschedulable && after.Labels[corev1.LabelNodeExcludeBalancers] != "", "step 1 is not one write")
+		w.require(after.Spec.Unschedulable && after.Labels[corev1.LabelNodeExcludeBalancers] != "", "the mark is not one write")
+	}
+	if draining(after) && !draining(before) {
+		w.checkMark()
 	}
 
 	old := w.storedRecord(before)
@@ -113,9 +118,12 @@ func (w *world) checkWrite(before, after *corev1.Node) {
 
 // pressing reports whether a hard deadline is near enough that a pod's budget must give way.
 // It is the design's arithmetic with the most that later tiers can take.
-func (w *world) pressing(p *pod) bool {
+func (w *world) pressing(p *pod) bool { return w.pressingFor(p, 0) }
+
+// pressingFor is pressing for a pod that is to get at least the given grace.
+func (w *world) pressingFor(p *pod, grace time.Duration) bool {
 	return w.raised(func(n *notice) bool {
-		need := 20*time.Second + min(p.grace, n.allowed/2)
+		need := 20*time.Second + max(grace, min(p.grace, n.allowed/2))
 		if p.volume {
 			need += 30 * time.Second
 		}
@@ -131,6 +139,9 @@ func (w *world) checkSignal(p *pod, grace time.Duration, deleted bool) {
 	w.require(grace >= time.Second && grace <= p.grace, "%s is given %s of its %s", p.Name, grace, p.grace)
 	w.require(grace == p.grace || w.raised(func(n *notice) bool { return n.allowed > 0 }), "%s's grace is cut with no deadline", p.Name)
 	w.require(!deleted || w.pressing(p), "rule 3: the budget of %s is overridden before it must be", p.Name)
+	if p.signalled.IsZero() {
+		w.checkTurn(p)
+	}
 	if p.signalled.IsZero() && (p.pinned || w.age() < p.promiseEnds) {
 		w.require(w.raised(func(n *notice) bool { return !n.voluntary }) || w.pressing(p), "a voluntary drain takes the protected pod %s", p.Name)
 	}
@@ -164,6 +175,7 @@ func (w *world) checkKubeletMayStop() {
 	w.require(!w.ControlPlane && !w.Karpenter, "rule 4: the kubelet is not the agent's to stop")
 	w.require(w.revival != nil, "the kubelet is stopped with no timer to start it again")
 	w.checkEmpty("rule 4: the kubelet is stopped")
+	w.checkLingered("the kubelet is stopped")
 	for name := range w.attachments {
 		w.require(slices.ContainsFunc(w.pods, func(p *pod) bool { return p.Name == name }), "rule 4: the kubelet is stopped with the volume of %s attached", name)
 	}
@@ -171,7 +183,8 @@ func (w *world) checkKubeletMayStop() {
 
 func (w *world) checkHookMayComplete() {
 	w.require(w.raised(func(n *notice) bool { return n.Kind == departure.Terminated }), "a hook is completed that is not pending")
-	late := w.raised(func(n *notice) bool { return n.allowed > 0 && time.Until(n.deadline()) <= 5*time.Second })
+	w.checkLingered("the hook is completed")
+	late := w.deadlineWithin(5 * time.Second)
 	for _, p := range w.pods {
 		w.require(late || p.kind >= daemon || p.arrived.After(w.start), "the hook is completed early, with %s still there", p.Name)
 	}

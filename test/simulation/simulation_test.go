@@ -54,6 +54,7 @@ func TestRulesHold(t *testing.T) {
 var milestones = []string{
 	"crash", "clock jump", "evicted", "overridden", "grace shortened", "kubelet stopped", "Node deleted", "kubelet revived",
 	"hook completed", "replaced", "registered again", "drained", "incomplete", "gave-up", "cancelled", "refused", "gone", "back in service",
+	"marked with a slot", "later tier in its turn", "waited for the balancers", "lingered", "prompt", "slot handed over", "hook kept waiting", "shutdown held",
 }
 
 func simulate(t *testing.T, seed uint64) (w *world) {

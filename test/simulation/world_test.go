@@ -42,10 +42,11 @@ type world struct {
 	booted     time.Time
 	clockError atomic.Int64
 
-	kubeletStopped, off, dead bool
-	revival                   *time.Timer
-	registered, holdsSlot     bool
-	hookPendingAt             time.Time
+	kubeletStopped, off, dead    bool
+	revival                      *time.Timer
+	registered, holdsSlot        bool
+	handedOver, lockReleased     bool
+	hookPendingAt, lastHeartbeat time.Time
 
 	audit
 }
