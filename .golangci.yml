@@ -39,9 +39,9 @@ linters:
           list-mode: strict
           allow: [$gostd]
         product:
-          files: ["!$test", "!${base-path}/internal/lab/**", "!${base-path}/cmd/lab/**", "!${base-path}/test/**"]
+          files: ["!$test", "!${base-path}/tools/**", "!${base-path}/test/**"]
           deny:
-            - {pkg: github.com/nodesteward/nodesteward/internal/lab, desc: the lab is not shipped}
+            - {pkg: github.com/nodesteward/nodesteward/test/lab, desc: the lab is not shipped}
             - {pkg: k8s.io/client-go/kubernetes, desc: each generated client links every API group; use internal/kube}
             - {pkg: k8s.io/client-go/informers, desc: informer factories link every API group}
   exclusions:

@@ -4,7 +4,7 @@
 export PATH := $(PATH):/usr/sbin
 
 # $(call with,PROGRAMS) COMMAND runs the command with those programs on PATH, and fetches the missing ones.
-with = PATH="$$(go run ./cmd/lab path $(1))" &&
+with = PATH="$$(go run ./tools/lab path $(1))" &&
 
 CONTROL_PLANE = etcd kube-apiserver kube-controller-manager kube-scheduler
 TEST_PARTS = helm promtool prometheus dbus-daemon

@@ -14,15 +14,14 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/nodesteward/nodesteward/drain"
-	"github.com/nodesteward/nodesteward/internal/asg"
-	"github.com/nodesteward/nodesteward/internal/balancer"
+	"github.com/nodesteward/nodesteward/internal/cloud/aws/asg"
+	"github.com/nodesteward/nodesteward/internal/cloud/aws/balancer"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
-	"github.com/nodesteward/nodesteward/internal/farewell"
 	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/host/systemd"
 	"github.com/nodesteward/nodesteward/internal/kube"
-	"github.com/nodesteward/nodesteward/internal/node"
-	"github.com/nodesteward/nodesteward/internal/systemd"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
 )
 
 // agent holds the parts. They are all made before any loop starts.
@@ -129,7 +128,7 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 		Slots:    a.slots,
 		Group:    a.group,
 		Host:     host,
-		Farewell: &farewell.Store{Leases: leases, Node: a.node},
+		Farewell: &fleet.History{Leases: leases, Node: a.node},
 		Reporter: reporter,
 		Now:      time.Now,
 		Log:      a.Log,

@@ -3,24 +3,24 @@ package agent
 import (
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesteward/nodesteward/internal/containers"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/throttling"
 )
 
-type containersConfig = containers.Settings
+type containersConfig = throttling.Settings
 
 func (a *agent) setUpContainers() error {
-	nodeInfo := containers.NodeInfo(a.Containers.ProcRoot, func() (departure.Instance, *corev1.Node) {
+	nodeInfo := throttling.NodeInfo(a.Containers.ProcRoot, func() (departure.Instance, *corev1.Node) {
 		return a.machine.instance(), a.node.Node()
 	})
 	if err := a.registry.Register(nodeInfo); err != nil {
 		return err
 	}
 	if a.Containers.CgroupRoot == "" {
-		containers.Routes(a.mux, nil)
+		throttling.Routes(a.mux, nil)
 		return nil
 	}
-	monitor := containers.New(containers.Config{
+	monitor := throttling.New(throttling.Config{
 		Settings: a.Containers,
 		Pods:     a.node.Pods,
 		Warn: func(pod *corev1.Pod, reason, message string) {
@@ -30,7 +30,7 @@ func (a *agent) setUpContainers() error {
 		Check: func(err error) { a.checks.set(departure.CheckCgroups, err) },
 		Log:   a.Log,
 	})
-	containers.Routes(a.mux, monitor)
+	throttling.Routes(a.mux, monitor)
 	a.checks.expect(departure.CheckCgroups)
 	a.loop(monitor.Run)
 	return a.registry.Register(monitor.Collector())

@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/imds"
-	"github.com/nodesteward/nodesteward/internal/awsconfig"
+	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/imds"
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/systemd"
+	"github.com/nodesteward/nodesteward/internal/host/systemd"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 

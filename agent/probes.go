@@ -7,9 +7,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/nodesteward/nodesteward/internal/asg"
+	"github.com/nodesteward/nodesteward/internal/cloud/aws/asg"
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 

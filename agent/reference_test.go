@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
 
-	"github.com/nodesteward/nodesteward/internal/lab/manual"
+	"github.com/nodesteward/nodesteward/test/lab/manual"
 )
 
 // A Desc gives its parts only as text.

@@ -5,7 +5,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/nodesteward/nodesteward/internal/gcthreads"
+	"github.com/nodesteward/nodesteward/internal/host/gcthreads"
 )
 
 // finding puts the figures behind a verdict other than OK into words.

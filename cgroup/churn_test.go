@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodesteward/nodesteward/internal/cgroupfs"
-	"github.com/nodesteward/nodesteward/internal/gcthreads"
-	"github.com/nodesteward/nodesteward/internal/lab/hostfake"
+	"github.com/nodesteward/nodesteward/internal/host/cgroupfs"
+	"github.com/nodesteward/nodesteward/internal/host/gcthreads"
+	"github.com/nodesteward/nodesteward/test/lab/hostfake"
 )
 
 func TestRestartCarriesCountersAndNoRatio(t *testing.T) {

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"math"
 
-	"github.com/nodesteward/nodesteward/internal/cgroupfs"
-	"github.com/nodesteward/nodesteward/internal/gcthreads"
-	"github.com/nodesteward/nodesteward/internal/kernfile"
+	"github.com/nodesteward/nodesteward/internal/host/cgroupfs"
+	"github.com/nodesteward/nodesteward/internal/host/gcthreads"
+	"github.com/nodesteward/nodesteward/internal/host/kernfile"
 )
 
 // containerState belongs to a container's name, and so outlives its restarts.

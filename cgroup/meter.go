@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodesteward/nodesteward/internal/cgroupfs"
+	"github.com/nodesteward/nodesteward/internal/host/cgroupfs"
 )
 
 const nanosPerSecond = float64(time.Second)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodesteward/nodesteward/internal/cgroupfs"
+	"github.com/nodesteward/nodesteward/internal/host/cgroupfs"
 )
 
 type podState struct {

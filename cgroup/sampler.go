@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodesteward/nodesteward/internal/cgroupfs"
-	"github.com/nodesteward/nodesteward/internal/gcthreads"
-	"github.com/nodesteward/nodesteward/internal/kernfile"
+	"github.com/nodesteward/nodesteward/internal/host/cgroupfs"
+	"github.com/nodesteward/nodesteward/internal/host/gcthreads"
+	"github.com/nodesteward/nodesteward/internal/host/kernfile"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodesteward/nodesteward/internal/lab/hostfake"
+	"github.com/nodesteward/nodesteward/test/lab/hostfake"
 )
 
 const (

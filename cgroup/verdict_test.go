@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodesteward/nodesteward/internal/lab/hostfake"
+	"github.com/nodesteward/nodesteward/test/lab/hostfake"
 )
 
 func TestVerdicts(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/nodesteward/nodesteward/internal/lab/parts"
+	"github.com/nodesteward/nodesteward/test/lab/parts"
 )
 
 type alertRule struct {

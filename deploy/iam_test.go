@@ -30,7 +30,7 @@ func TestIAMPoliciesGrantExactlyTheCallsInTheCode(t *testing.T) {
 	called := map[string]bool{}
 	input := regexp.MustCompile(`\b(?:autoscaling|elb|elbv2)\.(\w+)Input\{`)
 	for folder, service := range map[string]string{"asg": "autoscaling", "balancer": "elasticloadbalancing"} {
-		readAll(t, "../internal/"+folder+"/*.go", func(path string, source []byte) {
+		readAll(t, "../internal/cloud/aws/"+folder+"/*.go", func(path string, source []byte) {
 			if strings.HasSuffix(path, "_test.go") {
 				return
 			}

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/nodesteward/nodesteward/internal/lab/parts"
+	"github.com/nodesteward/nodesteward/test/lab/parts"
 )
 
 // everything turns on each optional part.

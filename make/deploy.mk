@@ -3,7 +3,7 @@
 # The chart pulls the tag of its appVersion unless told otherwise.
 VERSION ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
 ARCH ?= amd64,arm64
-RELEASE = go run ./cmd/release -version '$(VERSION)' -arch '$(ARCH)'
+RELEASE = go run ./tools/release -version '$(VERSION)' -arch '$(ARCH)'
 
 .PHONY: manifest image push dist test-node
 

@@ -12,11 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
-	"github.com/nodesteward/nodesteward/internal/node"
-	"github.com/nodesteward/nodesteward/internal/paging"
 )
 
 const canRetireTimeout = 30 * time.Second
@@ -85,7 +84,7 @@ func readRetirement(ctx context.Context, api *kube.Client, name string) (retirem
 	if err != nil {
 		return retirement{}, fmt.Errorf("cannot tell for Node %s: %w", name, err)
 	}
-	pods, err := paging.Collect(ctx, api.Pods(metav1.NamespaceAll).List, metav1.ListOptions{FieldSelector: node.OnNode(name).String()},
+	pods, err := kube.Collect(ctx, api.Pods(metav1.NamespaceAll).List, metav1.ListOptions{FieldSelector: node.OnNode(name).String()},
 		func(pod *corev1.Pod) *corev1.Pod { return pod })
 	if err != nil {
 		return retirement{}, fmt.Errorf("list the pods of Node %s: %w", name, err)

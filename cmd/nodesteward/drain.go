@@ -11,13 +11,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/command/doctor"
+	"github.com/nodesteward/nodesteward/internal/command/request"
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/doctor"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/kube"
-	"github.com/nodesteward/nodesteward/internal/node"
-	"github.com/nodesteward/nodesteward/internal/request"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
 )
 
 type drainOptions struct {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/agent"
 	"github.com/nodesteward/nodesteward/cgroup"
-	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 )
 
 // addContainerFlags defines the flags that fill config.Containers. The result checks them after parsing.

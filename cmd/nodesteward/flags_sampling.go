@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/nodesteward/nodesteward/cgroup"
-	"github.com/nodesteward/nodesteward/internal/cli"
-	"github.com/nodesteward/nodesteward/internal/containers"
+	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/throttling"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 )
 
 // addSamplingFlags defines the flags that run and top share.
-func addSamplingFlags(flags *pflag.FlagSet, s *containers.Settings, defaults cgroup.Thresholds) {
+func addSamplingFlags(flags *pflag.FlagSet, s *throttling.Settings, defaults cgroup.Thresholds) {
 	// The cgroup library would log an odd pressure file at every sample, and in a format of its own.
 	containerdlog.L.Logger.SetOutput(io.Discard)
 
@@ -37,7 +37,7 @@ func addSamplingFlags(flags *pflag.FlagSet, s *containers.Settings, defaults cgr
 }
 
 // checkSampling checks the window against the interval that the named flag gives.
-func checkSampling(s containers.Settings, flag string) error {
+func checkSampling(s throttling.Settings, flag string) error {
 	switch interval, window := s.Interval, s.Thresholds.Window; {
 	case interval < minSampleInterval:
 		return cli.Usagef("%s is %s; want at least %s", flag, interval, minSampleInterval)

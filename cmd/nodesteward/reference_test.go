@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/nodesteward/nodesteward/internal/lab/manual"
+	"github.com/nodesteward/nodesteward/test/lab/manual"
 )
 
 func TestManualListsEveryFlag(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/agent"
 	"github.com/nodesteward/nodesteward/imds"
-	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/notify"
 )

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesteward/nodesteward/internal/cli"
-	"github.com/nodesteward/nodesteward/internal/overview"
+	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/command/status"
 )
 
 func newStatusCommand() *cobra.Command {
@@ -33,7 +33,7 @@ func newStatusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			fleet, err := overview.Read(cmd.Context(), api.Nodes(), api.Leases(metav1.NamespaceAll), name, time.Now())
+			fleet, err := status.Read(cmd.Context(), api.Nodes(), api.Leases(metav1.NamespaceAll), name, time.Now())
 			if err != nil {
 				return err
 			}
@@ -51,7 +51,7 @@ func newStatusCommand() *cobra.Command {
 	return cmd
 }
 
-func printStatus(w io.Writer, fleet overview.Fleet, format cli.Format, detailed bool) error {
+func printStatus(w io.Writer, fleet status.Fleet, format cli.Format, detailed bool) error {
 	if format == cli.JSON {
 		return cli.PrintJSON(w, fleet)
 	}

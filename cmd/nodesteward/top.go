@@ -6,9 +6,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodesteward/nodesteward/cgroup"
-	"github.com/nodesteward/nodesteward/internal/cli"
-	"github.com/nodesteward/nodesteward/internal/containers"
-	"github.com/nodesteward/nodesteward/internal/top"
+	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/command/top"
+	"github.com/nodesteward/nodesteward/internal/throttling"
 )
 
 // containerLogs is where the kubelet keeps a link for each container, named after its pod.
@@ -17,7 +17,7 @@ const containerLogs = "/var/log/containers"
 func newTopCommand() *cobra.Command {
 	var (
 		options  top.Options
-		sampling containers.Settings
+		sampling throttling.Settings
 		url      string
 		all      bool
 	)

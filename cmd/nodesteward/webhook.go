@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodesteward/nodesteward/internal/admission"
-	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/kube"
-	"github.com/nodesteward/nodesteward/internal/servingcert"
+	"github.com/nodesteward/nodesteward/internal/lifespan/admission"
+	"github.com/nodesteward/nodesteward/internal/lifespan/servingcert"
 )
 
 type webhookOptions struct {

@@ -18,9 +18,9 @@ const (
 	StopOnDrainAnnotation  = "nodesteward.dev/stop-on-drain"
 	DoNotDisruptAnnotation = "karpenter.sh/do-not-disrupt"
 
-	// FarewellPrefix and a node's name make the Lease that keeps a deleted Node's record,
+	// HistoryLeasePrefix and a node's name make the Lease that keeps a deleted Node's record,
 	// under RecordAnnotation.
-	FarewellPrefix = "departed-"
+	HistoryLeasePrefix = "departed-"
 	// KeepUntilLabel is on those Leases only. It holds Unix seconds.
 	KeepUntilLabel = "nodesteward.dev/keep-until"
 	// NodeAnnotation names the Node on those Leases, whose own names may be shortened.

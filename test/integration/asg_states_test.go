@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/lab/imdsfake"
+	"github.com/nodesteward/nodesteward/test/lab/imdsfake"
 )
 
 func TestASGStatesThatAskForNothing(t *testing.T) {

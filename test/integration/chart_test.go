@@ -27,7 +27,7 @@ import (
 	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/yaml"
 
-	"github.com/nodesteward/nodesteward/internal/lab"
+	"github.com/nodesteward/nodesteward/test/lab"
 )
 
 func chartClient(s *scene, token string) kubernetes.Interface {

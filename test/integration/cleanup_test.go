@@ -16,10 +16,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesteward/nodesteward/internal/cleanup"
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/awsfake"
+	"github.com/nodesteward/nodesteward/internal/command/cleanup"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/awsfake"
 )
 
 // cleanupMarks is all of a Node that an agent can change.

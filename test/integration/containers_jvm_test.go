@@ -18,8 +18,8 @@ import (
 	"time"
 
 	"github.com/nodesteward/nodesteward/cgroup"
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/realcgroup"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/realcgroup"
 )
 
 // jvm is a real JVM in a real cgroup, in the place where a kubelet would put its pod's container.

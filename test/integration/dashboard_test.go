@@ -23,10 +23,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/hostfake"
-	"github.com/nodesteward/nodesteward/internal/lab/parts"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/hostfake"
+	"github.com/nodesteward/nodesteward/test/lab/parts"
 )
 
 const dashboardFiles = "../../deploy/chart/files/"

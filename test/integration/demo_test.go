@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nodesteward/nodesteward/internal/lab/demo"
+	"github.com/nodesteward/nodesteward/test/lab/demo"
 )
 
 // demoWatcher collects the demo's output, and calls then once it has seen the words.

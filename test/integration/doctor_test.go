@@ -17,8 +17,8 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesteward/nodesteward/internal/doctor"
-	"github.com/nodesteward/nodesteward/internal/lab"
+	"github.com/nodesteward/nodesteward/internal/command/doctor"
+	"github.com/nodesteward/nodesteward/test/lab"
 )
 
 // doctorRig is a private cluster: doctor reads all of one, so it cannot share.

@@ -16,9 +16,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/awsfake"
-	"github.com/nodesteward/nodesteward/internal/lab/dbusfake"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/awsfake"
+	"github.com/nodesteward/nodesteward/test/lab/dbusfake"
 )
 
 // TestFaultKillAtEveryStep holds each step open, kills the agent in it, and lets the step go on.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/lab"
+	"github.com/nodesteward/nodesteward/test/lab"
 )
 
 func TestFlagsMistakesGiveOneLineAndExitTwo(t *testing.T) {

@@ -17,9 +17,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/parts"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/parts"
 )
 
 const installChart = "../../deploy/chart"

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/nodesteward/nodesteward/internal/lab"
+	"github.com/nodesteward/nodesteward/test/lab"
 )
 
 func TestLabKubeletRunsAndFinishesPods(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/imdsfake"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/imdsfake"
 )
 
 func maintenanceEvent(code string, ahead time.Duration) imdsfake.Event {

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodesteward/nodesteward/internal/lab"
+	"github.com/nodesteward/nodesteward/test/lab"
 )
 
 const notifySecret = "/services/T0/B0/s3cr3t"

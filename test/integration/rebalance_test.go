@@ -9,9 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/awsfake"
-	"github.com/nodesteward/nodesteward/internal/lab/imdsfake"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/awsfake"
+	"github.com/nodesteward/nodesteward/test/lab/imdsfake"
 )
 
 func rebalanceReplaces(flags ...string) []string {

@@ -13,11 +13,11 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodesteward/nodesteward/internal/command/status"
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/dbusfake"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
-	"github.com/nodesteward/nodesteward/internal/overview"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/dbusfake"
 )
 
 // statusShows waits until the command's output holds all the words.
@@ -52,7 +52,7 @@ func TestStatusFollowsANodeAndOutlivesIt(t *testing.T) {
 	s.waitNodeDeleted(node)
 	statusShows(s, nil, node.Name, "drained, deleted")
 
-	var fleet overview.Fleet
+	var fleet status.Fleet
 	result := s.exec("status", node.Name, "-o", "json")
 	must(t, errors.Join(json.Unmarshal([]byte(result.Stdout), &fleet), lab.Want(len(fleet.Nodes) == 1, "%s", result)))
 	if row := fleet.Nodes[0]; row.Deleted.IsZero() || row.Instance != node.InstanceID || row.Departure.Progress.Outcome != departure.Drained || row.Departure.Progress.Evicted != 2 {
@@ -83,7 +83,7 @@ func TestStatusRecordsAreSweptAfterTheirDay(t *testing.T) {
 		for _, lease := range list.Items {
 			names = append(names, lease.Name)
 		}
-		return lab.Want(slices.Equal(names, []string{departure.FarewellPrefix + node.Name, "kept", "other"}), "the Leases are %v", names)
+		return lab.Want(slices.Equal(names, []string{departure.HistoryLeasePrefix + node.Name, "kept", "other"}), "the Leases are %v", names)
 	})
 }
 

@@ -17,10 +17,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/awsfake"
-	"github.com/nodesteward/nodesteward/internal/lab/dbusfake"
-	"github.com/nodesteward/nodesteward/internal/lab/imdsfake"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/awsfake"
+	"github.com/nodesteward/nodesteward/test/lab/dbusfake"
+	"github.com/nodesteward/nodesteward/test/lab/imdsfake"
 )
 
 const teardownUnit = "kubelet.service"

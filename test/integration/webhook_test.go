@@ -25,8 +25,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/nodesteward/nodesteward/internal/lab"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/test/lab"
 )
 
 // A webhook reaches every pod of its cluster, so these take turns on a control plane of their own.

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/awsfake"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/awsfake"
 )
 
 func terminationCompletesItsHook(t *testing.T, r *rig) {

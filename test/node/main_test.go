@@ -18,10 +18,10 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/parts"
-	"github.com/nodesteward/nodesteward/internal/lab/vnode"
-	"github.com/nodesteward/nodesteward/internal/release"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/parts"
+	"github.com/nodesteward/nodesteward/test/lab/vnode"
+	"github.com/nodesteward/nodesteward/tools/release/artifact"
 )
 
 var (
@@ -89,19 +89,19 @@ func buildImage(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	binary, err := release.Build(ctx, root, imageTag, "amd64")
+	binary, err := artifact.Build(ctx, root, imageTag, "amd64")
 	if err != nil {
 		return err
 	}
-	index, err := release.Image([]release.Binary{binary})
+	index, err := artifact.Image([]artifact.Binary{binary})
 	if err != nil {
 		return err
 	}
-	tag, err := name.NewTag(release.LocalRepository + ":" + imageTag)
+	tag, err := name.NewTag(artifact.LocalRepository + ":" + imageTag)
 	if err != nil {
 		return err
 	}
-	archive, err := release.OCIArchive(index, tag)
+	archive, err := artifact.OCIArchive(index, tag)
 	if err != nil {
 		return err
 	}

@@ -17,11 +17,11 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/awsfake"
-	"github.com/nodesteward/nodesteward/internal/lab/imdsfake"
-	"github.com/nodesteward/nodesteward/internal/lab/parts"
-	"github.com/nodesteward/nodesteward/internal/lab/vnode"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/awsfake"
+	"github.com/nodesteward/nodesteward/test/lab/imdsfake"
+	"github.com/nodesteward/nodesteward/test/lab/parts"
+	"github.com/nodesteward/nodesteward/test/lab/vnode"
 )
 
 const (

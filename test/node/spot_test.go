@@ -14,9 +14,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/imdsfake"
-	"github.com/nodesteward/nodesteward/internal/lab/vnode"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/imdsfake"
+	"github.com/nodesteward/nodesteward/test/lab/vnode"
 )
 
 const (

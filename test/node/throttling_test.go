@@ -15,8 +15,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/nodesteward/nodesteward/internal/lab"
-	"github.com/nodesteward/nodesteward/internal/lab/vnode"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/vnode"
 )
 
 const prometheusAddress = "127.0.0.1:9090"

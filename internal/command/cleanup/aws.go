@@ -1,0 +1,62 @@
+package cleanup
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/cloud/aws/asg"
+	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
+)
+
+// zonedID finds the region in a providerID such as aws:///us-east-1a/i-0abc, or aws:///us-west-2-lax-1a/i-0abc.
+var zonedID = regexp.MustCompile(`^aws:///([a-z]+(?:-[a-z]+)+-\d+)`)
+
+// AWS lifts scale-in protection. It reads no credentials until a Node needs it.
+type AWS struct {
+	imdsURL string
+
+	mu      sync.Mutex
+	regions map[string]aws.Config
+}
+
+// NewAWS takes instance-role credentials from imdsURL, and asks for none if it is empty.
+func NewAWS(imdsURL string) *AWS { return &AWS{imdsURL: imdsURL, regions: map[string]aws.Config{}} }
+
+func (a *AWS) unprotect(ctx context.Context, n *corev1.Node) error {
+	id := node.InstanceID(n)
+	if id == "" {
+		return errors.New("the Node's providerID names no EC2 instance")
+	}
+	return asg.New(func(ctx context.Context) (awsconfig.Instance, error) {
+		config, err := a.config(ctx, regionOf(n))
+		return awsconfig.Instance{ID: id, Config: config}, err
+	}, "").Protect(ctx, false)
+}
+
+// config lets all the nodes of a region share one set of credentials.
+func (a *AWS) config(ctx context.Context, region string) (aws.Config, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if config, loaded := a.regions[region]; loaded {
+		return config, nil
+	}
+	config, err := awsconfig.Load(ctx, a.imdsURL, region)
+	if err == nil {
+		a.regions[region] = config
+	}
+	return config, err
+}
+
+// regionOf returns "" if the Node does not say, which leaves it to AWS_REGION.
+func regionOf(n *corev1.Node) string {
+	if match := zonedID.FindStringSubmatch(n.Spec.ProviderID); match != nil {
+		return match[1]
+	}
+	return n.Labels[corev1.LabelTopologyRegion]
+}

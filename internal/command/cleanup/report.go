@@ -1,0 +1,74 @@
+package cleanup
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/nodesteward/nodesteward/internal/command/cli"
+)
+
+// Report is what a run removed, or with DryRun would remove.
+type Report struct {
+	DryRun  bool    `json:"dryRun"`
+	Entries []Entry `json:"entries"`
+}
+
+// Entry is the part of a report that is about one object.
+type Entry struct {
+	Object  string   `json:"object"`
+	Removed []string `json:"removed,omitempty"`
+	Notes   []string `json:"notes,omitempty"`
+	Errors  []string `json:"errors,omitempty"`
+}
+
+func (e *Entry) note(format string, args ...any) {
+	e.Notes = append(e.Notes, fmt.Sprintf(format, args...))
+}
+
+// fail records an error. An object that has gone meanwhile is clean.
+func (e *Entry) fail(err error) {
+	if err != nil && !apierrors.IsNotFound(err) {
+		e.Errors = append(e.Errors, err.Error())
+	}
+}
+
+func (r *Report) add(entries ...Entry) {
+	for _, entry := range entries {
+		if len(entry.Removed)+len(entry.Notes)+len(entry.Errors) > 0 {
+			r.Entries = append(r.Entries, entry)
+		}
+	}
+}
+
+// Failed reports whether something is left that another run could remove.
+func (r *Report) Failed() bool {
+	return slices.ContainsFunc(r.Entries, func(e Entry) bool { return len(e.Errors) > 0 })
+}
+
+// Print writes one line for each thing removed, noted or failed.
+func (r *Report) Print(w io.Writer) error {
+	verb := "removed"
+	if r.DryRun {
+		verb = "would remove"
+	}
+	var text strings.Builder
+	for _, entry := range r.Entries {
+		lines := func(lead string, items []string) {
+			for _, item := range items {
+				fmt.Fprintf(&text, "%s: %s %s\n", entry.Object, lead, cli.Plain(item))
+			}
+		}
+		lines(verb, entry.Removed)
+		lines("note:", entry.Notes)
+		lines("FAILED:", entry.Errors)
+	}
+	if len(r.Entries) == 0 {
+		text.WriteString("Nothing to clean up.\n")
+	}
+	_, err := io.WriteString(w, text.String())
+	return err
+}

@@ -1,0 +1,157 @@
+package doctor
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
+
+func variants() []variant {
+	healthy := variant{name: "a healthy cluster", change: func(*cluster) {}}
+	return slices.Concat([]variant{healthy}, agentVariants(), leavingVariants(), returningVariants(), scalingVariants())
+}
+
+func brief(report Report) string {
+	var lines []string
+	for _, f := range report.Findings {
+		lines = append(lines, fmt.Sprint(f.Check, " ", f.Severity, " ", f.Object))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func statusOf(report Report, check string) Status {
+	return report.Checks[slices.IndexFunc(report.Checks, func(c Result) bool { return c.Name == check })].Status
+}
+
+func TestEachVariantGivesItsFindingAndNoOther(t *testing.T) {
+	for _, v := range variants() {
+		t.Run(v.name, func(t *testing.T) {
+			c := v.cluster()
+			report := Examine(t.Context(), c.server(t).clients(t), Options{Groups: c.groups})
+			if err := report.Incomplete(); err != nil {
+				t.Fatal(err)
+			}
+			if got := brief(report); got != v.want {
+				t.Errorf("got %q, want %q", got, v.want)
+			}
+			if want := !strings.Contains(v.want, " serious "); report.Healthy() != want {
+				t.Errorf("Healthy() = %t, want %t", report.Healthy(), want)
+			}
+			for _, f := range report.Findings {
+				if f.Problem == "" || f.Remedy == "" {
+					t.Errorf("no problem or no remedy in %+v", f)
+				}
+			}
+		})
+	}
+}
+
+// This also holds each check's needs to what it really reads.
+func TestADeniedListNeverTurnsAFaultIntoAPass(t *testing.T) {
+	for _, check := range checks() {
+		at := slices.IndexFunc(variants(), func(v variant) bool { return strings.HasPrefix(v.want, check.name+" ") })
+		if at < 0 {
+			t.Fatalf("no variant has the fault that %s looks for", check.name)
+		}
+		c := variants()[at].cluster()
+		for resource := range emptyLists() {
+			server := c.server(t)
+			server.denied = resource
+			report := Examine(t.Context(), server.clients(t), Options{Groups: c.groups})
+			if statusOf(report, check.name) == Passed {
+				t.Errorf("%s passed without %s", check.name, resource)
+			}
+			if report.Healthy() {
+				t.Errorf("healthy without %s", resource)
+			}
+		}
+	}
+}
+
+func TestEveryPageIsRead(t *testing.T) {
+	c := healthyCluster()
+	c.addWebPods(1200)[1199].OwnerReferences = nil
+	server := c.server(t)
+	if got, want := brief(Examine(t.Context(), server.clients(t), Options{})), "no-controller serious Pod shop/web-1-1201"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+
+	server = c.server(t)
+	server.denied, server.deniedFrom = "pods", 1000
+	if got := statusOf(Examine(t.Context(), server.clients(t), Options{}), "no-controller"); got != NotRun {
+		t.Errorf("with the last page refused, the check is %s", got)
+	}
+}
+
+func TestSkippedChecksAreNamedAndTheirListsNotRead(t *testing.T) {
+	server := healthyCluster().server(t)
+	server.denied = "persistentvolumes"
+	report := Examine(t.Context(), server.clients(t), Options{Skip: []string{"local-volume"}})
+	if statusOf(report, "local-volume") != Skipped || statusOf(report, "group-zone-tag") != Skipped || !report.Healthy() {
+		t.Errorf("got %+v", report)
+	}
+	if got, want := int(server.requests.Load()), len(emptyLists())-1; got != want {
+		t.Errorf("%d requests, want %d", got, want)
+	}
+	if err := (Options{Skip: []string{"local"}}).Validate(); err == nil || !strings.Contains(err.Error(), "local-volume") {
+		t.Errorf("an unknown check gives %v", err)
+	}
+}
+
+func TestExamineNodeKeepsTheFindingsAboutItsPods(t *testing.T) {
+	c := healthyCluster()
+	c.web[1].Spec.NodeName = "b"
+	waiting(c.web[1], "ErrImagePull")
+	c.web[1].Spec.TerminationGracePeriodSeconds = new(int64(600))
+	c.agent.Status.Conditions = nil
+	clients := c.server(t).clients(t)
+	for node, want := range map[string]string{
+		"a": "image-pull serious Deployment shop/web",
+		"b": "long-grace warning Deployment shop/web",
+		"c": "",
+	} {
+		if got := brief(ExamineNode(t.Context(), clients, node)); got != want {
+			t.Errorf("node %s: got %q, want %q", node, got, want)
+		}
+	}
+}
+
+func TestPrint(t *testing.T) {
+	c := healthyCluster()
+	c.report.Checks = []departure.Check{{Name: departure.CheckListen, Problem: "in use\x1b[2J\n"}}
+	for i := range 12 {
+		c.more = append(c.more, &corev1.Node{ObjectMeta: named("", fmt.Sprintf("n%02d", i))})
+	}
+	server := c.server(t)
+	server.denied = "services"
+	var out strings.Builder
+	if err := Examine(t.Context(), server.clients(t), Options{}).Print(&out); err != nil {
+		t.Fatal(err)
+	}
+	want, err := os.ReadFile("testdata/report.txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(string(want), out.String()); diff != "" {
+		t.Errorf("testdata/report.txt differs:\n%s\ngot:\n%s", diff, out.String())
+	}
+}
+
+func TestEveryCheckIsDocumented(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/doctor.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range checks() {
+		if !strings.Contains(string(page), "| `"+c.name+"` |") {
+			t.Errorf("docs/doctor.md has no row for %s", c.name)
+		}
+	}
+}

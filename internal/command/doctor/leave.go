@@ -1,0 +1,136 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/nodesteward/nodesteward/internal/command/status"
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+)
+
+// spotGrace is the most that a pod gets of a two-minute notice: pods are to be gone 20 s before the deadline.
+const spotGrace = 100 * time.Second
+
+func undisruptablePods(s *snapshot) []Finding {
+	return s.perWorkload(func(p *pod) bool { return p.evictable() && p.doNotDisrupt }, func([]*pod) Finding {
+		return Finding{
+			Severity: Warning,
+			Problem:  "is annotated " + departure.DoNotDisruptAnnotation + ", which holds every voluntary drain of its nodes for as long as it runs",
+			Remedy:   "Remove the annotation, or ask for a bounded time with the label " + lifespan.DefaultRequestLabel + ".",
+		}
+	})
+}
+
+func longGracePeriods(s *snapshot) []Finding {
+	onDemand := map[string]bool{}
+	for _, n := range s.nodes {
+		// A node whose purchase option is unknown may be spot.
+		purchase := status.MachineOf(n).Purchase
+		onDemand[n.Name] = purchase != "" && purchase != "spot"
+	}
+	return s.perWorkload(func(p *pod) bool { return p.evictable() && p.grace > spotGrace && !onDemand[p.node] }, func(pods []*pod) Finding {
+		return Finding{
+			Severity: Warning,
+			Problem:  fmt.Sprintf("asks for %.0f s to stop, but a spot notice leaves it %.0f s at most", pods[0].grace.Seconds(), spotGrace.Seconds()),
+			Remedy:   "Make it stop sooner and lower terminationGracePeriodSeconds, or keep it on on-demand nodes.",
+		}
+	})
+}
+
+func podsWithoutController(s *snapshot) []Finding {
+	return s.perWorkload(func(p *pod) bool { return p.evictable() && p.uncontrolled && !p.runs(ownAgent) }, func([]*pod) Finding {
+		return Finding{
+			Severity: Serious,
+			Problem:  "has no controller, so nothing creates it again after an eviction",
+			Remedy:   "Run it from a Deployment, StatefulSet or Job, or delete it if it is a leftover.",
+		}
+	})
+}
+
+func localData(s *snapshot) []Finding {
+	return s.perWorkload(func(p *pod) bool {
+		return p.evictable() && p.workload.Kind != "DaemonSet" && len(p.localData) > 0
+	}, func(pods []*pod) Finding {
+		return Finding{
+			Severity: Warning,
+			Problem:  "keeps data on the node's disk (" + some(pods[0].localData) + "), which is lost when it moves",
+			Remedy:   "Use a PersistentVolume, or list scratch volumes in the pod annotation " + safeVolumesKey + ".",
+		}
+	})
+}
+
+func localVolumes(s *snapshot) []Finding {
+	type claim struct{ namespace, name string }
+	pinned := map[claim]string{}
+	for _, v := range s.volumes {
+		if ref := v.Spec.ClaimRef; ref != nil && v.Status.Phase != corev1.VolumeReleased && pinnedToNode(v) {
+			pinned[claim{ref.Namespace, ref.Name}] = v.Name
+		}
+	}
+	volumesOf := func(pods ...*pod) (names []string) {
+		for _, p := range pods {
+			for _, name := range p.claims {
+				if volume, ok := pinned[claim{p.namespace, name}]; ok {
+					names = append(names, volume)
+				}
+			}
+		}
+		return names
+	}
+	return s.perWorkload(func(p *pod) bool { return p.evictable() && len(volumesOf(p)) > 0 }, func(pods []*pod) Finding {
+		return Finding{
+			Severity: Serious,
+			Problem:  "uses a PersistentVolume that exists on one node only (" + some(volumesOf(pods...)) + "), so it cannot start elsewhere",
+			Remedy:   "Move it to network storage, or have something delete the claim when its node is gone.",
+		}
+	})
+}
+
+// pinnedToNode reports whether every term of a volume's node affinity names a single host.
+func pinnedToNode(v *corev1.PersistentVolume) bool {
+	if v.Spec.NodeAffinity == nil || v.Spec.NodeAffinity.Required == nil {
+		return false
+	}
+	hosts := map[string]bool{}
+	for _, term := range v.Spec.NodeAffinity.Required.NodeSelectorTerms {
+		requirements := slices.Concat(term.MatchExpressions, term.MatchFields)
+		at := slices.IndexFunc(requirements, func(r corev1.NodeSelectorRequirement) bool {
+			// Local CSI drivers have keys of their own, such as topology.topolvm.io/node.
+			namesHost := r.Key == corev1.LabelHostname || r.Key == "metadata.name" || strings.HasSuffix(r.Key, "/node") || strings.HasSuffix(r.Key, "/nodename")
+			return namesHost && r.Operator == corev1.NodeSelectorOpIn
+		})
+		if at < 0 {
+			return false
+		}
+		for _, host := range requirements[at].Values {
+			hosts[host] = true
+		}
+	}
+	return len(hosts) == 1
+}
+
+func singleReplicas(s *snapshot) []Finding {
+	single := map[Object]bool{}
+	for _, d := range s.deployments {
+		single[d.Object] = d.replicas == 1
+	}
+	for _, rs := range s.replicaSets {
+		single[rs.Object] = rs.replicas == 1
+	}
+	for _, set := range s.statefulSets {
+		single[objectOf("StatefulSet", set)] = ptr.Deref(set.Spec.Replicas, 1) == 1
+	}
+	return s.perWorkload(func(p *pod) bool { return p.evictable() && single[p.workload] }, func([]*pod) Finding {
+		return Finding{
+			Severity: Warning,
+			Problem:  "has one replica, so it is down from its eviction until the new pod is ready",
+			Remedy:   "Run two replicas on different nodes, with a budget of maxUnavailable: 1.",
+		}
+	})
+}

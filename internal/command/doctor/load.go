@@ -1,0 +1,112 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/nodesteward/nodesteward/internal/kube"
+)
+
+// resource is a list that checks can need.
+type resource string
+
+const (
+	nodes        resource = "nodes"
+	pods         resource = "pods"
+	namespaces   resource = "namespaces"
+	services     resource = "services"
+	volumes      resource = "persistentvolumes"
+	budgets      resource = "poddisruptionbudgets"
+	deployments  resource = "deployments"
+	replicaSets  resource = "replicasets"
+	statefulSets resource = "statefulsets"
+	daemonSets   resource = "daemonsets"
+	autoscalers  resource = "horizontalpodautoscalers"
+	webhooks     resource = "webhook configurations"
+	groups       resource = "Auto Scaling groups"
+)
+
+// load reads the lists that the checks need, all at once.
+func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) *snapshot {
+	s := &snapshot{failed: map[resource]error{}}
+	needed := map[resource]bool{}
+	for _, c := range wanted {
+		for _, r := range c.needs {
+			needed[r] = true
+		}
+	}
+	var (
+		wg sync.WaitGroup
+		mu sync.Mutex
+	)
+	for r, read := range s.readers(ctx, api, aws) {
+		if !needed[r] {
+			continue
+		}
+		wg.Go(func() {
+			if err := read(); err != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				s.failed[r] = fmt.Errorf("list %s: %w", r, err)
+			}
+		})
+	}
+	wg.Wait()
+	s.index()
+	return s
+}
+
+// readers each fill one field of the snapshot.
+func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI) map[resource]func() error {
+	const all = metav1.NamespaceAll
+	return map[resource]func() error{
+		nodes:        into(ctx, &s.nodes, api.Nodes().List, slimNode),
+		pods:         into(ctx, &s.pods, api.Pods(all).List, newPod),
+		namespaces:   into(ctx, &s.namespaces, api.Namespaces().List, whole[corev1.Namespace]),
+		services:     into(ctx, &s.services, api.Services(all).List, whole[corev1.Service]),
+		volumes:      into(ctx, &s.volumes, api.PersistentVolumes().List, whole[corev1.PersistentVolume]),
+		budgets:      into(ctx, &s.budgets, api.PodDisruptionBudgets(all).List, whole[policyv1.PodDisruptionBudget]),
+		deployments:  into(ctx, &s.deployments, api.Deployments(all).List, newDeployment),
+		replicaSets:  into(ctx, &s.replicaSets, api.ReplicaSets(all).List, newReplicaSet),
+		statefulSets: into(ctx, &s.statefulSets, api.StatefulSets(all).List, whole[appsv1.StatefulSet]),
+		daemonSets:   into(ctx, &s.daemonSets, api.DaemonSets(all).List, whole[appsv1.DaemonSet]),
+		autoscalers:  into(ctx, &s.autoscalers, api.HorizontalPodAutoscalers(all).List, whole[autoscalingv2.HorizontalPodAutoscaler]),
+		webhooks: func() error {
+			var mutating, validating [][]webhook
+			if err := into(ctx, &mutating, api.MutatingWebhookConfigurations().List, mutatingWebhooks)(); err != nil {
+				return err
+			}
+			err := into(ctx, &validating, api.ValidatingWebhookConfigurations().List, validatingWebhooks)()
+			s.webhooks = slices.Concat(append(mutating, validating...)...)
+			return err
+		},
+		groups: func() (err error) {
+			s.groups, err = listGroups(ctx, aws)
+			return err
+		},
+	}
+}
+
+func into[L runtime.Object, Item, Kept any](ctx context.Context, kept *[]Kept, list kube.ListFunc[L], keep func(*Item) Kept) func() error {
+	return func() (err error) {
+		*kept, err = kube.Collect(ctx, list, metav1.ListOptions{}, keep)
+		return err
+	}
+}
+
+func whole[T any](item *T) *T { return item }
+
+// slimNode drops the image list, which is most of a Node's size.
+func slimNode(n *corev1.Node) *corev1.Node {
+	n.Status.Images, n.ManagedFields = nil, nil
+	return n
+}

@@ -1,0 +1,132 @@
+package request
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
+)
+
+// overdueAfter is how long past its deadline an agent may stay silent before it counts as gone.
+const overdueAfter = 2 * time.Minute
+
+// Result is how a request ended.
+type Result struct {
+	Node    string            `json:"node"`
+	Request string            `json:"request"`
+	Outcome departure.Outcome `json:"outcome"`
+	Reason  string            `json:"reason,omitempty"`
+	// Deleted is set if the Node is gone.
+	Deleted bool `json:"deleted"`
+	// Departure is the last record that served the request.
+	Departure *departure.Record `json:"departure,omitempty"`
+}
+
+// Succeeded reports whether the node is empty, and no step that the request stands for has failed.
+func (r Result) Succeeded() bool {
+	failed := func(step departure.Step) bool {
+		return r.Departure != nil && r.Departure.Progress.Steps[step].State == departure.Failed
+	}
+	needed := []departure.Step{departure.StepMark, departure.StepBalancers, departure.StepKubelet, departure.StepDelete}
+	return r.Outcome == departure.Drained && r.Reason == "" && !slices.ContainsFunc(needed, failed)
+}
+
+// Follow shows each record that serves a request, until the request has ended.
+// The client must be watching the Node.
+func Follow(ctx context.Context, client *node.Client, id string, patience time.Duration, show func(*departure.Record)) (Result, error) {
+	f := follower{Result: Result{Node: client.Name(), Request: id}}
+	unanswered := time.After(patience)
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	for {
+		changed := client.Changed()
+		err := f.look(ctx, client)
+		if f.Departure != nil {
+			unanswered = nil
+			show(f.Departure)
+		}
+		if err != nil || f.Outcome != "" {
+			return f.Result, err
+		}
+		select {
+		case <-ctx.Done():
+			return f.Result, ctx.Err()
+		case <-unanswered:
+			return f.Result, ErrNoAnswer
+		case <-changed:
+		case <-tick.C:
+		}
+	}
+}
+
+type follower struct {
+	Result
+	// seen is the first state of the Node that carried the request.
+	seen *corev1.Node
+}
+
+func (f *follower) look(ctx context.Context, client *node.Client) error {
+	n := client.Node()
+	if f.seen == nil {
+		if n == nil || standingID(n) != f.Request {
+			return nil // the watch has yet to show the request
+		}
+		f.seen = n
+	}
+	if n == nil || n.UID != f.seen.UID {
+		return f.deleted(ctx, client)
+	}
+
+	state, err := node.Load(n)
+	if err != nil {
+		return err
+	}
+	record, last := state.Record, state.History.Last
+	switch {
+	case last.Request == f.Request && (record == nil || record.Request != f.Request):
+		f.Outcome, f.Reason = last.Outcome, last.Reason
+	case standingID(n) != f.Request:
+		f.Outcome, f.Reason = departure.Cancelled, "the request was withdrawn, or replaced by another"
+	case record != nil && record.Request == f.Request:
+		f.Departure = record
+		if !record.Progress.Finished.IsZero() {
+			f.Outcome, f.Reason = record.Progress.Outcome, record.Progress.Reason
+		} else if due := dueAt(record); !due.IsZero() && time.Since(due) > overdueAfter {
+			return fmt.Errorf("the agent should have ended the drain at %s; is it still running?", due.Local().Format(time.TimeOnly))
+		}
+	}
+	return nil
+}
+
+// dueAt is when a running agent would have come to an end, or zero if it may take any time.
+func dueAt(r *departure.Record) time.Time {
+	switch {
+	case r.Progress.Outcome == "":
+		return departure.Earliest(r.Deadline, r.Progress.GiveUpAt)
+	case r.Terminating:
+		return time.Time{} // the lifecycle hook may not be pending yet
+	default:
+		return r.Deadline
+	}
+}
+
+// deleted ends a request whose Node is gone. The agent reports before it deletes.
+func (f *follower) deleted(ctx context.Context, client *node.Client) error {
+	f.Deleted = true
+	if n, err := client.LastSeen(ctx); err == nil && n.UID == f.seen.UID {
+		if state, _ := node.Load(n); state.Record != nil {
+			f.Departure = state.Record
+		}
+	}
+	if f.Departure == nil || f.Departure.Progress.Outcome == "" {
+		return errors.New("the Node was deleted before its drain had ended")
+	}
+	f.Outcome, f.Reason = f.Departure.Progress.Outcome, f.Departure.Progress.Reason
+	return nil
+}

@@ -1,0 +1,120 @@
+// Package status reads what the agents publish on their Nodes into one table of the fleet.
+package status
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+)
+
+// Node is one row: a Node, or the record of one that its agent deleted.
+type Node struct {
+	Name string `json:"name"`
+	UID  string `json:"uid,omitempty"`
+	// Deleted is when the agent deleted the Node. It is zero while the Node exists.
+	Deleted time.Time `json:"deleted,omitzero"`
+	Machine
+	// Release is empty if no agent has reported.
+	Release string            `json:"release,omitempty"`
+	Checks  []departure.Check `json:"checks,omitempty"`
+
+	Born           time.Time     `json:"born,omitzero"`
+	Ends           time.Time     `json:"ends,omitzero"`
+	LifespanMode   lifespan.Mode `json:"lifespanMode,omitempty"`
+	ProtectedUntil time.Time     `json:"protectedUntil,omitzero"`
+
+	Departure *departure.Record `json:"departure,omitempty"`
+	Last      departure.Summary `json:"last,omitzero"`
+	RetryAt   time.Time         `json:"retryAt,omitzero"`
+	// Unreadable says which annotations could not be read. Their part of the row is unknown, not empty.
+	Unreadable []string `json:"unreadable,omitempty"`
+}
+
+// Machine is what a node runs on. A field is empty if neither its agent nor its labels say.
+type Machine struct {
+	Instance string `json:"instance,omitempty"`
+	Type     string `json:"type,omitempty"`
+	Zone     string `json:"zone,omitempty"`
+	// Purchase is "spot", "on-demand" or another of EC2's words.
+	Purchase string `json:"purchase,omitempty"`
+}
+
+// MachineOf prefers the agent's report to the Node's labels.
+func MachineOf(n *corev1.Node) Machine {
+	var reported departure.Instance
+	if report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation); report != nil {
+		reported = report.Instance
+	}
+	purchase := cmp.Or(reported.LifeCycle, n.Labels["karpenter.sh/capacity-type"], n.Labels["eks.amazonaws.com/capacityType"])
+	return Machine{
+		Instance: cmp.Or(reported.ID, node.InstanceID(n)),
+		Type:     cmp.Or(reported.Type, n.Labels[corev1.LabelInstanceTypeStable]),
+		Zone:     cmp.Or(reported.Zone, n.Labels[corev1.LabelTopologyZone]),
+		Purchase: strings.ReplaceAll(strings.ToLower(purchase), "_", "-"),
+	}
+}
+
+func fromNode(n *corev1.Node) Node {
+	row := Node{Name: n.Name, UID: string(n.UID), Machine: MachineOf(n), Born: n.CreationTimestamp.Time}
+
+	report, err := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation)
+	if row.readable(err) && report != nil {
+		row.Release, row.Checks = cmp.Or(report.Release, "unknown"), report.Checks
+		if launched := report.Instance.Launched; !launched.IsZero() && launched.Before(row.Born) {
+			row.Born = launched
+		}
+	}
+	if state, err := lifespan.Read(n); !errors.Is(err, lifespan.ErrUnpublished) && row.readable(err) {
+		row.Born, row.Ends, row.LifespanMode = state.Born, state.Ends, state.Mode
+	}
+	if text, ok := n.Annotations[lifespan.ProtectedUntilAnnotation]; ok {
+		if row.ProtectedUntil, err = time.Parse(time.RFC3339, text); err != nil {
+			row.readable(fmt.Errorf("annotation %s is unreadable: %w", lifespan.ProtectedUntilAnnotation, err))
+		}
+	}
+	history, err := departure.Decode[departure.History](n.Annotations, departure.HistoryAnnotation)
+	if row.readable(err) && history != nil {
+		row.Last, row.RetryAt = history.Last, history.RetryAt
+	}
+	row.Departure, err = departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation)
+	row.readable(err)
+	return row
+}
+
+func fromLease(l *coordinationv1.Lease) Node {
+	row := Node{
+		Name:    cmp.Or(l.Annotations[departure.NodeAnnotation], strings.TrimPrefix(l.Name, departure.HistoryLeasePrefix)),
+		Deleted: l.CreationTimestamp.Time,
+		// The Lease has a copy of the Node's report.
+		Machine: MachineOf(&corev1.Node{ObjectMeta: l.ObjectMeta}),
+	}
+	var err error
+	row.Departure, err = departure.Decode[departure.Record](l.Annotations, departure.RecordAnnotation)
+	if row.readable(err) && row.Departure != nil {
+		row.UID = row.Departure.NodeUID
+		// A machine that gets the name of an earlier one writes to the same Lease, which is then older.
+		for _, step := range row.Departure.Progress.Steps {
+			if step.At.After(row.Deleted) {
+				row.Deleted = step.At
+			}
+		}
+	}
+	return row
+}
+
+// readable notes err on the row, if there is one.
+func (n *Node) readable(err error) bool {
+	if err != nil {
+		n.Unreadable = append(n.Unreadable, err.Error())
+	}
+	return err == nil
+}

@@ -1,0 +1,127 @@
+package status
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+)
+
+const day = 24 * time.Hour
+
+func at(offset time.Duration) time.Time {
+	return time.Date(2031, 3, 4, 10, 0, 0, 0, time.UTC).Add(offset)
+}
+
+func encoded[T any](t *testing.T, doc T) string {
+	t.Helper()
+	text, err := json.Marshal(doc)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func sampleCluster(t *testing.T) *fake.Clientset {
+	t.Helper()
+	node := func(name, purchase string, age time.Duration, key, value string) *corev1.Node {
+		n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), CreationTimestamp: metav1.NewTime(at(-age + time.Minute))}}
+		n.Annotations = map[string]string{
+			departure.ReportAnnotation: encoded(t, departure.Report{
+				Release:  "v1.0.0",
+				Instance: departure.Instance{ID: "i-0" + name, Type: "m6i.large", LifeCycle: purchase, Zone: "us-east-1a"},
+				Checks:   []departure.Check{{Name: "api", OK: true}, {Name: "systemd", OK: name != "b", Problem: "no such unit\x1b[2J"}},
+			}),
+			lifespan.StateAnnotation: encoded(t, lifespan.State{
+				Version: lifespan.Version, Mode: lifespan.Prefer, Born: at(-age), Ends: at(14*day - age), Policy: lifespan.DefaultPolicy(),
+			}),
+			key: value,
+		}
+		return n
+	}
+	spot := departure.Plan{Action: departure.Retire, Cause: departure.Spot, Deadline: at(95 * time.Second)}
+	farewell := func(name, uid string, ago time.Duration) *coordinationv1.Lease {
+		return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
+			Namespace: "system", Name: departure.HistoryLeasePrefix + name, CreationTimestamp: metav1.NewTime(at(-ago)),
+			Labels: map[string]string{departure.KeepUntilLabel: strconv.FormatInt(at(day-ago).Unix(), 10)},
+			Annotations: map[string]string{
+				departure.NodeAnnotation:   name,
+				departure.RecordAnnotation: encoded(t, departure.Record{Plan: spot, NodeUID: uid, Progress: departure.Progress{Outcome: departure.Drained, Evicted: 9}}),
+			},
+		}}
+	}
+	return fake.NewClientset(
+		node("a", "on-demand", 2*day, lifespan.ProtectedUntilAnnotation, at(5*day).Format(time.RFC3339)),
+		node("b", "spot", 9*day, departure.RecordAnnotation, encoded(t, departure.Record{
+			Plan:    spot,
+			Notices: []departure.Notice{{Source: departure.Spot, Kind: "terminate", Seen: at(-25 * time.Second)}},
+			Progress: departure.Progress{
+				Step: departure.StepEvict, Steps: map[departure.Step]departure.StepResult{departure.StepMark: {State: departure.Done}},
+				PodsLeft: 3, Evicted: 6, Blockers: []departure.Blocker{{Pod: "shop/web-1", Reason: "budget\tweb"}},
+			},
+		})),
+		node("c", "on-demand", 15*day, departure.RecordAnnotation, encoded(t, departure.Record{
+			Plan: departure.Plan{Action: departure.Replace, Cause: departure.Expiry}, Progress: departure.Progress{Waiting: departure.ForSlot},
+		})),
+		node("d", "on-demand", 16*day, departure.HistoryAnnotation, encoded(t, departure.History{RetryAt: at(20 * time.Minute)})),
+		node("e", "on-demand", time.Hour, departure.RecordAnnotation, "{"),
+		&corev1.Node{ObjectMeta: metav1.ObjectMeta{
+			Name: "f", CreationTimestamp: metav1.NewTime(at(-time.Minute)), Labels: map[string]string{corev1.LabelInstanceTypeStable: "c7g.large"},
+		}},
+		farewell("gone", "gone", 3*time.Hour), farewell("forgotten", "forgotten", 25*time.Hour),
+		farewell("a", "a", time.Hour), farewell("f", "an earlier f", 5*time.Hour),
+		&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "slot-0"}},
+	)
+}
+
+func read(t *testing.T, cluster *fake.Clientset) (Fleet, error) {
+	t.Helper()
+	return Read(t.Context(), cluster.CoreV1().Nodes(), cluster.CoordinationV1().Leases(""), "", at(0))
+}
+
+func TestTableAndDetail(t *testing.T) {
+	fleet, err := read(t, sampleCluster(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var out strings.Builder
+	if err := errors.Join(fleet.PrintTable(&out), fleet.Nodes[1].PrintDetail(&out, fleet.Time)); err != nil {
+		t.Fatal(err)
+	}
+	want, err := os.ReadFile("testdata/status.txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(string(want), out.String()); diff != "" {
+		t.Errorf("testdata/status.txt differs:\n%s\ngot:\n%s", diff, out.String())
+	}
+}
+
+func TestAFailedListIsNeverAnEmptyOne(t *testing.T) {
+	deny := func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("forbidden") }
+	cluster := sampleCluster(t)
+
+	cluster.PrependReactor("list", "leases", deny)
+	if fleet, err := read(t, cluster); err != nil || len(fleet.Nodes) != 6 || !strings.Contains(fleet.Incomplete, "forbidden") {
+		t.Errorf("without Leases: %d nodes, incomplete %q, error %v", len(fleet.Nodes), fleet.Incomplete, err)
+	}
+	cluster.PrependReactor("list", "nodes", deny)
+	if _, err := read(t, cluster); err == nil {
+		t.Error("no error without Nodes")
+	}
+}

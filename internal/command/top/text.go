@@ -1,0 +1,71 @@
+package top
+
+import (
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/nodesteward/nodesteward/internal/command/cli"
+)
+
+// unknown stands for a figure that can't be known, so that it is never taken for 0.
+const unknown = "-"
+
+func (s screen) paint(style, text string) string {
+	if !s.color {
+		return text
+	}
+	return "\x1b[" + style + "m" + text + "\x1b[0m"
+}
+
+// wrap makes others' text safe, and breaks it between words. The first line starts with prefix.
+func (s screen) wrap(prefix, text string) (lines []string) {
+	rest, indent := []rune(cli.Plain(text)), len([]rune(prefix))
+	for room := s.width - indent; room > 0 && len(rest) > room; prefix = strings.Repeat(" ", indent) {
+		end := room
+		for end > 0 && rest[end] != ' ' {
+			end--
+		}
+		next := end + 1
+		if end == 0 {
+			end, next = room, room
+		}
+		lines, rest = append(lines, prefix+string(rest[:end])), rest[next:]
+	}
+	return append(lines, prefix+string(rest))
+}
+
+// shorten cuts out the middle: both ends of a name tell it from its neighbours.
+func shorten(text string, width int) string {
+	runes := []rune(text)
+	if len(runes) <= width {
+		return text
+	}
+	head := width / 2
+	return string(runes[:head]) + "…" + string(runes[len(runes)-(width-head-1):])
+}
+
+func cores(value *float64) string {
+	switch {
+	case value == nil:
+		return unknown
+	case *value >= 10:
+		return fmt.Sprintf("%.1f", *value)
+	}
+	return fmt.Sprintf("%.0fm", *value*1000)
+}
+
+func percent(share *float64) string {
+	if share == nil {
+		return unknown
+	}
+	return fmt.Sprintf("%.0f%%", *share*100)
+}
+
+func bar(share *float64, width int) string {
+	if share == nil {
+		return fmt.Sprintf("%4s", unknown)
+	}
+	filled := int(math.Round(min(1, max(0, *share)) * float64(width)))
+	return fmt.Sprintf("%4s %s%s", percent(share), strings.Repeat("█", filled), strings.Repeat("░", width-filled))
+}

@@ -1,0 +1,100 @@
+package fleet
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
+)
+
+const (
+	keepFor = 24 * time.Hour
+	// machineAnnotation tells this machine from a later one that gets the same address, and so the same Node name.
+	machineAnnotation = "nodesteward.dev/provider-id"
+)
+
+// History keeps the record of a deleted Node in a Lease for a day. People read it, because their last scrape
+// may have missed the outcome. So does the next agent, if the machine lives on.
+type History struct {
+	Leases kube.Leases
+	Node   *node.Client
+}
+
+func (h History) name() string {
+	name := departure.HistoryLeasePrefix + h.Node.Name()
+	if len(name) > validation.DNS1123SubdomainMaxLength {
+		name = fmt.Sprintf("%s%x", departure.HistoryLeasePrefix, sha256.Sum256([]byte(h.Node.Name())))
+	}
+	return name
+}
+
+// Save stores the record. The first save also removes the Leases whose day is over, whichever node's they are.
+func (h History) Save(ctx context.Context, record *departure.Record) error {
+	text, err := departure.Encode(record)
+	if err != nil {
+		return err
+	}
+	n, err := h.Node.LastSeen(ctx)
+	if err != nil {
+		return err
+	}
+	now := time.Now()
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
+		Name:   h.name(),
+		Labels: map[string]string{departure.KeepUntilLabel: strconv.FormatInt(now.Add(keepFor).Unix(), 10)},
+		Annotations: map[string]string{
+			departure.RecordAnnotation: text, departure.ReportAnnotation: n.Annotations[departure.ReportAnnotation],
+			departure.NodeAnnotation: n.Name, machineAnnotation: n.Spec.ProviderID,
+		},
+	}}
+	old, err := h.Leases.Get(ctx, lease.Name, metav1.GetOptions{})
+	switch {
+	case err == nil:
+		lease.ResourceVersion = old.ResourceVersion
+		_, err = h.Leases.Update(ctx, lease, metav1.UpdateOptions{})
+	case apierrors.IsNotFound(err):
+		if _, err = h.Leases.Create(ctx, lease, metav1.CreateOptions{}); err == nil {
+			// Version 0 is served from the API server's cache, so a wave of departures does not read every Lease from etcd.
+			expired := metav1.ListOptions{LabelSelector: fmt.Sprintf("%s<%d", departure.KeepUntilLabel, now.Unix()), ResourceVersion: "0"}
+			err = h.Leases.DeleteCollection(ctx, metav1.DeleteOptions{}, expired)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("store Lease %s: %w", lease.Name, err)
+	}
+	return nil
+}
+
+// Load returns the record that this machine left, or nil.
+func (h History) Load(ctx context.Context) (*departure.Record, error) {
+	n, err := h.Node.LastSeen(ctx)
+	if err != nil {
+		return nil, err
+	}
+	lease, err := h.Leases.Get(ctx, h.name(), metav1.GetOptions{})
+	if err == nil && n.Spec.ProviderID == "" && lease.Annotations[machineAnnotation] != "" {
+		err = errors.New("the cloud controller has yet to say which machine this Node is")
+	}
+	if apierrors.IsNotFound(err) || err == nil && lease.Annotations[machineAnnotation] != n.Spec.ProviderID {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read Lease %s: %w", h.name(), err)
+	}
+	record, err := departure.Decode[departure.Record](lease.Annotations, departure.RecordAnnotation)
+	if err != nil {
+		return nil, fmt.Errorf("read Lease %s: %w (%w)", h.name(), err, departure.ErrPermanent)
+	}
+	return record, nil
+}

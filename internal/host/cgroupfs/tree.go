@@ -1,0 +1,72 @@
+// Package cgroupfs finds and reads cgroups in a host's tree: v2, v1 or a hybrid of the two.
+package cgroupfs
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/nodesteward/nodesteward/internal/host/kernfile"
+)
+
+// hierarchy is where one controller is mounted. Its dir is empty if the controller is not.
+type hierarchy struct {
+	dir string
+	v2  bool
+}
+
+// Tree is a mounted cgroup tree. It names a cgroup by its path in the hierarchy, such as "/kubepods".
+// It is not safe for concurrent use.
+type Tree struct {
+	cpu, cpuacct, memory hierarchy
+	// unified is the cgroup2 mount, which has pressure figures even in a hybrid.
+	unified string
+	files   kernfile.Reader
+}
+
+// Open works out which version each controller has. cgroups.Mode can't: it looks only at /sys/fs/cgroup.
+func Open(root string) (*Tree, error) {
+	entries, err := os.ReadDir(root)
+	if err != nil {
+		return nil, fmt.Errorf("read the cgroup tree: %w", err)
+	}
+	t := &Tree{}
+	if _, err := os.Stat(filepath.Join(root, "cgroup.controllers")); err == nil {
+		t.unified = root
+		t.cpu, t.memory = hierarchy{root, true}, hierarchy{root, true}
+		return t, nil
+	}
+
+	unified := filepath.Join(root, "unified")
+	data, err := t.files.Read(filepath.Join(unified, "cgroup.controllers"))
+	if err == nil {
+		t.unified = unified
+	}
+	onUnified := strings.Fields(string(data))
+	locate := func(controller string) hierarchy {
+		if slices.Contains(onUnified, controller) {
+			return hierarchy{unified, true}
+		}
+		for _, entry := range entries { // "cpu", "cpu,cpuacct" or "cpuset,cpu,cpuacct"
+			if slices.Contains(strings.Split(entry.Name(), ","), controller) {
+				return hierarchy{dir: filepath.Join(root, entry.Name())}
+			}
+		}
+		return hierarchy{}
+	}
+	t.cpu, t.cpuacct, t.memory = locate("cpu"), locate("cpuacct"), locate("memory")
+	if _, err := t.files.Read(filepath.Join(unified, "cpu.pressure")); err != nil && t.cpuacct.dir != "" {
+		t.unified = "" // it would add nothing
+	}
+	if t.cpu.dir == "" {
+		return nil, fmt.Errorf("%s is not the top of a cgroup tree: it has neither cgroup.controllers nor a cpu directory", root)
+	}
+	return t, nil
+}
+
+// CountsKillsUpward reports whether a cgroup's OOM kills include its descendants', which is so on v2 only.
+func (t *Tree) CountsKillsUpward() bool { return t.memory.v2 }
+
+func (h hierarchy) file(cgroup, name string) string { return h.dir + cgroup + "/" + name }

@@ -1,0 +1,213 @@
+// Package gcthreads finds a container's garbage collection threads by name and adds up their CPU time.
+package gcthreads
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/nodesteward/nodesteward/internal/host/kernfile"
+)
+
+// MaxThreads is how many threads one container may have before its GC figures are left out.
+const MaxThreads = 10_000
+
+var (
+	// ErrTooMany means that the container has more threads than were allowed.
+	ErrTooMany = errors.New("too many threads")
+	// ErrHidden means that none of the container's processes can be seen.
+	ErrHidden = errors.New("no process is visible")
+)
+
+// Reading describes a container's collectors. It is zero if there are none.
+type Reading struct {
+	// Identity and Started are those of the process with the largest pool, or else the oldest.
+	Identity
+	Started time.Time
+	// Pool is that process's number of workers.
+	Pool    int
+	Threads [Roles]int
+	// CPU and Wait are nanoseconds, and never fall. Wait is not known if Coarse is set.
+	CPU    [Roles]uint64
+	Wait   uint64
+	Coarse bool
+}
+
+// Tracker follows one container. The zero value is ready.
+type Tracker struct {
+	processes map[int]*process
+	cpu       [Roles]uint64
+	wait      uint64
+	measured  bool // the last reading had times
+}
+
+type process struct {
+	Identity
+	started time.Time
+	threads map[int]thread // nil for a program with no collector, once that is settled
+	looks   int
+}
+
+type thread struct {
+	kind
+	last times
+	// counted is set when last is a true starting point: a reading, or the zero of a new thread.
+	counted bool
+	// settled is set once the name has been read twice: a new thread has its creator's for a moment.
+	settled bool
+}
+
+// Restart forgets the processes, and keeps the totals.
+func (t *Tracker) Restart() { t.processes, t.measured = nil, false }
+
+// Threads returns how many threads the tracker remembers.
+func (t *Tracker) Threads() (n int) {
+	for _, p := range t.processes {
+		n += len(p.threads)
+	}
+	return n
+}
+
+// Read looks at the processes, of at most limit threads together. It reads the names of new threads only,
+// and passes over programs with no collector, unless thorough is set.
+func (t *Tracker) Read(proc *Proc, pids []int, limit int, thorough bool, now time.Time) (Reading, error) {
+	if t.processes == nil {
+		t.processes = map[int]*process{}
+	}
+	maps.DeleteFunc(t.processes, func(pid int, _ *process) bool { return !slices.Contains(pids, pid) })
+	var reading Reading
+	for _, pid := range pids {
+		p := t.processes[pid]
+		if p == nil {
+			p = &process{}
+			t.processes[pid] = p
+		}
+		if p.Runtime == "" && p.looks >= 2 && !thorough {
+			continue
+		}
+		count, err := p.list(proc, pid, limit, thorough)
+		if err == nil {
+			err = t.add(&reading, proc, pid, p, now)
+		}
+		if kernfile.Absent(err) {
+			delete(t.processes, pid)
+		} else if err != nil {
+			return Reading{}, err
+		}
+		limit -= count
+	}
+	if len(t.processes) == 0 {
+		return Reading{}, ErrHidden
+	}
+	t.measured = reading.Measured
+	reading.CPU, reading.Wait = t.cpu, t.wait
+	return reading, nil
+}
+
+// list brings the process's threads and identity up to date, and returns how many threads it has.
+func (p *process) list(proc *Proc, pid, limit int, thorough bool) (int, error) {
+	dir := proc.taskDir(pid)
+	names, more, err := kernfile.List(dir, limit)
+	if err != nil {
+		return 0, err
+	}
+	if more {
+		return 0, ErrTooMany
+	}
+	var clues clue
+	var launchers int
+	threads := make(map[int]thread, len(names))
+	for _, name := range names {
+		tid, err := strconv.Atoi(name)
+		if err != nil {
+			continue
+		}
+		th, seen := p.threads[tid]
+		if !seen {
+			th.counted = p.Measured // born since the last look, so all of its time is news
+		}
+		// GC threads' names are checked whenever they have run.
+		if !th.settled || (thorough && th.role == Roles) {
+			if th.kind, err = proc.kind(dir, tid); kernfile.Absent(err) {
+				continue
+			} else if err != nil {
+				return 0, err
+			}
+			th.counted = th.counted && !th.settled
+			th.settled = seen
+		}
+		threads[tid] = th
+		clues |= th.clue
+		if th.clue == launcher {
+			launchers++
+		}
+	}
+	p.threads, p.Identity = threads, identify(clues, launchers)
+	if p.looks++; p.Runtime == "" {
+		p.threads = nil
+	}
+	return len(names), nil
+}
+
+// add puts one process into the reading, and its GC threads' new time into the totals.
+// Adding differences, and not summing live threads, keeps the totals from falling when a thread exits.
+func (t *Tracker) add(reading *Reading, proc *Proc, pid int, p *process, now time.Time) error {
+	if p.Runtime == "" {
+		return nil
+	}
+	if p.started.IsZero() {
+		p.started = proc.started(pid, now)
+	}
+	var threads [Roles]int
+	dir := proc.taskDir(pid)
+	for tid, th := range p.threads {
+		if th.role == Roles || !p.Measured {
+			continue
+		}
+		spent, err := proc.times(dir, pid, tid)
+		role := th.role
+		if err == nil && th.settled && spent != th.last {
+			th.kind, err = proc.kind(dir, tid) // the ID may now be another thread's
+		}
+		if kernfile.Absent(err) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		if th.role == role {
+			threads[role]++
+			reading.Coarse = reading.Coarse || spent.coarse
+			t.count(th, spent)
+		}
+		th.last, th.counted = spent, true
+		p.threads[tid] = th
+	}
+	identity := p.Identity
+	identity.Measured = threads != [Roles]int{}
+	reading.merge(identity, p.started, threads)
+	return nil
+}
+
+func (t *Tracker) count(th thread, spent times) {
+	// A container's first reading takes its threads' whole past, as the kernel's own counters do.
+	// After that, a past of unknown length would show as a burst that never happened.
+	if (th.counted || !t.measured) && spent.run >= th.last.run {
+		t.cpu[th.role] += spent.run - th.last.run
+		t.wait += spent.wait - min(th.last.wait, spent.wait)
+	}
+}
+
+func (r *Reading) merge(identity Identity, started time.Time, threads [Roles]int) {
+	for role, n := range threads {
+		r.Threads[role] += n
+	}
+	leads := threads[Worker] > r.Pool || (threads[Worker] == r.Pool && started.Before(r.Started))
+	if identity.Measured != r.Measured {
+		leads = identity.Measured
+	}
+	if leads || r.Runtime == "" {
+		r.Identity, r.Started, r.Pool = identity, started, threads[Worker]
+	}
+}

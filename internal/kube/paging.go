@@ -1,0 +1,42 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/pager"
+)
+
+// pageTimeout bounds each page, so that a silent server fails a list while a long list still ends.
+const pageTimeout = 30 * time.Second
+
+// ListFunc is the List method of a typed client.
+type ListFunc[L runtime.Object] func(context.Context, metav1.ListOptions) (L, error)
+
+// Collect returns what keep makes of each item. Only a few pages are in memory at once.
+// A list that fails midway gives an error and no items.
+func Collect[L runtime.Object, Item, Kept any](ctx context.Context, list ListFunc[L], opts metav1.ListOptions, keep func(*Item) Kept) ([]Kept, error) {
+	pages := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+		ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+		defer cancel()
+		return list(ctx, opts)
+	})
+	pages.PageBufferSize = 1
+
+	var kept []Kept
+	err := pages.EachListItem(ctx, opts, func(obj runtime.Object) error {
+		item, ok := any(obj).(*Item)
+		if !ok {
+			return fmt.Errorf("the list holds %T, not %T", obj, item)
+		}
+		kept = append(kept, keep(item))
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return kept, nil
+}

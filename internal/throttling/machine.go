@@ -1,0 +1,63 @@
+package throttling
+
+import (
+	"cmp"
+	"runtime"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/procfs"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
+
+type nodeInfo struct {
+	desc     *prometheus.Desc
+	cpuModel string
+	look     func() (departure.Instance, *corev1.Node)
+}
+
+// NodeInfo returns the collector of nodesteward_node_info.
+// What the instance's metadata leaves empty comes from the labels of the Node, which may be nil.
+func NodeInfo(procRoot string, look func() (departure.Instance, *corev1.Node)) prometheus.Collector {
+	return nodeInfo{
+		desc: prometheus.NewDesc("nodesteward_node_info", "What kind of machine this is. A label is empty if it is not known.",
+			[]string{"instance_type", "zone", "purchase_option", "architecture", "cpu_model"}, nil),
+		cpuModel: cpuModel(cmp.Or(procRoot, procfs.DefaultMountPoint)),
+		look:     look,
+	}
+}
+
+func (n nodeInfo) Describe(descs chan<- *prometheus.Desc) { descs <- n.desc }
+
+func (n nodeInfo) Collect(metrics chan<- prometheus.Metric) {
+	instance, node := n.look()
+	var labels map[string]string
+	if node != nil {
+		labels = node.Labels
+	}
+	// EKS writes ON_DEMAND where the metadata and Karpenter write on-demand.
+	eksOption := strings.ToLower(strings.ReplaceAll(labels["eks.amazonaws.com/capacityType"], "_", "-"))
+	emitter{metrics: metrics}.
+		with("instance_type", cmp.Or(instance.Type, labels[corev1.LabelInstanceTypeStable])).
+		with("zone", cmp.Or(instance.Zone, labels[corev1.LabelTopologyZone])).
+		with("purchase_option", cmp.Or(instance.LifeCycle, labels["karpenter.sh/capacity-type"], eksOption)).
+		with("architecture", runtime.GOARCH).
+		with("cpu_model", n.cpuModel).
+		value(family{desc: n.desc}, 1)
+}
+
+func cpuModel(procRoot string) string {
+	fs, err := procfs.NewFS(procRoot)
+	if err != nil {
+		return ""
+	}
+	cpus, err := fs.CPUInfo()
+	if err != nil || len(cpus) == 0 {
+		return ""
+	}
+	// On arm64 the kernel gives no name, only the numbers of the designer and the core.
+	cpu := cpus[0]
+	return cmp.Or(cpu.ModelName, strings.TrimSpace(cpu.VendorID+" "+cpu.Model))
+}

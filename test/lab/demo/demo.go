@@ -1,0 +1,105 @@
+// Package demo shows a long job choosing a young node, and a node leaving on a spot notice.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/test/lab"
+)
+
+// The waits are shortened, so that a whole departure fits in a minute.
+const (
+	notice       = 44 * time.Second
+	balancerLag  = 3 * time.Second
+	balancerWait = 6 * time.Second
+	linger       = 18 * time.Second
+)
+
+const cast = `nodesteward on one machine, all on loopback
+  Real:       etcd, kube-apiserver, controller manager, scheduler, dbus-daemon, three agents, the webhook
+  Simulated:  kubelets and their pods, the EC2 metadata service, systemd's manager
+`
+
+// Run plays the demo, cleans up, and returns what happened after the notice.
+func Run(ctx context.Context, out io.Writer) (*Timeline, error) {
+	fmt.Fprint(out, cast+"\n")
+	fmt.Fprintln(out, "Starting the control plane ...")
+	s := &stage{out: out}
+	defer s.close()
+	if err := s.build(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.showLifespan(ctx); err != nil {
+		return nil, err
+	}
+	return s.showDeparture(ctx)
+}
+
+func (s *stage) showLifespan(ctx context.Context) error {
+	fmt.Fprint(s.out, "\n1. Each node says how long it has left\n\n")
+	for _, node := range s.nodes {
+		var state lifespan.State
+		err := lab.Wait(ctx, lab.Patience, "the lifespan of "+node.Name, func() error {
+			object, err := node.Get(ctx)
+			if err != nil {
+				return err
+			}
+			state, err = lifespan.Read(object)
+			// Until the agent has read the metadata, it goes by the Node's own age.
+			return errors.Join(err, lab.Want(state.Born.Equal(node.IMDS.Identity().PendingTime), "it was born at %v", state.Born))
+		})
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(s.out, "  %-8s %2d days\n", node.Name, state.Remaining(time.Now()))
+	}
+
+	const days = "7"
+	job, err := s.cluster.RunPod(ctx, namespace, lab.Pod("training", lab.Label(lifespan.DefaultRequestLabel, days)))
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(s.out, "\n  The pod %q has the label %s=%s.\n", job.Name, lifespan.DefaultRequestLabel, days)
+	fmt.Fprintf(s.out, "  The webhook gives it tolerations for that, and the scheduler picks %s.\n", job.Spec.NodeName)
+	return lab.Want(job.Spec.NodeName == s.young().Name, "the long job is not on the youngest node")
+}
+
+func (s *stage) showDeparture(ctx context.Context) (*Timeline, error) {
+	doomed := s.doomed()
+	fmt.Fprintf(s.out, "\n2. EC2 takes %s back\n\n", doomed.Name)
+	fmt.Fprintf(s.out, "  To save time, the notice gives %s instead of 2 minutes, with --lb-wait=%s and --lb-linger=%s.\n", notice, balancerWait, linger)
+	fmt.Fprintln(s.out, "  A budget holds until its pod, and those after it, could no longer be gone 20s before the deadline.")
+	if err := s.startTraffic(ctx); err != nil {
+		return nil, err
+	}
+	fmt.Fprintln(s.out)
+
+	// The metadata service gives the deadline in whole seconds.
+	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
+	t := &Timeline{Node: doomed.Name, Notice: time.Now()}
+	t.Deadline = doomed.IMDS.SetSpot("terminate", t.Notice.Add(notice))
+	n := &narrator{stage: s, timeline: t, told: map[string]bool{}}
+	n.note(t.Notice, "EC2", "spot notice: terminate")
+	if err := n.followUntil(ctx, "the Node to be deleted", func() bool { return !t.Deleted.IsZero() }); err != nil {
+		return nil, fmt.Errorf("%w\nThe agent's log ends:\n%s", err, lab.Tail(s.agents[0].Logs(), 15))
+	}
+	doomed.PowerOff()
+	t.PoweredOff = time.Now()
+	n.note(t.PoweredOff, "EC2", fmt.Sprintf("machine ended; the demo skips the %.0f s that were left", time.Until(t.Deadline).Seconds()))
+	// A balancer that still counted on the node would fail requests now.
+	if err := n.followUntil(ctx, "the last requests", func() bool { return time.Since(t.PoweredOff) > 2*time.Second }); err != nil {
+		return nil, err
+	}
+	t.End = time.Now()
+	if s.load != nil {
+		s.load.Stop()
+		t.Served, t.Failed = s.load.Replies()
+	}
+	fmt.Fprintf(s.out, "\n%s\n", t.Summary())
+	return t, lab.Want(len(t.Failed) == 0, "%d requests failed", len(t.Failed))
+}

@@ -1,0 +1,152 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/dbusfake"
+	"github.com/nodesteward/nodesteward/test/lab/parts"
+)
+
+const (
+	namespace = "shop"
+	day       = 24 * time.Hour
+)
+
+// stage is the cluster and all that runs on it. The first node is the oldest, and gets the notice.
+type stage struct {
+	out     io.Writer
+	cluster *lab.Cluster
+	nodes   []*lab.Node
+	agents  []*lab.Agent
+	buses   []*dbusfake.Bus
+	haproxy *lab.Process
+	load    *lab.Load
+}
+
+func (s *stage) doomed() *lab.Node { return s.nodes[0] }
+func (s *stage) young() *lab.Node  { return s.nodes[2] }
+
+func (s *stage) build(ctx context.Context) (err error) {
+	if _, err := lab.Binary(); err != nil {
+		return err
+	}
+	if s.cluster, err = lab.Start(ctx, lab.Options{}); err != nil {
+		return err
+	}
+	fmt.Fprintln(s.out, "Starting nodes, workloads and agents ...")
+	for i, age := range []time.Duration{11 * day, 8 * day, 0} {
+		node, err := s.cluster.AddNode(ctx, fmt.Sprintf("node-%c", 'a'+i))
+		if err != nil {
+			return err
+		}
+		node.IMDS.SetLaunched(time.Now().Add(-age - time.Hour))
+		s.nodes = append(s.nodes, node)
+	}
+	if err := s.startWorkloads(ctx); err != nil {
+		return err
+	}
+	for _, node := range s.nodes {
+		if err := s.startAgent(ctx, node); err != nil {
+			return err
+		}
+	}
+	return startWebhook(ctx, s.cluster)
+}
+
+// roles says why each workload leaves when it does.
+var roles = map[string]string{
+	"web":     "its budget lets one go at a time",
+	"worker":  "no budget holds it",
+	"ingress": "it takes traffic on a host port",
+	"legacy":  "its budget allows no disruption",
+	"dns":     "system-critical, so after the others",
+	"logs":    "a daemon that asked to stop last",
+}
+
+func (s *stage) startWorkloads(ctx context.Context) error {
+	c := s.cluster
+	if err := c.CreateNamespace(ctx, namespace); err != nil {
+		return err
+	}
+	here, brief := lab.PreferNode(s.doomed()), lab.Grace(2*time.Second)
+	starting := lab.ReadyAfter(1500 * time.Millisecond)
+	exit := func(seconds int) lab.PodOption { return lab.ExitAfter(time.Duration(seconds) * time.Second) }
+	var workloads errgroup.Group
+	for _, deployment := range []*appsv1.Deployment{
+		lab.Deployment("web", 3, here, starting, brief, exit(1)),
+		lab.Deployment("worker", 1, here, starting, lab.Grace(5*time.Second), exit(4)),
+		lab.Deployment("legacy", 1, here, starting, lab.Grace(3*time.Second), exit(2)),
+		lab.Deployment("dns", 1, here, starting, brief, exit(1), lab.Critical()),
+		lab.Deployment("ingress", 3, brief, exit(1), lab.HostPort(80)),
+	} {
+		workloads.Go(func() error { return c.RunDeployment(ctx, namespace, deployment) })
+	}
+	logs := lab.DaemonSet("logs", brief, exit(1), lab.Annotation(departure.StopOnDrainAnnotation, "true"))
+	workloads.Go(func() error { return c.RunDaemonSet(ctx, namespace, logs) })
+	if err := workloads.Wait(); err != nil {
+		return err
+	}
+	return errors.Join(c.ApplyBudget(ctx, namespace, lab.Budget("web", 2)), c.ApplyBudget(ctx, namespace, lab.Budget("legacy", 1)))
+}
+
+func (s *stage) startAgent(ctx context.Context, node *lab.Node) error {
+	bus, err := dbusfake.Start(ctx)
+	if err != nil {
+		return err
+	}
+	s.buses = append(s.buses, bus)
+	bus.AddUnit("kubelet.service", dbusfake.Unit{Active: true, OnStop: func() error { node.StopKubelet(); return nil }})
+	agent, err := node.StartAgent(ctx, lab.AgentOptions{
+		Bus: bus.Address, Flags: []string{"--lb-wait=" + balancerWait.String(), "--lb-linger=" + linger.String()},
+	})
+	if err != nil {
+		return err
+	}
+	s.agents = append(s.agents, agent)
+	return agent.WaitReady(ctx)
+}
+
+// startTraffic needs HAProxy, which cannot be installed without root. The demo says so, and goes on.
+func (s *stage) startTraffic(ctx context.Context) error {
+	if _, missing := parts.Find(ctx, "haproxy"); missing != nil {
+		fmt.Fprintf(s.out, "  This run has no traffic. For that, %v.\n", missing)
+		return nil
+	}
+	const perSecond = 50
+	fmt.Fprintf(s.out, "  Real HAProxy sends %d requests a second to the nodes, and takes up to %s to believe /lb-health.\n", perSecond, balancerLag)
+	var backends []lab.Backend
+	for i, node := range s.nodes {
+		address, err := node.ServePort("ingress", node)
+		if err != nil {
+			return err
+		}
+		backends = append(backends, lab.Backend{Address: address, Health: s.agents[i].Address})
+	}
+	url, haproxy, err := s.cluster.StartHAProxy(ctx, balancerLag, backends...)
+	if err != nil {
+		return err
+	}
+	s.haproxy, s.load = haproxy, lab.StartLoad(ctx, url, perSecond)
+	return nil
+}
+
+func (s *stage) close() {
+	if s.load != nil {
+		s.load.Stop()
+	}
+	if s.cluster != nil {
+		s.cluster.Close()
+	}
+	for _, bus := range s.buses {
+		bus.Close()
+	}
+}

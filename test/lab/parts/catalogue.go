@@ -1,0 +1,58 @@
+package parts
+
+// The pinned versions. The Go tools are pinned in tools/metadata-mock/go.mod.
+const (
+	kubernetesVersion = "1.34.3"
+	helmVersion       = "4.2.0"
+	linterVersion     = "2.12.2"
+	prometheusVersion = "3.5.0"
+	// conda-forge has an older etcd than the one that goes with this Kubernetes. Both serve.
+	etcdVersion      = "3.6.5"
+	etcdCondaVersion = "3.4.16"
+)
+
+func catalogue(arch string) map[string]part {
+	kubernetes := func(name, conda string) part {
+		url := "https://dl.k8s.io/release/v" + kubernetesVersion + "/bin/linux/" + arch + "/" + name
+		return part{
+			conda:   conda + "=" + kubernetesVersion,
+			release: release{version: kubernetesVersion, url: url, checksums: url + ".sha256"},
+		}
+	}
+	github := func(repository, version, archive, checksums string) release {
+		base := "https://github.com/" + repository + "/releases/download/v" + version + "/"
+		return release{version: version, url: base + archive + "-" + arch + ".tar.gz", checksums: base + checksums}
+	}
+	helm := "https://get.helm.sh/helm-v" + helmVersion + "-linux-" + arch + ".tar.gz"
+	prometheus := part{
+		system:  "prometheus",
+		release: github("prometheus/prometheus", prometheusVersion, "prometheus-"+prometheusVersion+".linux", "sha256sums.txt"),
+	}
+	return map[string]part{
+		"kube-apiserver":          kubernetes("kube-apiserver", "kubernetes-server"),
+		"kube-controller-manager": kubernetes("kube-controller-manager", "kubernetes-server"),
+		"kube-scheduler":          kubernetes("kube-scheduler", "kubernetes-server"),
+		"kubelet":                 kubernetes("kubelet", "kubernetes-node"),
+		"kube-proxy":              kubernetes("kube-proxy", "kubernetes-node"),
+		"kubectl":                 kubernetes("kubectl", "kubernetes-client"),
+		"etcd": {
+			conda:   "etcd=" + etcdCondaVersion,
+			release: github("etcd-io/etcd", etcdVersion, "etcd-v"+etcdVersion+"-linux", "SHA256SUMS"),
+		},
+		"helm": {
+			conda:   "kubernetes-helm=" + helmVersion,
+			release: release{version: helmVersion, url: helm, checksums: helm + ".sha256sum"},
+		},
+		"golangci-lint": {
+			exact: true,
+			conda: "golangci-lint=" + linterVersion,
+			release: github("golangci/golangci-lint", linterVersion,
+				"golangci-lint-"+linterVersion+"-linux", "golangci-lint-"+linterVersion+"-checksums.txt"),
+		},
+		"prometheus":  prometheus,
+		"promtool":    prometheus,
+		"dbus-daemon": {conda: "dbus=1.16.2", system: "dbus-daemon"},
+		"haproxy":     {system: "haproxy"},
+		"java":        {system: "default-jdk-headless"},
+	}
+}
