@@ -13,6 +13,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
+	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
@@ -75,7 +76,7 @@ func (m *machine) identify(ctx context.Context) (imds.Identity, error) {
 		return known, nil
 	}
 	if m.metadata == nil {
-		return imds.Identity{}, awsconfig.Permanent(errors.New("--imds-endpoint is none, so the instance is unknown"))
+		return imds.Identity{}, retry.Permanent(errors.New("--imds-endpoint is none, so the instance is unknown"))
 	}
 	identity, err := m.metadata.Identity(ctx)
 	if err == nil {
@@ -122,7 +123,7 @@ func (m *machine) verify(ctx context.Context) (imds.Identity, *corev1.Node, erro
 func (m *machine) aws(ctx context.Context) (awsconfig.Instance, error) {
 	identity, n, err := m.verify(ctx)
 	if errors.Is(err, errOtherInstance) {
-		err = awsconfig.Permanent(err)
+		err = retry.Permanent(err)
 	}
 	if err != nil {
 		return awsconfig.Instance{}, err

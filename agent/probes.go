@@ -10,6 +10,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/asg"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
+	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
@@ -56,7 +57,7 @@ func (a *agent) probeHook(ctx context.Context) (departure.Hook, error) {
 	}
 	// With no action pending, a heartbeat changes nothing, and shows whether the role may send one.
 	if a.DryRun == nil {
-		if _, err = a.group.Heartbeat(ctx); errors.Is(err, departure.ErrPermanent) {
+		if _, err = a.group.Heartbeat(ctx); errors.Is(err, retry.ErrPermanent) {
 			hook.Limit = hook.Heartbeat
 		}
 	}
@@ -91,7 +92,7 @@ func (a *agent) watchAPI(ctx context.Context) {
 
 func (a *agent) hasRetired() bool {
 	record := a.drain.Status().Record
-	return record != nil && record.Owes.Kubelet
+	return record != nil && record.ToUndo.Kubelet
 }
 
 func (a *agent) watchRecord(ctx context.Context) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
@@ -20,7 +21,7 @@ const (
 	drainingPoll    = 5 * time.Second
 )
 
-var errNoBalancerFlags = fmt.Errorf("the agent now runs without load balancer flags (%w)", departure.ErrPermanent)
+var errNoBalancerFlags = fmt.Errorf("the agent now runs without load balancer flags (%w)", retry.ErrPermanent)
 
 // markedAt is when the balancers could first learn that the node is leaving.
 func (r *run) markedAt() time.Time {
@@ -73,11 +74,11 @@ func (r *run) deregister(ctx context.Context) error {
 		if len(targets) == 0 {
 			return findErr
 		}
-		if err := r.commit(ctx, func(record *departure.Record) { owe(&record.Owes, targets) }); err != nil {
+		if err := r.commit(ctx, func(record *departure.Record) { owe(&record.ToUndo, targets) }); err != nil {
 			return err
 		}
 		err := r.Balancers.Deregister(ctx, targets)
-		if err == nil || findErr != nil && errors.Is(err, departure.ErrPermanent) {
+		if err == nil || findErr != nil && errors.Is(err, retry.ErrPermanent) {
 			return findErr
 		}
 		return err
@@ -85,7 +86,7 @@ func (r *run) deregister(ctx context.Context) error {
 }
 
 func (r *run) awaitDrained(ctx context.Context) error {
-	targets := r.record().Owes.Targets
+	targets := r.record().ToUndo.Targets
 	if len(targets) == 0 {
 		return nil
 	}

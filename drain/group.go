@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
@@ -30,7 +31,7 @@ func (r *run) sendHeartbeats(ctx context.Context) {
 			_, err := r.Group.Heartbeat(ctx)
 			return err
 		})
-		if errors.Is(err, departure.ErrPermanent) {
+		if errors.Is(err, retry.ErrPermanent) {
 			r.Reporter.Event(corev1.EventTypeWarning, "HeartbeatFailed", "The lifecycle hook may time out: "+err.Error())
 			r.Describe(func(m *departure.Machine) { m.Hook.Failing = true })
 			return
@@ -58,7 +59,7 @@ func (r *run) completeHook(ctx context.Context) error {
 func (r *run) replace(ctx context.Context) error {
 	bounded, cancel := r.within(ctx, leastStep, departure.Survival)
 	defer cancel()
-	holdsSlot := r.record().Owes.Slot
+	holdsSlot := r.record().ToUndo.Slot
 	if holdsSlot {
 		if err := r.retry(bounded, "hand the fleet slot over", r.Slots.HandOver); err != nil && r.mayGiveUp() {
 			return fmt.Errorf("keep the fleet slot for the replacement: %w", err)

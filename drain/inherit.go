@@ -19,14 +19,14 @@ func (c *Controller) inherit(ctx context.Context) {
 		left, err = c.Farewell.Load(ctx)
 		return err
 	})
-	if err != nil || left == nil || len(left.Owes.Targets) == 0 {
+	if err != nil || left == nil || len(left.ToUndo.Targets) == 0 {
 		return
 	}
-	c.adopt(left.Owes.Targets)
+	c.adopt(left.ToUndo.Targets)
 	if c.journal.flush(ctx) != nil {
 		return
 	}
-	left.Owes.Targets = nil
+	left.ToUndo.Targets = nil
 	_ = c.retry(ctx, slowRetries, "settle the record of an earlier Node", func(ctx context.Context) error {
 		return c.Farewell.Save(ctx, left)
 	})
@@ -39,12 +39,12 @@ func (c *Controller) adopt(targets []departure.Target) {
 		if state.Record == nil {
 			state.Record = &departure.Record{Started: facts.Now, NodeUID: facts.NodeUID}
 		}
-		owe(&state.Record.Owes, targets)
+		owe(&state.Record.ToUndo, targets)
 		return true
 	})
 }
 
-func owe(owes *departure.Owes, targets []departure.Target) {
+func owe(owes *departure.ToUndo, targets []departure.Target) {
 	for _, target := range targets {
 		if !slices.Contains(owes.Targets, target) {
 			owes.Targets = append(owes.Targets, target)

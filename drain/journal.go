@@ -165,7 +165,7 @@ func (c *Controller) write(ctx context.Context, current *corev1.Node) {
 	}
 	j.stored = version
 	if now, written := j.state.Record, state.Record; now != nil && written != nil && now.NodeUID == written.NodeUID {
-		now.Owns = written.Owns
+		now.OwnMarks = written.OwnMarks
 		if now.Progress.Leaving.Equal(written.Progress.Leaving) {
 			now.Progress.Marked = written.Progress.Marked
 		}

@@ -21,7 +21,7 @@ const (
 // leave is the drain, and all that goes on around it.
 func (r *run) leave(ctx context.Context) {
 	r.update(r.startTrying)
-	if r.record().Owes.Slot {
+	if r.record().ToUndo.Slot {
 		r.background.Go(func() { _ = r.retry(ctx, "renew the fleet slot", r.Slots.Keep) })
 	}
 	if r.Action < departure.Retire {

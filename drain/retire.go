@@ -105,7 +105,7 @@ func (r *run) confirmEmpty(ctx context.Context, evictor *evictor) error {
 			return r.Group.Prefetch(ctx, r.clock.now().Add(departure.SlotlessWithin))
 		})
 	}
-	if err := r.commit(ctx, func(record *departure.Record) { record.Owes.Kubelet = true }); err != nil {
+	if err := r.commit(ctx, func(record *departure.Record) { record.ToUndo.Kubelet = true }); err != nil {
 		return err
 	}
 	// A pod that arrives while the volumes are awaited starts the check again.
@@ -142,7 +142,7 @@ func (r *run) deleteNode(ctx context.Context) error {
 	case <-ctx.Done():
 		return fmt.Errorf("the record of an earlier Node is still unread: %w", ctx.Err())
 	}
-	if len(r.record().Owes.Targets) == 0 {
+	if len(r.record().ToUndo.Targets) == 0 {
 		r.briefly(ctx, "keep the record in a Lease", r.sayFarewell)
 	} else if err := r.retry(ctx, "keep the record in a Lease", r.sayFarewell); err != nil {
 		return fmt.Errorf("the Node holds the only note of the balancers that it left: %w", err)

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
@@ -31,7 +31,7 @@ func (c *Controller) retry(ctx context.Context, longestPause time.Duration, what
 		call, cancel := context.WithTimeout(ctx, callTimeout)
 		err := try(call)
 		cancel()
-		if err == nil || errors.Is(err, departure.ErrPermanent) {
+		if err == nil || errors.Is(err, retry.ErrPermanent) {
 			return err
 		}
 		if ctx.Err() != nil {

@@ -63,7 +63,7 @@ func (r *run) lastTurn() (last time.Time) {
 // awaitSlot reports whether the slot came at once, so that the checks made before still hold.
 func (r *run) awaitSlot(ctx context.Context) (quick bool) {
 	r.update(func(record *departure.Record) {
-		record.Owes.Slot = true
+		record.ToUndo.Slot = true
 		record.Progress.Await(departure.ForSlot)
 	})
 	slow := time.AfterFunc(fastRetries, func() {

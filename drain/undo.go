@@ -15,7 +15,7 @@ import (
 func (r *run) stayInService(ctx context.Context) {
 	for ctx.Err() == nil {
 		changed := r.journal.changed.Next()
-		if !r.record().Owes.Nothing() {
+		if !r.record().ToUndo.Nothing() {
 			r.undo(ctx)
 			continue
 		}
@@ -37,23 +37,23 @@ func (r *run) undo(ctx context.Context) {
 
 // repay retries a call that undoes something, then strikes it from the record. A call that can
 // never work is struck too, with an Event, so that the record ends.
-func (r *run) repay(ctx context.Context, what string, call func(context.Context) error, strike func(*departure.Owes)) {
+func (r *run) repay(ctx context.Context, what string, call func(context.Context) error, strike func(*departure.ToUndo)) {
 	if err := r.Controller.retry(ctx, slowRetries, what, call); ctx.Err() != nil {
 		return
 	} else if err != nil {
 		r.Reporter.Event(corev1.EventTypeWarning, "UndoFailed", "Cannot "+what+": "+err.Error())
 	}
-	r.update(func(record *departure.Record) { strike(&record.Owes) })
+	r.update(func(record *departure.Record) { strike(&record.ToUndo) })
 }
 
 func (r *run) restartKubelet(ctx context.Context) {
-	if r.record().Owes.Kubelet {
-		r.repay(ctx, "start the kubelet", r.Host.StartKubelet, func(owes *departure.Owes) { owes.Kubelet = false })
+	if r.record().ToUndo.Kubelet {
+		r.repay(ctx, "start the kubelet", r.Host.StartKubelet, func(owes *departure.ToUndo) { owes.Kubelet = false })
 	}
 }
 
 func (r *run) rejoinBalancers(ctx context.Context) {
-	targets := r.record().Owes.Targets
+	targets := r.record().ToUndo.Targets
 	if len(targets) == 0 {
 		return
 	}
@@ -63,13 +63,13 @@ func (r *run) rejoinBalancers(ctx context.Context) {
 		}
 		return r.Balancers.Register(ctx, targets)
 	}
-	r.repay(ctx, "register with the load balancers again", register, func(owes *departure.Owes) {
+	r.repay(ctx, "register with the load balancers again", register, func(owes *departure.ToUndo) {
 		owes.Targets = slices.DeleteFunc(owes.Targets, func(t departure.Target) bool { return slices.Contains(targets, t) })
 	})
 }
 
 func (r *run) returnSlot(ctx context.Context) {
-	if !r.record().Owes.Slot {
+	if !r.record().ToUndo.Slot {
 		return
 	}
 	release := func(ctx context.Context) error {
@@ -78,17 +78,17 @@ func (r *run) returnSlot(ctx context.Context) {
 		}
 		return r.Slots.Release(ctx)
 	}
-	r.repay(ctx, "release the fleet slot", release, func(owes *departure.Owes) { owes.Slot = false })
+	r.repay(ctx, "release the fleet slot", release, func(owes *departure.ToUndo) { owes.Slot = false })
 }
 
 // releaseSlot frees the slot of a node that is not going back into service. One that was handed over stays taken.
 func (r *run) releaseSlot(ctx context.Context) error {
-	if !r.record().Owes.Slot {
+	if !r.record().ToUndo.Slot {
 		return nil
 	}
 	if err := r.Slots.Release(ctx); err != nil {
 		return err
 	}
-	r.update(func(record *departure.Record) { record.Owes.Slot = false })
+	r.update(func(record *departure.Record) { record.ToUndo.Slot = false })
 	return nil
 }

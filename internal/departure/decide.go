@@ -28,7 +28,7 @@ func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
 	}
 
 	next.Record = d.record
-	if d.record.Action == Ignore && d.record.Owes.Nothing() {
+	if d.record.Action == Ignore && d.record.ToUndo.Nothing() {
 		next.Record = nil
 	}
 	return next, d.again
@@ -119,7 +119,7 @@ func (d *decision) carries(demand demand) bool {
 func (d *decision) plan(demands []demand) (plan Plan) {
 	// Once the kubelet is being stopped, a shutdown is the end that was asked for.
 	returns := slices.ContainsFunc(demands, func(d demand) bool { return d.returns }) &&
-		(d.record.Action != Retire || !d.record.Owes.Kubelet)
+		(d.record.Action != Retire || !d.record.ToUndo.Kubelet)
 	driven := slices.ContainsFunc(demands, func(d demand) bool { return d.action >= Drain && !d.automatic() })
 	voluntary, slotted, windowed := true, true, true
 	for _, demand := range demands {
@@ -186,7 +186,7 @@ func (d *decision) advance(plan Plan) {
 		r.Progress.reopen()
 	}
 	if r.NodeUID != d.NodeUID {
-		r.NodeUID, r.Owns = d.NodeUID, Owns{}
+		r.NodeUID, r.OwnMarks = d.NodeUID, OwnMarks{}
 		r.Progress = Progress{Announced: r.Progress.Announced, Reported: r.Progress.Reported}
 	}
 	r.Plan, r.BootID = plan, d.BootID

@@ -300,12 +300,12 @@ func TestRotationDoesNotInheritAnUrgentDrain(t *testing.T) {
 func TestRecordStaysUntilAllIsUndone(t *testing.T) {
 	s := newScene(t)
 	s.show(target(Standby))
-	s.Record.Owes.Targets = []Target{{ID: "i-1"}}
+	s.Record.ToUndo.Targets = []Target{{ID: "i-1"}}
 	s.withdraw(ASG)
 	if s.Record == nil || s.Record.Action != Ignore {
 		t.Fatalf("with a target owed: %+v", s.Record)
 	}
-	s.Record.Owes.Targets = nil
+	s.Record.ToUndo.Targets = nil
 	if s.decide(); s.Record != nil {
 		t.Fatalf("with nothing owed: %+v", s.Record)
 	}
@@ -314,7 +314,7 @@ func TestRecordStaysUntilAllIsUndone(t *testing.T) {
 func TestShutdownDoesNotUndoARetirementThatIsDone(t *testing.T) {
 	s := newScene(t)
 	s.show(request(Retire, 10*minute))
-	s.Record.Owes.Kubelet = true
+	s.Record.ToUndo.Kubelet = true
 	s.show(shutdown("", minute))
 	s.want(Retire, minute)
 }

@@ -2,8 +2,6 @@
 // the record kept on the Node, and the pure function that turns both into a plan.
 package departure
 
-import "errors"
-
 // Keys on the Node, on pods and on Leases.
 const (
 	RecordAnnotation     = "nodesteward.dev/departure"
@@ -26,6 +24,3 @@ const (
 	// NodeAnnotation names the Node on those Leases, whose own names may be shortened.
 	NodeAnnotation = "nodesteward.dev/node"
 )
-
-// ErrPermanent marks a failure that trying again cannot mend, such as a denied call.
-var ErrPermanent = errors.New("not retried")

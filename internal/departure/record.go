@@ -18,8 +18,8 @@ type Record struct {
 	// Hook is kept so that a new agent has the same deadline before AWS has answered it.
 	Hook     Hook     `json:"hook,omitzero"`
 	Progress Progress `json:"progress,omitzero"`
-	Owns     Owns     `json:"owns,omitzero"`
-	Owes     Owes     `json:"owes,omitzero"`
+	OwnMarks OwnMarks `json:"owns,omitzero"`
+	ToUndo   ToUndo   `json:"owes,omitzero"`
 }
 
 // Plan is what the notices in force add up to.
@@ -167,21 +167,21 @@ type Blocker struct {
 
 func (b Blocker) String() string { return b.Pod + ": " + b.Reason }
 
-// Owns says which of the marks that an admin might also set were set by the agent.
-type Owns struct {
+// OwnMarks says which of the marks that an admin might also set were set by the agent.
+type OwnMarks struct {
 	Cordon    bool `json:"cordon,omitempty"`
 	Exclusion bool `json:"exclusion,omitempty"`
 }
 
-// Owes is what must be undone away from the Node. Each entry is stored before the call that it undoes.
-type Owes struct {
+// ToUndo is what must be undone away from the Node. Each entry is stored before the call that it undoes.
+type ToUndo struct {
 	Targets []Target `json:"targets,omitempty"`
 	Kubelet bool     `json:"kubelet,omitempty"`
 	Slot    bool     `json:"slot,omitempty"`
 }
 
 // Nothing reports whether all is undone.
-func (o Owes) Nothing() bool { return len(o.Targets) == 0 && !o.Kubelet && !o.Slot }
+func (o ToUndo) Nothing() bool { return len(o.Targets) == 0 && !o.Kubelet && !o.Slot }
 
 // Target is one registration of this node in a load balancer, exactly as AWS described it.
 type Target struct {
@@ -212,6 +212,6 @@ func (r *Record) Clone() *Record {
 	c.Progress.Steps = maps.Clone(r.Progress.Steps)
 	c.Progress.Blockers = slices.Clone(r.Progress.Blockers)
 	c.Progress.StoppedDaemons = slices.Clone(r.Progress.StoppedDaemons)
-	c.Owes.Targets = slices.Clone(r.Owes.Targets)
+	c.ToUndo.Targets = slices.Clone(r.ToUndo.Targets)
 	return &c
 }

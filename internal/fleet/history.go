@@ -16,6 +16,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 const (
@@ -94,7 +95,7 @@ func (h History) Load(ctx context.Context) (*departure.Record, error) {
 	}
 	record, err := departure.Decode[departure.Record](lease.Annotations, departure.RecordAnnotation)
 	if err != nil {
-		return nil, fmt.Errorf("read Lease %s: %w (%w)", h.name(), err, departure.ErrPermanent)
+		return nil, fmt.Errorf("read Lease %s: %w (%w)", h.name(), err, retry.ErrPermanent)
 	}
 	return record, nil
 }

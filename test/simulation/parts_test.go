@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 type nodeAPI struct{ *agent }
@@ -211,7 +212,7 @@ func (a *agent) Replace(ctx context.Context) error {
 	w := a.w
 	return a.call(ctx, awsAPI, func() error {
 		if w.GroupRefuses {
-			return fmt.Errorf("the group refuses (%w)", departure.ErrPermanent)
+			return fmt.Errorf("the group refuses (%w)", retry.ErrPermanent)
 		}
 		w.require(!w.ControlPlane && !w.Karpenter, "rule 1: a node is replaced that is not the agent's to replace")
 		w.checkLingered("a replacement is asked for")
@@ -243,7 +244,7 @@ func (a *agent) Deregister(ctx context.Context, _ []departure.Target) error {
 		w.say("the target is deregistered")
 		w.registered = false
 		record := w.storedRecord(w.node)
-		w.leftUnrecorded = w.leftUnrecorded || w.apiUnreliable() && (record == nil || len(record.Owes.Targets) == 0)
+		w.leftUnrecorded = w.leftUnrecorded || w.apiUnreliable() && (record == nil || len(record.ToUndo.Targets) == 0)
 		return nil
 	})
 }

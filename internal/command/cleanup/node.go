@@ -66,7 +66,7 @@ func (c *Cleaner) undoDeparture(n *corev1.Node, entry *Entry) error {
 	case !r.Voluntary:
 		entry.note("it was leaving (%s), and its machine may still go", r.Cause)
 	}
-	for _, target := range r.Owes.Targets {
+	for _, target := range r.ToUndo.Targets {
 		entry.note("register %s with %s %s again, if the node is to take its traffic", target.ID, target.Kind, target.Balancer)
 	}
 	return node.Restore(n)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/godbus/dbus/v5"
 
-	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 // The library's default is under /var/run, a link that the agent's image does not have.
@@ -37,10 +37,6 @@ func errorName(err error) string {
 	return ""
 }
 
-func permanent(err error) error {
-	return fmt.Errorf("%w (%w)", err, departure.ErrPermanent)
-}
-
 // explain says what a failed call was for, and marks refusals as permanent. It passes nil through.
 func explain(ctx context.Context, doing string, err error) error {
 	if err == nil {
@@ -48,10 +44,10 @@ func explain(ctx context.Context, doing string, err error) error {
 	}
 	switch errorName(err) {
 	case "org.freedesktop.DBus.Error.AccessDenied", "org.freedesktop.DBus.Error.InteractiveAuthorizationRequired":
-		return permanent(fmt.Errorf("%s: %w; run as uid 0, and under SELinux with a type that may manage units (super_t on Bottlerocket)", doing, err))
+		return retry.Permanent(fmt.Errorf("%s: %w; run as uid 0, and under SELinux with a type that may manage units (super_t on Bottlerocket)", doing, err))
 	case noSuchUnit, "org.freedesktop.systemd1.UnitMasked", "org.freedesktop.systemd1.OnlyByDependency",
 		"org.freedesktop.DBus.Error.InvalidArgs", "org.freedesktop.DBus.Error.PropertyReadOnly":
-		return permanent(fmt.Errorf("%s: %w", doing, err))
+		return retry.Permanent(fmt.Errorf("%s: %w", doing, err))
 	}
 	return fmt.Errorf("%s: %w", doing, cmp.Or(ctx.Err(), err))
 }

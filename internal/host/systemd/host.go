@@ -8,6 +8,8 @@ import (
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
+
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 const (
@@ -46,7 +48,7 @@ func (h *Host) RunHook(ctx context.Context) error {
 	return withManager(ctx, func(m manager) error {
 		err := m.runJob(ctx, "start", h.hook, m.StartUnitContext)
 		if errors.Is(err, errJobFailed) {
-			return permanent(err)
+			return retry.Permanent(err)
 		}
 		return err
 	})
@@ -55,7 +57,7 @@ func (h *Host) RunHook(ctx context.Context) error {
 // StopKubelet returns nil only once systemd shows the kubelet's unit as stopped.
 func (h *Host) StopKubelet(ctx context.Context) error {
 	if h.kubelet == "" {
-		return permanent(errors.New("--kubelet-unit is empty"))
+		return retry.Permanent(errors.New("--kubelet-unit is empty"))
 	}
 	return withManager(ctx, func(m manager) error {
 		// A unit that does not exist is "inactive" too.
@@ -116,7 +118,7 @@ func (m manager) checkLoaded(ctx context.Context, unit, remedy string) error {
 	}
 	state, err := m.property(ctx, unit, "LoadState")
 	if err == nil && state != "loaded" {
-		return permanent(fmt.Errorf("unit %s is %s: %s", unit, state, remedy))
+		return retry.Permanent(fmt.Errorf("unit %s is %s: %s", unit, state, remedy))
 	}
 	return err
 }

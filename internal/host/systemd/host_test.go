@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/host/systemd"
+	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/test/lab/dbusfake"
 )
 
@@ -31,7 +31,7 @@ func must(t *testing.T, err error) {
 
 func wantError(t *testing.T, err error, permanent bool, words ...string) {
 	t.Helper()
-	if err == nil || errors.Is(err, departure.ErrPermanent) != permanent {
+	if err == nil || errors.Is(err, retry.ErrPermanent) != permanent {
 		t.Fatalf("got %v, want an error with permanent = %v", err, permanent)
 	}
 	for _, word := range words {

@@ -29,15 +29,15 @@ func Load(n *corev1.Node) (departure.State, error) {
 // can separate the two. Stamp notes them in state's record too, in case the stored one is lost.
 // An unreadable record is moved aside.
 func Stamp(n *corev1.Node, state departure.State) error {
-	var owns departure.Owns
+	var owns departure.OwnMarks
 	if state.Record != nil && state.Record.NodeUID == string(n.UID) {
-		owns = state.Record.Owns
+		owns = state.Record.OwnMarks
 	}
 	stored, err := departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation)
 	if err != nil {
 		n.Annotations[departure.UnreadableAnnotation] = n.Annotations[departure.RecordAnnotation]
 	} else if stored != nil {
-		owns = stored.Owns
+		owns = stored.OwnMarks
 	}
 
 	shown := shownAction(state.Record)
@@ -49,7 +49,7 @@ func Stamp(n *corev1.Node, state departure.State) error {
 	delete(n.Annotations, departure.RecordAnnotation)
 	delete(n.Annotations, departure.HistoryAnnotation)
 	if state.Record != nil {
-		state.Record.Owns = owns
+		state.Record.OwnMarks = owns
 		text, err := departure.Encode(state.Record)
 		if err != nil {
 			return err

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 var errNoGroup = errors.New("in no Auto Scaling group")
@@ -88,7 +89,7 @@ func (g *Group) describe(ctx context.Context) (session, member, error) {
 			return s, member{state(aws.ToString(found.LifecycleState)), aws.ToBool(found.ProtectedFromScaleIn)}, nil
 		}
 	}
-	return s, member{}, awsconfig.Permanent(fmt.Errorf("instance %s is %w", s.instance, errNoGroup))
+	return s, member{}, retry.Permanent(fmt.Errorf("instance %s is %w", s.instance, errNoGroup))
 }
 
 // Name returns the group's name.
@@ -151,7 +152,7 @@ func (g *Group) Balancers(ctx context.Context) (targetGroups, classic []string, 
 			return groups[0].TargetGroupARNs, groups[0].LoadBalancerNames, nil
 		}
 	}
-	return nil, nil, awsconfig.Permanent(fmt.Errorf("there is no Auto Scaling group %q", s.group))
+	return nil, nil, retry.Permanent(fmt.Errorf("there is no Auto Scaling group %q", s.group))
 }
 
 // Prefetch gets credentials that last until the given time, and the group's name,

@@ -10,7 +10,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/asg"
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
-	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/test/lab/awsfake"
 )
 
@@ -32,7 +32,7 @@ func setUp(t *testing.T, hook string) (*awsfake.Server, *asg.Group) {
 	return cloud, asg.New(func(context.Context) (awsconfig.Instance, error) { return awsconfig.Instance{ID: id, Config: cfg}, nil }, hook)
 }
 
-func isPermanent(err error) bool { return errors.Is(err, departure.ErrPermanent) }
+func isPermanent(err error) bool { return errors.Is(err, retry.ErrPermanent) }
 
 func TestName(t *testing.T) {
 	cloud, group := setUp(t, "ours")

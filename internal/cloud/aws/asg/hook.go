@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 const terminatingTransition = "autoscaling:EC2_INSTANCE_TERMINATING"
@@ -51,7 +52,7 @@ func (g *Group) Hook(ctx context.Context) (Hook, error) {
 			Limit:     time.Duration(aws.ToInt32(hook.GlobalTimeout)) * time.Second,
 		}, nil
 	}
-	return Hook{}, awsconfig.Permanent(fmt.Errorf("group %q has %w %q; it has %q", s.group, ErrNoHook, g.hook, others))
+	return Hook{}, retry.Permanent(fmt.Errorf("group %q has %w %q; it has %q", s.group, ErrNoHook, g.hook, others))
 }
 
 // Heartbeat restarts the hook's timer, and reports whether the hook is holding the instance.

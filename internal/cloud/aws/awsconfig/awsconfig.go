@@ -12,12 +12,14 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
-	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	awsretry "github.com/aws/aws-sdk-go-v2/aws/retry"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/smithy-go/logging"
+
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 const (
@@ -54,16 +56,16 @@ func Load(ctx context.Context, imdsURL, region string) (aws.Config, error) {
 		return aws.Config{}, fmt.Errorf("load the AWS settings: %w", err)
 	}
 	if cfg.Region == "" {
-		return aws.Config{}, Permanent(errors.New("the AWS region is unknown: set AWS_REGION"))
+		return aws.Config{}, retry.Permanent(errors.New("the AWS region is unknown: set AWS_REGION"))
 	}
 	cfg.Credentials = &heldCredentials{source: cfg.Credentials}
 	return cfg, nil
 }
 
 func newRetryer() aws.Retryer {
-	return retry.NewStandard(func(o *retry.StandardOptions) {
+	return awsretry.NewStandard(func(o *awsretry.StandardOptions) {
 		o.MaxBackoff = maxBackoff
-		o.Backoff = retry.NewExponentialJitterBackoff(maxBackoff)
+		o.Backoff = awsretry.NewExponentialJitterBackoff(maxBackoff)
 		// The retry quota refills only on success, so an outage would use up the retries of the drain after it.
 		o.RateLimiter = ratelimit.None
 	})
@@ -82,7 +84,7 @@ func metadataClient(endpoint string) ec2rolecreds.GetMetadataAPIClient {
 type noMetadata struct{}
 
 func (noMetadata) GetMetadata(context.Context, *imds.GetMetadataInput, ...func(*imds.Options)) (*imds.GetMetadataOutput, error) {
-	return nil, Permanent(errors.New("no credentials are configured, and --imds-endpoint is none"))
+	return nil, retry.Permanent(errors.New("no credentials are configured, and --imds-endpoint is none"))
 }
 
 // proxyUnlessLocal keeps the node's own credential service (EKS Pod Identity) away from HTTP_PROXY.

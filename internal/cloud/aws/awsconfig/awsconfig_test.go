@@ -13,7 +13,7 @@ import (
 
 	"github.com/aws/smithy-go"
 
-	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/test/lab/awsfake"
 )
 
@@ -94,7 +94,7 @@ func TestNoMetadataServiceMeansNone(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := cfg.Credentials.Retrieve(t.Context()); !errors.Is(err, departure.ErrPermanent) {
+	if _, err := cfg.Credentials.Retrieve(t.Context()); !errors.Is(err, retry.ErrPermanent) {
 		t.Errorf("got %v", err)
 	}
 	if _, err := Load(t.Context(), "", ""); err == nil || !strings.Contains(err.Error(), "AWS_REGION") {
@@ -124,7 +124,7 @@ func TestExplain(t *testing.T) {
 		"AccessDenied": true, "ValidationError": true, "Throttling": false, "ScalingActivityInProgress": false, "ExpiredToken": false,
 	} {
 		err := Explain("call", fmt.Errorf("request 1234: %w", &smithy.GenericAPIError{Code: code}))
-		if errors.Is(err, departure.ErrPermanent) != permanent || Code(err) != code || strings.Contains(err.Error(), "1234") {
+		if errors.Is(err, retry.ErrPermanent) != permanent || Code(err) != code || strings.Contains(err.Error(), "1234") {
 			t.Errorf("%s gives %v", code, err)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/aws/smithy-go"
 
-	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 // Code returns the error code that AWS answered with, or "".
@@ -15,11 +15,6 @@ func Code(err error) string {
 		return api.ErrorCode()
 	}
 	return ""
-}
-
-// Permanent marks an error that trying again cannot mend.
-func Permanent(err error) error {
-	return fmt.Errorf("%w (%w)", err, departure.ErrPermanent)
 }
 
 // Explain says what a failed call was for, and marks refusals as permanent. It passes nil through.
@@ -33,10 +28,10 @@ func Explain(doing string, err error) error {
 	}
 	switch Code(err) {
 	case "AccessDenied", "AccessDeniedException", "UnauthorizedOperation":
-		return Permanent(fmt.Errorf("%s: %w; allow it in the agent's IAM policy", doing, err))
+		return retry.Permanent(fmt.Errorf("%s: %w; allow it in the agent's IAM policy", doing, err))
 	case "ValidationError", "TargetGroupNotFound", "LoadBalancerNotFound", "InvalidTarget", "InvalidInstance",
 		"TooManyTargets", "TooManyRegistrationsForTargetId":
-		return Permanent(fmt.Errorf("%s: %w", doing, err))
+		return retry.Permanent(fmt.Errorf("%s: %w", doing, err))
 	}
 	return fmt.Errorf("%s: %w", doing, err)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 const (
@@ -193,9 +194,9 @@ func ignoreGone(err error) error {
 func join(errs ...error) error {
 	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 	slices.SortFunc(errs, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
-	if slices.ContainsFunc(errs, func(err error) bool { return !errors.Is(err, departure.ErrPermanent) }) {
+	if slices.ContainsFunc(errs, func(err error) bool { return !errors.Is(err, retry.ErrPermanent) }) {
 		for i, err := range errs {
-			if errors.Is(err, departure.ErrPermanent) {
+			if errors.Is(err, retry.ErrPermanent) {
 				errs[i] = errors.New(err.Error())
 			}
 		}

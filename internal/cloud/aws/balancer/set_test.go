@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/test/lab/awsfake"
 )
 
@@ -110,19 +111,19 @@ func TestOneFailureStopsNoOther(t *testing.T) {
 	config := Config{TargetGroups: []string{"missing", web, locked}, Classic: []string{"gone"}}
 
 	targets, err := New(source, config).Find(t.Context())
-	if len(targets) != 2 || !errors.Is(err, departure.ErrPermanent) || !strings.Contains(err.Error(), "missing") || !strings.Contains(err.Error(), "gone") {
+	if len(targets) != 2 || !errors.Is(err, retry.ErrPermanent) || !strings.Contains(err.Error(), "missing") || !strings.Contains(err.Error(), "gone") {
 		t.Fatalf("got %v, %v", targets, err)
 	}
 	config.Attached = func(context.Context) ([]string, []string, error) { return nil, nil, errors.New("timeout") }
 	set := New(source, config)
-	if targets, err = set.Find(t.Context()); len(targets) != 2 || err == nil || errors.Is(err, departure.ErrPermanent) {
+	if targets, err = set.Find(t.Context()); len(targets) != 2 || err == nil || errors.Is(err, retry.ErrPermanent) {
 		t.Fatalf("with a passing failure too: %v, %v", targets, err)
 	}
 
 	denied := awsfake.Denied()
 	denied.Only = locked
 	cloud.Fail("DeregisterTargets", denied)
-	if err := set.Deregister(t.Context(), targets); !errors.Is(err, departure.ErrPermanent) || len(cloud.Registered(web)) > 0 {
+	if err := set.Deregister(t.Context(), targets); !errors.Is(err, retry.ErrPermanent) || len(cloud.Registered(web)) > 0 {
 		t.Errorf("got %v, with %v left", err, cloud.Registered(web))
 	}
 	must(t, set.Deregister(t.Context(), []departure.Target{{Kind: kindClassic, Balancer: "gone", ID: self}}))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 // targetGroups speaks to application, network and gateway balancers.
@@ -69,7 +70,7 @@ func (t targetGroups) resolve(ctx context.Context, group string) (string, error)
 			return aws.ToString(page.TargetGroups[0].TargetGroupArn), nil
 		}
 	}
-	return "", awsconfig.Permanent(fmt.Errorf("there is no target group %q", group))
+	return "", retry.Permanent(fmt.Errorf("there is no target group %q", group))
 }
 
 func (t targetGroups) isThisNode(id string) bool {
