@@ -2,10 +2,12 @@
 package agent
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"log/slog"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -14,8 +16,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/nodesteward/nodesteward/drain"
-	"github.com/nodesteward/nodesteward/internal/cloud/aws/asg"
-	"github.com/nodesteward/nodesteward/internal/cloud/aws/balancer"
+	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/fleet"
@@ -33,14 +34,10 @@ type agent struct {
 	events   record.EventRecorder
 
 	node     *node.Client
-	machine  *machine
-	group    *asg.Group
+	cloud    *cloud.Provider
 	slots    *fleet.Slots
 	drain    *drain.Controller
 	lifespan *lifespanKeeper
-
-	// leavingUnseen is set by a notice that came before the Node could be read.
-	leavingUnseen atomic.Bool
 
 	// loops run side by side until the agent stops. None ends the others.
 	loops []func(context.Context)
@@ -65,6 +62,10 @@ func Run(ctx context.Context, config Config) error {
 }
 
 func newAgent(config Config) (*agent, error) {
+	if config.Cluster == nil || config.NodeName == "" {
+		return nil, errors.New("agent: Config.Cluster and Config.NodeName are required")
+	}
+	config.Log = cmp.Or(config.Log, slog.Default())
 	a := &agent{Config: config, registry: prometheus.NewRegistry(), mux: http.NewServeMux(), checks: newChecks(config.Log)}
 	return a, a.setUp()
 }
@@ -85,11 +86,9 @@ func (a *agent) setUp() error {
 	a.checks.expect(departure.CheckAPI)
 	a.loop(a.node.Watch, a.watchAPI)
 	a.setUpEvents(api)
-	if a.machine, err = newMachine(a.MetadataURL, a.node); err != nil {
+	if a.cloud, err = a.newProvider(); err != nil {
 		return err
 	}
-	a.group = asg.New(a.machine.aws, a.Policy.ASGHook)
-
 	if a.lifespan, err = a.setUpLifespan(); err != nil {
 		return err
 	}
@@ -99,7 +98,7 @@ func (a *agent) setUp() error {
 	if err := a.setUpContainers(); err != nil {
 		return err
 	}
-	a.setUpMetadata()
+	a.setUpCloud()
 	a.setUpMetrics()
 	a.setUpRoutes()
 	a.loop(a.publishReport, a.serve)
@@ -122,33 +121,24 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 		StopKubelet:  a.KubeletUnit != "",
 		Preview:      a.DryRun,
 
-		Node:     a.node,
-		Pods:     eviction.Client{API: api, Node: a.NodeName},
-		Promises: a.lifespan,
-		Slots:    a.slots,
-		Group:    a.group,
-		Host:     host,
-		Farewell: &fleet.History{Leases: leases, Node: a.node},
-		Reporter: reporter,
-		Now:      time.Now,
-		Log:      a.Log,
+		Node:      a.node,
+		Pods:      eviction.Client{API: api, Node: a.NodeName},
+		Promises:  a.lifespan,
+		Slots:     a.slots,
+		Group:     a.cloud.Group,
+		Balancers: a.cloud.Balancers,
+		Terms:     a.cloud.Terms,
+		Host:      host,
+		History:   &fleet.History{Leases: leases, Node: a.node},
+		Reporter:  reporter,
+		Now:       time.Now,
+		Log:       a.Log,
 	}
 	if a.BeforeStopUnit != "" {
 		config.HostHookTimeout = a.BeforeStopTimeout
 	}
 	if a.KubeletUnit != "" || a.BeforeStopUnit != "" {
 		a.probe(departure.CheckSystemd, host.Probe)
-	}
-	if a.needsGroup() {
-		a.probe(departure.CheckASG, a.probeGroup)
-	}
-	if a.leavesBalancers() {
-		balancers := a.newBalancers()
-		config.Balancers = balancers
-		a.probe(departure.CheckBalancers, func(ctx context.Context) error {
-			_, err := balancers.Find(ctx)
-			return err
-		})
 	}
 	// A dry run must not delay a real shutdown.
 	if a.Policy.OnShutdown != departure.Ignore && a.DryRun == nil {
@@ -162,12 +152,4 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 	a.describeBoot()
 	a.loop(a.drain.Run, a.watchRecord)
 	return nil
-}
-
-func (a *agent) newBalancers() *balancer.Set {
-	config := balancer.Config{TargetGroups: a.TargetGroups, Classic: a.ClassicBalancers}
-	if a.AttachedBalancers {
-		config.Attached = a.group.Balancers
-	}
-	return balancer.New(a.machine.aws, config)
 }

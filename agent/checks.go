@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -8,10 +9,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
+	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
+
+const probeTimeout = 20 * time.Second
 
 // checks knows which parts work. It is the one place that logs a part's failure and its recovery.
 type checks struct {
@@ -34,7 +40,7 @@ func (c *checks) expect(name string) { c.set(name, errPending) }
 
 // set notes a check's latest result, and reports whether it differs from the last.
 // While a check keeps failing, only the first cause is logged.
-func (c *checks) set(name string, err error) (news bool) {
+func (c *checks) set(name string, err error) (changed bool) {
 	result := departure.Check{Name: name, OK: err == nil}
 	if err != nil {
 		result.Problem = fmt.Sprintf("%.500s", err)
@@ -71,7 +77,43 @@ func (c *checks) list() []departure.Check {
 	return slices.SortedFunc(maps.Values(c.results), func(a, b departure.Check) int { return strings.Compare(a.Name, b.Name) })
 }
 
-// vital checks are those without which a notice would be missed. The drain runs without the others.
-func vital(check departure.Check) bool {
-	return check.Name == departure.CheckAPI || check.Name == departure.CheckIMDS || check.Name == departure.CheckIdentity
+// probe checks a part at start-up, so that a fault shows on the day of the install, and again until it works.
+func (a *agent) probe(name string, try func(context.Context) error) {
+	// All nodes share one allowance of calls to the cloud.
+	backoff := retry.Backoff{First: time.Second, Max: 5 * time.Minute, Jitter: 0.5}
+	a.checks.expect(name)
+	a.loop(func(ctx context.Context) {
+		// Even a refusal is tried again, because someone may correct the permission.
+		for pause := backoff.Pauses(); ctx.Err() == nil; wake.Sleep(ctx, pause()) {
+			limited, cancel := context.WithTimeout(ctx, probeTimeout)
+			err := try(limited)
+			cancel()
+			if ctx.Err() == nil {
+				a.checks.set(name, err)
+			}
+			if err == nil {
+				return
+			}
+		}
+	})
+}
+
+func (a *agent) watchAPI(ctx context.Context) {
+	wake.OnChange(ctx, a.node.Changed, func() {
+		err := a.node.Err()
+		if errors.Is(err, node.ErrStarting) {
+			return
+		}
+		// Having deleted the Node, the agent expects to lose it and then its token.
+		if err != nil && a.node.Node() == nil {
+			if record := a.drain.Status().Record; record != nil && record.ToUndo.Kubelet {
+				err = nil
+			}
+		}
+		a.checks.set(departure.CheckAPI, err)
+	})
+}
+
+func (a *agent) watchRecord(ctx context.Context) {
+	wake.OnChange(ctx, a.drain.Changed, func() { a.checks.set(departure.CheckRecord, a.drain.Status().Problem) })
 }

@@ -7,14 +7,19 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/nodesteward/nodesteward/cgroup"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/lifespan/keeper"
 	"github.com/nodesteward/nodesteward/internal/notify"
+	"github.com/nodesteward/nodesteward/internal/throttling"
 )
 
-// Config holds the settings of `nodesteward run`, whose help describes each.
+// Config holds the settings of `nodesteward run`, whose help describes each. Start from DefaultConfig.
 type Config struct {
 	Release string
+	// Cluster and NodeName are required.
 	Cluster *rest.Config
 	Log     *slog.Logger
 	// DryRun, if set, receives the plan of each drain, and nothing is changed anywhere.
@@ -23,15 +28,15 @@ type Config struct {
 	NodeName  string
 	PodName   string
 	Namespace string
-	// MetadataURL is empty where there is no metadata service.
+	// MetadataURL is empty where there is no metadata service. imds.Endpoint has EC2's.
 	MetadataURL   string
 	Listen        string
 	WebConfigFile string
 	// ProcRoot is the host's /proc, or empty if the agent sees only its own processes.
 	ProcRoot string
 
-	Policy        departure.Policy
-	MaxConcurrent fleet.Limit
+	Policy        Policy
+	MaxConcurrent Limit
 
 	BalancerWait      time.Duration
 	Linger            time.Duration
@@ -43,17 +48,57 @@ type Config struct {
 	BeforeStopUnit    string
 	BeforeStopTimeout time.Duration
 
-	Notify     notify.Config
-	Lifespan   lifespanConfig
-	Containers containersConfig
+	Notify     NotifyConfig
+	Lifespan   LifespanConfig
+	Containers ContainersConfig
 }
 
-func (c Config) leavesBalancers() bool {
-	return len(c.TargetGroups)+len(c.ClassicBalancers) > 0 || c.AttachedBalancers
+// The parts of a Config. Only their fields and Set methods are meant for other programs.
+type (
+	// Policy says what to do on each notice. Policy.Window.Set takes the text of --window.
+	Policy = departure.Policy
+	// Action is how far a departure goes.
+	Action = departure.Action
+	// Limit is how many nodes may drain at once. Its Set method takes "3" or "10%".
+	Limit = fleet.Limit
+	// NotifyConfig holds the --notify flags.
+	NotifyConfig = notify.Config
+	// LifespanConfig holds the --lifespan flags. Its Mode takes the flag's words, such as "label".
+	LifespanConfig = keeper.Config
+	// ContainersConfig says how containers are sampled. An empty CgroupRoot turns that off.
+	ContainersConfig = throttling.Settings
+)
+
+// The actions, weakest first.
+const (
+	Ignore  = departure.Ignore
+	Mark    = departure.Mark
+	Cordon  = departure.Cordon
+	Drain   = departure.Drain
+	Replace = departure.Replace
+	Retire  = departure.Retire
+)
+
+// DefaultConfig returns the defaults of `nodesteward run`. With them, the agent stops the
+// host's kubelet when its machine is terminated, and delays the host's shutdown.
+func DefaultConfig() Config {
+	return Config{
+		Log: slog.Default(), Namespace: "default", Listen: "127.0.0.1:9873", ProcRoot: "/proc",
+		Policy: Policy{
+			OnSpot: Retire, OnRebalance: Mark, OnMaintenance: Drain, OnASG: Retire, OnShutdown: Drain, OnExpiry: Ignore,
+			MaintenanceLead: time.Hour, RebalanceTTL: time.Hour, RebalanceMinAge: 10 * time.Minute, DrainTimeout: time.Hour,
+		},
+		BalancerWait: 30 * time.Second, Linger: 2 * time.Minute,
+		KubeletUnit: "kubelet.service", BeforeStopTimeout: 30 * time.Second,
+		Lifespan: LifespanConfig{Mode: lifespan.Auto, Policy: lifespan.DefaultPolicy()},
+		Containers: ContainersConfig{
+			CgroupRoot: "/sys/fs/cgroup", ProcRoot: "/proc", Interval: 10 * time.Second, Thresholds: cgroup.DefaultThresholds(),
+		},
+	}
 }
 
 func (c Config) needsGroup() bool {
 	p := c.Policy
-	return p.ASGHook != "" || c.AttachedBalancers ||
-		p.OnRebalance == departure.Replace || p.OnMaintenance == departure.Replace || p.OnExpiry == departure.Replace
+	return p.ASGHook != "" || c.AttachedBalancers || c.Lifespan.ProtectInGroup ||
+		p.OnRebalance == Replace || p.OnMaintenance == Replace || p.OnExpiry == Replace
 }

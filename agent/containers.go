@@ -7,11 +7,9 @@ import (
 	"github.com/nodesteward/nodesteward/internal/throttling"
 )
 
-type containersConfig = throttling.Settings
-
 func (a *agent) setUpContainers() error {
 	nodeInfo := throttling.NodeInfo(a.Containers.ProcRoot, func() (departure.Instance, *corev1.Node) {
-		return a.machine.instance(), a.node.Node()
+		return a.cloud.Machine.Describe().Instance(), a.node.Node()
 	})
 	if err := a.registry.Register(nodeInfo); err != nil {
 		return err

@@ -17,7 +17,7 @@ import (
 const maxEventText = 1024
 
 func (a *agent) setUpEvents(api *kube.Client) {
-	// By default an object gets 25 Events and then one in 5 minutes, which would cut a drain's story short.
+	// By default an object gets 25 Events and then one in 5 minutes, which is too few for a drain.
 	broadcaster := record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{
 		BurstSize: 100, QPS: 0.1, MaxEvents: 20, LRUCacheSize: 256,
 	}))

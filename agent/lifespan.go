@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"time"
 
@@ -12,8 +11,6 @@ import (
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/internal/lifespan/keeper"
 )
-
-type lifespanConfig = keeper.Config
 
 // lifespanKeeper tells the drain and /v1/status what the keeper knows.
 type lifespanKeeper struct{ *keeper.Keeper }
@@ -39,31 +36,27 @@ func (a *agent) setUpLifespan() (*lifespanKeeper, error) {
 		Log:   a.Log,
 	}
 	if a.DryRun == nil && a.MetadataURL != "" {
-		host.Group = a.group
-	}
-	if a.Lifespan.ProtectInGroup && !a.needsGroup() {
-		a.probe(departure.CheckASG, a.probeGroup)
+		host.Group = a.cloud.Group
 	}
 	k := keeper.New(a.Lifespan, host)
 	a.loop(k.Run, func(ctx context.Context) { k.Follow(ctx, a.observeAge) })
 	return &lifespanKeeper{k}, a.registry.Register(k)
 }
 
-// knowsMachine reports whether the metadata has had its say, and is about this Node's instance.
+// knowsMachine reports whether the metadata has been read, and is about this Node's instance.
 func (a *agent) knowsMachine() bool {
 	return a.MetadataURL == "" || a.checks.passes(departure.CheckIdentity)
 }
 
 func (a *agent) lifespanFacts() (facts keeper.Facts) {
 	if a.knowsMachine() {
-		facts.Launched = a.machine.describe().Launched
+		facts.Launched = a.cloud.Machine.Describe().Launched
 		facts.StopsKnown = a.MetadataURL == "" || a.checks.passes(departure.CheckIMDS)
 	}
 	status := a.drain.Status()
 	facts.Departure = status.Record
 	for _, notice := range status.Announced {
-		// System maintenance only disturbs the machine. Every other event ends its pods.
-		if notice.Source == departure.Maintenance && notice.Kind != departure.SystemMaintenance {
+		if notice.Source == departure.Maintenance && notice.Impact != departure.Disturbs {
 			facts.Stops = lifespan.Earliest(facts.Stops, notice.At)
 		}
 	}
@@ -76,7 +69,7 @@ func (a *agent) observeAge(view keeper.View) {
 	// Until the launch time is known, the node may be older than it seems.
 	reading := departure.Reading{Partial: a.MetadataURL != "" && view.Facts.Launched.IsZero()}
 	if expires := view.State.Expires(); a.Policy.OnExpiry != departure.Ignore && !expires.After(time.Now()) {
-		reading = only(departure.Notice{Source: departure.Expiry, ID: strconv.FormatInt(expires.Unix(), 10), At: expires})
+		reading = departure.Only(departure.Notice{Source: departure.Expiry, ID: strconv.FormatInt(expires.Unix(), 10), At: expires})
 	}
 	a.drain.Observe(departure.Expiry, reading)
 }
@@ -89,12 +82,6 @@ func (k *lifespanKeeper) Promised(pod *corev1.Pod) time.Time {
 	}
 	promise, _ := view.State.Promise(pod)
 	return promise.Until
-}
-
-// Pinned reports whether someone other than the agent has marked the Node do-not-disrupt.
-func (*lifespanKeeper) Pinned(n *corev1.Node) bool {
-	state, _ := lifespan.Read(n) // without one, the agent owns nothing
-	return n.Annotations[departure.DoNotDisruptAnnotation] == "true" && !slices.Contains(state.Own.Annotations, departure.DoNotDisruptAnnotation)
 }
 
 func (k *lifespanKeeper) status() *lifespanStatus {

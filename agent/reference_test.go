@@ -21,7 +21,7 @@ var descText = regexp.MustCompile(`fqName: "(nodesteward_\w+)", help: ("(?:[^"\\
 
 func TestManualListsEveryMetric(t *testing.T) {
 	const nowhere = "http://127.0.0.1:1" // no loop runs, so nothing dials it
-	config := Config{Cluster: &rest.Config{Host: nowhere}, MetadataURL: nowhere, Log: slog.New(slog.DiscardHandler)}
+	config := Config{NodeName: "node", Cluster: &rest.Config{Host: nowhere}, MetadataURL: nowhere, Log: slog.New(slog.DiscardHandler)}
 	config.Containers.CgroupRoot, config.Containers.Interval = t.TempDir(), time.Second
 	a, err := newAgent(config)
 	if err != nil {

@@ -17,7 +17,7 @@ import (
 const reportSettle = 200 * time.Millisecond
 
 func (a *agent) report() departure.Report {
-	return departure.Report{Release: a.Release, Instance: a.machine.instance(), Checks: a.checks.list()}
+	return departure.Report{Release: a.Release, Instance: a.cloud.Machine.Describe().Instance(), Checks: a.checks.list()}
 }
 
 // publishReport keeps what the agent has found on its Node.
@@ -25,7 +25,7 @@ func (a *agent) publishReport(ctx context.Context) {
 	// A part that flaps must not turn into a stream of Node writes.
 	writes := rate.NewLimiter(rate.Every(30*time.Second), 10)
 	for {
-		checked, described, nodeChanged := a.checks.changed.Next(), a.machine.changed.Next(), a.node.Changed()
+		checked, described, nodeChanged := a.checks.changed.Next(), a.cloud.Machine.Changed(), a.node.Changed()
 		if n := a.node.Node(); n != nil && n.Annotations[departure.ReportAnnotation] != a.encodeReport() && a.DryRun == nil {
 			if writes.Wait(ctx) != nil || !wake.Sleep(ctx, reportSettle) {
 				return
@@ -35,7 +35,7 @@ func (a *agent) publishReport(ctx context.Context) {
 				return nil
 			})
 			if ctx.Err() == nil {
-				a.checks.set(checkNodeWrite, err)
+				a.checks.set(departure.CheckNodeWrite, err)
 			}
 			if err != nil && wake.Sleep(ctx, time.Second) {
 				continue
@@ -51,14 +51,11 @@ func (a *agent) publishReport(ctx context.Context) {
 	}
 }
 
-// checkNodeWrite shows a missing right to patch the Node long before a drain needs it.
-const checkNodeWrite = "node"
-
 // encodeReport leaves out the checks on the API server: a report that can be written has passed them.
 func (a *agent) encodeReport() string {
 	report := a.report()
 	report.Checks = slices.DeleteFunc(report.Checks, func(c departure.Check) bool {
-		return c.Name == departure.CheckAPI || c.Name == checkNodeWrite
+		return c.Name == departure.CheckAPI || c.Name == departure.CheckNodeWrite
 	})
 	text, _ := departure.Encode(&report) // it holds only strings, and a time that was parsed
 	return text

@@ -16,7 +16,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/notify"
 )
 
-// reporter tells a drain's story in Events, metrics and notifications.
+// reporter reports a drain in Events, metrics and notifications.
 type reporter struct {
 	*agent
 	notifier   *notify.Notifier
@@ -43,7 +43,7 @@ func (a *agent) newReporter() (*reporter, error) {
 	}
 	notifications := counter("nodesteward_notifications_total", "Notifications delivered or given up.", "result")
 	sent, failed := notifications.WithLabelValues("sent"), notifications.WithLabelValues("failed")
-	// increase() misses a series that is born at 1, and most of these count to 1 at most.
+	// increase() misses a series that first appears at 1, and most of these count to 1 at most.
 	for _, source := range departure.Sources() {
 		r.notices.WithLabelValues(string(source))
 		for _, outcome := range departure.Outcomes() {
@@ -147,14 +147,14 @@ func (r *reporter) notify(phase string, record *departure.Record) {
 	if r.DryRun != nil {
 		return
 	}
-	p, d := record.Progress, r.machine.describe()
+	p, d := record.Progress, r.cloud.Machine.Describe()
 	m := notify.Message{
 		Phase: phase, Action: record.Action.String(), Cause: string(record.Cause), Deadline: record.Deadline,
 		Outcome: string(p.Outcome), Reason: p.Reason, Evicted: p.Evicted, Overridden: p.Overridden, PodsLeft: p.PodsLeft,
 		NodeName: r.NodeName, IsManaged: true, StartTime: record.Started, EndTime: record.Deadline,
-		InstanceID: d.InstanceID, InstanceType: d.InstanceType, InstanceLifeCycle: d.lifeCycle, AccountId: d.AccountID,
-		AvailabilityZone: d.Zone, Region: d.Region, AutoScalingGroupName: d.group,
-		LocalIP: d.PrivateIP, LocalHostname: d.localHostname, PublicIP: d.publicIP, PublicHostname: d.publicHostname,
+		InstanceID: d.ID, InstanceType: d.Type, InstanceLifeCycle: d.PurchaseOption, AccountId: d.Account,
+		AvailabilityZone: d.Zone, Region: d.Region, AutoScalingGroupName: d.Group,
+		LocalIP: d.PrivateIP, LocalHostname: d.LocalHostname, PublicIP: d.PublicIP, PublicHostname: d.PublicHostname,
 	}
 	if i := slices.IndexFunc(record.Notices, func(n departure.Notice) bool { return n.Source == record.Cause }); i >= 0 {
 		n := record.Notices[i]

@@ -42,7 +42,7 @@ func answer(w http.ResponseWriter, ok bool, text string) {
 	_, _ = io.WriteString(w, text+"\n")
 }
 
-// serveLiveness asks whether the agent's loop turns, not whether what it depends on answers.
+// serveLiveness asks whether the agent's loop runs, not whether what it depends on answers.
 func (a *agent) serveLiveness(w http.ResponseWriter, _ *http.Request) {
 	if idle := time.Since(a.drain.Status().Turned); idle > stalledAfter {
 		answer(w, false, fmt.Sprintf("the decision loop has not turned for %s", idle.Round(time.Second)))
@@ -56,7 +56,7 @@ func (a *agent) serveReadiness(w http.ResponseWriter, _ *http.Request) {
 	for _, check := range a.checks.list() {
 		switch {
 		case check.OK:
-		case vital(check):
+		case check.RequiredForReadiness():
 			ready, lines[0] = false, "not ready"
 			lines = append(lines, check.Name+": "+check.Problem)
 		default:
@@ -68,8 +68,7 @@ func (a *agent) serveReadiness(w http.ResponseWriter, _ *http.Request) {
 
 // serveBalancerHealth fails only for a node that is leaving. An agent in trouble must not empty a balancer.
 func (a *agent) serveBalancerHealth(w http.ResponseWriter, _ *http.Request) {
-	s := a.drain.Status()
-	if leaving := s.Record.IsLeaving() || !s.Loaded && a.leavingUnseen.Load(); leaving && a.DryRun == nil {
+	if a.drain.Status().Leaving && a.DryRun == nil {
 		answer(w, false, "leaving")
 		return
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/exporter-toolkit/web"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
@@ -24,27 +25,25 @@ const (
 	idleTimeout    = 90 * time.Second
 )
 
-const loadPatience = time.Second
+const loadTimeout = time.Second
 
 // serve keeps trying, because a port that is taken is no reason to miss a notice.
 func (a *agent) serve(ctx context.Context) {
 	// An agent that restarts in mid-drain must not pass a balancer's check before it has read its record.
-	loading, loaded := context.WithTimeout(ctx, loadPatience)
-	onChange(loading, a.drain.Changed, func() {
+	loading, loaded := context.WithTimeout(ctx, loadTimeout)
+	wake.OnChange(loading, a.drain.Changed, func() {
 		if a.drain.Status().Loaded {
 			loaded()
 		}
 	})
 	loaded()
-	for {
+	_ = retry.Every(time.Second).Do(ctx, func(ctx context.Context) error {
 		err := a.listenAndServe(ctx)
-		if ctx.Err() != nil {
-			return
+		if ctx.Err() == nil {
+			a.checks.set(departure.CheckListen, err)
 		}
-		if a.checks.set(departure.CheckListen, err); !wake.Sleep(ctx, time.Second) {
-			return
-		}
-	}
+		return err
+	})
 }
 
 func (a *agent) listenAndServe(ctx context.Context) error {

@@ -38,12 +38,10 @@ func (c *clock) pin(on bool) {
 
 func (c *clock) until(t time.Time) time.Duration { return t.Sub(c.now()) }
 
-// by returns a context that ends at t. A zero t sets no limit.
-func (c *clock) by(ctx context.Context, t time.Time) (context.Context, context.CancelFunc) {
+// withDeadline returns a context that ends at t. A zero t sets no limit.
+func (c *clock) withDeadline(ctx context.Context, t time.Time) (context.Context, context.CancelFunc) {
 	if t.IsZero() {
 		return context.WithCancel(ctx)
 	}
 	return context.WithTimeout(ctx, c.until(t))
 }
-
-func clamp(d, least, most time.Duration) time.Duration { return min(max(d, least), most) }

@@ -1,8 +1,10 @@
-// Package drain carries out a node's departure, and undoes it.
+// Package drain carries out a node's departure, and undoes it. The table in steps.go is the whole order.
 //
 // A Controller turns notices into a plan with the pure policy, and keeps one run going for that plan.
-// Every step can be repeated, so a changed plan is handled as a crash is: the run is dropped, and a
+// Every step can be repeated, so a changed plan is handled like a crash: the run is cancelled, and a
 // new one starts from the record.
+//
+// A Controller works through parts that only package agent can supply. Other programs call agent.Run.
 package drain
 
 import (
@@ -14,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 )
@@ -36,12 +39,17 @@ type Config struct {
 	Pods      podAPI
 	Promises  promises
 	Slots     slots
-	Group     group
+	Group     cloud.Group
 	Host      host
-	Farewell  farewell
+	History   history
 	Reporter  reporter
-	Balancers balancers // nil if none is left directly
-	Inhibitor inhibitor // nil if shutdowns are not delayed
+	Balancers cloud.Balancers // nil if none is left directly
+	Inhibitor inhibitor       // nil if shutdowns are not delayed
+	// Terms says what a stored notice means on this cloud.
+	Terms func(departure.Notice) departure.Terms
+
+	// Deprecated: Use History.
+	Farewell history
 
 	// Now is the wall clock, which may jump.
 	Now func() time.Time
@@ -49,20 +57,15 @@ type Config struct {
 }
 
 type ownNode interface {
+	eviction.Cache
 	Node() *corev1.Node
-	Pods() (pods []*corev1.Pod, known bool)
-	Changed() <-chan struct{}
 	Update(ctx context.Context, change func(*corev1.Node) error) error
 	Delete(ctx context.Context, uid types.UID) error
 }
 
 type podAPI interface {
-	eviction.ServiceReader
-	Pods(ctx context.Context) ([]*corev1.Pod, error)
-	Evict(ctx context.Context, pod *corev1.Pod, grace time.Duration) error
+	eviction.API
 	TryEvict(ctx context.Context, pod *corev1.Pod) error
-	MarkDisrupted(ctx context.Context, pod *corev1.Pod) error
-	Delete(ctx context.Context, pod *corev1.Pod, grace time.Duration) error
 	Attachments(ctx context.Context, staying []*corev1.Pod) ([]string, error)
 	Attached(ctx context.Context, name string) (bool, error)
 }
@@ -70,8 +73,6 @@ type podAPI interface {
 type promises interface {
 	// Promised returns the time until which a pod was promised its node, or zero.
 	Promised(pod *corev1.Pod) time.Time
-	// Pinned reports whether someone other than the agent has marked the Node do-not-disrupt.
-	Pinned(node *corev1.Node) bool
 }
 
 type slots interface {
@@ -82,14 +83,6 @@ type slots interface {
 	TakeBack(ctx context.Context) error
 }
 
-type group interface {
-	Name(ctx context.Context) (string, error)
-	Heartbeat(ctx context.Context) (pending bool, err error)
-	Complete(ctx context.Context) (done bool, err error)
-	Replace(ctx context.Context) error
-	Prefetch(ctx context.Context, until time.Time) error
-}
-
 type host interface {
 	RunHook(ctx context.Context) error
 	ArmRestart(ctx context.Context, after time.Duration) error
@@ -97,22 +90,15 @@ type host interface {
 	StartKubelet(ctx context.Context) error
 }
 
-type balancers interface {
-	Find(ctx context.Context) ([]departure.Target, error)
-	Deregister(ctx context.Context, targets []departure.Target) error
-	Register(ctx context.Context, targets []departure.Target) error
-	Draining(ctx context.Context, targets []departure.Target) (bool, error)
-}
-
 type inhibitor interface{ Release() }
 
-// farewell keeps a record where the Node's deletion does not reach.
-type farewell interface {
+// history keeps a record after its Node is deleted.
+type history interface {
 	Save(ctx context.Context, record *departure.Record) error
 	Load(ctx context.Context) (*departure.Record, error)
 }
 
-// reporter tells people. Only Flush may block.
+// reporter sends Events, metrics and notifications. Only Flush may block.
 type reporter interface {
 	// Event takes corev1.EventTypeNormal or corev1.EventTypeWarning.
 	Event(eventType, reason, message string)

@@ -19,16 +19,18 @@ import (
 // Controller looks after the departures of one node.
 type Controller struct {
 	config
-	clock   clock
-	journal journal
-	told    wake.Signal
-	// inherited is closed once an earlier Node's record has been taken over, and may be replaced.
-	inherited chan struct{}
+	clock        clock
+	store        store
+	factsChanged wake.Signal
+	// recovered is closed once the record of an earlier Node has been read, so that it may be overwritten.
+	recovered chan struct{}
 
 	mu      sync.Mutex
 	facts   departure.Facts
 	problem error
-	turned  time.Time
+	decided time.Time
+	// anticipated is set by Anticipate.
+	anticipated bool
 }
 
 // config lets the Controller embed its Config without exporting it.
@@ -36,13 +38,16 @@ type config = Config
 
 // New returns a Controller that does nothing until Run.
 func New(config Config) *Controller {
-	return &Controller{
+	config.History = cmp.Or(config.History, config.Farewell)
+	c := &Controller{
 		config:    config,
 		clock:     clock{wall: config.Now},
 		facts:     departure.Facts{Readings: map[departure.Source]departure.Reading{}},
-		turned:    time.Now(),
-		inherited: make(chan struct{}),
+		decided:   time.Now(),
+		recovered: make(chan struct{}),
 	}
+	c.store = store{node: config.Node, now: c.clock.now, log: config.Log}
+	return c
 }
 
 // Observe takes what a source says now. A source that fails must not call it.
@@ -63,7 +68,21 @@ func (c *Controller) Observe(source departure.Source, reading departure.Reading)
 	}
 	if !answered || reading.Partial != last.Partial || !slices.Equal(reading.Notices, last.Notices) {
 		c.facts.Readings[source] = reading
-		c.told.Fire()
+		c.factsChanged.Fire()
+	}
+}
+
+// Anticipate takes a notice that cannot be checked yet, because the Node has not been read. If it
+// would start a drain, Status.Leaving is set at once: failing a health check needs no API server.
+func (c *Controller) Anticipate(n departure.Notice) {
+	n.Seen, n.Found = c.clock.now(), true
+	facts := departure.Facts{Now: n.Seen, Readings: map[departure.Source]departure.Reading{n.Source: departure.Only(n)}}
+	state, _ := c.Policy.Decide(departure.State{}, facts)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if state.Record.IsLeaving() && c.facts.NodeUID == "" && !c.anticipated {
+		c.anticipated = true
+		c.Log.Info("a notice came before the Node could be read; /lb-health fails until then", "notice", n.String())
 	}
 }
 
@@ -73,7 +92,7 @@ func (c *Controller) Describe(change func(*departure.Machine)) {
 	defer c.mu.Unlock()
 	before := c.facts.Machine
 	if change(&c.facts.Machine); c.facts.Machine != before {
-		c.told.Fire()
+		c.factsChanged.Fire()
 	}
 }
 
@@ -82,6 +101,8 @@ type Status struct {
 	departure.State
 	// Loaded is false until the Node has been read, and with it the state.
 	Loaded bool
+	// Leaving is set while the node should be out of its load balancers.
+	Leaving bool
 	// Announced holds all that the sources show, in force or not.
 	Announced []departure.Notice
 	// Problem is set while the Node's record or request is unreadable.
@@ -92,10 +113,11 @@ type Status struct {
 
 // Status returns a copy of the present state.
 func (c *Controller) Status() Status {
-	status := Status{State: c.journal.read()}
+	status := Status{State: c.store.read()}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	status.Loaded, status.Problem, status.Turned = c.facts.NodeUID != "", c.problem, c.turned
+	status.Loaded, status.Problem, status.Turned = c.facts.NodeUID != "", c.problem, c.decided
+	status.Leaving = status.Record.IsLeaving() || !status.Loaded && c.anticipated
 	for _, source := range departure.Sources() {
 		status.Announced = append(status.Announced, c.facts.Readings[source].Notices...)
 	}
@@ -103,7 +125,7 @@ func (c *Controller) Status() Status {
 }
 
 // Changed returns a channel that is closed when Status may have changed.
-func (c *Controller) Changed() <-chan struct{} { return c.journal.changed.Next() }
+func (c *Controller) Changed() <-chan struct{} { return c.store.changed.Next() }
 
 // Run works until ctx ends. It leaves the Node as it is then, for the next agent to go on from.
 func (c *Controller) Run(ctx context.Context) {
@@ -117,20 +139,20 @@ func (c *Controller) Run(ctx context.Context) {
 
 	var lastNode *corev1.Node
 	for first := true; ; first = false {
-		told, nodeChanged, stateChanged := c.told.Next(), c.Node.Changed(), c.journal.changed.Next()
+		factsChanged, nodeChanged, stateChanged := c.factsChanged.Next(), c.Node.Changed(), c.store.changed.Next()
 		if current := c.Node.Node(); current != nil && current != lastNode {
 			lastNode = current
 			c.readNode(current)
 		}
 		again := time.After(supervisor.decide(ctx, c.snapshot()))
 		if first {
-			workers.Go(func() { c.persist(ctx) })
-			workers.Go(func() { c.inherit(ctx) })
+			workers.Go(func() { c.store.persist(ctx) })
+			workers.Go(func() { c.recoverTargets(ctx) })
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-told:
+		case <-factsChanged:
 		case <-nodeChanged:
 		case <-stateChanged:
 		case <-again:
@@ -138,15 +160,20 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 }
 
-// load waits for the Node and takes up the state that it holds.
+// load waits for the Node and reads the state that it holds.
 func (c *Controller) load(ctx context.Context) bool {
 	for {
 		changed := c.Node.Changed()
 		if current := c.Node.Node(); current != nil {
 			stored, _ := node.Load(current) // readNode reports an unreadable record
-			c.journal.edit(func(state *departure.State) bool { *state = stored; return false })
+			if r := stored.Record; r != nil {
+				for i, n := range r.Notices {
+					r.Notices[i].Terms = c.Terms(n)
+				}
+			}
+			c.store.edit(func(state *departure.State) bool { *state = stored; return false })
 			c.readNode(current)
-			c.journal.changed.Fire()
+			c.store.changed.Fire()
 			return true
 		}
 		c.snapshot()
@@ -171,7 +198,7 @@ func (c *Controller) readNode(n *corev1.Node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if (problem == nil) != (c.problem == nil) {
-		c.journal.changed.Fire()
+		c.store.changed.Fire()
 		if problem != nil {
 			c.Reporter.Event(corev1.EventTypeWarning, "RecordUnreadable", problem.Error())
 		}
@@ -187,7 +214,7 @@ func (c *Controller) readNode(n *corev1.Node) {
 func (c *Controller) snapshot() departure.Facts {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.turned = time.Now()
+	c.decided = time.Now()
 	facts := c.facts
 	facts.Now, facts.Readings = c.clock.now(), maps.Clone(facts.Readings)
 	return facts

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -11,118 +12,144 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
-// run brings the node to where one plan wants it.
+// run is one attempt at one plan. It gives every step the plan, the record and the clock.
 type run struct {
-	*Controller
-	assignment
-	// dropped returns an error once the plan has changed or the agent is stopping.
-	dropped    func() error
+	runKey
+	*clock
+	policy          departure.Policy
+	hostHookTimeout time.Duration
+	rules           eviction.Rules
+	store           *store
+	reporter        reporter
+	log             *slog.Logger
+
+	// cancelled returns an error once the plan has changed or the agent is stopping.
+	cancelled  func() error
+	results    map[departure.Step]func() error
 	background sync.WaitGroup
 }
 
-func (r *run) carryOut(ctx context.Context) {
-	defer r.background.Wait()
-	if r.Preview != nil {
-		r.preview(ctx)
-		return
-	}
-	if r.holdsHook() && r.record().Progress.Steps[departure.StepHook].State != departure.Done {
-		r.background.Go(func() { r.sendHeartbeats(ctx) })
-	}
-	switch {
-	case r.Action < departure.Drain:
-		r.stayInService(ctx)
-	case r.leaving.IsZero():
-		r.awaitTurn(ctx)
-	default:
-		r.leave(ctx)
+func (c *Controller) newRun(ctx context.Context, key runKey) *run {
+	return &run{
+		runKey: key, clock: &c.clock, policy: c.Policy, hostHookTimeout: c.HostHookTimeout,
+		rules: eviction.Rules{Plan: key.Plan, Self: c.Self, Promised: c.Promises.Promised},
+		store: &c.store, reporter: c.Reporter, log: c.Log,
+		cancelled: ctx.Err, results: map[departure.Step]func() error{},
 	}
 }
 
-func (r *run) preview(ctx context.Context) {
-	if r.Action < departure.Drain {
-		return
+// waiting reports whether the drain has yet to mark the Node.
+func (r *run) waiting() bool { return r.leaving.IsZero() }
+
+// mayGiveUp reports whether the drain is one that is undone if it cannot finish.
+func (r *run) mayGiveUp() bool { return r.Voluntary && r.Deadline.IsZero() }
+
+// begin prepares the record for this run, and reports whether an earlier run has taken every step.
+func (r *run) begin() (finished bool) {
+	if r.waiting() {
+		return false
 	}
-	var pods []*corev1.Pod
-	if r.retry(ctx, "list pods", func(ctx context.Context) (err error) {
-		pods, err = r.Pods.Pods(ctx)
-		return err
-	}) != nil {
-		return
-	}
-	fmt.Fprintf(r.Preview, "Dry run, nothing is changed. %s.\n", describe(r.Plan))
-	if err := eviction.NewPreview(ctx, r.Pods, pods, r.Self, r.Since, r.Deadline).Print(r.Preview, r.clock.now()); err != nil {
-		r.Log.Warn("cannot print the plan", "error", err)
-	}
+	r.update(func(record *departure.Record) {
+		p := &record.Progress
+		r.startTimeout(p)
+		// A kubelet that an earlier run saw stopped may have been started since.
+		if finished = !p.Finished.IsZero(); !finished && p.Steps[departure.StepDelete].State != departure.Done {
+			delete(p.Steps, departure.StepKubelet)
+		}
+	})
+	return finished
 }
 
 // record returns a copy of the record. It is empty if the departure has ended, and the run with it.
 func (r *run) record() *departure.Record {
-	if record := r.journal.read().Record; record != nil {
+	if record := r.store.read().Record; record != nil {
 		return record
 	}
 	return &departure.Record{}
 }
 
-// update changes the record, unless the run has been dropped.
+func (r *run) done(step departure.Step) bool {
+	return r.record().Progress.Steps[step].State == departure.Done
+}
+
+// update changes the record, unless the run has been cancelled.
 func (r *run) update(change func(*departure.Record)) {
-	r.journal.edit(func(state *departure.State) bool {
-		if r.dropped() == nil {
+	r.store.edit(func(state *departure.State) bool {
+		if r.cancelled() == nil {
 			change(state.Record)
 		}
 		return false
 	})
 }
 
-// commit stores a change before the call that it describes. An API server that is away does not
-// hold that call back, so the only error is that the run has been dropped.
+// commit stores a change before the call that it describes. An API server that is down does not
+// hold that call back, so the only error is that the run has been cancelled.
 func (r *run) commit(ctx context.Context, change func(*departure.Record)) error {
 	r.update(change)
-	r.briefly(ctx, "store the record", r.journal.flush)
-	return r.dropped()
+	r.withShortTimeout(ctx, "store the record", r.store.flush)
+	return r.cancelled()
 }
 
-func (r *run) retry(ctx context.Context, what string, try func(context.Context) error) error {
-	if r.Deadline.IsZero() {
-		return r.Controller.retry(ctx, slowRetries, what, try)
-	}
-	return r.Controller.retry(ctx, fastRetries, what, try)
-}
-
-// skip is the error of a step that was left out on purpose.
-type skip string
-
-func (s skip) Error() string { return string(s) }
-
-// step does one step, unless it is done already, and notes how it ended.
-func (r *run) step(ctx context.Context, step departure.Step, do func(context.Context) error) error {
-	if err := r.dropped(); err != nil || r.record().Progress.Steps[step].State == departure.Done {
-		return err
-	}
-	if step != departure.StepMark && step != departure.StepBalancers { // they run beside the others
-		r.update(func(record *departure.Record) { record.Progress.Step = step })
-	}
-	start := time.Now()
-	err := do(ctx)
-	if dropped := r.dropped(); dropped != nil {
-		return dropped
-	}
-
-	result := departure.StepResult{State: departure.Done, At: r.clock.now()}
-	if err != nil {
-		result.State, result.Reason = departure.Failed, fmt.Sprintf("%.500s", err)
-		if errors.As(err, new(skip)) {
-			result.State = departure.Skipped
-		}
-	}
+// conclude sets the outcome, and reports it once. The policy undoes a drain that gave up.
+func (r *run) conclude(outcome departure.Outcome, reason string) {
+	var changed *departure.Record
 	r.update(func(record *departure.Record) {
-		if record.Progress.Steps == nil {
-			record.Progress.Steps = map[departure.Step]departure.StepResult{}
+		p := &record.Progress
+		p.Outcome, p.Reason = outcome, fmt.Sprintf("%.1000s", reason)
+		if p.Reported != outcome {
+			p.Reported, changed = outcome, record.Clone()
 		}
-		record.Progress.Steps[step] = result
 	})
-	r.Reporter.StepEnded(step, result, time.Since(start))
-	return err
+	if changed != nil {
+		r.reporter.Finished(changed)
+	}
+}
+
+// retry repeats a call until it works, with shorter pauses under a deadline.
+func (r *run) retry(ctx context.Context, what string, call func(context.Context) error) error {
+	if r.Deadline.IsZero() {
+		return retryAndLog(ctx, r.log, slowBackoff, what, call)
+	}
+	return retryAndLog(ctx, r.log, fastBackoff, what, call)
+}
+
+// retryUndo repeats a call that undoes something, and then takes it off the record. A call that can
+// never work is taken off too, with an Event, so that the record can end.
+func (r *run) retryUndo(ctx context.Context, what string, call func(context.Context) error, remove func(*departure.ToUndo)) {
+	if err := retryAndLog(ctx, r.log, slowBackoff, what, call); err != nil && ctx.Err() == nil {
+		r.reporter.Event(corev1.EventTypeWarning, "UndoFailed", "Cannot "+what+": "+err.Error())
+	}
+	r.update(func(record *departure.Record) { remove(&record.ToUndo) })
+}
+
+// notYet is the error of a call that worked, and found that there is more to wait for.
+type notYet string
+
+func (n notYet) Error() string { return string(n) }
+
+// retryAndLog gives each try a time limit, and logs the first failure.
+func retryAndLog(ctx context.Context, log *slog.Logger, backoff retry.Backoff, what string, call func(context.Context) error) error {
+	logged := false
+	return backoff.Do(ctx, func(ctx context.Context) error {
+		limited, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		err := call(limited)
+		if err != nil && !logged && ctx.Err() == nil && !errors.As(err, new(notYet)) && !errors.Is(err, retry.ErrPermanent) {
+			log.Warn("a call failed; trying again", "call", what, "error", err)
+			logged = true
+		}
+		return err
+	})
+}
+
+// withShortTimeout makes a call whose failure must hold nothing up.
+func (r *run) withShortTimeout(ctx context.Context, what string, call func(context.Context) error) {
+	limited, cancel := context.WithTimeout(ctx, shortTimeout)
+	defer cancel()
+	if err := call(limited); err != nil && ctx.Err() == nil {
+		r.log.Warn("a call failed; going on without it", "call", what, "error", err)
+	}
 }

@@ -15,24 +15,24 @@ import (
 type supervisor struct {
 	*Controller
 	// current is what the run was started for. It is nil before the first decision.
-	current *assignment
+	current *runKey
 	cancel  context.CancelFunc
 	done    chan struct{}
 }
 
-// assignment is all that a run takes as fixed.
-type assignment struct {
+// runKey is all that a run takes as fixed. When it changes, a new run starts.
+type runKey struct {
 	departure.Plan
 	nodeUID string
 	leaving time.Time
 	started time.Time
 }
 
-func assignmentOf(r *departure.Record) assignment {
+func keyOf(r *departure.Record) runKey {
 	if r == nil {
-		return assignment{}
+		return runKey{}
 	}
-	return assignment{r.Plan, r.NodeUID, r.Progress.Leaving, r.Started}
+	return runKey{r.Plan, r.NodeUID, r.Progress.Leaving, r.Started}
 }
 
 // decide applies the policy, and returns how long its answer holds.
@@ -40,22 +40,22 @@ func (s *supervisor) decide(ctx context.Context, facts departure.Facts) time.Dur
 	var before, after departure.State
 	var again time.Time
 	var changed, announce bool
-	s.journal.edit(func(state *departure.State) bool {
+	s.store.edit(func(state *departure.State) bool {
 		before = *state
 		*state, again = s.Policy.Decide(before, facts)
 		if r := state.Record; r != nil && !r.Progress.Announced && (r.IsLeaving() || r.Action == departure.Cordon) {
 			r.Progress.Announced, announce = true, true
 		}
 		after = state.Clone()
-		// Cancelled under the journal's lock, the old run cannot write into the new plan's record.
-		if changed = s.current == nil || *s.current != assignmentOf(after.Record); changed && s.cancel != nil {
+		// Cancelled under the store's lock, the old run cannot write into the new plan's record.
+		if changed = s.current == nil || *s.current != keyOf(after.Record); changed && s.cancel != nil {
 			s.cancel()
 		}
 		return changed
 	})
 	s.clock.pin(after.Record != nil && !after.Record.Deadline.IsZero())
 
-	s.tell(before, after)
+	s.report(before, after)
 	if announce {
 		s.Reporter.Started(after.Record)
 	}
@@ -68,17 +68,21 @@ func (s *supervisor) decide(ctx context.Context, facts departure.Facts) time.Dur
 
 func (s *supervisor) start(ctx context.Context, record *departure.Record) {
 	s.stop()
-	s.current = new(assignmentOf(record))
+	s.current = new(keyOf(record))
 	if record == nil {
 		return
 	}
 	ctx, s.cancel = context.WithCancel(ctx)
 	done := make(chan struct{})
 	s.done = done
-	r := &run{Controller: s.Controller, assignment: *s.current, dropped: ctx.Err}
+	r := s.newRun(ctx, *s.current)
 	go func() {
 		defer close(done)
-		r.carryOut(ctx)
+		if s.Preview != nil {
+			s.preview(ctx, r)
+		} else {
+			r.execute(ctx, table(s.newSteps(r)))
+		}
 	}()
 }
 
@@ -90,8 +94,8 @@ func (s *supervisor) stop() {
 	}
 }
 
-// tell reports what a decision changed.
-func (s *supervisor) tell(before, after departure.State) {
+// report announces what a decision changed.
+func (s *supervisor) report(before, after departure.State) {
 	if last := after.History.Last; last != before.History.Last && (last.Outcome == departure.Cancelled || last.Outcome == departure.Refused) {
 		ended := &departure.Record{Plan: departure.Plan{Action: last.Action, Cause: last.Cause, Request: last.Request}}
 		if last.Outcome == departure.Cancelled && before.Record != nil {
@@ -100,10 +104,10 @@ func (s *supervisor) tell(before, after departure.State) {
 		ended.Progress.Outcome, ended.Progress.Reason = last.Outcome, last.Reason
 		s.Reporter.Finished(ended)
 	}
-	switch plan := assignmentOf(after.Record).Plan; {
+	switch plan := keyOf(after.Record).Plan; {
 	case after.Record == nil && before.Record != nil:
 		s.Reporter.Event(corev1.EventTypeNormal, "BackInService", "The node is back in service")
-	case plan.Action > departure.Ignore && plan != assignmentOf(before.Record).Plan:
+	case plan.Action > departure.Ignore && plan != keyOf(before.Record).Plan:
 		s.Reporter.Event(corev1.EventTypeNormal, "DeparturePlanned", describe(plan))
 	}
 }
@@ -124,7 +128,7 @@ func describe(plan departure.Plan) string {
 
 // releaseShutdown lets the host go down once there is nothing left to use the time for.
 func (s *supervisor) releaseShutdown(r *departure.Record) {
-	if s.Inhibitor == nil || r == nil || !s.journal.isStored() {
+	if s.Inhibitor == nil || r == nil || !s.store.isStored() {
 		return
 	}
 	shuttingDown := slices.ContainsFunc(r.Notices, func(n departure.Notice) bool { return n.Source == departure.Shutdown })

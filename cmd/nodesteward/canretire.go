@@ -9,12 +9,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/kube"
-	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
@@ -84,10 +83,9 @@ func readRetirement(ctx context.Context, api *kube.Client, name string) (retirem
 	if err != nil {
 		return retirement{}, fmt.Errorf("cannot tell for Node %s: %w", name, err)
 	}
-	pods, err := kube.Collect(ctx, api.Pods(metav1.NamespaceAll).List, metav1.ListOptions{FieldSelector: node.OnNode(name).String()},
-		func(pod *corev1.Pod) *corev1.Pod { return pod })
+	pods, err := eviction.Client{API: api, Node: name}.Pods(ctx)
 	if err != nil {
-		return retirement{}, fmt.Errorf("list the pods of Node %s: %w", name, err)
+		return retirement{}, err
 	}
 	promises := state.Promises(pods, time.Now())
 	if len(promises) == 0 {

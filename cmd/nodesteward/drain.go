@@ -8,15 +8,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
-	"github.com/nodesteward/nodesteward/internal/command/doctor"
 	"github.com/nodesteward/nodesteward/internal/command/request"
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/eviction"
-	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
 )
 
@@ -24,7 +19,7 @@ type drainOptions struct {
 	cluster                                cli.Cluster
 	format                                 cli.Format
 	retire, dryRun, cancel, ignorePromises bool
-	within, patience                       time.Duration
+	within, answerTimeout                  time.Duration
 
 	out, errOut io.Writer
 }
@@ -48,7 +43,7 @@ func newDrainCommand() *cobra.Command {
 	flags.BoolVar(&o.ignorePromises, "ignore-promises", false, "override lifespan promises, but not budgets")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the plan and what might block it, and change nothing")
 	flags.BoolVar(&o.cancel, "cancel", false, "withdraw the request, and put the node back in service")
-	cli.DurationVar(flags, &o.patience, "answer-timeout", 15*time.Second, "how long to wait for the agent's first answer")
+	cli.DurationVar(flags, &o.answerTimeout, "answer-timeout", 15*time.Second, "how long to wait for the agent's first answer")
 	o.cluster.AddFlags(flags)
 	cli.FormatVar(flags, &o.format)
 	return cmd
@@ -74,7 +69,7 @@ func (o *drainOptions) run(ctx context.Context, name string) error {
 	defer stop()
 	go client.WatchNode(watching)
 	// A request that could not be followed must not be made.
-	starting, started := context.WithTimeout(ctx, max(o.patience, 30*time.Second))
+	starting, started := context.WithTimeout(ctx, max(o.answerTimeout, 30*time.Second))
 	defer started()
 	if err := client.AwaitNode(starting); err != nil {
 		return err
@@ -102,14 +97,14 @@ func (o *drainOptions) ask(ctx context.Context, client *node.Client) error {
 	if o.format == cli.JSON {
 		progress = o.errOut
 	}
-	result, err := request.Follow(ctx, client, id, o.patience, request.NewView(progress).Show)
+	result, err := request.Follow(ctx, client, id, o.answerTimeout, request.NewView(progress).Show)
 	switch {
 	case errors.Is(err, request.ErrNoAnswer):
 		// Left there, the request would drain the node whenever an agent next starts.
 		if _, err := request.Withdraw(ctx, client, id); err != nil {
 			return fmt.Errorf("no agent answered on %s, and the request is still there: %w", client.Name(), err)
 		}
-		return fmt.Errorf("no agent answered on %s within %s, so the request is withdrawn; try nodesteward doctor", client.Name(), o.patience)
+		return fmt.Errorf("no agent answered on %s within %s, so the request is withdrawn; try nodesteward doctor", client.Name(), o.answerTimeout)
 	case ctx.Err() != nil:
 		return fmt.Errorf("the drain goes on; to end it: nodesteward drain %s --cancel", client.Name())
 	case err != nil:
@@ -141,7 +136,7 @@ func (o *drainOptions) withdraw(ctx context.Context, client *node.Client) error 
 	}{Node: client.Name(), Withdrawn: id != ""}
 	text := "there is no request to cancel"
 	if result.Withdrawn {
-		if result.Departure, err = request.AwaitWithdrawal(ctx, client, id, o.patience); err != nil {
+		if result.Departure, err = request.AwaitWithdrawal(ctx, client, id, o.answerTimeout); err != nil {
 			return fmt.Errorf("the request is withdrawn, but %s is not back in service yet: %w", client.Name(), err)
 		}
 		text = "cancelled, and back in service"
@@ -158,49 +153,4 @@ func printResult[T any](out io.Writer, format cli.Format, result T, text string)
 	}
 	_, err := fmt.Fprintln(out, cli.Plain(text))
 	return err
-}
-
-func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name string) error {
-	if _, err := api.Nodes().Get(ctx, name, metav1.GetOptions{}); err != nil {
-		return fmt.Errorf("read Node %s: %w", name, err)
-	}
-	evictions := eviction.Client{API: api, Node: name}
-	pods, err := evictions.Pods(ctx)
-	if err != nil {
-		return err
-	}
-	now := time.Now().UTC()
-	plan := struct {
-		Node     string           `json:"node"`
-		Action   departure.Action `json:"action"`
-		Deadline time.Time        `json:"deadline,omitzero"`
-		Pods     eviction.Preview `json:"pods"`
-		Findings []doctor.Finding `json:"findings"`
-		// Unchecked says why some checks could not run.
-		Unchecked string `json:"unchecked,omitempty"`
-	}{Node: name, Action: o.request().Action}
-	if o.within > 0 {
-		plan.Deadline = now.Add(o.within)
-	}
-	plan.Pods = eviction.NewPreview(ctx, evictions, pods, types.NamespacedName{}, now, plan.Deadline)
-	report := doctor.ExamineNode(ctx, api, name)
-	plan.Findings = report.Findings
-	if err := report.Incomplete(); err != nil {
-		plan.Unchecked = err.Error()
-	}
-	if o.format == cli.JSON {
-		return cli.PrintJSON(o.out, plan)
-	}
-
-	fmt.Fprintf(o.out, "Dry run, nothing is changed. Plan for %s: %s.\n\n", name, plan.Action)
-	if err := plan.Pods.Print(o.out, now); err != nil {
-		return err
-	}
-	for _, f := range plan.Findings {
-		fmt.Fprintf(o.out, "\n%s\n", f)
-	}
-	if plan.Unchecked != "" {
-		fmt.Fprintf(o.out, "\nSome checks could not run: %s\n", cli.Plain(plan.Unchecked))
-	}
-	return nil
 }

@@ -31,7 +31,7 @@ type runOptions struct {
 }
 
 func newRunCommand() *cobra.Command {
-	var o runOptions
+	o := runOptions{Config: agent.DefaultConfig()}
 	cmd := &cobra.Command{Use: "run", Short: "Run the agent on a node", Args: cli.Args(0, 0)}
 	flags := cmd.Flags()
 	flags.SortFlags = false
@@ -68,9 +68,9 @@ func (o *runOptions) addAgentFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.PodName, "pod-name", "", "the agent's own pod, which is never evicted")
 	flags.StringVar(&o.Namespace, "namespace", "", "namespace of that pod and of the agents' Leases (default: its own, else default)")
 	o.cluster.AddFlags(flags)
-	flags.StringVar(&o.Listen, "listen", "127.0.0.1:9873", "address for metrics, health checks and status")
+	flags.StringVar(&o.Listen, "listen", o.Listen, "address for metrics, health checks and status")
 	flags.StringVar(&o.WebConfigFile, "web-config-file", "", "exporter-toolkit file that adds TLS or authentication to that address")
-	flags.StringVar(&o.ProcRoot, "proc-root", "/proc", "the host's /proc; empty turns GC sampling off")
+	flags.StringVar(&o.ProcRoot, "proc-root", o.ProcRoot, "the host's /proc; empty turns GC sampling off")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print each drain's plan, and change nothing")
 	o.logging.AddFlags(flags)
 }
@@ -110,19 +110,19 @@ func addPolicyFlags(flags *pflag.FlagSet, c *agent.Config) {
 		ignore, mark, cordon   = departure.Ignore, departure.Mark, departure.Cordon
 		drain, replace, retire = departure.Drain, departure.Replace, departure.Retire
 	)
-	cli.ChoiceVar(flags, &p.OnSpot, "on-spot", retire, "action on a spot notice", ignore, mark, cordon, drain, retire)
-	cli.ChoiceVar(flags, &p.OnRebalance, "on-rebalance", mark, "action on a rebalance recommendation", ignore, mark, cordon, drain, replace)
-	cli.ChoiceVar(flags, &p.OnMaintenance, "on-maintenance", drain, "action on scheduled maintenance", ignore, mark, cordon, drain, replace)
-	cli.ChoiceVar(flags, &p.OnASG, "on-asg", retire, "action when the Auto Scaling group ends the instance's service", ignore, mark, cordon, drain, retire)
-	cli.ChoiceVar(flags, &p.OnShutdown, "on-shutdown", drain, "action when the host shuts down", ignore, cordon, drain)
-	cli.ChoiceVar(flags, &p.OnExpiry, "on-expiry", ignore, "action at --max-lifespan", ignore, mark, replace)
+	cli.ChoiceVar(flags, &p.OnSpot, "on-spot", p.OnSpot, "action on a spot notice", ignore, mark, cordon, drain, retire)
+	cli.ChoiceVar(flags, &p.OnRebalance, "on-rebalance", p.OnRebalance, "action on a rebalance recommendation", ignore, mark, cordon, drain, replace)
+	cli.ChoiceVar(flags, &p.OnMaintenance, "on-maintenance", p.OnMaintenance, "action on scheduled maintenance", ignore, mark, cordon, drain, replace)
+	cli.ChoiceVar(flags, &p.OnASG, "on-asg", p.OnASG, "action when the Auto Scaling group ends the instance's service", ignore, mark, cordon, drain, retire)
+	cli.ChoiceVar(flags, &p.OnShutdown, "on-shutdown", p.OnShutdown, "action when the host shuts down", ignore, cordon, drain)
+	cli.ChoiceVar(flags, &p.OnExpiry, "on-expiry", p.OnExpiry, "action at --max-lifespan", ignore, mark, replace)
 
-	cli.DurationVar(flags, &p.MaintenanceLead, "maintenance-lead", time.Hour, "how long before scheduled maintenance to act")
-	cli.DurationVar(flags, &p.RebalanceTTL, "rebalance-ttl", time.Hour, "how long a rebalance recommendation stays in force")
-	cli.DurationVar(flags, &p.RebalanceMinAge, "rebalance-min-age", 10*time.Minute, "a younger node is only marked on a rebalance recommendation")
-	cli.DurationVar(flags, &p.DrainTimeout, "drain-timeout", time.Hour, "when a voluntary drain gives up, and the deadline under --asg-hook")
+	cli.DurationVar(flags, &p.MaintenanceLead, "maintenance-lead", p.MaintenanceLead, "how long before scheduled maintenance to act")
+	cli.DurationVar(flags, &p.RebalanceTTL, "rebalance-ttl", p.RebalanceTTL, "how long a rebalance recommendation stays in force")
+	cli.DurationVar(flags, &p.RebalanceMinAge, "rebalance-min-age", p.RebalanceMinAge, "a younger node is only marked on a rebalance recommendation")
+	cli.DurationVar(flags, &p.DrainTimeout, "drain-timeout", p.DrainTimeout, "when a voluntary drain gives up, and the deadline under --asg-hook")
 	flags.StringVar(&p.ASGHook, "asg-hook", "", "the terminating lifecycle hook to hold and complete")
-	cli.DurationVar(flags, &p.ASGDeadline, "asg-deadline", 0, "without --asg-hook: how long the instance is known to live once its group terminates it")
+	cli.DurationVar(flags, &p.ASGDeadline, "asg-deadline", p.ASGDeadline, "without --asg-hook: how long the instance is known to live once its group terminates it")
 	flags.BoolVar(&p.AllowControlPlane, "allow-control-plane", false, "treat a control-plane node like any other")
 	flags.Var(&c.MaxConcurrent, "max-concurrent", "nodes that may drain at once, unless a deadline is near: a number or a share")
 	flags.Var(&p.Window, "window", `when drains for expiry and rebalance may start, such as "Mon-Fri 09:00-17:00 Europe/Berlin"`)
@@ -159,14 +159,14 @@ func (o *runOptions) checkPolicy() error {
 }
 
 func addStepFlags(flags *pflag.FlagSet, c *agent.Config) {
-	cli.DurationVar(flags, &c.BalancerWait, "lb-wait", 30*time.Second, "how long pods that take balancer traffic on this node wait after the mark")
-	cli.DurationVar(flags, &c.Linger, "lb-linger", 2*time.Minute, "how long the node keeps forwarding after the mark")
+	cli.DurationVar(flags, &c.BalancerWait, "lb-wait", c.BalancerWait, "how long pods that take balancer traffic on this node wait after the mark")
+	cli.DurationVar(flags, &c.Linger, "lb-linger", c.Linger, "how long the node keeps forwarding after the mark")
 	cli.ListVar(flags, &c.TargetGroups, "target-group", "target group to deregister from, by ARN or name (repeatable)")
 	cli.ListVar(flags, &c.ClassicBalancers, "classic-lb", "classic load balancer to deregister from (repeatable)")
 	flags.BoolVar(&c.AttachedBalancers, "asg-balancers", false, "deregister from the balancers attached to the instance's Auto Scaling group")
 	flags.StringVar(&c.BeforeStopUnit, "before-stop-unit", "", "systemd unit to run once the pods are gone")
-	cli.DurationVar(flags, &c.BeforeStopTimeout, "before-stop-timeout", 30*time.Second, "how long to wait for that unit")
-	flags.StringVar(&c.KubeletUnit, "kubelet-unit", "kubelet.service", "systemd unit to stop before the Node is deleted; empty turns both off")
+	cli.DurationVar(flags, &c.BeforeStopTimeout, "before-stop-timeout", c.BeforeStopTimeout, "how long to wait for that unit")
+	flags.StringVar(&c.KubeletUnit, "kubelet-unit", c.KubeletUnit, "systemd unit to stop before the Node is deleted; empty turns both off")
 }
 
 func (o *runOptions) checkSteps() error {

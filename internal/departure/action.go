@@ -14,7 +14,7 @@ const (
 	Mark           // taint the node so that the scheduler prefers others
 	Cordon         // take no new pods
 	Drain          // leave the balancers and evict; the node may come back
-	Replace        // drain, then ask the Auto Scaling group for a new instance
+	Replace        // drain, then ask the autoscaling group for a new instance
 	Retire         // drain, stop the kubelet and delete the Node
 )
 

@@ -17,7 +17,7 @@ func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
 		d.Hook.Missing, d.Hook.Limit = d.record.Hook.Missing, d.record.Hook.Limit
 	}
 	d.record.Hook = d.Hook
-	// The window turns on whole minutes, and the wall clock may be set.
+	// The window opens and closes on whole minutes, and someone may set the wall clock.
 	d.again = f.Now.Truncate(time.Minute).Add(time.Minute)
 
 	demands := d.inForce()
@@ -89,7 +89,7 @@ func (d *decision) inForce() (demands []demand) {
 		held := d.record.Holds(n.Source, n.ID)
 		d.askAgainAt(demand.from, demand.until)
 		switch {
-		case demand.lapsed(d.Now) && !(held && d.carries(demand)),
+		case demand.lapsed(d.Now) && !(held && d.extends(demand)),
 			held && gaveUp && demand.action >= Drain && (n.Source == Rebalance || n.Source == Requested):
 			// Every shutdown has the same ID, and logind forgets it with the boot.
 			if held && n.Source != Shutdown {
@@ -107,9 +107,9 @@ func (d *decision) inForce() (demands []demand) {
 	return demands
 }
 
-// carries reports whether a drain under way keeps a rebalance in force past its time.
-// Handing back a half-drained node would waste the disruption; --drain-timeout ends it instead.
-func (d *decision) carries(demand demand) bool {
+// extends reports whether a drain under way keeps a rebalance in force past its time.
+// Undoing a half-finished drain would waste the disruption, so only --drain-timeout ends it.
+func (d *decision) extends(demand demand) bool {
 	r := d.record
 	return demand.Source == Rebalance && demand.action >= Drain && r.IsLeaving() && r.Progress.Outcome != GaveUp &&
 		(r.Progress.Finished.IsZero() || r.Action == Replace)
@@ -120,19 +120,19 @@ func (d *decision) plan(demands []demand) (plan Plan) {
 	// Once the kubelet is being stopped, a shutdown is the end that was asked for.
 	returns := slices.ContainsFunc(demands, func(d demand) bool { return d.returns }) &&
 		(d.record.Action != Retire || !d.record.ToUndo.Kubelet)
-	driven := slices.ContainsFunc(demands, func(d demand) bool { return d.action >= Drain && !d.automatic() })
+	drainsAnyway := slices.ContainsFunc(demands, func(d demand) bool { return d.action >= Drain && !d.automatic() })
 	voluntary, slotted, windowed := true, true, true
 	for _, demand := range demands {
 		if demand.voluntary && returns {
 			demand.limit(Drain, "the machine will stop and come back")
 		}
-		if demand.automatic() && driven {
+		if demand.automatic() && drainsAnyway {
 			demand.limit(Drain, "another notice is already draining the node")
 		}
 		if demand.action > plan.Action {
 			plan.Action, plan.Cause, plan.Limited = demand.action, demand.Source, demand.limited
 		}
-		if demand.Source == ASG && demand.Kind != Standby {
+		if demand.Source == ASG && demand.Impact != SetsAside {
 			plan.Terminating, plan.TargetState = true, demand.Kind
 		}
 		plan.Cordon = plan.Cordon || plan.Terminating || demand.action == Cordon
@@ -143,7 +143,7 @@ func (d *decision) plan(demands []demand) (plan Plan) {
 			plan.Deadline, plan.Since = demand.deadline, demand.from
 		}
 		if demand.action == Retire {
-			plan.ReviveAt = Earliest(plan.ReviveAt, demand.deadline.Add(Survival))
+			plan.RestartAt = Earliest(plan.RestartAt, demand.deadline.Add(Survival))
 		}
 		if demand.Source == Requested {
 			plan.Request, plan.IgnorePromises = demand.ID, demand.IgnorePromises
@@ -157,7 +157,7 @@ func (d *decision) plan(demands []demand) (plan Plan) {
 		plan.Voluntary, plan.NeedsSlot = voluntary, slotted
 		plan.Closed = windowed && !d.Window.Open(d.Now) && !(d.record.IsLeaving() && d.record.Automatic())
 	}
-	d.askAgainAt(plan.ReviveAt)
+	d.askAgainAt(plan.RestartAt)
 	return plan
 }
 
@@ -176,7 +176,7 @@ func (d *decision) advance(plan Plan) {
 		if plan.Action != r.Action {
 			r.Started, r.Progress = d.Now, Progress{}
 		}
-	// What is left of an urgent drain must pass the window, the checks and the fleet limit like any other.
+	// If only an automatic drain is left, it must pass the window, the checks and the fleet limit like any other.
 	case plan.Action < Drain, r.Progress.Outcome == GaveUp, plan.Automatic() && !r.Automatic():
 		d.close()
 	case plan.TargetState != r.TargetState:
@@ -220,7 +220,7 @@ func (d *decision) close() {
 	r.Started, r.Progress = d.Now, Progress{}
 }
 
-// Leave ends the waiting: the next write of the Node is step 1.
+// Leave ends the waiting: the next write of the Node marks it.
 func (p *Progress) Leave(now time.Time) {
 	p.Await("")
 	p.Leaving = now

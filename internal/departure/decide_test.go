@@ -1,6 +1,7 @@
 package departure
 
 import (
+	"fmt"
 	"reflect"
 	"testing"
 	"time"
@@ -46,6 +47,9 @@ func (s *scene) decide() {
 	if next.Record != nil {
 		text, _ := Encode(next.Record)
 		s.Record, _ = Decode[Record](map[string]string{"": text}, "")
+		for i, n := range next.Record.Notices {
+			s.Record.Notices[i].Terms = n.Terms
+		}
 	}
 }
 
@@ -84,14 +88,26 @@ func (s *scene) wantLeaving(want bool) {
 
 const minute = time.Minute
 
-func spot(kind string, in time.Duration) Notice {
-	return Notice{Source: Spot, Kind: kind, At: t0.Add(in)}
+func notice(source Source, impact Impact) Notice {
+	return Notice{Source: source, Kind: fmt.Sprint("kind-", impact), Terms: Terms{Impact: impact}}
 }
-func found(n Notice) Notice      { n.Found = true; return n }
-func target(state string) Notice { return Notice{Source: ASG, Kind: state} }
-func event(code string, in time.Duration) Notice {
-	return Notice{Source: Maintenance, Kind: code, At: t0.Add(in)}
+
+func spot(impact Impact, in time.Duration) Notice {
+	n := notice(Spot, impact)
+	if n.At = t0.Add(in); impact != Suspends {
+		n.Warning = 2 * minute
+	}
+	return n
 }
+
+func event(impact Impact, in time.Duration) Notice {
+	n := notice(Maintenance, impact)
+	n.At = t0.Add(in)
+	return n
+}
+
+func found(n Notice) Notice       { n.Found = true; return n }
+func target(impact Impact) Notice { return notice(ASG, impact) }
 
 func request(action Action, within time.Duration) Notice {
 	return Notice{Source: Requested, Kind: action.String(), Within: Duration(within)}
@@ -120,45 +136,45 @@ func TestFirstDecision(t *testing.T) {
 		leaving  bool
 	}{
 		{"nothing", nil, nil, Ignore, 0, false},
-		{"spot terminate", nil, []Notice{spot("terminate", 100*time.Second)}, Retire, 100 * time.Second, true},
-		{"spot stop", nil, []Notice{spot("stop", 2*minute)}, Drain, 2 * minute, true},
-		{"spot hibernate", nil, []Notice{spot("hibernate", 2*minute)}, Cordon, 0, false},
-		{"a new spot notice in the past is fresh", nil, []Notice{spot("terminate", -time.Hour)}, Retire, 2 * minute, true},
-		{"a spot notice gives no more than 2 minutes", nil, []Notice{found(spot("terminate", time.Hour))}, Retire, 2 * minute, true},
-		{"one found lately past is in force", nil, []Notice{found(spot("terminate", -4*minute))}, Retire, -4 * minute, true},
-		{"one found long past is stale", nil, []Notice{found(spot("terminate", -6*minute))}, Ignore, 0, false},
+		{"spot terminate", nil, []Notice{spot(Terminates, 100*time.Second)}, Retire, 100 * time.Second, true},
+		{"spot stop", nil, []Notice{spot(Stops, 2*minute)}, Drain, 2 * minute, true},
+		{"spot hibernate", nil, []Notice{spot(Suspends, 2*minute)}, Cordon, 0, false},
+		{"a new spot notice in the past is fresh", nil, []Notice{spot(Terminates, -time.Hour)}, Retire, 2 * minute, true},
+		{"a spot notice gives no more than 2 minutes", nil, []Notice{found(spot(Terminates, time.Hour))}, Retire, 2 * minute, true},
+		{"one found lately past is in force", nil, []Notice{found(spot(Terminates, -4*minute))}, Retire, -4 * minute, true},
+		{"one found long past is stale", nil, []Notice{found(spot(Terminates, -6*minute))}, Ignore, 0, false},
 		{"rebalance", nil, []Notice{rebalance}, Mark, 0, false},
 		{"replace waits its turn", rotate, []Notice{rebalance}, Replace, 0, false},
 		{"a young node is only marked", func(s *scene) { rotate(s); s.Born = t0.Add(-minute) }, []Notice{rebalance}, Mark, 0, false},
-		{"maintenance in weeks", nil, []Notice{event("system-reboot", 14*24*time.Hour)}, Ignore, 0, false},
-		{"maintenance within the lead waits for a slot", nil, []Notice{event("instance-stop", 50*minute)}, Drain, 50 * minute, false},
-		{"a near deadline needs no slot", nil, []Notice{event("instance-stop", 14*minute)}, Drain, 14 * minute, true},
-		{"system maintenance has no deadline", nil, []Notice{event(SystemMaintenance, 10*minute)}, Drain, 0, false},
-		{"no hook, no deadline, no slot", nil, []Notice{target(Terminated)}, Drain, 0, true},
-		{"--asg-deadline", func(s *scene) { s.ASGDeadline = 5 * minute }, []Notice{target(Terminated)}, Retire, 5 * minute, true},
-		{"own hook", hook, []Notice{target(WarmedTerminated)}, Retire, time.Hour, false},
-		{"within the hook's limit", func(s *scene) { hook(s); s.Hook.Limit = Duration(50 * minute) }, []Notice{target(Terminated)}, Retire, 50 * minute, false},
-		{"a missing hook holds nothing", func(s *scene) { hook(s); s.Hook.Missing = true }, []Notice{target(Terminated)}, Drain, 0, true},
-		{"a hook that cannot be held takes no slot", func(s *scene) { hook(s); s.Hook.Failing = true }, []Notice{target(Terminated)}, Retire, time.Hour, true},
-		{"warm pool", hook, []Notice{target("Warmed:Stopped")}, Drain, time.Hour, false},
-		{"standby", hook, []Notice{target(Standby)}, Drain, 0, true},
+		{"maintenance in weeks", nil, []Notice{event(Stops, 14*24*time.Hour)}, Ignore, 0, false},
+		{"maintenance within the lead waits for a slot", nil, []Notice{event(Stops, 50*minute)}, Drain, 50 * minute, false},
+		{"a near deadline needs no slot", nil, []Notice{event(Stops, 14*minute)}, Drain, 14 * minute, true},
+		{"system maintenance has no deadline", nil, []Notice{event(Disturbs, 10*minute)}, Drain, 0, false},
+		{"no hook, no deadline, no slot", nil, []Notice{target(Terminates)}, Drain, 0, true},
+		{"--asg-deadline", func(s *scene) { s.ASGDeadline = 5 * minute }, []Notice{target(Terminates)}, Retire, 5 * minute, true},
+		{"own hook", hook, []Notice{target(Terminates)}, Retire, time.Hour, false},
+		{"within the hook's limit", func(s *scene) { hook(s); s.Hook.Limit = Duration(50 * minute) }, []Notice{target(Terminates)}, Retire, 50 * minute, false},
+		{"a missing hook holds nothing", func(s *scene) { hook(s); s.Hook.Missing = true }, []Notice{target(Terminates)}, Drain, 0, true},
+		{"a hook that cannot be held takes no slot", func(s *scene) { hook(s); s.Hook.Failing = true }, []Notice{target(Terminates)}, Retire, time.Hour, true},
+		{"warm pool", hook, []Notice{target(Stops)}, Drain, time.Hour, false},
+		{"standby", hook, []Notice{target(SetsAside)}, Drain, 0, true},
 		{"shutdown", nil, []Notice{shutdown("", minute)}, Drain, minute, true},
 		{"short shutdown", nil, []Notice{shutdown("", 5*time.Second)}, Cordon, 0, false},
 		{"the kubelet's shutdown", nil, []Notice{shutdown(KubeletHandles, 3*minute)}, Cordon, 0, false},
 		{"expiry", nil, []Notice{expiry}, Ignore, 0, false},
 		{"retire on request", nil, []Notice{request(Retire, 10*minute)}, Retire, 10 * minute, true},
-		{"the earliest deadline counts", hook, []Notice{target(Terminated), spot("stop", 2*minute)}, Retire, 2 * minute, true},
+		{"the earliest deadline counts", hook, []Notice{target(Terminates), spot(Stops, 2*minute)}, Retire, 2 * minute, true},
 		{"a cordon's deadline hardens no drain", nil, []Notice{request(Drain, 0), shutdown("", 5*time.Second)}, Drain, 0, false},
-		{"a machine that returns is not retired by choice", nil, []Notice{request(Retire, time.Hour), event("system-reboot", 30*minute)}, Drain, 30 * minute, false},
+		{"a machine that returns is not retired by choice", nil, []Notice{request(Retire, time.Hour), event(Stops, 30*minute)}, Drain, 30 * minute, false},
 		{"a node drained on request is not rotated", rotate, []Notice{request(Drain, 0), expiry}, Drain, 0, false},
 		{"control plane: nothing voluntary", controlPlane, []Notice{expiry, rebalance, request(Drain, 0)}, Ignore, 0, false},
-		{"control plane: no retiring", controlPlane, []Notice{spot("terminate", 2*minute)}, Drain, 2 * minute, true},
+		{"control plane: no retiring", controlPlane, []Notice{spot(Terminates, 2*minute)}, Drain, 2 * minute, true},
 		{"control plane allowed", func(s *scene) { controlPlane(s); s.AllowControlPlane = true }, []Notice{expiry}, Replace, 0, false},
-		{"Karpenter: no retiring", karpenter, []Notice{spot("terminate", 2*minute)}, Drain, 2 * minute, true},
+		{"Karpenter: no retiring", karpenter, []Notice{spot(Terminates, 2*minute)}, Drain, 2 * minute, true},
 		{"Karpenter: no rebalance by default", karpenter, []Notice{rebalance}, Ignore, 0, false},
 		{"Karpenter: no replacing", karpenter, []Notice{expiry}, Mark, 0, false},
 		{"an unreadable record stops a rotation", func(s *scene) { rotate(s); s.Unreadable = true }, []Notice{expiry}, Ignore, 0, false},
-		{"but no hard deadline", func(s *scene) { s.Unreadable = true }, []Notice{spot("terminate", 2*minute)}, Retire, 2 * minute, true},
+		{"but no hard deadline", func(s *scene) { s.Unreadable = true }, []Notice{spot(Terminates, 2*minute)}, Retire, 2 * minute, true},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			s := newScene(t)
@@ -174,18 +190,18 @@ func TestFirstDecision(t *testing.T) {
 
 func TestSpotNoticeStaysUntilTheMachineOutlivesIt(t *testing.T) {
 	s := newScene(t)
-	s.show(spot("terminate", 2*minute))
+	s.show(spot(Terminates, 2*minute))
 	s.withdraw(Spot)
 	s.pass(7*minute - time.Second)
 	s.want(Retire, 2*minute)
 	s.pass(time.Second)
 	s.want(Ignore, 0)
-	s.show(spot("terminate", 2*minute))
+	s.show(spot(Terminates, 2*minute))
 	s.want(Ignore, 0)
 }
 
 func TestNewBootEndsWhatExpectedIt(t *testing.T) {
-	for _, n := range []Notice{spot("stop", 2*minute), spot("hibernate", 0), shutdown("", minute)} {
+	for _, n := range []Notice{spot(Stops, 2*minute), spot(Suspends, 0), shutdown("", minute)} {
 		s := newScene(t)
 		s.show(n)
 		clear(s.Readings)
@@ -196,7 +212,7 @@ func TestNewBootEndsWhatExpectedIt(t *testing.T) {
 
 func TestOnlyAWholeAnswerWithdrawsANotice(t *testing.T) {
 	s := newScene(t)
-	s.show(event("system-reboot", 10*minute))
+	s.show(event(Stops, 10*minute))
 	clear(s.Readings)
 	s.pass(minute)
 	s.Readings[Maintenance] = Reading{Partial: true}
@@ -211,10 +227,10 @@ func TestOnlyAWholeAnswerWithdrawsANotice(t *testing.T) {
 
 func TestMaintenanceFollowsItsSchedule(t *testing.T) {
 	s := newScene(t)
-	s.show(event("instance-reboot", 48*time.Hour))
+	s.show(event(Stops, 48*time.Hour))
 	s.pass(47 * time.Hour)
 	s.want(Drain, 48*time.Hour)
-	s.show(event("instance-reboot", 72*time.Hour))
+	s.show(event(Stops, 72*time.Hour))
 	s.want(Ignore, 0)
 	s.pass(24*time.Hour + 50*minute)
 	s.reboot() // too early to be the maintenance
@@ -236,7 +252,7 @@ func TestRebalanceLapsesAndIsNotAppliedTwice(t *testing.T) {
 func TestTerminationIsNeverUndoneButTheKubeletComesBack(t *testing.T) {
 	s := newScene(t)
 	s.ASGDeadline = minute
-	s.show(target(Terminated))
+	s.show(target(Terminates))
 	s.withdraw(ASG)
 	s.want(Retire, minute)
 	s.pass(6 * minute)
@@ -290,7 +306,7 @@ func TestWindowHoldsAStartButCutsNoDrainShort(t *testing.T) {
 func TestRotationDoesNotInheritAnUrgentDrain(t *testing.T) {
 	s := newScene(t)
 	s.OnExpiry = Replace
-	s.show(expiry, spot("stop", 2*minute))
+	s.show(expiry, spot(Stops, 2*minute))
 	s.wantLeaving(true)
 	s.reboot()
 	s.want(Replace, 0)
@@ -299,7 +315,7 @@ func TestRotationDoesNotInheritAnUrgentDrain(t *testing.T) {
 
 func TestRecordStaysUntilAllIsUndone(t *testing.T) {
 	s := newScene(t)
-	s.show(target(Standby))
+	s.show(target(SetsAside))
 	s.Record.ToUndo.Targets = []Target{{ID: "i-1"}}
 	s.withdraw(ASG)
 	if s.Record == nil || s.Record.Action != Ignore {
@@ -332,25 +348,25 @@ func TestPassedDeadlineGivesWayToANewOne(t *testing.T) {
 	s := newScene(t)
 	s.show(request(Drain, 10*minute))
 	s.pass(3 * time.Hour)
-	s.show(spot("terminate", 3*time.Hour+2*minute))
+	s.show(spot(Terminates, 3*time.Hour+2*minute))
 	s.want(Retire, 3*time.Hour+2*minute)
 }
 
 func TestEachTargetStateHasItsTurnAtTheHook(t *testing.T) {
 	s := newScene(t)
 	s.ASGHook, s.DrainTimeout = "hook", minute
-	s.show(target("Warmed:Running"))
+	s.show(Notice{Source: ASG, Kind: "another state", Terms: Terms{Impact: Stops}})
 	s.Record.Progress.Finished, s.Record.Progress.Steps = t0, map[Step]StepResult{StepHook: {State: Done}}
-	s.show(target("Warmed:Stopped"))
+	s.show(target(Stops))
 	if p := s.Record.Progress; !p.Finished.IsZero() || len(p.Steps) > 0 {
 		t.Errorf("the progress is %+v", p)
 	}
 }
 
-func TestNewAgentInventsNoDeadlineBeforeAWSAnswers(t *testing.T) {
+func TestNewAgentInventsNoDeadlineBeforeTheCloudAnswers(t *testing.T) {
 	s := newScene(t)
 	s.ASGHook, s.Hook.Missing = "hook", true
-	s.show(target(Terminated))
+	s.show(target(Terminates))
 	s.Hook = Hook{}
 	s.pass(2 * time.Hour)
 	s.want(Drain, 0)
@@ -359,7 +375,7 @@ func TestNewAgentInventsNoDeadlineBeforeAWSAnswers(t *testing.T) {
 func TestWaitingDrainKeepsAnotherNoticesCordon(t *testing.T) {
 	s := newScene(t)
 	s.OnExpiry = Replace
-	s.show(expiry, spot("hibernate", 0))
+	s.show(expiry, spot(Suspends, 0))
 	if s.wantLeaving(false); !s.Record.Cordon {
 		t.Errorf("the plan is %+v", s.Record.Plan)
 	}

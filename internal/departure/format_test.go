@@ -58,9 +58,11 @@ func FuzzStoredState(f *testing.F) {
 		_, _ = ReadRequest(map[string]string{RequestAnnotation: text})
 		s := newScene(t)
 		s.Record, _ = Decode[Record](map[string]string{"key": text}, "key")
-		s.Readings[Spot] = Reading{Notices: []Notice{{Source: Spot, ID: "unheard of", Kind: "terminate", At: t0.Add(spotWarning), Seen: t0}}}
+		n := spot(Terminates, 2*minute)
+		n.ID, n.Seen = "unheard of", t0
+		s.Readings[Spot] = Only(n)
 		next, _ := s.Decide(s.State, s.Facts)
-		if r := next.Record; !r.IsLeaving() || r.Deadline.IsZero() || r.Deadline.After(t0.Add(spotWarning)) {
+		if r := next.Record; !r.IsLeaving() || r.Deadline.IsZero() || r.Deadline.After(n.At) {
 			t.Errorf("the plan is %+v", r)
 		}
 	})

@@ -10,7 +10,7 @@ const (
 	Spot        Source = "spot"
 	Rebalance   Source = "rebalance"
 	Maintenance Source = "maintenance"
-	ASG         Source = "asg"
+	ASG         Source = "asg" // the machine's autoscaling group
 	Shutdown    Source = "shutdown"
 	Expiry      Source = "expiry"
 	Requested   Source = "request"
@@ -21,21 +21,27 @@ func Sources() []Source {
 	return []Source{Spot, Shutdown, ASG, Maintenance, Requested, Rebalance, Expiry}
 }
 
-// The kinds of notice that the policy tells apart. Other kinds may appear.
+// KubeletHandles is the kind of a shutdown during which the kubelet stops the pods itself.
+const KubeletHandles = "kubelet-handles"
+
+// Impact is what a cloud is about to do with the machine.
+type Impact int
+
+// The impacts.
 const (
-	SpotStop      = "stop"
-	SpotHibernate = "hibernate"
-
-	SystemMaintenance = "system-maintenance"
-
-	Terminated       = "Terminated"
-	Standby          = "Standby"
-	WarmedPrefix     = "Warmed:"
-	WarmedTerminated = WarmedPrefix + Terminated
-
-	// KubeletHandles is a shutdown during which the kubelet stops the pods itself.
-	KubeletHandles = "kubelet-handles"
+	Disturbs   Impact = iota // it keeps running, so the node could stay
+	SetsAside                // it keeps running, but is out of service until the notice is withdrawn
+	Suspends                 // it is frozen, and its pods resume with it
+	Stops                    // it stops or reboots, and comes back
+	Terminates               // it goes for good
 )
+
+// Terms is what a cloud's notice means. The policy reads these, and never the cloud's own words.
+type Terms struct {
+	Impact Impact
+	// Warning is the most time that the cloud gives with a spot notice.
+	Warning time.Duration
+}
 
 // Notice is one thing that a source says about the machine's future.
 type Notice struct {
@@ -45,6 +51,8 @@ type Notice struct {
 	// Kind is the source's own word: a spot action, an event code, a target state, a requested action.
 	Kind   string `json:"kind,omitempty"`
 	Detail string `json:"detail,omitempty"`
+	// Terms are not stored, because the cloud's provider derives them from the source and the kind.
+	Terms `json:"-"`
 	// At is the time that the source names, if any.
 	At time.Time `json:"at,omitzero"`
 	// Within is the time that the source allows from first sight, if any.
@@ -74,6 +82,9 @@ type Reading struct {
 	// Partial is set if some entries were unreadable: a missing notice is then not withdrawn.
 	Partial bool
 }
+
+// Only returns a reading of one notice.
+func Only(n Notice) Reading { return Reading{Notices: []Notice{n}} }
 
 // Duration is stored as text, such as "1m30s".
 type Duration time.Duration

@@ -1,14 +1,10 @@
 package departure
 
 import (
-	"strings"
 	"time"
 )
 
-// Times that follow from how EC2 and the fleet behave.
 const (
-	// spotWarning is all the time that EC2 gives.
-	spotWarning = 2 * time.Minute
 	// Survival is how long past its deadline a machine must live to count as staying.
 	Survival = 5 * time.Minute
 	// SlotlessWithin is how near a hard deadline must be to need no fleet slot.
@@ -58,7 +54,7 @@ type Machine struct {
 
 // Hook is what is known of the lifecycle hook that --asg-hook names.
 type Hook struct {
-	// Missing is set if the group has no such hook, and Limit if it has. Neither is set until AWS has said.
+	// Missing is set if the group has no such hook, and Limit if it has. Neither is set until the cloud has answered.
 	Missing bool     `json:"missing,omitempty"`
 	Limit   Duration `json:"limit,omitzero"`
 	// Failing is set if the agent may be unable to send heartbeats.
@@ -113,24 +109,22 @@ func (p Policy) demand(n Notice, f Facts) demand {
 	case Requested:
 		requested(&d)
 	}
-	p.restrain(&d, f)
+	p.applyLimits(&d, f)
 	return d
 }
 
 func (p Policy) spot(d *demand, rebooted bool) {
 	d.action, d.deadline = p.OnSpot, d.At
-	warning := spotWarning
-	switch d.Kind {
-	case SpotHibernate:
-		warning = 0
+	switch d.Impact {
+	case Suspends:
 		d.limit(Cordon, "a hibernated machine resumes its pods")
 		d.returns = true
-	case SpotStop:
+	case Stops:
 		d.limit(Drain, "a stopped machine comes back")
 		d.returns = true
 	}
 	// The host's clock may be wrong, but a notice that has just appeared is fresh.
-	latest := d.Seen.Add(warning)
+	latest := d.Seen.Add(d.Warning)
 	if d.At.IsZero() || d.At.After(latest) || !d.Found && !d.At.After(d.Seen) {
 		d.deadline = latest
 	}
@@ -158,7 +152,7 @@ func (p Policy) maintenance(d *demand, f Facts) {
 	d.action = p.OnMaintenance
 	d.from = Later(d.Seen, d.At.Add(-p.MaintenanceLead))
 	d.over = f.Booted.After(d.At)
-	if d.Kind == SystemMaintenance {
+	if d.Impact == Disturbs {
 		d.voluntary = true
 	} else {
 		d.deadline, d.returns = d.At, true
@@ -167,9 +161,9 @@ func (p Policy) maintenance(d *demand, f Facts) {
 
 func (p Policy) asg(d *demand, f Facts) {
 	d.action = p.OnASG
-	if !d.final() {
+	if d.Impact != Terminates {
 		d.limit(Drain, "the group keeps the instance")
-		d.returns = strings.HasPrefix(d.Kind, WarmedPrefix)
+		d.returns = d.Impact == Stops
 	}
 	within := p.ASGDeadline
 	if p.ASGHook != "" && !f.Hook.Missing {
@@ -180,7 +174,7 @@ func (p Policy) asg(d *demand, f Facts) {
 		// Without heartbeats, the hook could time out while the node waits its turn.
 		d.slotless = f.Hook.Failing
 	}
-	if within == 0 || d.Kind == Standby {
+	if within == 0 || d.Impact == SetsAside {
 		// Someone else's hook may hold the instance for an hour, or nothing may hold it at all.
 		d.limit(Drain, "no deadline is known without --asg-hook or --asg-deadline")
 		d.slotless = true
@@ -211,7 +205,7 @@ func requested(d *demand) {
 
 const onControlPlane = "this is a control-plane node (see --allow-control-plane)"
 
-func (p Policy) restrain(d *demand, f Facts) {
+func (p Policy) applyLimits(d *demand, f Facts) {
 	if f.ControlPlane && !p.AllowControlPlane {
 		if d.voluntary {
 			d.limit(Ignore, onControlPlane)
@@ -232,13 +226,10 @@ func (p Policy) restrain(d *demand, f Facts) {
 	}
 }
 
-// final reports whether the notice says that the group is terminating the instance.
-func (n Notice) final() bool {
-	return n.Source == ASG && (n.Kind == Terminated || n.Kind == WarmedTerminated)
-}
-
 // sticky notices stay in force when their source stops showing them.
-func (n Notice) sticky() bool { return n.Source == Spot || n.Source == Rebalance || n.final() }
+func (n Notice) sticky() bool {
+	return n.Source == Spot || n.Source == Rebalance || n.Source == ASG && n.Impact == Terminates
+}
 
 // Later returns the later of two times.
 func Later(a, b time.Time) time.Time {

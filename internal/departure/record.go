@@ -3,6 +3,7 @@ package departure
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -15,7 +16,7 @@ type Record struct {
 	NodeUID string   `json:"nodeUID,omitempty"`
 	BootID  string   `json:"bootID,omitempty"`
 	Notices []Notice `json:"notices,omitempty"`
-	// Hook is kept so that a new agent has the same deadline before AWS has answered it.
+	// Hook is kept so that a new agent has the same deadline before the cloud has answered it.
 	Hook     Hook     `json:"hook,omitzero"`
 	Progress Progress `json:"progress,omitzero"`
 	OwnMarks OwnMarks `json:"owns,omitzero"`
@@ -32,15 +33,15 @@ type Plan struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	// Since is when the deadline came into force. Shares of "the time there is" count from here.
 	Since time.Time `json:"since,omitzero"`
-	// ReviveAt is when a retired node whose machine still runs goes back into service.
-	ReviveAt time.Time `json:"reviveAt,omitzero"`
+	// RestartAt is when a retired node whose machine still runs goes back into service.
+	RestartAt time.Time `json:"reviveAt,omitzero"`
 	// Voluntary departures are those of a machine that could stay.
 	Voluntary      bool `json:"voluntary,omitempty"`
 	IgnorePromises bool `json:"ignorePromises,omitempty"`
 	NeedsSlot      bool `json:"needsSlot,omitempty"`
 	// Cordon is set if the node must take no new pods even while its drain waits.
 	Cordon bool `json:"cordon,omitempty"`
-	// Terminating is set if the Auto Scaling group is taking the instance out of service.
+	// Terminating is set if the autoscaling group is taking the instance out of service.
 	Terminating bool `json:"terminating,omitempty"`
 	// TargetState is where the group is taking it. Each state has its own turn at the lifecycle hook.
 	TargetState string `json:"targetState,omitempty"`
@@ -62,7 +63,7 @@ type Progress struct {
 	Trying time.Time `json:"trying,omitzero"`
 	// GiveUpAt is when that time is over, for a drain that is undone if it cannot finish.
 	GiveUpAt time.Time `json:"giveUpAt,omitzero"`
-	// Leaving is when the agent set out on step 1, and Marked is when the API server took that write.
+	// Leaving is when the agent decided to mark the Node, and Marked is when the API server took that write.
 	Leaving time.Time `json:"leaving,omitzero"`
 	Marked  time.Time `json:"marked,omitzero"`
 	// Step is the one under way.
@@ -102,7 +103,7 @@ const (
 // Step is one part of a drain.
 type Step string
 
-// The steps.
+// The steps whose results are stored. Package drain has their order.
 const (
 	StepMark      Step = "mark"
 	StepBalancers Step = "leave-balancers"
@@ -115,14 +116,6 @@ const (
 	StepDelete    Step = "delete-node"
 	StepHook      Step = "complete-hook"
 )
-
-// Steps lists the steps in the order in which they start.
-func Steps() []Step {
-	return []Step{
-		StepMark, StepBalancers, StepEvict, StepVolumes, StepHostHook,
-		StepLinger, StepReplace, StepKubelet, StepDelete, StepHook,
-	}
-}
 
 // StepResult is how a step ended.
 type StepResult struct {
@@ -167,6 +160,16 @@ type Blocker struct {
 
 func (b Blocker) String() string { return b.Pod + ": " + b.Reason }
 
+// SortBlockers sorts by pod.
+func SortBlockers(blockers []Blocker) {
+	slices.SortFunc(blockers, func(a, b Blocker) int { return strings.Compare(a.Pod, b.Pod) })
+}
+
+// SetBlockers keeps the first MaxBlockers.
+func (p *Progress) SetBlockers(blockers []Blocker) {
+	p.Blockers = slices.Clone(blockers[:min(len(blockers), MaxBlockers)])
+}
+
 // OwnMarks says which of the marks that an admin might also set were set by the agent.
 type OwnMarks struct {
 	Cordon    bool `json:"cordon,omitempty"`
@@ -181,9 +184,18 @@ type ToUndo struct {
 }
 
 // Nothing reports whether all is undone.
-func (o ToUndo) Nothing() bool { return len(o.Targets) == 0 && !o.Kubelet && !o.Slot }
+func (u ToUndo) Nothing() bool { return len(u.Targets) == 0 && !u.Kubelet && !u.Slot }
 
-// Target is one registration of this node in a load balancer, exactly as AWS described it.
+// AddTargets adds those that are not yet listed.
+func (u *ToUndo) AddTargets(targets []Target) {
+	for _, target := range targets {
+		if !slices.Contains(u.Targets, target) {
+			u.Targets = append(u.Targets, target)
+		}
+	}
+}
+
+// Target is one registration of this node in a load balancer, exactly as the cloud described it.
 type Target struct {
 	Kind     string `json:"kind"`     // "target-group" or "classic"
 	Balancer string `json:"balancer"` // ARN or name

@@ -43,4 +43,10 @@ const (
 	CheckBalancers = "balancers" // the named balancers and the permissions for them
 	CheckCgroups   = "cgroups"   // the host's cgroup tree
 	CheckListen    = "listen"    // the node's port
+	CheckNodeWrite = "node"      // the right to patch the Node
 )
+
+// RequiredForReadiness reports whether a notice would be missed while this check fails.
+func (c Check) RequiredForReadiness() bool {
+	return c.Name == CheckAPI || c.Name == CheckIMDS || c.Name == CheckIdentity
+}

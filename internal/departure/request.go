@@ -26,9 +26,7 @@ func ReadRequest(annotations map[string]string) (Reading, error) {
 	if err := r.validate(); err != nil {
 		return Reading{}, fmt.Errorf("annotation %s: %w", RequestAnnotation, err)
 	}
-	return Reading{Notices: []Notice{{
-		Source: Requested, ID: r.ID, Kind: r.Action.String(), Within: r.Within, IgnorePromises: r.IgnorePromises,
-	}}}, nil
+	return Only(Notice{Source: Requested, ID: r.ID, Kind: r.Action.String(), Within: r.Within, IgnorePromises: r.IgnorePromises}), nil
 }
 
 func (r *Request) validate() error {

@@ -24,13 +24,10 @@ type Client struct {
 
 // Pods asks the API server itself for the node's pods. A watch can be stale without knowing.
 func (c Client) Pods(ctx context.Context) ([]*corev1.Pod, error) {
-	list, err := c.API.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: node.OnNode(c.Node).String()})
+	pods, err := kube.Collect(ctx, c.API.Pods(metav1.NamespaceAll).List, metav1.ListOptions{FieldSelector: node.OnNode(c.Node).String()},
+		func(pod *corev1.Pod) *corev1.Pod { return pod })
 	if err != nil {
-		return nil, fmt.Errorf("list pods: %w", err)
-	}
-	pods := make([]*corev1.Pod, len(list.Items))
-	for i := range list.Items {
-		pods[i] = &list.Items[i]
+		return nil, fmt.Errorf("list the pods of Node %s: %w", c.Node, err)
 	}
 	return pods, nil
 }

@@ -1,4 +1,4 @@
-// Package eviction says which pods leave a node, in what order and by when, and makes the calls that remove them.
+// Package eviction says which pods leave a node, in what order and by when, and evicts them.
 package eviction
 
 import (
@@ -84,17 +84,4 @@ func Owner(pod *corev1.Pod) string {
 // Exited reports whether the pod's containers have stopped for good.
 func Exited(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
-// Undisruptable reports whether the pod has asked, in Karpenter's way, to be left alone at this time.
-// The annotation is "true", or a duration from the pod's start.
-func Undisruptable(pod *corev1.Pod, now time.Time) bool {
-	value, asked := pod.Annotations[departure.DoNotDisruptAnnotation]
-	if !asked {
-		return false
-	}
-	if d, err := time.ParseDuration(strings.TrimSpace(value)); err == nil {
-		return pod.Status.StartTime == nil || now.Before(pod.Status.StartTime.Add(d))
-	}
-	return isTrue(value)
 }

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 )
@@ -25,18 +25,13 @@ type PreviewRow struct {
 	Grace            departure.Duration `json:"grace"`
 	WaitsForBalancer bool               `json:"waitsForBalancer"`
 	ForceAt          time.Time          `json:"forceAt,omitzero"`
+	HeldBecause      string             `json:"heldBecause,omitempty"`
 }
 
-// NewPreview plans the eviction of pods from since to deadline, which may be zero.
-func NewPreview(ctx context.Context, api ServiceReader, pods []*corev1.Pod, self types.NamespacedName, since, deadline time.Time) Preview {
-	var leaving []*corev1.Pod
-	var needs []Needs
-	for _, pod := range pods {
-		if n, leaves := Classify(pod, self); leaves {
-			leaving, needs = append(leaving, pod), append(needs, n)
-		}
-	}
-	timetable := NewTimetable(since, deadline, needs)
+// Preview plans the eviction of the pods, and changes nothing.
+func (r Rules) Preview(ctx context.Context, api ServiceReader, pods []*corev1.Pod, now time.Time) Preview {
+	leaving, needs := r.Leaving(pods)
+	timetable := NewTimetable(r.Plan.Since, r.Plan.Deadline, needs)
 	traffic := map[string]Traffic{}
 	preview := Preview{}
 	for i, pod := range leaving {
@@ -44,16 +39,18 @@ func NewPreview(ctx context.Context, api ServiceReader, pods []*corev1.Pod, self
 			traffic[pod.Namespace] = ReadTraffic(ctx, api, pod.Namespace)
 		}
 		preview = append(preview, PreviewRow{
-			Pod: Name(pod), Tier: needs[i].Tier, Grace: departure.Duration(timetable.Grace(needs[i], since)),
-			WaitsForBalancer: traffic[pod.Namespace].Reaches(pod), ForceAt: timetable.Slot(needs[i]).ForceAt,
+			Pod: Name(pod), Tier: needs[i].Tier, Grace: departure.Duration(timetable.Grace(needs[i], r.Plan.Since)),
+			WaitsForBalancer: traffic[pod.Namespace].Reaches(pod), ForceAt: timetable.Times(needs[i]).ForceAt,
+			HeldBecause: r.Protection(pod, now).String(),
 		})
 	}
 	slices.SortFunc(preview, func(a, b PreviewRow) int { return cmp.Or(cmp.Compare(a.Tier, b.Tier), cmp.Compare(a.Pod, b.Pod)) })
 	return preview
 }
 
-// Print writes the preview as a table, with times counted from now.
-func (p Preview) Print(w io.Writer, now time.Time) error {
+// Print writes the steps, and the preview as a table with times counted from now.
+func (p Preview) Print(w io.Writer, steps []departure.Step, now time.Time) error {
+	fmt.Fprintf(w, "Steps: %s\n", strings.Trim(fmt.Sprint(steps), "[]"))
 	if len(p) == 0 {
 		_, err := fmt.Fprintln(w, "No pod would be evicted.")
 		return err
@@ -62,7 +59,9 @@ func (p Preview) Print(w io.Writer, now time.Time) error {
 	fmt.Fprintln(table, "POD\tTIER\tGRACE\tEVICTED\tBUDGET OVERRIDDEN")
 	for _, row := range p {
 		evicted, overridden := "at once", "never"
-		if row.WaitsForBalancer {
+		if row.HeldBecause != "" {
+			evicted = "held: " + row.HeldBecause
+		} else if row.WaitsForBalancer {
 			evicted = "after --lb-wait"
 		} else if row.Tier > p[0].Tier {
 			evicted = "after the tier before"

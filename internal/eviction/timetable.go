@@ -7,10 +7,10 @@ const (
 	exitMargin = 20 * time.Second
 	// detachMargin is kept on top of that for a pod's volumes.
 	detachMargin = 30 * time.Second
-	// handover is how long the API server may take to show that a tier has exited.
-	handover = 3 * time.Second
-	// decentGrace is Kubernetes' default. The margins give way before a grace is cut below it.
-	decentGrace = 30 * time.Second
+	// tierGap is how long the API server may take to show that a tier has exited.
+	tierGap = 3 * time.Second
+	// defaultGrace is Kubernetes' default. The margins shrink before a grace is cut below it.
+	defaultGrace = 30 * time.Second
 )
 
 // Timetable plans backwards from a hard deadline. Without one, it sets no time and cuts no grace.
@@ -20,8 +20,8 @@ type Timetable struct {
 	afterwards [tiers]time.Duration
 }
 
-// Slot is one pod's times. All are zero without a deadline.
-type Slot struct {
+// Times is one pod's times. All are zero without a deadline.
+type Times struct {
 	// HoldUntil is when waiting for a balancer would start to cost the pod its grace.
 	HoldUntil time.Time
 	// ForceAt is the last safe moment: from here neither a budget nor the order of tiers holds the pod.
@@ -35,7 +35,7 @@ func NewTimetable(since, deadline time.Time, pods []Needs) Timetable {
 	t := Timetable{since: since, deadline: deadline}
 	var needed [tiers]time.Duration
 	for _, pod := range pods {
-		needed[pod.Tier] = max(needed[pod.Tier], t.reserve(pod)+handover)
+		needed[pod.Tier] = max(needed[pod.Tier], t.reserve(pod)+tierGap)
 	}
 	for tier := tiers - 2; tier >= 0; tier-- {
 		t.afterwards[tier] = min(t.afterwards[tier+1]+needed[tier+1], t.total()/2)
@@ -52,13 +52,13 @@ func (t Timetable) reserve(pod Needs) time.Duration {
 
 // leastGrace is what a pod gets when too little time is left for the margins.
 func leastGrace(pod Needs, left time.Duration) time.Duration {
-	return min(pod.Grace, decentGrace, left-left/4)
+	return min(pod.Grace, defaultGrace, left-left/4)
 }
 
-// Slot returns a pod's times.
-func (t Timetable) Slot(pod Needs) Slot {
+// Times returns a pod's times.
+func (t Timetable) Times(pod Needs) Times {
 	if t.deadline.IsZero() {
-		return Slot{}
+		return Times{}
 	}
 	margins := exitMargin + t.afterwards[pod.Tier]
 	if pod.Volumes {
@@ -70,7 +70,7 @@ func (t Timetable) Slot(pod Needs) Slot {
 	if pod.Grace <= window {
 		hold = min(window-pod.Grace, force)
 	}
-	return Slot{HoldUntil: t.since.Add(hold), ForceAt: t.since.Add(force), GoneBy: t.since.Add(window)}
+	return Times{HoldUntil: t.since.Add(hold), ForceAt: t.since.Add(force), GoneBy: t.since.Add(window)}
 }
 
 // Grace returns the grace period of a pod that is signalled now: its own, unless that does not fit.
@@ -81,9 +81,9 @@ func (t Timetable) Grace(pod Needs, now time.Time) time.Duration {
 	}
 	left := t.deadline.Sub(now)
 	if left <= 0 {
-		// The machine is living on borrowed time, and there is nothing left to fit.
-		return min(pod.Grace, decentGrace)
+		// The deadline has passed, so there is no time to fit the grace into.
+		return min(pod.Grace, defaultGrace)
 	}
-	room := max(t.Slot(pod).GoneBy.Sub(now), leastGrace(pod, left))
+	room := max(t.Times(pod).GoneBy.Sub(now), leastGrace(pod, left))
 	return min(pod.Grace, max(room.Round(time.Second), time.Second))
 }

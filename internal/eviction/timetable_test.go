@@ -30,7 +30,7 @@ func TestTimetable(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			timetable := NewTimetable(start, start.Add(test.total), append(test.others, test.pod))
-			slot := timetable.Slot(test.pod)
+			slot := timetable.Times(test.pod)
 			got := [4]time.Duration{slot.HoldUntil.Sub(start), slot.ForceAt.Sub(start), slot.GoneBy.Sub(start), timetable.Grace(test.pod, start)}
 			if want := [4]time.Duration{test.hold, test.force, test.gone, test.grace}; got != want {
 				t.Errorf("hold, force, gone and grace are %v, want %v", got, want)
@@ -42,7 +42,7 @@ func TestTimetable(t *testing.T) {
 func TestNoDeadlineOverridesNothingAndCutsNothing(t *testing.T) {
 	pod := Needs{Grace: 3 * time.Hour, Volumes: true}
 	timetable := NewTimetable(time.Time{}, time.Time{}, []Needs{pod})
-	if slot, grace := timetable.Slot(pod), timetable.Grace(pod, start); slot != (Slot{}) || grace != pod.Grace {
+	if slot, grace := timetable.Times(pod), timetable.Grace(pod, start); slot != (Times{}) || grace != pod.Grace {
 		t.Errorf("got %+v and a grace of %s", slot, grace)
 	}
 }
@@ -61,7 +61,7 @@ func TestTimetableProperties(t *testing.T) {
 
 		timetable := NewTimetable(start, deadline, pods)
 		for _, pod := range pods {
-			slot := timetable.Slot(pod)
+			slot := timetable.Times(pod)
 			check := func(holds bool, property string) {
 				t.Helper()
 				if !holds {

@@ -3,10 +3,14 @@ package eviction
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
 const attachmentsPerPage = 1000
@@ -18,23 +22,16 @@ func (c Client) Attachments(ctx context.Context, staying []*corev1.Pod) ([]strin
 	if err != nil {
 		return nil, err
 	}
-	var names []string
-	options := metav1.ListOptions{Limit: attachmentsPerPage}
-	for {
-		page, err := c.API.VolumeAttachments().List(ctx, options)
-		if err != nil {
-			return nil, fmt.Errorf("list VolumeAttachments: %w", err)
+	names, err := kube.Collect(ctx, c.API.VolumeAttachments().List, metav1.ListOptions{Limit: attachmentsPerPage}, func(a *storagev1.VolumeAttachment) string {
+		if volume := a.Spec.Source.PersistentVolumeName; a.Spec.NodeName == c.Node && (volume == nil || !inUse[*volume]) {
+			return a.Name
 		}
-		for _, attachment := range page.Items {
-			volume := attachment.Spec.Source.PersistentVolumeName
-			if attachment.Spec.NodeName == c.Node && (volume == nil || !inUse[*volume]) {
-				names = append(names, attachment.Name)
-			}
-		}
-		if options.Continue = page.Continue; page.Continue == "" {
-			return names, nil
-		}
+		return ""
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list VolumeAttachments: %w", err)
 	}
+	return slices.DeleteFunc(names, func(name string) bool { return name == "" }), nil
 }
 
 // Attached reports whether a VolumeAttachment still exists.

@@ -11,15 +11,18 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/drain"
+	"github.com/nodesteward/nodesteward/internal/cloud"
+	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
 // agent is one life of the agent's process. It is every part that its Controller works through.
 type agent struct {
 	*drain.Controller
-	w       *world
-	kill    context.CancelFunc
-	started time.Time
+	cloud.Group // for the calls that a drain does not make
+	w           *world
+	kill        context.CancelFunc
+	started     time.Time
 	// blind is set while its sources have yet to answer.
 	blind bool
 }
@@ -42,7 +45,7 @@ func (w *world) startAgent() {
 	config := drain.Config{
 		Policy: w.Policy, Self: types.NamespacedName{Namespace: "default", Name: "agent"},
 		BalancerWait: w.BalancerWait, Linger: w.Linger, StopKubelet: true,
-		Node: nodeAPI{a}, Pods: podAPI{a}, Promises: a, Slots: a, Group: a, Host: a, Farewell: a, Reporter: reporter{a},
+		Node: nodeAPI{a}, Pods: podAPI{a}, Promises: a, Slots: a, Group: a, Host: a, History: a, Terms: aws.Terms, Reporter: reporter{a},
 		Inhibitor: logind{a}, Now: a.now, Log: slog.New(slog.DiscardHandler),
 	}
 	if w.Direct {
@@ -140,8 +143,6 @@ func (a *agent) Promised(p *corev1.Pod) (until time.Time) {
 	})
 	return until
 }
-
-func (a *agent) Pinned(*corev1.Node) bool { return false }
 
 // reporter is called under the Controller's locks and the world's, so it takes none where it can help it.
 type reporter struct{ *agent }

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
@@ -43,6 +44,7 @@ func (w *world) raise(n *notice) bool {
 		return false
 	}
 	n.ID, n.shown = fmt.Sprint(n.Kind, w.age()), true
+	n.Terms = aws.Terms(n.Notice)
 	w.notices = append(w.notices, n)
 	w.say("notice %s, allowing %s", n.Notice, n.allowed)
 	w.tell(n.Source)
@@ -126,7 +128,7 @@ func (w *world) maintenance() {
 }
 
 func (w *world) terminating() {
-	n := &notice{Notice: departure.Notice{Source: departure.ASG, Kind: departure.Terminated}, raised: time.Now(), givesUp: true, fromSight: true}
+	n := &notice{Notice: departure.Notice{Source: departure.ASG, Kind: "Terminated"}, raised: time.Now(), givesUp: true, fromSight: true}
 	if w.Policy.ASGHook != "" {
 		n.allowed = w.Policy.DrainTimeout
 	}
@@ -138,7 +140,7 @@ func (w *world) terminating() {
 }
 
 func (w *world) standby() {
-	if n := (&notice{Notice: departure.Notice{Source: departure.ASG, Kind: departure.Standby}, raised: time.Now()}); w.raise(n) {
+	if n := (&notice{Notice: departure.Notice{Source: departure.ASG, Kind: "Standby"}, raised: time.Now()}); w.raise(n) {
 		w.withdrawAfter(n, w.upTo(5*time.Minute))
 	}
 }

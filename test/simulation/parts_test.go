@@ -177,11 +177,11 @@ func (a *agent) TakeBack(ctx context.Context) error {
 }
 
 func (a *agent) Save(ctx context.Context, record *departure.Record) error {
-	return a.call(ctx, leases, func() error { a.w.farewell = record.Clone(); return nil })
+	return a.call(ctx, leases, func() error { a.w.history = record.Clone(); return nil })
 }
 
 func (a *agent) Load(ctx context.Context) (record *departure.Record, err error) {
-	err = a.call(ctx, leases, func() error { record = a.w.farewell.Clone(); return nil })
+	err = a.call(ctx, leases, func() error { record = a.w.history.Clone(); return nil })
 	return record, err
 }
 

@@ -182,7 +182,7 @@ func (w *world) checkKubeletMayStop() {
 }
 
 func (w *world) checkHookMayComplete() {
-	w.require(w.raised(func(n *notice) bool { return n.Kind == departure.Terminated }), "a hook is completed that is not pending")
+	w.require(w.raised(func(n *notice) bool { return n.Kind == "Terminated" }), "a hook is completed that is not pending")
 	w.checkLingered("the hook is completed")
 	late := w.deadlineWithin(5 * time.Second)
 	for _, p := range w.pods {

@@ -31,7 +31,7 @@ type world struct {
 	node        *corev1.Node
 	pods        []*pod
 	attachments map[string]bool
-	farewell    *departure.Record
+	history     *departure.Record
 	seenNode    *corev1.Node
 	seenPods    []*corev1.Pod
 	changed     wake.Signal

@@ -6,12 +6,12 @@ import (
 	"regexp"
 	"sync"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/asg"
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
-	"github.com/nodesteward/nodesteward/internal/kube/node"
 )
 
 // zonedID finds the region in a providerID such as aws:///us-east-1a/i-0abc, or aws:///us-west-2-lax-1a/i-0abc.
@@ -22,14 +22,14 @@ type AWS struct {
 	imdsURL string
 
 	mu      sync.Mutex
-	regions map[string]aws.Config
+	regions map[string]sdk.Config
 }
 
 // NewAWS takes instance-role credentials from imdsURL, and asks for none if it is empty.
-func NewAWS(imdsURL string) *AWS { return &AWS{imdsURL: imdsURL, regions: map[string]aws.Config{}} }
+func NewAWS(imdsURL string) *AWS { return &AWS{imdsURL: imdsURL, regions: map[string]sdk.Config{}} }
 
 func (a *AWS) unprotect(ctx context.Context, n *corev1.Node) error {
-	id := node.InstanceID(n)
+	id := aws.InstanceID(n.Spec.ProviderID)
 	if id == "" {
 		return errors.New("the Node's providerID names no EC2 instance")
 	}
@@ -40,7 +40,7 @@ func (a *AWS) unprotect(ctx context.Context, n *corev1.Node) error {
 }
 
 // config lets all the nodes of a region share one set of credentials.
-func (a *AWS) config(ctx context.Context, region string) (aws.Config, error) {
+func (a *AWS) config(ctx context.Context, region string) (sdk.Config, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if config, loaded := a.regions[region]; loaded {

@@ -62,7 +62,7 @@ func TestAMachineThatIsGoingStaysCordoned(t *testing.T) {
 	}{
 		"a spot termination":         {plan: departure.Plan{Action: departure.Retire}, within: time.Minute, stays: true},
 		"a scheduled reboot":         {plan: departure.Plan{Action: departure.Drain}, within: time.Minute, stays: true, fails: true},
-		"a scale-in, at any time":    {plan: departure.Plan{Action: departure.Retire, TargetState: departure.Terminated}, stays: true, staysBeyond: true},
+		"a scale-in, at any time":    {plan: departure.Plan{Action: departure.Retire, TargetState: "Terminated"}, stays: true, staysBeyond: true},
 		"a drain with no deadline":   {plan: departure.Plan{Action: departure.Drain, Voluntary: true}},
 		"a deadline that only marks": {plan: departure.Plan{Action: departure.Mark}, within: time.Minute},
 	} {
@@ -74,7 +74,7 @@ func TestAMachineThatIsGoingStaysCordoned(t *testing.T) {
 			n, life := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, lifespan.State{
 				Version: lifespan.Version, Mode: lifespan.Enforce, Born: time.Now(), Ends: time.Now(), Policy: lifespan.DefaultPolicy(),
 			}
-			if err := errors.Join(node.Stamp(n, departure.State{Record: record}), node.StampLife(n, node.Life{State: life})); err != nil {
+			if err := errors.Join(node.Mark(n, departure.State{Record: record}), node.StampLife(n, node.Life{State: life})); err != nil {
 				t.Fatal(err)
 			}
 			api := kubefake.New(n)

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
@@ -50,7 +51,7 @@ func (c *Cleaner) undoDeparture(n *corev1.Node, entry *Entry) error {
 	}
 	switch {
 	case r.Action < departure.Cordon:
-	case r.TargetState == departure.Terminated || r.TargetState == departure.WarmedTerminated:
+	case aws.Terms(departure.Notice{Source: departure.ASG, Kind: r.TargetState}).Impact == departure.Terminates:
 		entry.note("it stays cordoned, since its Auto Scaling group is terminating it")
 		return nil
 	case r.Deadline.After(time.Now()):
@@ -79,7 +80,7 @@ func (c *Cleaner) unprotect(ctx context.Context, listed *corev1.Node, entry *Ent
 	}
 	if !c.DryRun {
 		if err := c.AWS.unprotect(ctx, listed); err != nil {
-			return fmt.Errorf("instance %s is still protected from scale-in: %w", node.InstanceID(listed), err)
+			return fmt.Errorf("instance %s is still protected from scale-in: %w", aws.InstanceID(listed.Spec.ProviderID), err)
 		}
 		if err := node.New(c.API, listed.Name).Update(ctx, func(n *corev1.Node) error { return node.RestoreLife(n, c.TaintKey, true) }); err != nil {
 			return err

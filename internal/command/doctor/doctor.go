@@ -38,7 +38,8 @@ func checks() []check {
 
 		{"budget-closed", podsLeave, needs{pods, budgets}, closedBudgets},
 		{"budget-overlap", podsLeave, needs{pods, budgets}, overlappingBudgets},
-		{"do-not-disrupt", podsLeave, needs{pods}, undisruptablePods},
+		{"do-not-disrupt", podsLeave, needs{pods}, annotatedPods},
+		{"promised", podsLeave, needs{pods, nodes}, promisedPods},
 		{"long-grace", podsLeave, needs{pods, nodes}, longGracePeriods},
 		{"no-controller", podsLeave, needs{pods}, podsWithoutController},
 		{"local-data", podsLeave, needs{pods}, localData},

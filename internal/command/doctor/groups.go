@@ -8,12 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	asgtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesteward/nodesteward/internal/kube/node"
+	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 )
 
 const (
@@ -32,7 +32,7 @@ func listGroups(ctx context.Context, api GroupsAPI) ([]asgtypes.AutoScalingGroup
 	ctx, cancel := context.WithTimeout(ctx, groupsTimeout)
 	defer cancel()
 	var all []asgtypes.AutoScalingGroup
-	pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(api, &autoscaling.DescribeAutoScalingGroupsInput{MaxRecords: aws.Int32(100)})
+	pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(api, &autoscaling.DescribeAutoScalingGroupsInput{MaxRecords: sdk.Int32(100)})
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
@@ -46,7 +46,7 @@ func listGroups(ctx context.Context, api GroupsAPI) ([]asgtypes.AutoScalingGroup
 func tagKeys(g asgtypes.AutoScalingGroup) []string {
 	keys := make([]string, len(g.Tags))
 	for i, tag := range g.Tags {
-		keys[i] = aws.ToString(tag.Key)
+		keys[i] = sdk.ToString(tag.Key)
 	}
 	return keys
 }
@@ -67,11 +67,11 @@ func clusterNames(g asgtypes.AutoScalingGroup) []string {
 func (s *snapshot) ownGroups() []asgtypes.AutoScalingGroup {
 	instances := map[string]bool{}
 	for _, n := range s.nodes {
-		instances[node.InstanceID(n)] = true
+		instances[aws.InstanceID(n.Spec.ProviderID)] = true
 	}
 	var own []string
 	for _, g := range s.groups {
-		if slices.ContainsFunc(g.Instances, func(i asgtypes.Instance) bool { return instances[aws.ToString(i.InstanceId)] }) {
+		if slices.ContainsFunc(g.Instances, func(i asgtypes.Instance) bool { return instances[sdk.ToString(i.InstanceId)] }) {
 			own = append(own, clusterNames(g)...)
 		}
 	}
@@ -94,11 +94,11 @@ func groupsWithoutZone(s *snapshot) []Finding {
 	for _, g := range s.ownGroups() {
 		keys := tagKeys(g)
 		autoscaled := slices.ContainsFunc(keys, func(key string) bool { return strings.HasPrefix(key, autoscalerTagPrefix) })
-		if !autoscaled || aws.ToInt32(g.MinSize) > 0 || slices.Contains(keys, zoneTag) {
+		if !autoscaled || sdk.ToInt32(g.MinSize) > 0 || slices.Contains(keys, zoneTag) {
 			continue
 		}
 		f := Finding{
-			Severity: Warning, Object: Object{Kind: "AutoScalingGroup", Name: aws.ToString(g.AutoScalingGroupName)},
+			Severity: Warning, Object: Object{Kind: "AutoScalingGroup", Name: sdk.ToString(g.AutoScalingGroupName)},
 			Problem: "has no zone label in its node-template tags, so it may not scale up from zero for pods that spread over zones",
 			Remedy:  "Split it into one group for each zone, and give each the tag " + zoneTag + ".",
 		}

@@ -9,35 +9,69 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/command/status"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
-// spotGrace is the most that a pod gets of a two-minute notice: pods are to be gone 20 s before the deadline.
-const spotGrace = 100 * time.Second
+// voluntaryRules are those of a drain that nothing hurries.
+func (s *snapshot) voluntaryRules() eviction.Rules {
+	promises := map[string]func(*corev1.Pod) time.Time{}
+	for _, n := range s.nodes {
+		promises[n.Name] = eviction.PromisesOn(n)
+	}
+	return eviction.Rules{Plan: departure.Plan{Voluntary: true}, Promised: func(p *corev1.Pod) (until time.Time) {
+		if promised := promises[p.Spec.NodeName]; promised != nil {
+			until = promised(p)
+		}
+		return until
+	}}
+}
 
-func undisruptablePods(s *snapshot) []Finding {
-	return s.perWorkload(func(p *pod) bool { return p.evictable() && p.doNotDisrupt }, func([]*pod) Finding {
+func annotatedPods(s *snapshot) []Finding {
+	return s.perWorkload(func(p *pod) bool { return p.evictable() && p.protection.Annotation != "" }, func(pods []*pod) Finding {
 		return Finding{
 			Severity: Warning,
-			Problem:  "is annotated " + departure.DoNotDisruptAnnotation + ", which holds every voluntary drain of its nodes for as long as it runs",
+			Problem:  "is annotated " + pods[0].protection.Annotation + ", which holds voluntary drains of its nodes",
 			Remedy:   "Remove the annotation, or ask for a bounded time with the label " + lifespan.DefaultRequestLabel + ".",
 		}
 	})
 }
 
-func longGracePeriods(s *snapshot) []Finding {
-	onDemand := map[string]bool{}
-	for _, n := range s.nodes {
-		// A node whose purchase option is unknown may be spot.
-		purchase := status.MachineOf(n).Purchase
-		onDemand[n.Name] = purchase != "" && purchase != "spot"
-	}
-	return s.perWorkload(func(p *pod) bool { return p.evictable() && p.grace > spotGrace && !onDemand[p.node] }, func(pods []*pod) Finding {
+func promisedPods(s *snapshot) []Finding {
+	return s.perWorkload(func(p *pod) bool { return p.evictable() && !p.protection.PromisedUntil.IsZero() }, func(pods []*pod) Finding {
+		last := slices.MaxFunc(pods, func(a, b *pod) int { return a.protection.PromisedUntil.Compare(b.protection.PromisedUntil) })
 		return Finding{
 			Severity: Warning,
-			Problem:  fmt.Sprintf("asks for %.0f s to stop, but a spot notice leaves it %.0f s at most", pods[0].grace.Seconds(), spotGrace.Seconds()),
+			Problem:  "holds voluntary drains of " + last.node + ", because " + last.protection.String(),
+			Remedy:   "Let it finish, or drain with --ignore-promises.",
+		}
+	})
+}
+
+// longGracePeriods plans a spot notice for each node that may get one, as its agent would.
+func longGracePeriods(s *snapshot) []Finding {
+	leaving := map[string][]eviction.Needs{}
+	for _, p := range filter(s.pods, (*pod).evictable) {
+		leaving[p.node] = append(leaving[p.node], p.needs)
+	}
+	for _, n := range s.nodes {
+		if purchase := status.MachineOf(n).Purchase; purchase != "" && purchase != "spot" {
+			delete(leaving, n.Name)
+		}
+	}
+	now := time.Now()
+	timetables := map[string]eviction.Timetable{}
+	for name, needs := range leaving {
+		timetables[name] = eviction.NewTimetable(now, now.Add(aws.SpotWarning), needs)
+	}
+	grace := func(p *pod) time.Duration { return timetables[p.node].Grace(p.needs, now) }
+	return s.perWorkload(func(p *pod) bool { return p.evictable() && grace(p) < p.needs.Grace }, func(pods []*pod) Finding {
+		return Finding{
+			Severity: Warning,
+			Problem:  fmt.Sprintf("asks for %.0f s to stop, but a spot notice leaves it %.0f s at most", pods[0].needs.Grace.Seconds(), grace(pods[0]).Seconds()),
 			Remedy:   "Make it stop sooner and lower terminationGracePeriodSeconds, or keep it on on-demand nodes.",
 		}
 	})

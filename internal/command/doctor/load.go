@@ -68,9 +68,14 @@ func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) 
 // readers each fill one field of the snapshot.
 func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI) map[resource]func() error {
 	const all = metav1.NamespaceAll
+	readNodes := sync.OnceValue(into(ctx, &s.nodes, api.Nodes().List, slimNode))
 	return map[resource]func() error{
-		nodes:        into(ctx, &s.nodes, api.Nodes().List, slimNode),
-		pods:         into(ctx, &s.pods, api.Pods(all).List, newPod),
+		nodes: readNodes,
+		pods: func() error {
+			_ = readNodes() // a pod's promise depends on its Node; the checks that need one report the error
+			rules := s.voluntaryRules()
+			return into(ctx, &s.pods, api.Pods(all).List, func(p *corev1.Pod) *pod { return newPod(p, rules) })()
+		},
 		namespaces:   into(ctx, &s.namespaces, api.Namespaces().List, whole[corev1.Namespace]),
 		services:     into(ctx, &s.services, api.Services(all).List, whole[corev1.Service]),
 		volumes:      into(ctx, &s.volumes, api.PersistentVolumes().List, whole[corev1.PersistentVolume]),

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
-	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction"
 )
 
 const (
@@ -30,9 +30,10 @@ type pod struct {
 	stays bool
 
 	ended, pending, ready, crashLooping bool
-	doNotDisrupt, spreadsOverZones      bool
+	spreadsOverZones                    bool
 
-	grace      time.Duration
+	needs      eviction.Needs
+	protection eviction.Protection
 	images     []string
 	unpullable []string // images that it fails to pull
 	localData  []string // volumes whose content is lost with the node
@@ -44,7 +45,8 @@ type pod struct {
 // evictable reports whether a drain of the pod's node would evict it.
 func (p *pod) evictable() bool { return p.node != "" && !p.stays }
 
-func newPod(from *corev1.Pod) *pod {
+func newPod(from *corev1.Pod, rules eviction.Rules) *pod {
+	needs, leaves := eviction.Classify(from, rules.Self)
 	p := &pod{
 		namespace:    from.Namespace,
 		name:         from.Name,
@@ -52,15 +54,14 @@ func newPod(from *corev1.Pod) *pod {
 		labels:       from.Labels,
 		workload:     workloadOf("Pod", from),
 		uncontrolled: metav1.GetControllerOfNoCopy(from) == nil,
-		ended:        from.DeletionTimestamp != nil || from.Status.Phase == corev1.PodSucceeded || from.Status.Phase == corev1.PodFailed,
+		ended:        from.DeletionTimestamp != nil || eviction.Exited(from),
 		pending:      from.Status.Phase == corev1.PodPending,
-		doNotDisrupt: from.Annotations[departure.DoNotDisruptAnnotation] == "true",
-		grace:        time.Duration(ptr.Deref(from.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)) * time.Second,
+		stays:        !leaves,
+		needs:        needs,
+		protection:   rules.Protection(from, time.Now()),
 		localData:    localVolumeNames(from),
 		program:      programOf(from),
 	}
-	_, mirror := from.Annotations[corev1.MirrorPodAnnotationKey]
-	p.stays = mirror || p.workload.Kind == "DaemonSet" && from.Annotations[departure.StopOnDrainAnnotation] != "true"
 	p.ready = slices.ContainsFunc(from.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodesteward/nodesteward/drain"
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 )
@@ -71,7 +72,7 @@ func describe(r *departure.Record) []line {
 	case departure.Blocked:
 		lines = append(lines, line{"waiting", "waiting: nothing is evicted until every pod can be"})
 	}
-	for _, step := range departure.Steps() {
+	for _, step := range drain.Steps(nil) {
 		result, ended := p.Steps[step]
 		text := fmt.Sprintf("  %-16s %s", step, result.State)
 		switch {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/drain"
 )
 
 // PrintDetail writes what the table has no room for: notices, steps, blockers and the agent's checks.
@@ -34,7 +34,7 @@ func (n Node) PrintDetail(w io.Writer, now time.Time) error {
 			line("Notice", notice.String(), notice.Detail, when("seen ", notice.Seen))
 		}
 		line("Action", r.Action.String(), r.Limited, when("deadline ", r.Deadline))
-		for _, step := range departure.Steps() {
+		for _, step := range drain.Steps(nil) {
 			if result, ended := r.Progress.Steps[step]; ended {
 				line("Step", string(step)+" "+string(result.State), result.Reason)
 			} else if step == r.Progress.Step && n.Deleted.IsZero() {

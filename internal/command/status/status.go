@@ -11,8 +11,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
@@ -56,7 +56,7 @@ func MachineOf(n *corev1.Node) Machine {
 	}
 	purchase := cmp.Or(reported.LifeCycle, n.Labels["karpenter.sh/capacity-type"], n.Labels["eks.amazonaws.com/capacityType"])
 	return Machine{
-		Instance: cmp.Or(reported.ID, node.InstanceID(n)),
+		Instance: cmp.Or(reported.ID, aws.InstanceID(n.Spec.ProviderID)),
 		Type:     cmp.Or(reported.Type, n.Labels[corev1.LabelInstanceTypeStable]),
 		Zone:     cmp.Or(reported.Zone, n.Labels[corev1.LabelTopologyZone]),
 		Purchase: strings.ReplaceAll(strings.ToLower(purchase), "_", "-"),

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
 const (
@@ -30,6 +32,18 @@ type Shutdown struct {
 	KubeletHandles bool
 }
 
+// Reading returns the shutdown as a notice, if it is under way.
+func (s Shutdown) Reading() departure.Reading {
+	if !s.Underway {
+		return departure.Reading{}
+	}
+	n := departure.Notice{Source: departure.Shutdown, ID: "logind", Within: departure.Duration(s.Limit)}
+	if s.KubeletHandles {
+		n.Kind = departure.KubeletHandles
+	}
+	return departure.Only(n)
+}
+
 // Logind delays the host's shutdown. It uses the bus directly, because go-systemd's login1
 // takes neither a context nor an address.
 type Logind struct {
@@ -46,8 +60,8 @@ func (l *Logind) Watch(ctx context.Context, changed func(Shutdown)) error {
 	defer l.Release()
 	connected, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	patience := time.AfterFunc(logindTimeout, hangUp)
-	defer patience.Stop()
+	timeout := time.AfterFunc(logindTimeout, hangUp)
+	defer timeout.Stop()
 
 	conn, err := dial(connected)
 	if err != nil {
@@ -67,7 +81,7 @@ func (l *Logind) Watch(ctx context.Context, changed func(Shutdown)) error {
 		if err != nil {
 			return explain(ctx, "ask logind to delay a shutdown", err)
 		}
-		patience.Stop()
+		timeout.Stop()
 		if last == nil || *last != now {
 			last = &now
 			changed(now)
@@ -75,7 +89,7 @@ func (l *Logind) Watch(ctx context.Context, changed func(Shutdown)) error {
 		if !nextAnnouncement(signals) {
 			return explain(ctx, "listen to logind", errBusLost)
 		}
-		patience.Reset(logindTimeout)
+		timeout.Reset(logindTimeout)
 	}
 }
 

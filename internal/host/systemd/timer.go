@@ -10,7 +10,7 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-const revivePrefix = "nodesteward-revive-"
+const restartTimerPrefix = "nodesteward-revive-"
 
 // monotonicTimer is one entry of the property TimersMonotonic, a(st).
 type monotonicTimer struct {
@@ -24,7 +24,7 @@ func (h *Host) ArmRestart(ctx context.Context, after time.Duration) error {
 	if h.kubelet == "" {
 		return nil
 	}
-	name := revivePrefix + strings.ToLower(rand.Text()[:8])
+	name := restartTimerPrefix + strings.ToLower(rand.Text()[:8])
 	description := sd.PropDescription("Start " + h.kubelet + " again if this machine outlives its departure")
 	timer := []sd.Property{
 		description,
@@ -54,7 +54,7 @@ func (h *Host) ArmRestart(ctx context.Context, after time.Duration) error {
 
 // disarm stops every timer of ArmRestart but the one named.
 func (m manager) disarm(ctx context.Context, except string) error {
-	timers, err := m.ListUnitsByPatternsContext(ctx, nil, []string{revivePrefix + "*.timer"})
+	timers, err := m.ListUnitsByPatternsContext(ctx, nil, []string{restartTimerPrefix + "*.timer"})
 	if err != nil {
 		return explain(ctx, "list the restart timers", err)
 	}

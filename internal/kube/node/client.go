@@ -27,8 +27,8 @@ type API interface {
 type Client struct {
 	name    string
 	api     API
-	nodes   *mirror[*corev1.Node]
-	pods    *mirror[*corev1.Pod]
+	nodes   *objectCache[*corev1.Node]
+	pods    *objectCache[*corev1.Pod]
 	changed wake.Signal
 
 	dryRun  *slog.Logger
@@ -43,8 +43,8 @@ type Client struct {
 // New returns a client for the named Node. Writes work without Watch.
 func New(api API, name string) *Client {
 	c := &Client{name: name, api: api}
-	c.nodes = newMirror(fields.OneTermEqualSelector("metadata.name", name), slimNode, &c.changed)
-	c.pods = newMirror(OnNode(name), slimPod, &c.changed)
+	c.nodes = newCache(fields.OneTermEqualSelector("metadata.name", name), slimNode, &c.changed)
+	c.pods = newCache(OnNode(name), slimPod, &c.changed)
 	return c
 }
 
@@ -62,14 +62,14 @@ func (c *Client) Watch(ctx context.Context) {
 	var group sync.WaitGroup
 	group.Go(func() { c.WatchNode(ctx) })
 	pods := c.api.Pods(metav1.NamespaceAll)
-	follow(ctx, c.pods, &corev1.Pod{}, pods.List, pods.Watch)
+	runWatch(ctx, c.pods, &corev1.Pod{}, pods.List, pods.Watch)
 	group.Wait()
 }
 
 // WatchNode is Watch without the pods.
 func (c *Client) WatchNode(ctx context.Context) {
 	nodes := c.api.Nodes()
-	follow(ctx, c.nodes, &corev1.Node{}, nodes.List, nodes.Watch)
+	runWatch(ctx, c.nodes, &corev1.Node{}, nodes.List, nodes.Watch)
 }
 
 // Node returns the Node, which the caller must not change. It is nil before the first list and once deleted.

@@ -30,7 +30,7 @@ type Life struct {
 
 // StampLife gives a Node the marks of life, and removes those of an earlier mode or key.
 //
-// As in Stamp, which marks are the agent's own is read from the Node and written with them.
+// As in Mark, which marks are the agent's own is read from the Node and written with them.
 // A taint with the configured key becomes the agent's even if the node registered with it.
 // Under Off nothing stays, unless the instance's scale-in protection has yet to be lifted.
 func StampLife(n *corev1.Node, life Life) error {

@@ -12,7 +12,7 @@ import (
 // exclusionValue is the agent's value for the exclusion label. Controllers act on any value but "false".
 const exclusionValue = "nodesteward"
 
-// Load reads the state that Stamp wrote. What is readable is returned beside an error.
+// Load reads the state that Mark wrote. What is readable is returned beside an error.
 func Load(n *corev1.Node) (departure.State, error) {
 	record, err := departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation)
 	state := departure.State{Record: record}
@@ -23,12 +23,12 @@ func Load(n *corev1.Node) (departure.State, error) {
 	return state, err
 }
 
-// Stamp gives a Node the marks that state calls for, and stores state beside them.
+// Mark gives a Node the marks that state calls for, and stores state beside them.
 //
 // Which marks are the agent's own is read from the Node and written with them, so no crash
-// can separate the two. Stamp notes them in state's record too, in case the stored one is lost.
+// can separate the two. Mark notes them in state's record too, in case the stored one is lost.
 // An unreadable record is moved aside.
-func Stamp(n *corev1.Node, state departure.State) error {
+func Mark(n *corev1.Node, state departure.State) error {
 	var owns departure.OwnMarks
 	if state.Record != nil && state.Record.NodeUID == string(n.UID) {
 		owns = state.Record.OwnMarks
@@ -70,7 +70,7 @@ func Stamp(n *corev1.Node, state departure.State) error {
 func Restore(n *corev1.Node) error {
 	delete(n.Annotations, departure.RequestAnnotation)
 	delete(n.Annotations, departure.ReportAnnotation)
-	return Stamp(n, departure.State{})
+	return Mark(n, departure.State{})
 }
 
 // shownAction is the action whose marks the Node carries. A drain that waits its turn stays in its balancers.

@@ -20,7 +20,7 @@ func leaving() departure.State {
 
 func stamp(t *testing.T, n *corev1.Node, state departure.State) {
 	t.Helper()
-	if err := Stamp(n, state); err != nil {
+	if err := Mark(n, state); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -82,15 +82,5 @@ func TestRunningAgentRemembersItsCordonIfTheRecordIsLost(t *testing.T) {
 	stamp(t, n, state)
 	if stamp(t, n, departure.State{}); n.Spec.Unschedulable {
 		t.Error("the node stays cordoned")
-	}
-}
-
-func TestInstanceID(t *testing.T) {
-	for providerID, want := range map[string]string{
-		"aws:///us-east-1a/i-0abc": "i-0abc", "aws:////i-0abc": "i-0abc", "i-0abc": "i-0abc", "": "", "k3s://i-am-a-host": "", "kind://docker/kind/node": "",
-	} {
-		if got := InstanceID(&corev1.Node{Spec: corev1.NodeSpec{ProviderID: providerID}}); got != want {
-			t.Errorf("%q: got %q", providerID, got)
-		}
 	}
 }

@@ -2,7 +2,6 @@ package node
 
 import (
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -19,13 +18,4 @@ func IsControlPlane(n *corev1.Node) bool {
 func IsKarpenters(n *corev1.Node) bool {
 	_, labelled := n.Labels["karpenter.sh/nodepool"]
 	return labelled || slices.Contains(n.Finalizers, "karpenter.sh/termination")
-}
-
-// InstanceID returns the EC2 instance in a providerID such as aws:///us-east-1a/i-0abc, or "" if it names none.
-func InstanceID(n *corev1.Node) string {
-	id := n.Spec.ProviderID[strings.LastIndex(n.Spec.ProviderID, "/")+1:]
-	if strings.HasPrefix(n.Spec.ProviderID, "aws:") || strings.HasPrefix(id, "i-") && id == n.Spec.ProviderID {
-		return id
-	}
-	return ""
 }

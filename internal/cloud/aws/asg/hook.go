@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
@@ -53,6 +54,24 @@ func (g *Group) Hook(ctx context.Context) (Hook, error) {
 		}, nil
 	}
 	return Hook{}, retry.Permanent(fmt.Errorf("group %q has %w %q; it has %q", s.group, ErrNoHook, g.hook, others))
+}
+
+// Probe finds out whether the hook exists and, unless readOnly, whether the agent may send heartbeats.
+func (g *Group) Probe(ctx context.Context, readOnly bool) (departure.Hook, error) {
+	if g.hook == "" {
+		return departure.Hook{}, nil
+	}
+	hook, err := g.Hook(ctx)
+	if err != nil {
+		return departure.Hook{Missing: errors.Is(err, ErrNoHook)}, err
+	}
+	// With no action pending, a heartbeat changes nothing.
+	if !readOnly {
+		if _, err = g.Heartbeat(ctx); errors.Is(err, retry.ErrPermanent) {
+			hook.Limit = hook.Heartbeat
+		}
+	}
+	return departure.Hook{Limit: departure.Duration(hook.Limit)}, err
 }
 
 // Heartbeat restarts the hook's timer, and reports whether the hook is holding the instance.

@@ -24,8 +24,8 @@ type object interface {
 	runtime.Object
 }
 
-// mirror is the store behind one watch. It is a cache.ReflectorStore that also knows why it is stale.
-type mirror[T object] struct {
+// objectCache is the store behind one watch. It is a cache.ReflectorStore that also knows why it is stale.
+type objectCache[T object] struct {
 	selector fields.Selector
 	slim     func(T)
 	changed  *wake.Signal
@@ -36,109 +36,109 @@ type mirror[T object] struct {
 	failure error
 }
 
-func newMirror[T object](selector fields.Selector, slim func(T), changed *wake.Signal) *mirror[T] {
-	return &mirror[T]{selector: selector, slim: slim, changed: changed}
+func newCache[T object](selector fields.Selector, slim func(T), changed *wake.Signal) *objectCache[T] {
+	return &objectCache[T]{selector: selector, slim: slim, changed: changed}
 }
 
-// follow runs a watch into m until ctx ends.
-func follow[T object, L runtime.Object](
-	ctx context.Context, m *mirror[T], example T,
+// runWatch runs a watch into c until ctx ends.
+func runWatch[T object, L runtime.Object](
+	ctx context.Context, c *objectCache[T], example T,
 	list func(context.Context, metav1.ListOptions) (L, error),
 	open func(context.Context, metav1.ListOptions) (watch.Interface, error),
 ) {
 	source := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			options.FieldSelector = m.selector.String()
+			options.FieldSelector = c.selector.String()
 			result, err := list(ctx, options)
-			m.note(err)
+			c.note(err)
 			return result, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.FieldSelector = m.selector.String()
+			options.FieldSelector = c.selector.String()
 			result, err := open(ctx, options)
 			// A server that cannot stream the first list refuses, and the reflector then lists.
 			if !apierrors.IsInvalid(err) {
-				m.note(err)
+				c.note(err)
 			}
 			return result, err
 		},
 	}
 	// The default backoff grows to a minute, which is half of a spot notice.
 	backoff := &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 3, Cap: time.Second}
-	cache.NewReflectorWithOptions(source, example, m, cache.ReflectorOptions{Backoff: backoff}).RunWithContext(ctx)
+	cache.NewReflectorWithOptions(source, example, c, cache.ReflectorOptions{Backoff: backoff}).RunWithContext(ctx)
 }
 
-func (m *mirror[T]) note(err error) { m.change(func() { m.failure = err }) }
+func (c *objectCache[T]) note(err error) { c.change(func() { c.failure = err }) }
 
-func (m *mirror[T]) err() error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.failure == nil && m.items == nil {
+func (c *objectCache[T]) err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.failure == nil && c.items == nil {
 		return ErrStarting
 	}
-	return m.failure
+	return c.failure
 }
 
-func (m *mirror[T]) list() (items []T, known bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return slices.Collect(maps.Values(m.items)), m.items != nil
+func (c *objectCache[T]) list() (items []T, known bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.items)), c.items != nil
 }
 
-func (m *mirror[T]) newest() T {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.last
+func (c *objectCache[T]) newest() T {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.last
 }
 
-func (m *mirror[T]) change(apply func()) {
-	m.mu.Lock()
+func (c *objectCache[T]) change(apply func()) {
+	c.mu.Lock()
 	apply()
-	m.mu.Unlock()
-	m.changed.Fire()
+	c.mu.Unlock()
+	c.changed.Fire()
 }
 
-func (m *mirror[T]) accept(untyped any) (T, error) {
+func (c *objectCache[T]) accept(untyped any) (T, error) {
 	item, ok := untyped.(T)
 	if !ok {
 		return item, fmt.Errorf("watch delivered a %T", untyped)
 	}
-	m.slim(item)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.last = item
+	c.slim(item)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.last = item
 	return item, nil
 }
 
-func (m *mirror[T]) Add(untyped any) error { return m.Update(untyped) }
+func (c *objectCache[T]) Add(untyped any) error { return c.Update(untyped) }
 
-func (m *mirror[T]) Update(untyped any) error {
-	item, err := m.accept(untyped)
+func (c *objectCache[T]) Update(untyped any) error {
+	item, err := c.accept(untyped)
 	if err == nil {
-		m.change(func() { m.items[cache.MetaObjectToName(item)] = item })
+		c.change(func() { c.items[cache.MetaObjectToName(item)] = item })
 	}
 	return err
 }
 
-func (m *mirror[T]) Delete(untyped any) error {
-	item, err := m.accept(untyped)
+func (c *objectCache[T]) Delete(untyped any) error {
+	item, err := c.accept(untyped)
 	if err == nil {
-		m.change(func() { delete(m.items, cache.MetaObjectToName(item)) })
+		c.change(func() { delete(c.items, cache.MetaObjectToName(item)) })
 	}
 	return err
 }
 
-func (m *mirror[T]) Replace(list []any, _ string) error {
+func (c *objectCache[T]) Replace(list []any, _ string) error {
 	items := make(map[cache.ObjectName]T, len(list))
 	for _, untyped := range list {
-		item, err := m.accept(untyped)
+		item, err := c.accept(untyped)
 		if err != nil {
 			return err
 		}
 		items[cache.MetaObjectToName(item)] = item
 	}
-	m.change(func() { m.items = items })
+	c.change(func() { c.items = items })
 	return nil
 }
 
-func (m *mirror[T]) Resync() error { return nil }
+func (c *objectCache[T]) Resync() error { return nil }

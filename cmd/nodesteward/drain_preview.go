@@ -1,0 +1,68 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/drain"
+	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/command/doctor"
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/kube"
+)
+
+// drainPreview is the answer of drain --dry-run.
+type drainPreview struct {
+	Node     string           `json:"node"`
+	Action   departure.Action `json:"action"`
+	Deadline time.Time        `json:"deadline,omitzero"`
+	Steps    []departure.Step `json:"steps"`
+	Pods     eviction.Preview `json:"pods"`
+	Findings []doctor.Finding `json:"findings"`
+	// Unchecked says why some checks could not run.
+	Unchecked string `json:"unchecked,omitempty"`
+}
+
+func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name string) error {
+	n, err := api.Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("read Node %s: %w", name, err)
+	}
+	evictions := eviction.Client{API: api, Node: name}
+	pods, err := evictions.Pods(ctx)
+	if err != nil {
+		return err
+	}
+	now := time.Now().UTC()
+	plan := departure.Plan{Action: o.request().Action, Request: "preview", Since: now, Voluntary: true, IgnorePromises: o.ignorePromises}
+	if o.within > 0 {
+		plan.Deadline = now.Add(o.within)
+	}
+	report := doctor.ExamineNode(ctx, api, name)
+	preview := drainPreview{
+		Node: name, Action: plan.Action, Deadline: plan.Deadline, Steps: drain.Steps(&plan), Findings: report.Findings,
+		Pods: eviction.Rules{Plan: plan, Promised: eviction.PromisesOn(n)}.Preview(ctx, evictions, pods, now),
+	}
+	if err := report.Incomplete(); err != nil {
+		preview.Unchecked = err.Error()
+	}
+	if o.format == cli.JSON {
+		return cli.PrintJSON(o.out, preview)
+	}
+
+	fmt.Fprintf(o.out, "Dry run, nothing is changed. Plan for %s: %s.\n\n", name, preview.Action)
+	if err := preview.Pods.Print(o.out, preview.Steps, now); err != nil {
+		return err
+	}
+	for _, f := range preview.Findings {
+		fmt.Fprintf(o.out, "\n%s\n", f)
+	}
+	if preview.Unchecked != "" {
+		fmt.Fprintf(o.out, "\nSome checks could not run: %s\n", cli.Plain(preview.Unchecked))
+	}
+	return nil
+}

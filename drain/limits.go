@@ -1,0 +1,87 @@
+package drain
+
+import (
+	"context"
+	"time"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
+)
+
+// Times that are kept free before a deadline.
+const (
+	// reportMargin lets even a drain that fails be reported.
+	reportMargin = 5 * time.Second
+	// lingerMargin is for stopping the kubelet and deleting the Node.
+	lingerMargin = 15 * time.Second
+)
+
+// Times that a step gets.
+const (
+	// lateDrainTimeout is for a drain whose deadline had passed before it began.
+	lateDrainTimeout = time.Minute
+	// minStepTimeout is what a step after the evictions gets even when the deadline has come.
+	minStepTimeout = 5 * time.Second
+	// stopKubeletTimeout is systemd's default for stopping a unit, and a little more.
+	stopKubeletTimeout = 100 * time.Second
+	deleteNodeTimeout  = time.Minute
+	// minDeregisterTimeout is how long the cloud is tried without a deadline, however short --lb-linger is.
+	minDeregisterTimeout = time.Minute
+	// maxDeregistrationDelay is the longest that a load balancer can be set to drain a target.
+	maxDeregistrationDelay = time.Hour
+)
+
+// Times of single calls.
+const (
+	callTimeout = 10 * time.Second
+	// shortTimeout is for a call that the drain can do without.
+	shortTimeout = 2 * time.Second
+	firstPause   = 250 * time.Millisecond
+	// heartbeatInterval is a third of the shortest heartbeat timeout that a lifecycle hook can have.
+	heartbeatInterval = 10 * time.Second
+)
+
+var (
+	// fastBackoff is for calls under a deadline, and slowBackoff for the others.
+	fastBackoff = retry.Backoff{First: firstPause, Max: 2 * time.Second}
+	slowBackoff = retry.Backoff{First: firstPause, Max: 30 * time.Second}
+	// A volume detaches in seconds, and the next steps wait for it.
+	volumePoll  = retry.Backoff{First: firstPause, Max: time.Second}
+	targetPoll  = retry.Backoff{First: firstPause, Max: 5 * time.Second}
+	blockerPoll = retry.Backoff{First: time.Second, Max: 30 * time.Second}
+)
+
+// startTimeout starts the clock of --drain-timeout, unless an earlier run has.
+func (r *run) startTimeout(p *departure.Progress) {
+	p.Trying = departure.Earliest(p.Trying, r.now())
+	if r.mayGiveUp() {
+		p.GiveUpAt = p.Trying.Add(r.policy.DrainTimeout)
+	}
+}
+
+// cutoff is when the drain stops waiting for pods and volumes. Zero means never.
+func (r *run) cutoff() time.Time {
+	p := r.record().Progress
+	switch {
+	case r.mayGiveUp():
+		return p.GiveUpAt
+	case r.Deadline.IsZero():
+		return time.Time{}
+	case !r.Deadline.After(p.Trying):
+		return p.Trying.Add(lateDrainTimeout)
+	default:
+		return r.Deadline.Add(-min(reportMargin, r.Deadline.Sub(p.Trying)/10))
+	}
+}
+
+func (r *run) untilCutoff(ctx context.Context) (context.Context, context.CancelFunc) {
+	return r.withDeadline(ctx, r.cutoff())
+}
+
+// withStepTimeout limits a step after the evictions. A deadline shortens the timeout, down to minStepTimeout.
+func (r *run) withStepTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if !r.Deadline.IsZero() {
+		timeout = min(timeout, max(r.until(r.cutoff()), minStepTimeout))
+	}
+	return context.WithTimeout(ctx, timeout)
+}

@@ -1,0 +1,28 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
+
+// preview prints what a run would do.
+func (c *Controller) preview(ctx context.Context, r *run) {
+	if r.Action < departure.Drain {
+		return
+	}
+	var pods []*corev1.Pod
+	if r.retry(ctx, "list pods", func(ctx context.Context) (err error) {
+		pods, err = c.Pods.Pods(ctx)
+		return err
+	}) != nil {
+		return
+	}
+	fmt.Fprintf(c.Preview, "Dry run, nothing is changed. %s.\n", describe(r.Plan))
+	if err := r.rules.Preview(ctx, c.Pods, pods, r.now()).Print(c.Preview, r.applicable(), r.now()); err != nil {
+		c.Log.Warn("cannot print the plan", "error", err)
+	}
+}

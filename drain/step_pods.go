@@ -1,0 +1,107 @@
+package drain
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction"
+)
+
+// podSteps empty the node of pods and their volumes.
+type podSteps struct {
+	*run
+	evictor *eviction.Evictor
+	node    ownNode
+	api     podAPI
+}
+
+func (c *Controller) newEvictor(r *run) *eviction.Evictor {
+	return eviction.NewEvictor(eviction.Config{
+		Rules: r.rules, API: c.Pods, Cache: c.Node, Started: r.leaving, Now: r.now, Log: c.Log,
+		BalancersGone: func() time.Time { return r.markedAt().Add(c.BalancerWait) },
+		UpdateProgress: func(change func(*departure.Progress)) {
+			r.update(func(record *departure.Record) { change(&record.Progress) })
+		},
+		OnSignalled: c.Reporter.PodSignalled,
+		OnBlocked:   func(b departure.Blocker) { c.Reporter.Event(corev1.EventTypeWarning, "PodBlocked", b.String()) },
+	})
+}
+
+func (s podSteps) evict(ctx context.Context) { s.evictor.Run(ctx) }
+
+func (s podSteps) waitUntilGone(ctx context.Context) error {
+	ctx, cancel := s.untilCutoff(ctx)
+	defer cancel()
+	return s.evictor.WaitUntilEmpty(ctx)
+}
+
+// waitForVolumes matters because a volume that stays attached holds its next pod for 6 minutes.
+func (s podSteps) waitForVolumes(ctx context.Context) error {
+	ctx, cancel := s.untilCutoff(ctx)
+	defer cancel()
+	return s.volumesDetached(ctx)
+}
+
+func (s podSteps) volumesDetached(ctx context.Context) error {
+	// The record may have missed a pod that came and went around a crash. The Node's status has not.
+	if n := s.node.Node(); !s.record().Progress.HadVolumes && n != nil && len(n.Status.VolumesAttached) == 0 {
+		return nil
+	}
+	var attached []string
+	err := s.retry(ctx, "list VolumeAttachments", func(ctx context.Context) error {
+		staying, err := s.api.Pods(ctx)
+		if err == nil {
+			attached, err = s.api.Attachments(ctx, staying)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return retryAndLog(ctx, s.log, volumePoll, "read a VolumeAttachment", func(ctx context.Context) error {
+		for ; len(attached) > 0; attached = attached[1:] {
+			if still, err := s.api.Attached(ctx, attached[0]); err != nil || still {
+				return cmp.Or[error](err, notYet("VolumeAttachment "+attached[0]+" is still there"))
+			}
+		}
+		return nil
+	})
+}
+
+// unfinished says why the earlier steps did not empty the node, or returns nil.
+func (s podSteps) unfinished() error {
+	return cmp.Or(s.result(departure.StepEvict), s.result(departure.StepVolumes))
+}
+
+// report comes before the kubelet stops, because after that the agent's API token may stop working.
+func (s podSteps) report(context.Context) error {
+	if err := s.unfinished(); err != nil {
+		s.conclude(departure.Incomplete, err.Error())
+	} else if returning := s.evictor.Status().Returning; len(returning) > 0 {
+		s.conclude(departure.Drained, "left running because they keep coming back: "+eviction.FirstFew(returning))
+	} else {
+		s.conclude(departure.Drained, "")
+	}
+	return nil
+}
+
+// confirmEmpty checks again for pods and volumes. A pod that arrives meanwhile starts the check anew.
+func (s podSteps) confirmEmpty(ctx context.Context) error {
+	for {
+		arrivals := s.evictor.Status().Arrivals
+		if err := s.evictor.WaitUntilEmpty(ctx); err != nil {
+			return err
+		}
+		if returning := s.evictor.Status().Returning; len(returning) > 0 {
+			return errors.New("pods keep coming back: " + eviction.FirstFew(returning))
+		}
+		if err := s.volumesDetached(ctx); err != nil || s.evictor.Status().Arrivals == arrivals {
+			return err
+		}
+	}
+}

@@ -1,0 +1,110 @@
+package drain
+
+import (
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
+
+// table is a drain, from top to bottom. engine.go says what each column means.
+func table(s steps) []step {
+	return []step{
+		{name: "hold-hook", quiet: true, when: hookWaits, keep: s.hook.sendHeartbeats,
+			does: "Sends heartbeats to the lifecycle hook until it is completed."},
+		{name: "window", quiet: true, when: windowClosed, run: waitForNewPlan,
+			does: "Waits for `--window` to open."},
+		{name: "check", quiet: true, when: undoable, run: s.check.waitUntilUnblocked, required: true,
+			does: "Waits until no pod is protected and every eviction would pass."},
+		{name: "slot", quiet: true, when: always, run: s.slot.acquire, keep: s.slot.renew, undo: s.slot.giveBack, required: true,
+			does: "Waits for a fleet slot, unless a deadline is near."},
+		{name: departure.StepMark, when: always, run: s.mark.wait, wait: s.mark.headStart, required: true,
+			does: "Cordons, taints and labels the Node, in one write."},
+		{name: departure.StepBalancers, when: always, run: s.balancers.leave, wait: noWait, undo: s.balancers.rejoin,
+			does: "Leaves the load balancers, beside the steps that follow."},
+		{name: departure.StepEvict, when: always, run: s.pods.waitUntilGone, keep: s.pods.evict, required: true,
+			does: "Evicts the pods, tier by tier, and later ones as they arrive."},
+		{name: departure.StepVolumes, when: podsGone, run: s.pods.waitForVolumes, required: true,
+			does: "Waits until the evicted pods' volumes are detached."},
+		{name: departure.StepHostHook, when: hasHostHook, run: s.host.runHook,
+			does: "Runs `--before-stop-unit` for up to `--before-stop-timeout`."},
+		{name: "report", quiet: true, when: notReplacing, run: s.pods.report,
+			does: "Reports the outcome."},
+		{name: departure.StepLinger, when: always, run: s.balancers.linger,
+			does: "Keeps forwarding traffic until `--lb-linger` after the mark."},
+		{name: departure.StepReplace, when: replacing, run: s.group.replace, required: true,
+			does: "Asks the group for a new instance, and keeps the fleet slot for it."},
+		{name: "report", quiet: true, when: replacing, run: s.pods.report,
+			does: "Reports the outcome."},
+		{name: "release-slot", quiet: true, when: notAutomatic, run: s.slot.release,
+			does: "Frees the fleet slot."},
+		{name: "notify", quiet: true, when: always, run: s.finish.flushNotifications,
+			does: "Waits up to 2 s for the notification to be delivered."},
+		{name: departure.StepKubelet, when: retiring, run: s.host.stopKubelet, undo: s.host.startKubelet,
+			does: "Arms a timer that would start the kubelet again, and stops the kubelet of an empty node."},
+		{name: departure.StepDelete, when: retiring, run: s.finish.deleteNode,
+			does: "Deletes the Node, once the kubelet is seen stopped."},
+		{name: departure.StepHook, when: hookWaits, run: s.hook.complete,
+			does: "Completes the lifecycle hook, whatever failed before."},
+		{name: "finish", quiet: true, when: always, run: s.finish.save, keep: s.group.giveUpUnlessTerminated,
+			does: "Records the end. A node whose group does not terminate it as agreed goes back into service."},
+	}
+}
+
+// condition says when a step applies, in words for the manual and in code.
+type condition struct {
+	text  string
+	holds func(*run) bool
+}
+
+var (
+	always       = condition{"Always", func(*run) bool { return true }}
+	windowClosed = condition{"Expiry and rebalance, outside `--window`", func(r *run) bool { return r.Closed }}
+	undoable     = condition{"Voluntary, with no deadline", (*run).mayGiveUp}
+	podsGone     = condition{"The pods are gone", func(r *run) bool { return r.result(departure.StepEvict) == nil }}
+	hasHostHook  = condition{"`--before-stop-unit` is set", func(r *run) bool { return r.hostHookTimeout > 0 }}
+	replacing    = condition{"`replace`", func(r *run) bool { return r.Action == departure.Replace }}
+	notReplacing = condition{"`drain`, `retire`", func(r *run) bool { return r.Action != departure.Replace }}
+	retiring     = condition{"`retire`", func(r *run) bool { return r.Action == departure.Retire }}
+	hookWaits    = condition{"The group terminates, under `--asg-hook`", (*run).holdsHook}
+	// A node that the agent drained by itself keeps its slot while it is out, or the whole fleet would follow.
+	notAutomatic = condition{"Requests, and the group's terminations", func(r *run) bool { return r.Terminating || r.Request != "" }}
+)
+
+// steps holds the code of the steps. Each type has a file, and is given only the parts that it uses.
+type steps struct {
+	check     checkStep
+	slot      slotSteps
+	mark      markStep
+	balancers balancerSteps
+	pods      podSteps
+	host      hostSteps
+	group     groupSteps
+	hook      hookSteps
+	finish    finishSteps
+}
+
+func (c *Controller) newSteps(r *run) steps {
+	check := checkStep{r, c.Node, c.Pods, c.Group}
+	pods := podSteps{r, c.newEvictor(r), c.Node, c.Pods}
+	return steps{
+		check:     check,
+		slot:      slotSteps{r, c.Slots, check},
+		mark:      markStep{r},
+		balancers: balancerSteps{r, c.Balancers, c.BalancerWait, c.Linger},
+		pods:      pods,
+		host:      hostSteps{r, c.Host, c.StopKubelet, pods, c.Group},
+		group:     groupSteps{r, c.Group, c.Slots},
+		hook:      hookSteps{r, c.Group, c.Describe},
+		finish:    finishSteps{r, c.Node, c.History, c.recovered},
+	}
+}
+
+// Steps returns the names of the steps that a plan takes under the agent's default settings, in order.
+// A nil plan gives the steps of every plan.
+func Steps(plan *departure.Plan) (names []departure.Step) {
+	if plan != nil {
+		return (&run{runKey: runKey{Plan: *plan}}).applicable()
+	}
+	for _, s := range table(steps{}) {
+		names = append(names, s.name)
+	}
+	return names
+}

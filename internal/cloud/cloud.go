@@ -1,0 +1,83 @@
+// Package cloud is what the agent needs of a cloud, in the product's own terms. Each cloud has a package below it.
+package cloud
+
+import (
+	"context"
+	"time"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
+
+// Provider is one cloud, as seen from one machine.
+type Provider struct {
+	Machine *Machine
+	// Terms says what a notice means, going by its source and kind.
+	Terms func(departure.Notice) departure.Terms
+	Group Group
+	// Balancers is nil unless the settings name some.
+	Balancers Balancers
+}
+
+// Metadata is a cloud's metadata service. Its errors are ReadErrors.
+type Metadata interface {
+	Identity(ctx context.Context) (Identity, error)
+	// Details is apart from Identity, so that a failure to read them keeps no notice waiting.
+	Details(ctx context.Context) (Details, error)
+	// InstanceID returns the instance that a Node's providerID names, or "" if it names none on this cloud.
+	InstanceID(providerID string) string
+	Sources() []Source
+}
+
+// Identity says which machine this is.
+type Identity struct {
+	ID, Type, Account, Region, Zone, PrivateIP string
+	Launched                                   time.Time
+}
+
+// Details are for labels and notifications only.
+type Details struct {
+	PurchaseOption, LocalHostname, PublicHostname, PublicIP string
+}
+
+// Source is one item of the metadata that can hold notices.
+type Source struct {
+	Name     departure.Source
+	Interval time.Duration
+	// Read returns notices beside an error if it could read only some.
+	Read func(context.Context) (departure.Reading, error)
+}
+
+// ReadError is a failure to read the metadata.
+type ReadError struct {
+	// Cause is one of a few words, fit for a metric's label.
+	Cause string
+	Err   error
+}
+
+func (e ReadError) Error() string { return e.Err.Error() }
+func (e ReadError) Unwrap() error { return e.Err }
+
+// Group is the autoscaling group that the machine belongs to.
+type Group interface {
+	Name(ctx context.Context) (string, error)
+	// Probe finds out whether the lifecycle hook exists and, unless readOnly, whether the agent may hold it.
+	Probe(ctx context.Context, readOnly bool) (departure.Hook, error)
+	// Heartbeat restarts the hook's timer, and reports whether the hook is holding the machine.
+	Heartbeat(ctx context.Context) (pending bool, err error)
+	// Complete lets the machine go. It is not done if the machine has yet to reach the hook.
+	Complete(ctx context.Context) (done bool, err error)
+	// Prefetch gets credentials that last until the given time.
+	Prefetch(ctx context.Context, until time.Time) error
+	Replace(ctx context.Context) error
+	Protected(ctx context.Context) (bool, error)
+	Protect(ctx context.Context, on bool) error
+}
+
+// Balancers are the load balancers that the agent leaves through the cloud's API.
+type Balancers interface {
+	// Find returns the machine's targets that are registered and not draining.
+	Find(ctx context.Context) ([]departure.Target, error)
+	Deregister(ctx context.Context, targets []departure.Target) error
+	Register(ctx context.Context, targets []departure.Target) error
+	Draining(ctx context.Context, targets []departure.Target) (bool, error)
+}

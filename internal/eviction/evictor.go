@@ -1,0 +1,264 @@
+package eviction
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/wake"
+)
+
+const (
+	// maxReturns is how often a controller's pods are evicted again when they land on the cordoned node.
+	maxReturns = 3
+	// stuckAfter is how long a pod may outlast its grace before it is named as a blocker.
+	stuckAfter = 3 * time.Second
+	// protectionPoll is how often a promise is looked at again.
+	protectionPoll = 5 * time.Second
+)
+
+// API is the calls that an Evictor makes. Client has them.
+type API interface {
+	ServiceReader
+	Pods(ctx context.Context) ([]*corev1.Pod, error)
+	Evict(ctx context.Context, pod *corev1.Pod, grace time.Duration) error
+	MarkDisrupted(ctx context.Context, pod *corev1.Pod) error
+	Delete(ctx context.Context, pod *corev1.Pod, grace time.Duration) error
+}
+
+// Cache is the watch on the node's pods.
+type Cache interface {
+	Pods() (pods []*corev1.Pod, known bool)
+	Changed() <-chan struct{}
+}
+
+// Config is all that an Evictor works from.
+type Config struct {
+	Rules
+	API   API
+	Cache Cache
+	// Started is when the drain began. A pod created since then may have replaced an evicted one.
+	Started time.Time
+	// BalancersGone returns when the pods that take load balancer traffic may go.
+	BalancersGone func() time.Time
+	// UpdateProgress applies a change to the stored progress of the drain.
+	UpdateProgress func(func(*departure.Progress))
+	// OnSignalled is told of each pod that is evicted or deleted, and OnBlocked once of each that is held up.
+	OnSignalled func(pod *corev1.Pod, overridden bool)
+	OnBlocked   func(departure.Blocker)
+	Now         func() time.Time
+	Log         *slog.Logger
+}
+
+// Evictor empties a node. One goroutine owns its state. API calls run beside it and send their results back.
+type Evictor struct {
+	Config
+	pods map[types.UID]*trackedPod
+	// arrivals counts the pods that have been tracked.
+	arrivals int
+	// generations counts, for each owner, the generations of its pods that have been asked to leave.
+	generations map[string]int
+	// traffic is by namespace. An entry is nil while its Services are being read.
+	traffic map[string]*Traffic
+
+	results  chan func()
+	inFlight chan struct{}
+	calls    sync.WaitGroup
+
+	status        atomic.Pointer[Status]
+	statusChanged wake.Signal
+}
+
+// trackedPod is a pod that has to leave.
+type trackedPod struct {
+	*corev1.Pod
+	Needs
+	// generation is 0 for a pod that was here first, 1 for its replacement, and so on.
+	generation int
+
+	busy, signalled, shortened bool
+	tries                      int
+	retryAt                    time.Time
+	overdueSince               time.Time
+	blocker                    string
+	blockerReported            bool
+}
+
+// returning pods tolerate the cordon. Evicting them again would never end, so they hold nothing up.
+func (p *trackedPod) returning() bool { return p.generation > maxReturns }
+
+func (p *trackedPod) terminating() bool { return p.signalled || p.DeletionTimestamp != nil }
+
+// NewEvictor returns an Evictor that does nothing until Run.
+func NewEvictor(config Config) *Evictor {
+	e := &Evictor{
+		Config:      config,
+		generations: map[string]int{},
+		traffic:     map[string]*Traffic{},
+		results:     make(chan func(), maxInFlight),
+		inFlight:    make(chan struct{}, maxInFlight),
+	}
+	e.status.Store(&Status{})
+	return e
+}
+
+// Run evicts pods, those that arrive later included, until ctx ends.
+func (e *Evictor) Run(ctx context.Context) {
+	defer e.calls.Wait()
+	for {
+		changed, start := e.Cache.Changed(), time.Now()
+		var due <-chan time.Time
+		if pods, known := e.Cache.Pods(); known {
+			if next := e.reconcile(ctx, pods); !next.IsZero() {
+				due = time.After(next.Sub(e.Now()))
+			}
+		}
+		wake.Rest(ctx, start)
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case <-due:
+		case apply := <-e.results:
+			apply()
+		}
+		for range len(e.results) {
+			(<-e.results)()
+		}
+	}
+}
+
+// pass is what holds for all pods during one reconcile.
+type pass struct {
+	now, balancersGone time.Time
+	// tier is the first that still has a running pod.
+	tier      Tier
+	timetable Timetable
+}
+
+// reconcile does what is due for every pod, and returns when the next thing will be.
+func (e *Evictor) reconcile(ctx context.Context, pods []*corev1.Pod) (next time.Time) {
+	restartedDaemons := e.track(pods)
+	p := pass{now: e.Now(), balancersGone: e.BalancersGone(), tier: Daemon}
+	needs := make([]Needs, 0, len(e.pods))
+	for _, pod := range e.pods {
+		needs = append(needs, pod.Needs)
+		if !Exited(pod.Pod) && !pod.returning() {
+			p.tier = min(p.tier, pod.Tier)
+		}
+	}
+	p.timetable = NewTimetable(e.Plan.Since, e.Plan.Deadline, needs)
+	for _, pod := range e.pods {
+		if !pod.busy {
+			next = departure.Earliest(next, e.reconcilePod(ctx, p, pod))
+		}
+	}
+	e.publish(restartedDaemons)
+	return next
+}
+
+// track brings the tracked pods in line with the cache. It returns the pods that have taken
+// the place of a stopped DaemonSet pod, because each DaemonSet is stopped only once.
+func (e *Evictor) track(pods []*corev1.Pod) (restartedDaemons []types.UID) {
+	var stopped []string
+	e.UpdateProgress(func(p *departure.Progress) { stopped = p.StoppedDaemons })
+	leaving, needs := e.Leaving(pods)
+	present := make(map[types.UID]*trackedPod, len(leaving))
+	for i, pod := range leaving {
+		tracked := e.pods[pod.UID]
+		if tracked == nil {
+			owner := Owner(pod)
+			if needs[i].Tier == Daemon && pod.DeletionTimestamp == nil && (e.generations[owner] > 0 || slices.Contains(stopped, owner)) {
+				restartedDaemons = append(restartedDaemons, pod.UID)
+				continue
+			}
+			tracked = &trackedPod{}
+			e.arrivals++
+			// An older pod was on its way here when the node was cordoned. Timestamps are whole seconds.
+			if !pod.CreationTimestamp.Time.Before(e.Started.Truncate(time.Second)) {
+				tracked.generation = e.generations[owner]
+			}
+		}
+		tracked.Pod, tracked.Needs = pod, needs[i]
+		present[pod.UID] = tracked
+	}
+	e.pods = present
+	return restartedDaemons
+}
+
+// reconcilePod does what is due for one pod, and returns when to look at it again. Zero means at the next change.
+func (e *Evictor) reconcilePod(ctx context.Context, p pass, pod *trackedPod) time.Time {
+	times := p.timetable.Times(pod.Needs)
+	if pod.terminating() {
+		return e.reconcileTerminating(ctx, p, pod, times)
+	}
+	if pod.returning() {
+		pod.blocker = "it keeps coming back to the node"
+		if pod.generation > maxReturns+1 {
+			return time.Time{} // the deadline signals one such pod, and not its replacement too
+		}
+	}
+	overdue := !times.ForceAt.IsZero() && !p.now.Before(times.ForceAt)
+	if !overdue {
+		if until, held := e.hold(ctx, p, pod, times); held {
+			return departure.Earliest(until, times.ForceAt)
+		}
+	}
+	if p.now.Before(pod.retryAt) {
+		return pod.retryAt
+	}
+	e.signal(ctx, p.timetable, pod, overdue)
+	return time.Time{}
+}
+
+// hold reports whether a pod that is not yet overdue waits, and until when if that is known.
+func (e *Evictor) hold(ctx context.Context, p pass, pod *trackedPod, times Times) (until time.Time, held bool) {
+	if pod.returning() || pod.Tier > p.tier {
+		return time.Time{}, true
+	}
+	if reason := e.Protection(pod.Pod, p.now).String(); reason != "" {
+		pod.blocker = reason
+		return p.now.Add(protectionPoll), true
+	}
+	until = departure.Earliest(p.balancersGone, times.HoldUntil)
+	if !p.now.Before(until) || Exited(pod.Pod) {
+		return time.Time{}, false
+	}
+	traffic := e.trafficIn(ctx, pod.Namespace)
+	return until, traffic == nil || traffic.Reaches(pod.Pod)
+}
+
+func (e *Evictor) reconcileTerminating(ctx context.Context, p pass, pod *trackedPod, times Times) (next time.Time) {
+	if pod.DeletionTimestamp == nil {
+		return next // the watch has yet to show it
+	}
+	// A grace period that began before the deadline was known may reach past it.
+	graceEnds := pod.DeletionTimestamp.Time
+	if !pod.shortened && !pod.signalled && graceEnds.After(e.Plan.Deadline) && p.now.Before(e.Plan.Deadline) {
+		if next = departure.Later(times.GoneBy, pod.retryAt); !p.now.Before(next) {
+			e.shorten(ctx, pod)
+			return time.Time{}
+		}
+	}
+
+	if p.now.Before(graceEnds) {
+		pod.blocker = ""
+		return departure.Earliest(next, graceEnds)
+	}
+	pod.overdueSince = departure.Earliest(pod.overdueSince, p.now)
+	if stuckAt := pod.overdueSince.Add(stuckAfter); p.now.Before(stuckAt) {
+		return departure.Earliest(next, stuckAt)
+	}
+	pod.blocker = "the kubelet has not finished stopping it"
+	if len(pod.Finalizers) > 0 {
+		pod.blocker = "it waits for the finalizer " + FirstFew(pod.Finalizers)
+	}
+	return next
+}

@@ -1,0 +1,134 @@
+package eviction
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
+)
+
+// Status is what an Evictor saw on its last pass.
+type Status struct {
+	// Arrivals grows with each pod that turns up on the node.
+	Arrivals int
+	// Returning names the pods that keep coming back.
+	Returning []string
+
+	// known is false before the first pass.
+	known bool
+	// left names the pods that the drain waits for.
+	left     []string
+	blockers []departure.Blocker
+	// staying holds the returning pods and the restarted daemons.
+	staying []types.UID
+}
+
+// err says what keeps the node from being empty.
+func (s *Status) err() error {
+	switch {
+	case !s.known:
+		return errors.New("the node's pods could not be read")
+	case len(s.left) == 0:
+		return nil
+	case len(s.blockers) > 0:
+		return fmt.Errorf("pods left: %d (%s)", len(s.left), FirstFew(s.blockers))
+	default:
+		return fmt.Errorf("pods left: %d (%s)", len(s.left), FirstFew(s.left))
+	}
+}
+
+// Status returns the result of the last pass.
+func (e *Evictor) Status() *Status { return e.status.Load() }
+
+// publish puts the result of a pass in the Status and in the stored progress.
+func (e *Evictor) publish(restartedDaemons []types.UID) {
+	s := Status{known: true, Arrivals: e.arrivals, staying: restartedDaemons}
+	var volumes bool
+	for uid, pod := range e.pods {
+		name := Name(pod.Pod)
+		volumes = volumes || pod.Volumes
+		if pod.returning() && !pod.terminating() {
+			s.Returning, s.staying = append(s.Returning, name), append(s.staying, uid)
+		} else {
+			s.left = append(s.left, name)
+		}
+		if pod.blocker == "" {
+			continue
+		}
+		blocker := departure.Blocker{Pod: name, Reason: pod.blocker}
+		s.blockers = append(s.blockers, blocker)
+		if !pod.blockerReported {
+			pod.blockerReported = true
+			e.OnBlocked(blocker)
+		}
+	}
+	slices.Sort(s.left)
+	slices.Sort(s.Returning)
+	departure.SortBlockers(s.blockers)
+
+	e.UpdateProgress(func(p *departure.Progress) {
+		p.PodsLeft, p.HadVolumes = len(s.left), p.HadVolumes || volumes
+		p.SetBlockers(s.blockers)
+	})
+	e.status.Store(&s)
+	e.statusChanged.Fire()
+}
+
+// WaitUntilEmpty returns once the cache shows no pod left, and a list from the API server agrees.
+// If ctx ends first, it says what is left.
+func (e *Evictor) WaitUntilEmpty(ctx context.Context) error {
+	for pause := (retry.Backoff{First: pauseStep / 2, Max: maxPauseInDeadline}).Pauses(); ; {
+		changed, status := e.statusChanged.Next(), e.Status()
+		var again <-chan time.Time
+		err := status.err()
+		if err == nil {
+			if err = e.confirmEmpty(ctx, status); err == nil {
+				return nil
+			}
+			again = time.After(pause())
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-changed:
+		case <-again:
+		}
+	}
+}
+
+func (e *Evictor) confirmEmpty(ctx context.Context, status *Status) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	pods, err := e.API.Pods(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot confirm that the pods are gone: %w", err)
+	}
+	leaving, _ := e.Leaving(pods)
+	for _, pod := range leaving {
+		// Until the watch shows its deletion, a daemon that an earlier run stopped looks like its successor.
+		if !slices.Contains(status.staying, pod.UID) || pod.DeletionTimestamp != nil {
+			return fmt.Errorf("pod %s is still there", Name(pod))
+		}
+	}
+	return nil
+}
+
+// FirstFew lists the first three items.
+func FirstFew[T any](items []T) string {
+	const most = 3
+	var texts []string
+	for _, item := range items[:min(len(items), most)] {
+		texts = append(texts, fmt.Sprint(item))
+	}
+	if len(items) > most {
+		texts = append(texts, "and more")
+	}
+	return strings.Join(texts, "; ")
+}

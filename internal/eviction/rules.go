@@ -1,0 +1,89 @@
+package eviction
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+)
+
+// Rules says what one plan does with each pod. The drain, the dry run and doctor all ask it.
+type Rules struct {
+	Plan departure.Plan
+	// Self is the agent's own pod.
+	Self types.NamespacedName
+	// Promised returns the time until which a pod was promised its node, or zero.
+	Promised func(*corev1.Pod) time.Time
+}
+
+// PromisesOn returns a Rules.Promised that goes by the lifespan published on a Node.
+func PromisesOn(n *corev1.Node) func(*corev1.Pod) time.Time {
+	state, err := lifespan.Read(n)
+	return func(pod *corev1.Pod) time.Time {
+		if err != nil {
+			return time.Time{}
+		}
+		promise, _ := state.Promise(pod)
+		return promise.Until
+	}
+}
+
+// Leaving returns the pods that a drain evicts, and the needs of each.
+func (r Rules) Leaving(pods []*corev1.Pod) (leaving []*corev1.Pod, needs []Needs) {
+	for _, pod := range pods {
+		if n, leaves := Classify(pod, r.Self); leaves {
+			leaving, needs = append(leaving, pod), append(needs, n)
+		}
+	}
+	return leaving, needs
+}
+
+// Protection is why a voluntary drain leaves a pod alone for now. The zero value is no protection.
+type Protection struct {
+	Annotation    string
+	PromisedUntil time.Time
+}
+
+func (p Protection) String() string {
+	switch {
+	case p.Annotation != "":
+		return "it is annotated " + p.Annotation
+	case !p.PromisedUntil.IsZero():
+		return "it was promised the node until " + p.PromisedUntil.UTC().Format(time.RFC3339)
+	}
+	return ""
+}
+
+// Protection returns what protects a pod at this time.
+func (r Rules) Protection(pod *corev1.Pod, now time.Time) Protection {
+	if !r.Plan.Voluntary || Exited(pod) {
+		return Protection{}
+	}
+	if doNotDisrupt(pod, now) {
+		return Protection{Annotation: departure.DoNotDisruptAnnotation}
+	}
+	if until := r.Promised(pod); !r.Plan.IgnorePromises && until.After(now) {
+		return Protection{PromisedUntil: until}
+	}
+	return Protection{}
+}
+
+// doNotDisrupt reads Karpenter's annotation, which is "true" or a duration from the pod's start.
+func doNotDisrupt(pod *corev1.Pod, now time.Time) bool {
+	value := pod.Annotations[departure.DoNotDisruptAnnotation]
+	if d, err := time.ParseDuration(strings.TrimSpace(value)); err == nil {
+		return pod.Status.StartTime == nil || now.Before(pod.Status.StartTime.Add(d))
+	}
+	return isTrue(value)
+}
+
+// NodeProtected reports whether someone other than the agent has marked the Node do-not-disrupt.
+func NodeProtected(n *corev1.Node) bool {
+	state, _ := lifespan.Read(n) // without one, the agent owns nothing
+	return n.Annotations[departure.DoNotDisruptAnnotation] == "true" && !slices.Contains(state.Own.Annotations, departure.DoNotDisruptAnnotation)
+}
