@@ -1,7 +1,7 @@
 // Package kube is a typed Kubernetes client for just the API groups that nodesteward uses.
 //
-// Each of client-go's generated clients links and registers every group there is, which stays
-// resident on every node. These are built from the same generic parts, on a scheme of their own.
+// Each of client-go's generated clients links and registers every API group, which costs memory on
+// every node. This one is built from the same generic parts, with a scheme of its own.
 package kube
 
 import (
@@ -22,20 +22,16 @@ import (
 
 // Client reaches each API group over one shared connection.
 type Client struct {
-	scheme *runtime.Scheme
-
-	core, apps, autoscaling, coordination, policy, registration, storage group
-}
-
-// group is the way to one version of one API group.
-type group struct {
-	rest       rest.Interface
+	scheme     *runtime.Scheme
 	parameters runtime.ParameterCodec
+
+	core, apps, autoscaling, coordination, policy, registration, storage rest.Interface
 }
 
 // New returns a client. It makes no request.
 func New(cluster *rest.Config) (*Client, error) {
-	c := &Client{scheme: runtime.NewScheme()}
+	scheme := runtime.NewScheme()
+	c := &Client{scheme: scheme, parameters: runtime.NewParameterCodec(scheme)}
 	if err := c.connect(*cluster); err != nil {
 		return nil, fmt.Errorf("set up the Kubernetes client: %w", err)
 	}
@@ -52,7 +48,7 @@ func (c *Client) connect(config rest.Config) error {
 		return err
 	}
 	for _, each := range []struct {
-		group    *group
+		client   *rest.Interface
 		version  schema.GroupVersion
 		register func(*runtime.Scheme) error
 	}{
@@ -71,16 +67,15 @@ func (c *Client) connect(config rest.Config) error {
 		if each.version.Group == corev1.GroupName {
 			config.APIPath = "/api"
 		}
-		each.group.parameters = runtime.NewParameterCodec(c.scheme)
-		if each.group.rest, err = rest.RESTClientForConfigAndClient(&config, connection); err != nil {
+		if *each.client, err = rest.RESTClientForConfigAndClient(&config, connection); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Scheme knows the types of the client's groups.
+// Scheme returns the scheme in which the client's API groups are registered.
 func (c *Client) Scheme() *runtime.Scheme { return c.scheme }
 
-// Core makes the requests to the core group that a Resource cannot.
-func (c *Client) Core() rest.Interface { return c.core.rest }
+// Core returns the core group's REST client, for requests that Resource has no method for.
+func (c *Client) Core() rest.Interface { return c.core }

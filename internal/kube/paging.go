@@ -10,13 +10,13 @@ import (
 	"k8s.io/client-go/tools/pager"
 )
 
-// pageTimeout bounds each page, so that a silent server fails a list while a long list still ends.
+// pageTimeout applies to each page, so that a hung server fails the list but a long list can finish.
 const pageTimeout = 30 * time.Second
 
 // ListFunc is the List method of a typed client.
 type ListFunc[L runtime.Object] func(context.Context, metav1.ListOptions) (L, error)
 
-// Collect returns what keep makes of each item. Only a few pages are in memory at once.
+// Collect lists in pages, and returns the result of keep for each item. Only a few pages are in memory at once.
 // A list that fails midway gives an error and no items.
 func Collect[L runtime.Object, Item, Kept any](ctx context.Context, list ListFunc[L], opts metav1.ListOptions, keep func(*Item) Kept) ([]Kept, error) {
 	pages := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {

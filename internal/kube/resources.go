@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/gentype"
+	"k8s.io/client-go/rest"
 )
 
 // Resource is the calls on one kind of object T, whose list is L.
@@ -67,78 +68,78 @@ type list[L any] interface {
 	runtime.Object
 }
 
-func open[T, L any, PT object[T], PL list[L]](g group, resource, namespace string) *gentype.ClientWithList[PT, PL] {
-	return gentype.NewClientWithList(resource, g.rest, g.parameters, namespace, func() PT { return new(T) }, func() PL { return new(L) })
+func open[T, L any, PT object[T], PL list[L]](c *Client, group rest.Interface, resource, namespace string) *gentype.ClientWithList[PT, PL] {
+	return gentype.NewClientWithList(resource, group, c.parameters, namespace, func() PT { return new(T) }, func() PL { return new(L) })
 }
 
 func (c *Client) Nodes() Nodes {
-	return open[corev1.Node, corev1.NodeList](c.core, "nodes", "")
+	return open[corev1.Node, corev1.NodeList](c, c.core, "nodes", "")
 }
 
 func (c *Client) Pods(namespace string) Pods {
-	return open[corev1.Pod, corev1.PodList](c.core, "pods", namespace)
+	return open[corev1.Pod, corev1.PodList](c, c.core, "pods", namespace)
 }
 
 func (c *Client) Events(namespace string) Events {
-	return open[corev1.Event, corev1.EventList](c.core, "events", namespace)
+	return open[corev1.Event, corev1.EventList](c, c.core, "events", namespace)
 }
 
 func (c *Client) Namespaces() Namespaces {
-	return open[corev1.Namespace, corev1.NamespaceList](c.core, "namespaces", "")
+	return open[corev1.Namespace, corev1.NamespaceList](c, c.core, "namespaces", "")
 }
 
 func (c *Client) Services(namespace string) Services {
-	return open[corev1.Service, corev1.ServiceList](c.core, "services", namespace)
+	return open[corev1.Service, corev1.ServiceList](c, c.core, "services", namespace)
 }
 
 func (c *Client) Secrets(namespace string) Secrets {
-	return open[corev1.Secret, corev1.SecretList](c.core, "secrets", namespace)
+	return open[corev1.Secret, corev1.SecretList](c, c.core, "secrets", namespace)
 }
 
 func (c *Client) PersistentVolumes() PersistentVolumes {
-	return open[corev1.PersistentVolume, corev1.PersistentVolumeList](c.core, "persistentvolumes", "")
+	return open[corev1.PersistentVolume, corev1.PersistentVolumeList](c, c.core, "persistentvolumes", "")
 }
 
 func (c *Client) PersistentVolumeClaims(namespace string) PersistentVolumeClaims {
-	return open[corev1.PersistentVolumeClaim, corev1.PersistentVolumeClaimList](c.core, "persistentvolumeclaims", namespace)
+	return open[corev1.PersistentVolumeClaim, corev1.PersistentVolumeClaimList](c, c.core, "persistentvolumeclaims", namespace)
 }
 
 func (c *Client) VolumeAttachments() VolumeAttachments {
-	return open[storagev1.VolumeAttachment, storagev1.VolumeAttachmentList](c.storage, "volumeattachments", "")
+	return open[storagev1.VolumeAttachment, storagev1.VolumeAttachmentList](c, c.storage, "volumeattachments", "")
 }
 
 func (c *Client) Leases(namespace string) Leases {
-	return open[coordinationv1.Lease, coordinationv1.LeaseList](c.coordination, "leases", namespace)
+	return open[coordinationv1.Lease, coordinationv1.LeaseList](c, c.coordination, "leases", namespace)
 }
 
 func (c *Client) DaemonSets(namespace string) DaemonSets {
-	return open[appsv1.DaemonSet, appsv1.DaemonSetList](c.apps, "daemonsets", namespace)
+	return open[appsv1.DaemonSet, appsv1.DaemonSetList](c, c.apps, "daemonsets", namespace)
 }
 
 func (c *Client) Deployments(namespace string) Deployments {
-	return open[appsv1.Deployment, appsv1.DeploymentList](c.apps, "deployments", namespace)
+	return open[appsv1.Deployment, appsv1.DeploymentList](c, c.apps, "deployments", namespace)
 }
 
 func (c *Client) ReplicaSets(namespace string) ReplicaSets {
-	return open[appsv1.ReplicaSet, appsv1.ReplicaSetList](c.apps, "replicasets", namespace)
+	return open[appsv1.ReplicaSet, appsv1.ReplicaSetList](c, c.apps, "replicasets", namespace)
 }
 
 func (c *Client) StatefulSets(namespace string) StatefulSets {
-	return open[appsv1.StatefulSet, appsv1.StatefulSetList](c.apps, "statefulsets", namespace)
+	return open[appsv1.StatefulSet, appsv1.StatefulSetList](c, c.apps, "statefulsets", namespace)
 }
 
 func (c *Client) HorizontalPodAutoscalers(namespace string) HorizontalPodAutoscalers {
-	return open[autoscalingv2.HorizontalPodAutoscaler, autoscalingv2.HorizontalPodAutoscalerList](c.autoscaling, "horizontalpodautoscalers", namespace)
+	return open[autoscalingv2.HorizontalPodAutoscaler, autoscalingv2.HorizontalPodAutoscalerList](c, c.autoscaling, "horizontalpodautoscalers", namespace)
 }
 
 func (c *Client) PodDisruptionBudgets(namespace string) PodDisruptionBudgets {
-	return open[policyv1.PodDisruptionBudget, policyv1.PodDisruptionBudgetList](c.policy, "poddisruptionbudgets", namespace)
+	return open[policyv1.PodDisruptionBudget, policyv1.PodDisruptionBudgetList](c, c.policy, "poddisruptionbudgets", namespace)
 }
 
 func (c *Client) MutatingWebhookConfigurations() MutatingWebhookConfigurations {
-	return open[registrationv1.MutatingWebhookConfiguration, registrationv1.MutatingWebhookConfigurationList](c.registration, "mutatingwebhookconfigurations", "")
+	return open[registrationv1.MutatingWebhookConfiguration, registrationv1.MutatingWebhookConfigurationList](c, c.registration, "mutatingwebhookconfigurations", "")
 }
 
 func (c *Client) ValidatingWebhookConfigurations() ValidatingWebhookConfigurations {
-	return open[registrationv1.ValidatingWebhookConfiguration, registrationv1.ValidatingWebhookConfigurationList](c.registration, "validatingwebhookconfigurations", "")
+	return open[registrationv1.ValidatingWebhookConfiguration, registrationv1.ValidatingWebhookConfigurationList](c, c.registration, "validatingwebhookconfigurations", "")
 }
