@@ -13,7 +13,7 @@ type Signal struct {
 	next chan struct{}
 }
 
-// Next returns a channel that the next Fire closes. Take it before reading the state that it guards.
+// Next returns a channel that the next Fire closes. Call it before reading the state, or a change may be missed.
 func (s *Signal) Next() <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -35,17 +35,15 @@ func (s *Signal) Fire() {
 
 // Sleep waits for d. It reports false if ctx has ended.
 func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
 	case <-ctx.Done():
-	case <-timer.C:
+	case <-time.After(d):
 	}
 	return ctx.Err() == nil
 }
 
-// Rest follows work that began at start and is repeated on every change of a pod. It lets a burst of
-// changes gather, so that the work takes a tenth of a core and not all of it. It is never long.
+// Rest rate-limits work that began at start and is repeated on every pod change. It sleeps nine times as long
+// as the work took, up to 25 ms, so that a burst of changes costs about a tenth of a core.
 func Rest(ctx context.Context, start time.Time) {
 	const longest = 25 * time.Millisecond
 	Sleep(ctx, min(9*time.Since(start), longest))
