@@ -89,7 +89,7 @@ func (a *api) store(l *lease) {
 	l.ResourceVersion = strconv.Itoa(a.version)
 	a.leases[l.Name] = l.DeepCopy()
 	slots := len(a.leases)
-	if a.leases[scoutName] != nil {
+	if a.leases[finderLeaseName] != nil {
 		slots--
 	}
 	a.mostSlots = max(a.mostSlots, slots)

@@ -25,8 +25,8 @@ const (
 	machineAnnotation = "nodesteward.dev/provider-id"
 )
 
-// History keeps the record of a deleted Node in a Lease for a day. People read it, because their last scrape
-// may have missed the outcome. So does the next agent, if the machine lives on.
+// History keeps the record of a deleted Node in a Lease for a day, because the last metrics scrape may have
+// missed the outcome. The status command reads it, and so does the next agent if the machine keeps running.
 type History struct {
 	Leases kube.Leases
 	Node   *node.Client
@@ -40,7 +40,7 @@ func (h History) name() string {
 	return name
 }
 
-// Save stores the record. The first save also removes the Leases whose day is over, whichever node's they are.
+// Save stores the record. When it creates the Lease, it also deletes every node's expired history Lease.
 func (h History) Save(ctx context.Context, record *departure.Record) error {
 	text, err := departure.Encode(record)
 	if err != nil {
@@ -95,7 +95,7 @@ func (h History) Load(ctx context.Context) (*departure.Record, error) {
 	}
 	record, err := departure.Decode[departure.Record](lease.Annotations, departure.RecordAnnotation)
 	if err != nil {
-		return nil, fmt.Errorf("read Lease %s: %w (%w)", h.name(), err, retry.ErrPermanent)
+		return nil, retry.Permanent(fmt.Errorf("read Lease %s: %w", h.name(), err))
 	}
 	return record, nil
 }

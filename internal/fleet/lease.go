@@ -7,13 +7,14 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 const (
 	// roleLabel is on every Lease of this package.
-	roleLabel = "nodesteward.dev/fleet"
-	roleSlot  = "slot"
-	roleScout = "scout"
+	roleLabel  = "nodesteward.dev/fleet"
+	roleSlot   = "slot"
+	roleFinder = "scout"
 
 	handOverAnnotation = "nodesteward.dev/handed-over"
 	// handOverManager writes that annotation alone, so that its managedFields entry
@@ -47,12 +48,7 @@ func claim(l *lease, node string) {
 	}
 }
 
-func holder(l *lease) string {
-	if l.Spec.HolderIdentity == nil {
-		return ""
-	}
-	return *l.Spec.HolderIdentity
-}
+func holder(l *lease) string { return ptr.Deref(l.Spec.HolderIdentity, "") }
 
 func duration(l *lease) time.Duration {
 	if l.Spec.LeaseDurationSeconds == nil {
@@ -63,7 +59,7 @@ func duration(l *lease) time.Duration {
 
 func isHandedOver(l *lease) bool { return metav1.HasAnnotation(l.ObjectMeta, handOverAnnotation) }
 
-// handedOverAt prefers the API server's clock, which is also the one that dates new Nodes.
+// handedOverAt prefers the API server's clock, because the result is compared with Nodes' creation times.
 func handedOverAt(l *lease) time.Time {
 	for _, entry := range l.ManagedFields {
 		if entry.Manager == handOverManager && entry.Time != nil {
@@ -77,22 +73,23 @@ func handedOverAt(l *lease) time.Time {
 	return stored.At
 }
 
-// unchanged is the precondition that nobody has written or replaced the Lease since it was read.
-func unchanged(l *lease) metav1.DeleteOptions {
+// ifUnchanged is the precondition that nobody has written or replaced the Lease since it was read.
+func ifUnchanged(l *lease) metav1.DeleteOptions {
 	return metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &l.UID, ResourceVersion: &l.ResourceVersion}}
 }
 
-// sightings tells how long each Lease has gone unwritten, by this machine's monotonic clock alone.
-type sightings map[string]sighting
+// observedVersions holds when this agent first saw each Lease's current resourceVersion.
+// Expiry is measured from that, and not from renewTime, because other machines' clocks may be wrong.
+type observedVersions map[string]observedVersion
 
-type sighting struct {
+type observedVersion struct {
 	version string
 	first   time.Time
 }
 
-func (s sightings) quietFor(l *lease) time.Duration {
+func (s observedVersions) unchangedFor(l *lease) time.Duration {
 	if s[l.Name].version != l.ResourceVersion {
-		s[l.Name] = sighting{l.ResourceVersion, time.Now()}
+		s[l.Name] = observedVersion{l.ResourceVersion, time.Now()}
 	}
 	return time.Since(s[l.Name].first)
 }

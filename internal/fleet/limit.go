@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -36,7 +37,7 @@ func (l Limit) String() string {
 	if l.count > 0 {
 		return strconv.Itoa(l.count)
 	}
-	return strconv.Itoa(l.share()) + "%"
+	return strconv.Itoa(cmp.Or(l.percent, defaultPercent)) + "%"
 }
 
 // Type names the value in a command's help.
@@ -47,12 +48,5 @@ func (l Limit) of(nodes int) int {
 	if l.count > 0 {
 		return l.count
 	}
-	return max(1, nodes*l.share()/100)
-}
-
-func (l Limit) share() int {
-	if l.percent == 0 {
-		return defaultPercent
-	}
-	return l.percent
+	return max(1, nodes*cmp.Or(l.percent, defaultPercent)/100)
 }

@@ -15,6 +15,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -49,25 +50,25 @@ func New(config Config) *Slots {
 	return &Slots{config: config, stopRenewing: func() {}}
 }
 
-// Keep goes on renewing a slot that this node held before a restart. It takes none.
+// Keep resumes renewing a slot that this node held before a restart. It never takes a new one.
 func (s *Slots) Keep(ctx context.Context) error {
-	return s.withOwn(ctx, "keep", func(slot *lease) error { return s.resume(ctx, slot) })
+	return s.withOwnSlot(ctx, "keep", func(slot *lease) error { return s.resume(ctx, slot) })
 }
 
 // Release frees this node's slot, unless it is handed over.
 func (s *Slots) Release(ctx context.Context) error {
 	s.Close()
-	return s.withOwn(ctx, "release", func(slot *lease) error {
+	return s.withOwnSlot(ctx, "release", func(slot *lease) error {
 		if isHandedOver(slot) {
 			return nil
 		}
-		return s.config.Leases.Delete(ctx, slot.Name, unchanged(slot))
+		return s.config.Leases.Delete(ctx, slot.Name, ifUnchanged(slot))
 	})
 }
 
 // HandOver leaves this node's slot taken, with no need of renewal, until a Node created from now on is Ready.
 func (s *Slots) HandOver(ctx context.Context) error {
-	return s.withOwn(ctx, "hand over", func(slot *lease) error {
+	return s.withOwnSlot(ctx, "hand over", func(slot *lease) error {
 		if isHandedOver(slot) {
 			return nil
 		}
@@ -85,7 +86,7 @@ func (s *Slots) HandOver(ctx context.Context) error {
 
 // TakeBack undoes HandOver.
 func (s *Slots) TakeBack(ctx context.Context) error {
-	return s.withOwn(ctx, "take back", func(slot *lease) error {
+	return s.withOwnSlot(ctx, "take back", func(slot *lease) error {
 		delete(slot.Annotations, handOverAnnotation)
 		return s.resume(ctx, slot)
 	})
@@ -106,8 +107,8 @@ func (s *Slots) Close() {
 	s.stopRenewing()
 }
 
-// list returns the slots, and the scout's Lease if there is one.
-func (s *Slots) list(ctx context.Context) (slots []*lease, scout *lease, err error) {
+// list returns the slots, and the finder Lease if there is one.
+func (s *Slots) list(ctx context.Context) (slots []*lease, finder *lease, err error) {
 	all, err := s.config.Leases.List(ctx, metav1.ListOptions{LabelSelector: roleLabel})
 	if err != nil {
 		return nil, nil, err
@@ -116,15 +117,15 @@ func (s *Slots) list(ctx context.Context) (slots []*lease, scout *lease, err err
 		switch l := &all.Items[i]; l.Labels[roleLabel] {
 		case roleSlot:
 			slots = append(slots, l)
-		case roleScout:
-			scout = l
+		case roleFinder:
+			finder = l
 		}
 	}
-	return slots, scout, nil
+	return slots, finder, nil
 }
 
-// withOwn calls write with this node's slot, if it has one, and starts again after a conflict.
-func (s *Slots) withOwn(ctx context.Context, verb string, write func(*lease) error) error {
+// withOwnSlot calls write with this node's slot, if it has one, and retries after a conflict.
+func (s *Slots) withOwnSlot(ctx context.Context, verb string, write func(*lease) error) error {
 	err := retry.OnError(retry.DefaultRetry, lostRace, func() error {
 		slots, _, err := s.list(ctx)
 		for _, slot := range slots {
@@ -168,22 +169,13 @@ func (s *Slots) startRenewing(ctx context.Context, name string) {
 	s.stopRenewing()
 	ctx, s.stopRenewing = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
-		tick := time.NewTicker(renewEvery)
-		defer tick.Stop()
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-tick.C:
-			}
+		_ = wait.PollUntilContextCancel(ctx, renewEvery, false, func(ctx context.Context) (done bool, _ error) {
 			err := s.renewByName(ctx, name)
 			if err != nil && ctx.Err() == nil {
 				s.config.Log.Warn("cannot renew the fleet slot", "slot", name, "error", err)
 			}
-			if errors.Is(err, errLost) {
-				return
-			}
-		}
+			return errors.Is(err, errLost), nil
+		})
 	}()
 }
 

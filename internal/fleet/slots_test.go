@@ -33,8 +33,8 @@ func (a *api) agent(t *testing.T, node, limit string) *Slots {
 	return s
 }
 
-// crowd starts waiters, and counts those that hold a slot.
-func (a *api) crowd(t *testing.T, size int, limit string) (holding *atomic.Int32, first *Slots) {
+// startWaiters starts waiters, and counts those that hold a slot.
+func (a *api) startWaiters(t *testing.T, size int, limit string) (holding *atomic.Int32, first *Slots) {
 	t.Helper()
 	holding = new(atomic.Int32)
 	for i := size; i > 0; i-- {
@@ -114,7 +114,7 @@ func TestAShrunkenLimitCountsEverySlot(t *testing.T) {
 		claim(high, "early")
 		a.store(high)
 		must(t, a.agent(t, "early", "10").Keep(t.Context()))
-		holding, _ := a.crowd(t, 20, "3")
+		holding, _ := a.startWaiters(t, 20, "3")
 		expectAfter(t, 10*time.Minute, holding, 2, "with slot 9 held")
 	})
 }
@@ -128,7 +128,7 @@ func TestASlotSurvivesARestartButNotADeath(t *testing.T) {
 			t.Fatal("Keep took a slot")
 		}
 		must(t, s.Acquire(t.Context()))
-		holding, _ := a.crowd(t, 2, "1")
+		holding, _ := a.startWaiters(t, 2, "1")
 		for _, resume := range []func(*Slots, context.Context) error{(*Slots).Keep, (*Slots).Acquire} {
 			s.Close()
 			time.Sleep(time.Minute)
@@ -152,7 +152,7 @@ func TestExpiryTrustsNoOtherClock(t *testing.T) {
 			claim(slot, "dead")
 			slot.Spec.RenewTime = new(metav1.NewMicroTime(time.Now().Add(skew)))
 			a.store(slot)
-			holding, _ := a.crowd(t, 1, "1")
+			holding, _ := a.startWaiters(t, 1, "1")
 			expectAfter(t, leaseDuration-time.Second, holding, 0, "early")
 			expectAfter(t, 10*time.Second, holding, 1, "late")
 		})
@@ -164,14 +164,14 @@ func TestOneNewReadyNodeFreesOneSlot(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			a := newAPI(120)
 			a.skew = skew
-			lateBloomer := a.addNode(false)
+			makeOldNodeReady := a.addNode(false)
 			time.Sleep(time.Minute)
 			for _, name := range []string{"a", "b"} {
 				s := a.agent(t, name, "2")
 				must(t, errors.Join(s.Acquire(t.Context()), s.HandOver(t.Context()), s.HandOver(t.Context()), s.Release(t.Context())))
 			}
-			holding, waiter := a.crowd(t, 10, "2")
-			lateBloomer()
+			holding, waiter := a.startWaiters(t, 10, "2")
+			makeOldNodeReady()
 			a.addNode(true) // in the second of the hand-overs, so too soon to be a replacement
 			time.Sleep(time.Second)
 			makeReady := a.addNode(false)
@@ -195,7 +195,7 @@ func TestTakeBack(t *testing.T) {
 		a := newAPI(3)
 		s := a.agent(t, "holder", "1")
 		must(t, errors.Join(s.Acquire(t.Context()), s.HandOver(t.Context()), s.TakeBack(t.Context())))
-		holding, _ := a.crowd(t, 1, "1")
+		holding, _ := a.startWaiters(t, 1, "1")
 		time.Sleep(time.Second)
 		a.addNode(true)
 		expectAfter(t, time.Hour, holding, 0, "taken back")
@@ -214,7 +214,7 @@ func TestAnOutageIsNoSlot(t *testing.T) {
 		if err := s.Acquire(ctx); !errors.Is(err, context.DeadlineExceeded) || s.Release(t.Context()) == nil {
 			t.Errorf("Acquire gives %v, or Release succeeds", err)
 		}
-		holding, _ := a.crowd(t, 1, "1")
+		holding, _ := a.startWaiters(t, 1, "1")
 		expectAfter(t, time.Minute, holding, 0, "during the outage")
 		a.with(func() { a.down = false })
 		expectAfter(t, 5*time.Second, holding, 1, "after it")
@@ -227,7 +227,7 @@ func TestFiveThousandWaitersAreCheap(t *testing.T) {
 		a := newAPI(nodes)
 		s := a.agent(t, "holder", "1")
 		must(t, errors.Join(s.Acquire(t.Context()), s.HandOver(t.Context())))
-		holding, _ := a.crowd(t, nodes, "1")
+		holding, _ := a.startWaiters(t, nodes, "1")
 		time.Sleep(period)
 		a.with(func() { a.requests, a.nodesRead = 0, 0 })
 		expectAfter(t, period, holding, 0, "with no new node")
@@ -255,7 +255,7 @@ func TestStoredFormats(t *testing.T) {
 		a.addNode(true)
 		must(t, a.agent(t, "b", "1").Acquire(t.Context()))
 		if got := a.leases["slot-scout"].Annotations["nodesteward.dev/replacements"]; got != `{"version":1,"slots":{"node-1":"slot-uid"}}` {
-			t.Errorf("the scout has %s", got)
+			t.Errorf("the finder Lease has %s", got)
 		}
 	})
 }
