@@ -63,7 +63,7 @@ func (c Config) address() (string, error) {
 	return address, nil
 }
 
-// header parses the headers. They may hold secrets too.
+// header parses the headers. They may hold secrets, so no error repeats them.
 func (c Config) header() (http.Header, error) {
 	header := http.Header{}
 	for i, line := range c.Headers {
@@ -92,7 +92,7 @@ func (c Config) renderer(contentType string) (renderer, error) {
 	r, err := newRenderer(text, text == defaultTemplate || strings.Contains(strings.ToLower(contentType), "json"))
 	for _, phase := range []string{Started, Finished} {
 		if err == nil {
-			_, err = r.render(trialMessage(phase))
+			_, err = r.render(sampleMessage(phase))
 		}
 	}
 	if err != nil {
@@ -101,7 +101,7 @@ func (c Config) renderer(contentType string) (renderer, error) {
 	return r, nil
 }
 
-func trialMessage(phase string) Message {
+func sampleMessage(phase string) Message {
 	now := time.Now()
 	m := Message{
 		Phase: phase, Action: "retire", Cause: "spot", Deadline: now, StartTime: now, EndTime: now,

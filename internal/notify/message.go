@@ -78,8 +78,8 @@ func (m Message) NodeProcessed() bool { return m.Phase == Finished }
 // mention matches the start of a ping: Slack's <!channel> and <@U123>, and the @name of other chats.
 var mention = regexp.MustCompile(`<[!@#]|\B@\w`)
 
-// defused returns the message with its free text bounded, and unable to ping anyone.
-func (m Message) defused() Message {
+// sanitized returns the message with its free text truncated, and its mentions broken so that they ping nobody.
+func (m Message) sanitized() Message {
 	for _, text := range []*string{&m.Reason, &m.Description, &m.EventID, &m.State} {
 		if len(*text) > maxText {
 			*text = strings.ToValidUTF8((*text)[:maxText], "") + "…"

@@ -12,19 +12,22 @@ import (
 	"net"
 	"net/http"
 	"strconv"
-	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodesteward/nodesteward/internal/retry"
+	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
 const (
 	queueSize      = 16
-	attempts       = 4
+	maxAttempts    = 4
 	attemptTimeout = 5 * time.Second
 	firstPause     = 500 * time.Millisecond
-	longestPause   = 10 * time.Second
+	maxPause       = 10 * time.Second
 )
 
 // Notifier delivers messages in order, in the background. Without a URL it does nothing.
@@ -35,9 +38,8 @@ type Notifier struct {
 	client   *http.Client
 	queue    chan Message
 
-	mu      sync.Mutex
-	pending int
-	idle    chan struct{} // closed when pending reaches 0
+	pending  atomic.Int32 // messages that are queued or being delivered
+	finished wake.Signal  // fires when pending falls
 }
 
 // New checks the settings. Its errors name the flag at fault.
@@ -46,8 +48,7 @@ func New(config Config) (*Notifier, error) {
 		return nil, err
 	}
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	n := &Notifier{config: config, queue: make(chan Message, queueSize), idle: make(chan struct{})}
-	close(n.idle)
+	n := &Notifier{config: config, queue: make(chan Message, queueSize)}
 	if !config.enabled() {
 		return n, nil
 	}
@@ -74,26 +75,22 @@ func (n *Notifier) Send(m Message) {
 	if !n.config.enabled() {
 		return
 	}
-	n.mu.Lock()
-	if n.pending++; n.pending == 1 {
-		n.idle = make(chan struct{})
-	}
-	n.mu.Unlock()
+	n.pending.Add(1)
 	select {
 	case n.queue <- m:
 	default:
-		n.settle(m, fmt.Errorf("%d messages are waiting already", queueSize))
+		n.finish(m, fmt.Errorf("%d messages are waiting already", queueSize))
 	}
 }
 
 // Flush waits until every message is delivered or given up, or ctx ends.
 func (n *Notifier) Flush(ctx context.Context) {
-	n.mu.Lock()
-	idle := n.idle
-	n.mu.Unlock()
-	select {
-	case <-idle:
-	case <-ctx.Done():
+	for finished := n.finished.Next(); n.pending.Load() > 0; finished = n.finished.Next() {
+		select {
+		case <-finished:
+		case <-ctx.Done():
+			return
+		}
 	}
 }
 
@@ -102,25 +99,22 @@ func (n *Notifier) Run(ctx context.Context) {
 	for {
 		select {
 		case m := <-n.queue:
-			n.settle(m, n.deliver(ctx, m))
+			n.finish(m, n.deliver(ctx, m))
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-func (n *Notifier) settle(m Message, err error) {
+func (n *Notifier) finish(m Message, err error) {
 	if err != nil {
 		n.config.Log.Warn("notification not delivered", "phase", m.Phase, "error", err)
 	}
 	if n.config.OnResult != nil {
 		n.config.OnResult(err == nil)
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.pending--; n.pending == 0 {
-		close(n.idle)
-	}
+	n.pending.Add(-1)
+	n.finished.Fire()
 }
 
 func (n *Notifier) deliver(ctx context.Context, m Message) error {
@@ -128,22 +122,19 @@ func (n *Notifier) deliver(ctx context.Context, m Message) error {
 	if err != nil {
 		return fmt.Errorf("render the template: %w", err)
 	}
-	pause := firstPause
+	pauses := retry.Backoff{First: firstPause, Max: maxPause}.Pauses()
 	for attempt := 1; ; attempt++ {
-		err := n.post(ctx, content)
-		if err == nil || attempt == attempts {
-			return err
-		}
-		if refusal, ok := errors.AsType[statusError](err); ok {
-			if !refusal.passing() {
+		err, pause := n.post(ctx, content), pauses()
+		if status, ok := errors.AsType[statusError](err); ok {
+			if !status.retryable() {
 				return err
 			}
-			pause = max(pause, refusal.retryAfter)
+			if status.retryAfter > pause { // later pauses double from there
+				pauses = retry.Backoff{First: min(status.retryAfter, maxPause), Max: maxPause}.Pauses()
+				pause = pauses()
+			}
 		}
-		select {
-		case <-time.After(wait.Jitter(min(pause, longestPause), 0.5)):
-			pause *= 2
-		case <-ctx.Done():
+		if err == nil || attempt == maxAttempts || !wake.Sleep(ctx, wait.Jitter(pause, 0.5)) {
 			return err
 		}
 	}
@@ -182,11 +173,11 @@ func (e statusError) Error() string {
 	return fmt.Sprintf("the receiver answered %d %s", e.code, http.StatusText(e.code))
 }
 
-func (e statusError) passing() bool {
+func (e statusError) retryable() bool {
 	return e.code >= http.StatusInternalServerError || e.code == http.StatusTooManyRequests || e.code == http.StatusRequestTimeout
 }
 
-// withoutAddress keeps only the kind of a failure. With some receivers even the host name is the secret.
+// withoutAddress returns an error that names only the kind of failure, because for some receivers even the host name is secret.
 func withoutAddress(err error) error {
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
 		return errors.New("the receiver's name does not resolve")

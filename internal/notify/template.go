@@ -95,7 +95,7 @@ func (r renderer) render(m Message) ([]byte, error) {
 		return nil, err
 	}
 	var out body
-	if err := t.Funcs(template.FuncMap{escapeText: out.escapeText, escapeJSON: out.escapeJSON}).Execute(&out, m.defused()); err != nil {
+	if err := t.Funcs(template.FuncMap{escapeText: out.escapeText, escapeJSON: out.escapeJSON}).Execute(&out, m.sanitized()); err != nil {
 		return nil, err
 	}
 	if r.isJSON {

@@ -82,7 +82,7 @@ func FuzzTextStaysText(f *testing.F) {
 			`{"text": {{ printf "%q" .Description }}}`,
 			`{{ define "d" }}{{ $d := .Description }}{{ range list 1 }}{{ if false }}{{ else }}{{ $d }}{{ end }}{{ end }}{{ end }}{"text": "{{ template "d" . }}"}`,
 		} {
-			if got, want := renderText(t, template, m), m.defused().Description; got != want {
+			if got, want := renderText(t, template, m), m.sanitized().Description; got != want {
 				t.Errorf("%s gives %q, want %q", template, got, want)
 			}
 		}
