@@ -20,9 +20,9 @@ const (
 	DefaultRequestLabel = "nodesteward.dev/lifespan-requested"
 	// RemainingLabel stands in for the taint in Label mode.
 	RemainingLabel = "nodesteward.dev/lifespan-remaining"
-	// SkipLabel keeps the webhook away from a pod or a workload.
+	// SkipLabel makes the webhook ignore a pod or a workload.
 	SkipLabel = "nodesteward.dev/skip-webhook"
-	// RefusedAnnotation says why a pod that got past the webhook has no promise.
+	// RefusedAnnotation says why a pod that was created while the webhook was down has no promise.
 	RefusedAnnotation = "nodesteward.dev/lifespan-refused"
 	// StateAnnotation holds a Node's State.
 	StateAnnotation = "nodesteward.dev/lifespan"
@@ -47,8 +47,8 @@ type Days int
 
 const (
 	day = 24 * time.Hour
-	// longestMax bounds a pod's tolerations, of which it needs one for each day.
-	longestMax Days = 365
+	// maxLifespan bounds a pod's tolerations, of which it needs one for each day.
+	maxLifespan Days = 365
 )
 
 // Duration converts days to time.
@@ -95,8 +95,8 @@ func (p Policy) Validate() error {
 	if faults := validation.IsQualifiedName(p.RequestLabel); len(faults) > 0 {
 		return fmt.Errorf("--lifespan-request-label %q: %s", p.RequestLabel, faults[0])
 	}
-	if p.Max < 1 || p.Max > longestMax {
-		return fmt.Errorf("--max-lifespan is %dd: want 1d to %dd", p.Max, longestMax)
+	if p.Max < 1 || p.Max > maxLifespan {
+		return fmt.Errorf("--max-lifespan is %dd: want 1d to %dd", p.Max, maxLifespan)
 	}
 	if p.MaxRequest < 0 || p.MaxRequest >= p.Max {
 		return fmt.Errorf("--max-lifespan-request is %dd: want 0d to %dd, since a node has less than --max-lifespan (%dd) left as soon as it runs",
@@ -105,8 +105,8 @@ func (p Policy) Validate() error {
 	return nil
 }
 
-// Request reads what a pod with these labels asks for. A pod that keeps the
-// webhook away has had no request checked, so it asks for nothing.
+// Request reads how many days a pod with these labels asks for. A pod with SkipLabel
+// asks for nothing, because the webhook has not checked its request.
 func (p Policy) Request(labels map[string]string) (days Days, asked bool, err error) {
 	text, asked := labels[p.RequestLabel]
 	if _, skipped := labels[SkipLabel]; skipped || !asked {

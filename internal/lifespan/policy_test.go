@@ -62,7 +62,7 @@ func TestValidateNamesTheFlag(t *testing.T) {
 	}
 }
 
-func TestDefeats(t *testing.T) {
+func TestToleratesAnyInMode(t *testing.T) {
 	policy := DefaultPolicy()
 	for name, tc := range map[string]struct {
 		toleration      corev1.Toleration
@@ -76,7 +76,7 @@ func TestDefeats(t *testing.T) {
 		"another key":      {corev1.Toleration{Key: "gpu", Operator: "Exists"}, false, false},
 	} {
 		spec := &corev1.PodSpec{Tolerations: []corev1.Toleration{tc.toleration}}
-		if policy.Defeats(spec, Prefer) != tc.prefer || policy.ToleratesAny(spec) != tc.enforce || policy.Defeats(spec, Label) {
+		if policy.ToleratesAnyInMode(spec, Prefer) != tc.prefer || policy.ToleratesAny(spec) != tc.enforce || policy.ToleratesAnyInMode(spec, Label) {
 			t.Errorf("%s: want prefer %t, enforce %t, label false", name, tc.prefer, tc.enforce)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Promise says until when a pod holds its node against voluntary disruption.
+// Promise says until when a pod protects its node from voluntary disruption.
 type Promise struct {
 	Namespace string    `json:"namespace"`
 	Pod       string    `json:"pod"`

@@ -65,7 +65,7 @@ func TestPromises(t *testing.T) {
 	}
 }
 
-func TestLedger(t *testing.T) {
+func TestPromiseTracker(t *testing.T) {
 	job := func(changes ...func(*corev1.Pod)) []*corev1.Pod {
 		return []*corev1.Pod{runningPod("job", "2", 0, changes...)}
 	}
@@ -88,28 +88,28 @@ func TestLedger(t *testing.T) {
 		{job(inPhase(corev1.PodFailed), disruptedBy("TerminationByKubelet")), "", day, false, "kubelet"},
 		{job(deleting, disruptedBy("anything else")), "", day, false, "disrupted"},
 	} {
-		var ledger Ledger
+		var tracker PromiseTracker
 		for range 2 {
-			if got := ledger.Settle(testState(), job(), tc.departure, born); len(got) != 0 {
-				t.Fatalf("a promise that holds was settled: %v", got)
+			if got := tracker.Ended(testState(), job(), tc.departure, born); len(got) != 0 {
+				t.Fatalf("a promise that holds has ended: %v", got)
 			}
 		}
-		got := ledger.Settle(testState(), tc.pods, tc.departure, born.Add(tc.age))
+		got := tracker.Ended(testState(), tc.pods, tc.departure, born.Add(tc.age))
 		if len(got) != 1 || got[0].Kept != tc.kept || got[0].Cause != tc.cause {
 			t.Errorf("got %+v; want kept %t, cause %s", got, tc.kept, tc.cause)
 		}
-		if again := ledger.Settle(testState(), tc.pods, tc.departure, born.Add(tc.age)); len(again) != 0 {
+		if again := tracker.Ended(testState(), tc.pods, tc.departure, born.Add(tc.age)); len(again) != 0 {
 			t.Errorf("%s was counted twice", tc.cause)
 		}
 	}
 }
 
-func TestGuard(t *testing.T) {
+func TestDaemonSetTracker(t *testing.T) {
 	policy := DefaultPolicy()
 	lacking := runningPod("old", "", 0, ofDaemonSet)
 	tolerant := runningPod("new", "", 0, ofDaemonSet)
 	tolerant.Spec.Tolerations = []corev1.Toleration{policy.AnyValue()}
-	var guard Guard
+	var tracker DaemonSetTracker
 	for _, step := range []struct {
 		what string
 		at   time.Duration
@@ -125,7 +125,7 @@ func TestGuard(t *testing.T) {
 		{"the DaemonSet deleted", 3 * time.Hour, nil, true},
 		{"and no replacement", 3*time.Hour + replacementTime, nil, false},
 	} {
-		got := guard.LockedOut(policy, step.pods, born.Add(step.at))
+		got := tracker.LockedOut(policy, step.pods, born.Add(step.at))
 		if slices.Equal(got, []string{"jobs/shipper"}) != step.held {
 			t.Errorf("%s: got %v, want held %t", step.what, got, step.held)
 		}

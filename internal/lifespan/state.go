@@ -17,8 +17,8 @@ const Version = 1
 // ErrUnpublished means that a Node has no State.
 var ErrUnpublished = errors.New("no lifespan is published: the agent has not run there, or runs with --lifespan=off")
 
-// State is what an agent publishes about its node's life. It holds nothing
-// that changes with the clock, so it causes no write of its own.
+// State is what an agent publishes about its node's lifespan. It holds only fixed
+// times, so the passing of time never makes the agent write it again.
 type State struct {
 	Version int `json:"version"`
 	// Mode is the one in effect: never Auto, and Prefer while Enforce is held back.
@@ -32,7 +32,7 @@ type State struct {
 	Own        Marks    `json:"own"`
 }
 
-// Marks lists what the agent has set, which is all that it may take back.
+// Marks lists what the agent has set. The agent removes nothing else.
 type Marks struct {
 	Taint       string   `json:"taint,omitempty"`
 	Annotations []string `json:"annotations,omitempty"`
@@ -70,8 +70,8 @@ func (s State) validate() error {
 // Expires is when the node reaches its maximum age.
 func (s State) Expires() time.Time { return s.Born.Add(s.Policy.Max.Duration()) }
 
-// Remaining is the whole days left, rounded down. It keeps within the values
-// that pods tolerate even when the clock is behind the node's birth.
+// Remaining is the whole days left, rounded down. It is capped at Policy.Max, the highest
+// value that pods tolerate, in case the clock is behind Born.
 func (s State) Remaining(now time.Time) Days {
 	return min(max(Days(s.Ends.Sub(now)/day), 0), s.Policy.Max)
 }

@@ -2,7 +2,6 @@ package lifespan
 
 import (
 	"slices"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,7 +20,7 @@ func (m Mode) Effect() corev1.TaintEffect {
 }
 
 // AnyValue is the toleration of a pod that can run on a node of any age.
-// Like those of AtLeast it names no effect, so that it outlasts a change of mode.
+// Like those of AtLeast it names no effect, so that it still matches after a change of mode.
 func (p Policy) AnyValue() corev1.Toleration {
 	return corev1.Toleration{Key: p.TaintKey, Operator: corev1.TolerationOpExists}
 }
@@ -43,19 +42,19 @@ func Affinity(days Days) corev1.PreferredSchedulingTerm {
 	return corev1.PreferredSchedulingTerm{
 		Weight: 100,
 		Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{
-			Key: RemainingLabel, Operator: corev1.NodeSelectorOpGt, Values: []string{strconv.Itoa(int(days) - 1)},
+			Key: RemainingLabel, Operator: corev1.NodeSelectorOpGt, Values: []string{(days - 1).Value()},
 		}}},
 	}
 }
 
 // ToleratesAny reports whether a pod can be placed on an enforcing node of any age.
 func (p Policy) ToleratesAny(spec *corev1.PodSpec) bool {
-	return p.Defeats(spec, Enforce)
+	return p.ToleratesAnyInMode(spec, Enforce)
 }
 
-// Defeats reports whether the pod tolerates every value of the mode's taint,
+// ToleratesAnyInMode reports whether the pod tolerates every value of the mode's taint,
 // so that a request makes no difference to where it lands.
-func (p Policy) Defeats(spec *corev1.PodSpec, mode Mode) bool {
+func (p Policy) ToleratesAnyInMode(spec *corev1.PodSpec, mode Mode) bool {
 	effect := mode.Effect()
 	return effect != "" && slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool {
 		return t.Operator == corev1.TolerationOpExists &&
@@ -73,8 +72,8 @@ func daemonSetOf(pod *corev1.Pod) (name string, ok bool) {
 	return pod.Namespace + "/" + owner.Name, true
 }
 
-// BelongsToNode reports whether a pod is there because its node is: a
-// DaemonSet's or a static one. Such a pod chooses no node and holds none.
+// BelongsToNode reports whether a pod is a DaemonSet's or a static one.
+// Such a pod cannot choose its node, and gets no promise.
 func BelongsToNode(pod *corev1.Pod) bool {
 	_, daemon := daemonSetOf(pod)
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]

@@ -100,7 +100,7 @@ func (w *Webhook) place(spec *corev1.PodSpec, req request) verdict {
 	if w.config.Affinity || w.config.Mode == lifespan.Label {
 		v.patch = append(v.patch, preferNodes(spec, lifespan.Affinity(req.days))...)
 	}
-	if policy := w.config.Policy; policy.Defeats(spec, w.config.Mode) {
+	if policy := w.config.Policy; policy.ToleratesAnyInMode(spec, w.config.Mode) {
 		v.warning = fmt.Sprintf("the pod tolerates every value of the taint %s, so %s does not keep it off old nodes", policy.TaintKey, policy.RequestLabel)
 	}
 	return v

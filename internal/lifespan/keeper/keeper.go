@@ -70,7 +70,7 @@ type Keeper struct {
 	metrics metrics
 
 	mu    sync.Mutex
-	guard lifespan.Guard
+	guard lifespan.DaemonSetTracker
 	// stored is the last State read from the Node. It outlasts the annotation's removal, and the Node's.
 	stored lifespan.State
 }

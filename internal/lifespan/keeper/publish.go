@@ -67,7 +67,7 @@ func (k *Keeper) publish(ctx context.Context, amend func(*lifespan.Marks)) error
 // bookkeeper returns the step that counts promises as they end. It is not spaced
 // as the others are, to see a pod's last condition before the pod is gone.
 func (k *Keeper) bookkeeper() func(context.Context, View) error {
-	var ledger lifespan.Ledger
+	var ledger lifespan.PromiseTracker
 	// A node full of promises must not use up the Events that tell of its drain.
 	events := rate.NewLimiter(rate.Every(time.Minute), 10)
 	return func(_ context.Context, view View) error {
@@ -76,7 +76,7 @@ func (k *Keeper) bookkeeper() func(context.Context, View) error {
 			cause = string(record.Cause)
 		}
 		pods, _ := k.host.Node.Pods()
-		for _, outcome := range ledger.Settle(view.State, pods, cause, time.Now()) {
+		for _, outcome := range ledger.Ended(view.State, pods, cause, time.Now()) {
 			k.metrics.series(outcome).Inc()
 			if outcome.Kept {
 				continue

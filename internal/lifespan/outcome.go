@@ -39,18 +39,18 @@ func Outcomes() []Outcome {
 	}
 }
 
-// Ledger follows promises to their end. Its zero value is ready for use.
-type Ledger struct {
+// PromiseTracker notices when promises end, and why. Its zero value is ready for use.
+type PromiseTracker struct {
 	open map[types.UID]Promise
 }
 
-// Settle returns the promises that have ended since the last call. departure is
+// Ended returns the promises that have ended since the last call. departure is
 // the cause for which the node is being drained, or empty.
-func (l *Ledger) Settle(state State, pods []*corev1.Pod, departure string, now time.Time) []Outcome {
+func (l *PromiseTracker) Ended(state State, pods []*corev1.Pod, departure string, now time.Time) []Outcome {
 	open := map[types.UID]Promise{}
-	lastSeen := map[types.UID]*corev1.Pod{}
+	byUID := map[types.UID]*corev1.Pod{}
 	for _, pod := range pods {
-		lastSeen[pod.UID] = pod
+		byUID[pod.UID] = pod
 		if promise, ok := state.Promise(pod); ok && promise.Until.After(now) {
 			open[pod.UID] = promise
 		}
@@ -58,7 +58,7 @@ func (l *Ledger) Settle(state State, pods []*corev1.Pod, departure string, now t
 	var outcomes []Outcome
 	for uid, promise := range l.open {
 		if _, holds := open[uid]; !holds {
-			kept, cause := judge(promise, lastSeen[uid], departure, now)
+			kept, cause := outcomeOf(promise, byUID[uid], departure, now)
 			outcomes = append(outcomes, Outcome{Promise: promise, Kept: kept, Cause: cause})
 		}
 	}
@@ -66,8 +66,8 @@ func (l *Ledger) Settle(state State, pods []*corev1.Pod, departure string, now t
 	return outcomes
 }
 
-// judge explains the end of a promise. pod is nil if it has vanished.
-func judge(promise Promise, pod *corev1.Pod, departure string, now time.Time) (kept bool, cause string) {
+// outcomeOf says whether a promise that has ended was kept, and why. pod is nil if it no longer exists.
+func outcomeOf(promise Promise, pod *corev1.Pod, departure string, now time.Time) (kept bool, cause string) {
 	disruption := disruptionOf(pod)
 	switch {
 	case !promise.Until.After(now):
@@ -89,7 +89,7 @@ func hasFinished(pod *corev1.Pod) bool {
 	return pod != nil && (pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed)
 }
 
-// disruptionOf names what took a pod away against its owner's will, if anything did.
+// disruptionOf returns the cause in a pod's DisruptionTarget condition, or "" if it has none.
 func disruptionOf(pod *corev1.Pod) string {
 	if pod == nil {
 		return ""

@@ -8,21 +8,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// replacementTime is how long a DaemonSet is remembered after its pod has gone.
-// Enforcing in the gap between a pod and its replacement would keep the
-// replacement out for good.
+// replacementTime is how long a DaemonSet still counts after its pod has gone. If the agent set
+// NoSchedule between a pod and its replacement, the replacement would never be created.
 const replacementTime = 2 * time.Minute
 
-// Guard finds the DaemonSets that Enforce would lock out of a node. Their
+// DaemonSetTracker finds the DaemonSets that Enforce would lock out of a node. Their
 // controller checks the template against the node's taints before it creates a
 // pod, so no pod webhook can help them. Its zero value is ready for use.
-type Guard struct {
+type DaemonSetTracker struct {
 	// goneSince is zero for a DaemonSet whose pod is on the node.
 	goneSince map[string]time.Time
 }
 
 // Remember carries over the DaemonSets that an earlier run had found.
-func (g *Guard) Remember(daemonSets ...string) {
+func (g *DaemonSetTracker) Remember(daemonSets ...string) {
 	if g.goneSince == nil {
 		g.goneSince = map[string]time.Time{}
 	}
@@ -32,7 +31,7 @@ func (g *Guard) Remember(daemonSets ...string) {
 }
 
 // LockedOut names the DaemonSets, in order, whose pod lacks the toleration.
-func (g *Guard) LockedOut(policy Policy, pods []*corev1.Pod, now time.Time) []string {
+func (g *DaemonSetTracker) LockedOut(policy Policy, pods []*corev1.Pod, now time.Time) []string {
 	var lacking []string
 	for _, pod := range pods {
 		if name, ok := daemonSetOf(pod); ok && policy.ToleratesAny(&pod.Spec) {
