@@ -13,18 +13,20 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
 const (
-	// tick is how late a change that comes from the clock alone may be. Looking costs no request.
-	tick = 5 * time.Second
-	// pause spaces writes, so that a burst of pod changes makes one.
-	pause      = 200 * time.Millisecond
-	maxBackoff = 30 * time.Second
+	// resyncInterval is how often the loops look for changes that time alone causes. That makes no request.
+	resyncInterval = 5 * time.Second
+	// writeInterval is the least time between writes, so that a burst of pod changes causes only one.
+	writeInterval = 200 * time.Millisecond
 )
 
-// Config is what the flags say.
+var backoff = retry.Backoff{First: time.Second, Max: 30 * time.Second}
+
+// Config holds the lifespan flags.
 type Config struct {
 	Mode   lifespan.Mode
 	Policy lifespan.Policy
@@ -32,11 +34,12 @@ type Config struct {
 	Protect, ProtectInGroup bool
 }
 
-// Facts is what the rest of the agent knows.
+// Facts is what the Keeper needs from the rest of the agent.
 type Facts struct {
 	// Launched is zero while it is unknown.
 	Launched time.Time
-	// Stops is the next scheduled stop, retirement or reboot, or zero. Unless StopsKnown, one that is on the Node counts too.
+	// Stops is the next scheduled stop, retirement or reboot, or zero.
+	// While StopsKnown is false, a stop that is already stored on the Node counts too.
 	Stops      time.Time
 	StopsKnown bool
 	// Departure is the one in force, or nil.
@@ -51,7 +54,7 @@ type Node interface {
 	Update(context.Context, func(*corev1.Node) error) error
 }
 
-// Host is the agent that a Keeper works in.
+// Host holds the Keeper's dependencies.
 type Host struct {
 	Node Node
 	// Group is nil if no call to AWS may be made.
@@ -63,25 +66,25 @@ type Host struct {
 	Log   *slog.Logger
 }
 
-// Keeper keeps one node's lifespan. It is a prometheus.Collector.
+// Keeper maintains one node's lifespan taint, annotations and protection. It is a prometheus.Collector.
 type Keeper struct {
 	config  Config
 	host    Host
 	metrics metrics
 
-	mu    sync.Mutex
-	guard lifespan.DaemonSetTracker
-	// stored is the last State read from the Node. It outlasts the annotation's removal, and the Node's.
+	mu         sync.Mutex
+	daemonSets lifespan.DaemonSetTracker
+	// stored is the last State read from the Node. It is kept if the annotation or the Node is deleted.
 	stored lifespan.State
 }
 
-// View is a node's life at one moment.
+// View is a node's lifespan at one moment.
 type View struct {
 	State     lifespan.State
 	Remaining lifespan.Days
 	// Promises are those that hold, the latest first.
 	Promises []lifespan.Promise
-	// Facts are those that it was made from.
+	// Facts are the ones from which the View was computed.
 	Facts Facts
 }
 
@@ -98,36 +101,38 @@ func New(config Config, host Host) *Keeper {
 	return &Keeper{config: config, host: host, metrics: newMetrics()}
 }
 
-// Run works until ctx ends. The loops are apart so that neither AWS nor the API server holds up the others.
+// Run works until ctx ends. The loops are separate so that a slow AWS or API server delays only its own.
 func (k *Keeper) Run(ctx context.Context) {
 	var loops sync.WaitGroup
-	loops.Go(func() { k.repeat(ctx, pause, k.publisher()) })
-	loops.Go(func() { k.repeat(ctx, 0, k.bookkeeper()) })
+	loops.Go(func() { k.repeat(ctx, writeInterval, k.publisher()) })
+	loops.Go(func() { k.repeat(ctx, 0, k.outcomeCounter()) })
 	if k.host.Group != nil {
-		loops.Go(func() { k.repeat(ctx, pause, k.protector()) })
+		loops.Go(func() { k.repeat(ctx, writeInterval, k.protector()) })
 	}
 	loops.Wait()
 }
 
-// Follow shows look the View whenever it may have changed, until ctx ends.
-func (k *Keeper) Follow(ctx context.Context, look func(View)) {
-	k.repeat(ctx, pause, func(_ context.Context, view View) error {
-		look(view)
+// Follow calls observe with the View whenever it may have changed, until ctx ends.
+func (k *Keeper) Follow(ctx context.Context, observe func(View)) {
+	k.repeat(ctx, writeInterval, func(_ context.Context, view View) error {
+		observe(view)
 		return nil
 	})
 }
 
-// repeat calls step after every change and every tick, once the Node and its pods are known.
+// repeat calls step after every change and every resyncInterval, once the Node and its pods are known.
+// It backs off after every failure. Backoff.Do would not after a permanent one, such as a denied AWS call.
 func (k *Keeper) repeat(ctx context.Context, spacing time.Duration, step func(context.Context, View) error) {
-	ticker := time.NewTicker(tick)
+	ticker := time.NewTicker(resyncInterval)
 	defer ticker.Stop()
+	pauses := backoff.Pauses()
 	for delay := spacing; wake.Sleep(ctx, delay); {
 		changed, start := k.host.Node.Changed(), time.Now()
 		if view, known := k.View(); known && step(ctx, view) != nil {
-			delay = min(max(2*delay, time.Second), maxBackoff)
+			delay = pauses()
 			continue
 		}
-		delay = spacing
+		delay, pauses = spacing, backoff.Pauses()
 		wake.Rest(ctx, start)
 		select {
 		case <-ctx.Done():
@@ -137,7 +142,7 @@ func (k *Keeper) repeat(ctx context.Context, spacing time.Duration, step func(co
 	}
 }
 
-// View works from the watches, so it is never behind them. It is unknown while there is no Node or no list of pods.
+// View computes the View from the watch caches. known is false until they hold the Node and its pods.
 func (k *Keeper) View() (view View, known bool) {
 	n := k.host.Node.Node()
 	pods, known := k.host.Node.Pods()
@@ -153,13 +158,13 @@ func (k *Keeper) view(n *corev1.Node, pods []*corev1.Pod) View {
 	defer k.mu.Unlock()
 	if stored, err := lifespan.Read(n); err == nil {
 		if k.stored.Born.IsZero() {
-			k.guard.Remember(stored.HeldBackBy...)
+			k.daemonSets.Remember(stored.HeldBackBy...)
 		}
 		k.stored = stored
 	}
 
 	state := lifespan.State{Version: lifespan.Version, Mode: k.config.Mode, Policy: k.config.Policy, Own: k.stored.Own}
-	// The launch time starts afresh when an instance is stopped, and the creation time when a Node is deleted.
+	// Stopping an instance resets its launch time, and deleting a Node resets its creation time, so the earliest counts.
 	state.Born = lifespan.Earliest(k.stored.Born, facts.Launched, n.CreationTimestamp.Time)
 	if !facts.StopsKnown && k.stored.Ends.Before(k.stored.Expires()) {
 		facts.Stops = lifespan.Earliest(facts.Stops, k.stored.Ends)
@@ -172,7 +177,7 @@ func (k *Keeper) view(n *corev1.Node, pods []*corev1.Pod) View {
 	case state.Mode == lifespan.Auto:
 		state.Mode = lifespan.Prefer
 	case state.Mode == lifespan.Enforce:
-		if state.HeldBackBy = k.guard.LockedOut(state.Policy, pods, now); len(state.HeldBackBy) > 0 {
+		if state.HeldBackBy = k.daemonSets.LockedOut(state.Policy, pods, now); len(state.HeldBackBy) > 0 {
 			state.Mode = lifespan.Prefer
 		}
 	}

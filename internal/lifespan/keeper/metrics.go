@@ -29,7 +29,7 @@ func newMetrics() metrics {
 			Name: "nodesteward_promises_total", Help: "Promises that have ended.",
 		}, []string{"outcome", "cause"}),
 	}
-	// A series that is born at 1 shows no increase.
+	// Start every series at 0, because increase() misses a series that first appears at 1.
 	for _, outcome := range lifespan.Outcomes() {
 		m.series(outcome)
 	}

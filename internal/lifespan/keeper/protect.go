@@ -11,9 +11,9 @@ import (
 const checkProtect = "asg-protect"
 
 const (
-	// recheck is how long protection that someone else has lifted may stay so.
-	recheck     = 10 * time.Minute
-	callTimeout = 30 * time.Second
+	// recheckInterval is how often the agent checks that nobody else has removed the protection.
+	recheckInterval = 10 * time.Minute
+	callTimeout     = 30 * time.Second
 )
 
 // Group is the instance's Auto Scaling group.
@@ -23,7 +23,7 @@ type Group interface {
 }
 
 // protector returns the step that keeps the instance protected from scale-in while a promise holds.
-// It also lifts what an earlier run set under flags that have since changed.
+// It also removes protection that an earlier run set before the flags were changed.
 func (k *Keeper) protector() func(context.Context, View) error {
 	var confirmed time.Time
 	return func(ctx context.Context, view View) (err error) {
@@ -34,7 +34,7 @@ func (k *Keeper) protector() func(context.Context, View) error {
 		case record != nil && record.Terminating:
 			// AWS refuses to change the protection of an instance that is not in service.
 			confirmed = time.Time{}
-		case wanted && time.Since(confirmed) >= recheck:
+		case wanted && time.Since(confirmed) >= recheckInterval:
 			if err = k.protect(ctx); err == nil {
 				confirmed = time.Now()
 			}
@@ -51,8 +51,8 @@ func (k *Keeper) protector() func(context.Context, View) error {
 	}
 }
 
-// protect leaves protection that is already there to whoever set it. Its own
-// is noted on the Node before the call, so that no crash leaves it forgotten.
+// protect does nothing if the instance is already protected, since someone else may own that. Otherwise it
+// records ownership on the Node before it calls AWS, so that the agent can still undo it after a crash.
 func (k *Keeper) protect(ctx context.Context) error {
 	if protected, err := k.host.Group.Protected(ctx); err != nil || protected {
 		return err

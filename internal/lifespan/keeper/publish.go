@@ -17,7 +17,7 @@ import (
 // checkLifespan fails while the Node's marks cannot be written.
 const checkLifespan = "lifespan"
 
-// publisher returns the step that keeps the Node's marks current, and tells of their changes.
+// publisher returns the step that keeps the Node's marks current, and logs their changes.
 func (k *Keeper) publisher() func(context.Context, View) error {
 	var last View
 	return func(ctx context.Context, view View) error {
@@ -41,13 +41,13 @@ func (k *Keeper) publisher() func(context.Context, View) error {
 	}
 }
 
-// publish writes what differs, if anything does. It starts from the very Node that it changes, so a conflict loses nothing.
-func (k *Keeper) publish(ctx context.Context, amend func(*lifespan.Marks)) error {
+// publish updates the Node if it differs. It computes the View from the copy that it patches, so a retry after a conflict is safe.
+func (k *Keeper) publish(ctx context.Context, change func(*lifespan.Marks)) error {
 	var own lifespan.Marks
 	err := k.host.Node.Update(ctx, func(n *corev1.Node) error {
 		pods, _ := k.host.Node.Pods()
 		view := k.view(n, pods)
-		amend(&view.State.Own)
+		change(&view.State.Own)
 		err := node.StampLife(n, node.Life{
 			State: view.State, Remaining: view.Remaining, ProtectedUntil: view.ProtectedUntil(),
 			Protect: k.config.Protect && len(view.Promises) > 0,
@@ -64,11 +64,11 @@ func (k *Keeper) publish(ctx context.Context, amend func(*lifespan.Marks)) error
 	return err
 }
 
-// bookkeeper returns the step that counts promises as they end. It is not spaced
-// as the others are, to see a pod's last condition before the pod is gone.
-func (k *Keeper) bookkeeper() func(context.Context, View) error {
-	var ledger lifespan.PromiseTracker
-	// A node full of promises must not use up the Events that tell of its drain.
+// outcomeCounter returns the step that counts promises as they end. Run gives it no pause,
+// so that it sees a pod's last condition before the pod is deleted.
+func (k *Keeper) outcomeCounter() func(context.Context, View) error {
+	var tracker lifespan.PromiseTracker
+	// Events are rate-limited for each Node, so many broken promises must not crowd out the drain's Events.
 	events := rate.NewLimiter(rate.Every(time.Minute), 10)
 	return func(_ context.Context, view View) error {
 		var cause string
@@ -76,7 +76,7 @@ func (k *Keeper) bookkeeper() func(context.Context, View) error {
 			cause = string(record.Cause)
 		}
 		pods, _ := k.host.Node.Pods()
-		for _, outcome := range ledger.Ended(view.State, pods, cause, time.Now()) {
+		for _, outcome := range tracker.Ended(view.State, pods, cause, time.Now()) {
 			k.metrics.series(outcome).Inc()
 			if outcome.Kept {
 				continue
