@@ -14,19 +14,19 @@ import (
 // nodeClaim is where the API server puts the node of the pod that a token is bound to, from Kubernetes 1.30.
 const nodeClaim = "authentication.kubernetes.io/node-name"
 
-// reviewEviction keeps an agent to the pods of its own node. An admission policy
+// reviewEviction denies an agent's eviction of a pod on another node. An admission policy
 // cannot do that, because an Eviction does not say where its pod runs.
-func (w *Webhook) reviewEviction(ctx context.Context, review *admissionv1.AdmissionRequest) (verdict, error) {
+func (w *Webhook) reviewEviction(ctx context.Context, review *admissionv1.AdmissionRequest) (decision, error) {
 	if w.config.AgentUser == "" || review.UserInfo.Username != w.config.AgentUser {
-		return verdict{}, nil
+		return decision{}, nil
 	}
 	var eviction policyv1.Eviction
 	if err := decode(review, "Eviction", &eviction); err != nil {
-		return verdict{}, err
+		return decision{}, err
 	}
 	claim := review.UserInfo.Extra[nodeClaim]
 	if len(claim) != 1 {
-		return verdict{}, fmt.Errorf("the token of %s names no node", w.config.AgentUser)
+		return decision{}, fmt.Errorf("the token of %s names no node", w.config.AgentUser)
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
@@ -34,13 +34,13 @@ func (w *Webhook) reviewEviction(ctx context.Context, review *admissionv1.Admiss
 	pod, err := w.api.Pods(review.Namespace).Get(ctx, review.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		return verdict{}, nil
+		return decision{}, nil
 	case err != nil:
-		return verdict{}, fmt.Errorf("read pod %s/%s: %w", review.Namespace, review.Name, err)
+		return decision{}, fmt.Errorf("read pod %s/%s: %w", review.Namespace, review.Name, err)
 	case pod.Spec.NodeName == claim[0]:
-		return verdict{}, nil
+		return decision{}, nil
 	}
-	// A StatefulSet may already have put a pod of the same name elsewhere. A conflict tells the agent that its own is gone.
+	// A StatefulSet may already have put a pod of the same name elsewhere. A conflict tells the agent that the old pod is gone.
 	if o := eviction.DeleteOptions; o != nil && o.Preconditions != nil && o.Preconditions.UID != nil && *o.Preconditions.UID != pod.UID {
 		return deny(http.StatusConflict, fmt.Sprintf("pod %s/%s has been replaced", pod.Namespace, pod.Name)), nil
 	}

@@ -22,17 +22,13 @@ type metrics struct {
 	registry   *prometheus.Registry
 	requests   *prometheus.CounterVec
 	latency    *prometheus.HistogramVec
-	mended     *prometheus.CounterVec
+	backfilled *prometheus.CounterVec
 	syncErrors *prometheus.CounterVec
 }
 
 func newMetrics(certificates Certificates) *metrics {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), expiryCollector{
-		certificates: certificates,
-		desc: prometheus.NewDesc("nodesteward_webhook_certificate_expiry_timestamp_seconds",
-			"When the certificate being served expires.", nil, nil),
-	})
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), expiryCollector(certificates))
 	factory := promauto.With(registry)
 	m := &metrics{
 		registry: registry,
@@ -45,7 +41,7 @@ func newMetrics(certificates Certificates) *metrics {
 			Help:    "Time taken to answer a review.",
 			Buckets: []float64{.001, .005, .025, .1, .25, 1, 2.5},
 		}, []string{"hook"}),
-		mended: factory.NewCounterVec(prometheus.CounterOpts{
+		backfilled: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "nodesteward_webhook_mended_total",
 			Help: "Objects that were given their tolerations after they were created.",
 		}, []string{"kind"}),
@@ -61,21 +57,17 @@ func newMetrics(certificates Certificates) *metrics {
 		}
 	}
 	for _, kind := range []string{kindPod, kindDaemonSet, kindDeployment} {
-		m.mended.WithLabelValues(kind)
+		m.backfilled.WithLabelValues(kind)
 	}
 	return m
 }
 
 // expiryCollector exports nothing, rather than zero, while there is no certificate.
-type expiryCollector struct {
-	certificates Certificates
-	desc         *prometheus.Desc
-}
-
-func (c expiryCollector) Describe(descs chan<- *prometheus.Desc) { descs <- c.desc }
-
-func (c expiryCollector) Collect(samples chan<- prometheus.Metric) {
-	if current := c.certificates.Current(); current != nil {
-		samples <- prometheus.MustNewConstMetric(c.desc, prometheus.GaugeValue, float64(current.Leaf.NotAfter.Unix()))
+func expiryCollector(certificates Certificates) prometheus.CollectorFunc {
+	desc := prometheus.NewDesc("nodesteward_webhook_certificate_expiry_timestamp_seconds", "When the certificate being served expires.", nil, nil)
+	return func(samples chan<- prometheus.Metric) {
+		if current := certificates.Current(); current != nil {
+			samples <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(current.Leaf.NotAfter.Unix()))
+		}
 	}
 }

@@ -57,7 +57,7 @@ func annotate(meta *metav1.ObjectMeta, key, value string) patch {
 	return add("/metadata/annotations/"+strings.ReplaceAll(key, "/", "~1"), value)
 }
 
-// onlyOn makes the API server answer with a conflict if the object is no longer the one that was read.
-func (p patch) onlyOn(meta *metav1.ObjectMeta) patch {
+// ifUnchanged makes the API server answer with a conflict if the object is no longer the one that was read.
+func (p patch) ifUnchanged(meta *metav1.ObjectMeta) patch {
 	return append(p, operation{Op: "replace", Path: "/metadata/resourceVersion", Value: meta.ResourceVersion})
 }

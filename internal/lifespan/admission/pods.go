@@ -23,23 +23,23 @@ type request struct {
 }
 
 // reviewPod gives a new pod its tolerations, and checks a request that an existing pod changes.
-func (w *Webhook) reviewPod(ctx context.Context, review *admissionv1.AdmissionRequest) (verdict, error) {
+func (w *Webhook) reviewPod(ctx context.Context, review *admissionv1.AdmissionRequest) (decision, error) {
 	var pod corev1.Pod
 	if err := decode(review, kindPod, &pod); err != nil {
-		return verdict{}, err
+		return decision{}, err
 	}
 	if w.config.Mode == lifespan.Off || isExempt(&pod) {
-		return verdict{}, nil
+		return decision{}, nil
 	}
 	isNew := review.Operation == admissionv1.Create
 	if !isNew {
 		var old metav1.PartialObjectMetadata
 		if err := json.Unmarshal(review.OldObject.Raw, &old); err != nil {
-			return verdict{}, fmt.Errorf("read the old Pod: %w", err)
+			return decision{}, fmt.Errorf("read the old Pod: %w", err)
 		}
 		// Refusing an update for a label that was already there could leave a finalizer stuck.
-		if !w.asksAnew(old.Labels, pod.Labels) {
-			return verdict{}, nil
+		if !w.requestChanged(old.Labels, pod.Labels) {
+			return decision{}, nil
 		}
 	}
 
@@ -48,30 +48,31 @@ func (w *Webhook) reviewPod(ctx context.Context, review *admissionv1.AdmissionRe
 	case req.refusal != nil:
 		return deny(http.StatusForbidden, req.refusal.Error()), nil
 	case isNew:
-		return w.place(&pod.Spec, req), err
+		return w.schedulingPatch(&pod.Spec, req), err
 	default:
-		return verdict{warning: fmt.Sprintf("changing the label %s changes the pod's promise, but not which nodes it can run on", w.config.Policy.RequestLabel)}, err
+		return decision{warning: fmt.Sprintf("changing the label %s changes the pod's promise, but not which nodes it can run on", w.config.Policy.RequestLabel)}, err
 	}
 }
 
-// isExempt picks the pods that are left as they are. A DaemonSet's pod has to show
+// isExempt reports whether the webhook leaves a pod unchanged. A DaemonSet's pod must keep exactly
 // its template's tolerations, because the agent reads them to see whether it can enforce.
 func isExempt(pod *corev1.Pod) bool {
-	return skips(pod.Labels) || lifespan.BelongsToNode(pod)
+	return hasSkipLabel(pod.Labels) || lifespan.BelongsToNode(pod)
 }
 
-func skips(labels map[string]string) bool {
+func hasSkipLabel(labels map[string]string) bool {
 	_, skip := labels[lifespan.SkipLabel]
 	return skip
 }
 
-func (w *Webhook) asksAnew(before, after map[string]string) bool {
+func (w *Webhook) requestChanged(before, after map[string]string) bool {
 	was, had := before[w.config.Policy.RequestLabel]
 	is, has := after[w.config.Policy.RequestLabel]
-	return has && (!had || is != was || skips(before))
+	return has && (!had || is != was || hasSkipLabel(before))
 }
 
-// readRequest grants a well-formed request even beside an error, which means that its namespace could not be checked.
+// readRequest parses and checks a pod's request. An error means that the namespace could not be read.
+// The request is then granted, because the webhook fails open.
 func (w *Webhook) readRequest(ctx context.Context, namespace string, podLabels map[string]string) (request, error) {
 	var req request
 	req.days, req.asked, req.refusal = w.config.Policy.Request(podLabels)
@@ -92,18 +93,18 @@ func (w *Webhook) readRequest(ctx context.Context, namespace string, podLabels m
 	return req, nil
 }
 
-func (w *Webhook) place(spec *corev1.PodSpec, req request) verdict {
-	v := verdict{patch: w.tolerate(spec, req)}
+func (w *Webhook) schedulingPatch(spec *corev1.PodSpec, req request) decision {
+	d := decision{patch: w.tolerate(spec, req)}
 	if req.days == 0 {
-		return v
+		return d
 	}
 	if w.config.Affinity || w.config.Mode == lifespan.Label {
-		v.patch = append(v.patch, preferNodes(spec, lifespan.Affinity(req.days))...)
+		d.patch = append(d.patch, preferNodes(spec, lifespan.Affinity(req.days))...)
 	}
 	if policy := w.config.Policy; policy.ToleratesAnyInMode(spec, w.config.Mode) {
-		v.warning = fmt.Sprintf("the pod tolerates every value of the taint %s, so %s does not keep it off old nodes", policy.TaintKey, policy.RequestLabel)
+		d.warning = fmt.Sprintf("the pod tolerates every value of the taint %s, so %s does not keep it off old nodes", policy.TaintKey, policy.RequestLabel)
 	}
-	return v
+	return d
 }
 
 // tolerate treats a pod whose request is refused as one that made none.

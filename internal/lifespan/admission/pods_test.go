@@ -189,11 +189,11 @@ func TestAnUpdateIsCheckedOnlyIfItChangesTheRequest(t *testing.T) {
 	}
 }
 
-func TestMendingTakesOneWriteAndExplainsARefusal(t *testing.T) {
+func TestBackfillTakesOneWriteAndExplainsARefusal(t *testing.T) {
 	for request, wantRefusal := range map[string]bool{"7": false, "30": true} {
 		w, api := newWebhook(lifespan.Enforce, podAsking(request))
 		for range 2 {
-			if err := w.mendPods(t.Context()); err != nil {
+			if err := w.backfillPods(t.Context()); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -16,23 +16,23 @@ import (
 // maxReviewSize holds an object and its old version, each of which the API server limits to 3 MiB.
 const maxReviewSize = 7 << 20
 
-// verdict is the answer to one review. Its zero value allows the object as it is.
-type verdict struct {
+// decision is the answer to one review. Its zero value allows the object as it is.
+type decision struct {
 	patch   patch
 	warning string
 	denial  *metav1.Status
 }
 
-func deny(code int32, message string) verdict {
+func deny(code int32, message string) decision {
 	reason := metav1.StatusReasonForbidden
 	if code == http.StatusConflict {
 		reason = metav1.StatusReasonConflict
 	}
-	return verdict{denial: &metav1.Status{Status: metav1.StatusFailure, Code: code, Reason: reason, Message: message}}
+	return decision{denial: &metav1.Status{Status: metav1.StatusFailure, Code: code, Reason: reason, Message: message}}
 }
 
-// A reviewer's verdict stands even beside an error, which says what could not be checked.
-type reviewer func(context.Context, *admissionv1.AdmissionRequest) (verdict, error)
+// A reviewer's decision applies even if it also returns an error. The error says what could not be checked.
+type reviewer func(context.Context, *admissionv1.AdmissionRequest) (decision, error)
 
 func (w *Webhook) reviewRoutes() http.Handler {
 	mux := http.NewServeMux()
@@ -42,10 +42,10 @@ func (w *Webhook) reviewRoutes() http.Handler {
 	return mux
 }
 
-func (w *Webhook) handle(hook string, judge reviewer) http.HandlerFunc {
+func (w *Webhook) handle(hook string, decide reviewer) http.HandlerFunc {
 	return func(out http.ResponseWriter, in *http.Request) {
 		start := time.Now()
-		result, err := answer(out, in, judge)
+		result, err := respond(out, in, decide)
 		if err != nil {
 			result = resultError
 			w.log.Warn("review failed", "hook", hook, "error", err)
@@ -55,34 +55,34 @@ func (w *Webhook) handle(hook string, judge reviewer) http.HandlerFunc {
 	}
 }
 
-func answer(out http.ResponseWriter, in *http.Request, judge reviewer) (result string, err error) {
+func respond(out http.ResponseWriter, in *http.Request, decide reviewer) (result string, err error) {
 	review, status, err := readReview(out, in)
 	if err != nil {
 		http.Error(out, err.Error(), status)
 		return resultError, err
 	}
-	v, unchecked := judge(in.Context(), review.Request)
-	response := &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: v.denial == nil, Result: v.denial}
-	if v.warning != "" {
-		response.Warnings = append(response.Warnings, "nodesteward: "+v.warning)
+	d, checkErr := decide(in.Context(), review.Request)
+	response := &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: d.denial == nil, Result: d.denial}
+	if d.warning != "" {
+		response.Warnings = append(response.Warnings, "nodesteward: "+d.warning)
 	}
-	if unchecked != nil {
-		response.Warnings = append(response.Warnings, "nodesteward: allowed without a check: "+unchecked.Error())
+	if checkErr != nil {
+		response.Warnings = append(response.Warnings, "nodesteward: allowed without a check: "+checkErr.Error())
 	}
 	result = resultAllowed
-	if v.denial != nil {
+	if d.denial != nil {
 		result = resultDenied
-	} else if len(v.patch) > 0 {
+	} else if len(d.patch) > 0 {
 		result = resultPatched
 		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
-		if response.Patch, err = json.Marshal(v.patch); err != nil {
+		if response.Patch, err = json.Marshal(d.patch); err != nil {
 			http.Error(out, err.Error(), http.StatusInternalServerError)
 			return resultError, err
 		}
 	}
 	out.Header().Set("Content-Type", "application/json")
 	err = json.NewEncoder(out).Encode(admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: response})
-	return result, errors.Join(unchecked, err)
+	return result, errors.Join(checkErr, err)
 }
 
 func readReview(out http.ResponseWriter, in *http.Request) (review admissionv1.AdmissionReview, status int, err error) {

@@ -12,15 +12,15 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodesteward/nodesteward/internal/lifespan"
-	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
 const (
 	// requestTimeout is the longest that an API server can be told to wait for a webhook.
 	requestTimeout = 30 * time.Second
-	// idleTimeout outlasts the 90 s after which the API server drops an idle connection itself.
+	// idleTimeout is longer than the 90 s after which the API server closes an idle connection itself.
 	idleTimeout  = 2 * time.Minute
 	roundTimeout = time.Minute
 )
@@ -43,10 +43,10 @@ func (w *Webhook) Run(ctx context.Context, reviews, probes net.Listener) error {
 	group.Go(func() error { return w.serve(ctx, probes, w.probeRoutes()) })
 	group.Go(func() error { return w.repeat(ctx, "certificate", w.certificates.Sync) })
 	if w.config.Mode.Effect() != "" {
-		group.Go(func() error { return w.repeat(ctx, "pods", w.mendPods) })
+		group.Go(func() error { return w.repeat(ctx, "pods", w.backfillPods) })
 	}
 	if w.config.Mode == lifespan.Enforce {
-		group.Go(func() error { return w.repeat(ctx, "workloads", w.mendWorkloads) })
+		group.Go(func() error { return w.repeat(ctx, "workloads", w.backfillWorkloads) })
 	}
 	w.log.Info("serving", "reviews", reviews.Addr().String(), "metrics", probes.Addr().String(), "lifespan", w.config.Mode)
 	return group.Wait()
@@ -88,15 +88,14 @@ func (w *Webhook) serve(ctx context.Context, listener net.Listener, routes http.
 	return server.Shutdown(finishing)
 }
 
-// repeat runs a task until ctx ends. A failure is counted each time, and logged when it is new.
+// repeat runs a task every SyncInterval until ctx ends. It counts every failure, and logs one that differs from the last.
 func (w *Webhook) repeat(ctx context.Context, task string, round func(context.Context) error) error {
 	failures := w.metrics.syncErrors.WithLabelValues(task)
 	var logged string
-	for {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		limited, cancel := context.WithTimeout(ctx, roundTimeout)
-		err := round(limited)
-		cancel()
-		if err != nil && ctx.Err() == nil {
+		defer cancel()
+		if err := round(limited); err != nil && ctx.Err() == nil {
 			failures.Inc()
 			if err.Error() != logged {
 				logged = err.Error()
@@ -106,8 +105,6 @@ func (w *Webhook) repeat(ctx context.Context, task string, round func(context.Co
 			logged = ""
 			w.log.Info("task works again", "task", task)
 		}
-		if !wake.Sleep(ctx, w.config.SyncInterval) {
-			return nil
-		}
-	}
+	}, w.config.SyncInterval)
+	return nil
 }

@@ -1,6 +1,6 @@
-// Package admission is the webhook: it turns a pod's request for days into tolerations,
-// mends what was created while it was down, and keeps each agent's evictions to its own node.
-// It refuses only what it knows to be wrong. When it cannot tell, it allows.
+// Package admission is the webhook. It turns a pod's request for days into tolerations, backfills them on
+// objects that were created while it was down, and lets each agent evict only the pods of its own node.
+// It fails open: a request that it cannot check is allowed.
 package admission
 
 import (
@@ -15,11 +15,11 @@ import (
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
-// lookupTimeout bounds a read made during a review. It is well within the time
-// that the API server waits, so that a slow read does not cost the pod its patch.
+// lookupTimeout limits a read made during a review. It is well below the API server's
+// webhook timeout, so that the pod still gets its patch if the read is slow.
 const lookupTimeout = time.Second
 
-// Config is what the webhook does.
+// Config holds the webhook's settings.
 type Config struct {
 	Mode   lifespan.Mode
 	Policy lifespan.Policy
@@ -29,13 +29,13 @@ type Config struct {
 	Namespaces labels.Selector
 	// AgentUser is the user whose evictions are checked.
 	AgentUser string
-	// SyncInterval is the time between rounds of mending, and between looks at the certificate.
+	// SyncInterval is the time between backfills, and between checks of the certificate.
 	SyncInterval time.Duration
-	// ShutdownDelay is how long it serves on once told to stop, while its Service forgets it.
+	// ShutdownDelay is how long it keeps serving once told to stop, while its Service's endpoints are updated.
 	ShutdownDelay time.Duration
 }
 
-// API is what the webhook reads and mends.
+// API is what the webhook reads and patches.
 type API interface {
 	Namespaces() kube.Namespaces
 	Pods(namespace string) kube.Pods

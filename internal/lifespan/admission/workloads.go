@@ -25,34 +25,34 @@ type workload struct {
 	} `json:"spec"`
 }
 
-func (w *Webhook) reviewWorkload(_ context.Context, review *admissionv1.AdmissionRequest) (verdict, error) {
+func (w *Webhook) reviewWorkload(_ context.Context, review *admissionv1.AdmissionRequest) (decision, error) {
 	kind := kindDaemonSet
 	if review.Kind.Kind == kindDeployment {
 		kind = kindDeployment
 	}
 	var object workload
 	if err := decode(review, kind, &object); err != nil {
-		return verdict{}, err
+		return decision{}, err
 	}
 	object.Metadata.Namespace = review.Namespace
-	return verdict{patch: w.tolerateInTemplate(kind, &object.Metadata, &object.Spec.Template)}, nil
+	return decision{patch: w.tolerateInTemplate(kind, &object.Metadata, &object.Spec.Template)}, nil
 }
 
-// tolerateInTemplate serves the workloads that the pod webhook cannot. A DaemonSet's controller
+// tolerateInTemplate adds the toleration to templates, where patching pods is not enough. A DaemonSet's controller
 // creates no pod for a node that the template does not tolerate. And cluster DNS must be able
 // to start while the webhook is down. The change rolls the pods, so it is made only under Enforce.
 func (w *Webhook) tolerateInTemplate(kind string, meta *metav1.ObjectMeta, template *corev1.PodTemplateSpec) patch {
 	policy := w.config.Policy
-	if w.config.Mode != lifespan.Enforce || skips(meta.Labels) || policy.ToleratesAny(&template.Spec) {
+	if w.config.Mode != lifespan.Enforce || hasSkipLabel(meta.Labels) || policy.ToleratesAny(&template.Spec) {
 		return nil
 	}
-	if _, asks := template.Labels[policy.RequestLabel]; kind == kindDeployment && (asks || !isVital(meta, template)) {
+	if _, asks := template.Labels[policy.RequestLabel]; kind == kindDeployment && (asks || !isSystemCritical(meta, template)) {
 		return nil
 	}
 	return appendMissing("/spec/template/spec/tolerations", template.Spec.Tolerations, policy.AnyValue())
 }
 
-func isVital(meta *metav1.ObjectMeta, template *corev1.PodTemplateSpec) bool {
+func isSystemCritical(meta *metav1.ObjectMeta, template *corev1.PodTemplateSpec) bool {
 	return meta.Namespace == metav1.NamespaceSystem &&
 		slices.Contains([]string{"system-cluster-critical", "system-node-critical"}, template.Spec.PriorityClassName)
 }
