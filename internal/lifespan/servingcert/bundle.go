@@ -8,54 +8,48 @@ import (
 	"errors"
 	"fmt"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
 const fieldManager = "nodesteward"
 
-// configuration is a mutating or a validating webhook configuration, as far as trust goes.
+// configuration is the part that a mutating and a validating webhook configuration have in common.
 type configuration struct {
-	kind            string
-	resourceVersion string
-	// bundles holds each webhook's caBundle, in order.
-	bundles [][]byte
-	patch   func(context.Context, []byte) error
+	Metadata metav1.ObjectMeta `json:"metadata"`
+	Webhooks []struct {
+		ClientConfig registrationv1.WebhookClientConfig `json:"clientConfig"`
+	} `json:"webhooks"`
+
+	kind  string
+	patch func(context.Context, []byte) error
 }
 
-// readConfigurations returns those that exist. One of the two is enough.
+// appendConfiguration reads a configuration of either kind. The two share their JSON fields, but no Go type.
+func appendConfiguration[T, L any](ctx context.Context, found []configuration, api kube.Resource[T, L], kind, name string) ([]configuration, error) {
+	object, err := api.Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return found, err
+	}
+	c := configuration{kind: kind, patch: func(ctx context.Context, body []byte) error {
+		_, err := api.Patch(ctx, name, types.JSONPatchType, body, metav1.PatchOptions{FieldManager: fieldManager})
+		return err
+	}}
+	encoded, err := json.Marshal(object)
+	if err = errors.Join(err, json.Unmarshal(encoded, &c)); err != nil {
+		return found, err
+	}
+	return append(found, c), nil
+}
+
+// readConfigurations returns the configurations that exist. It is no error if only one of the two does.
 func (m *Managed) readConfigurations(ctx context.Context) (found []configuration, err error) {
-	options := metav1.PatchOptions{FieldManager: fieldManager}
-
-	mutators := m.Registrations.MutatingWebhookConfigurations()
-	mutating, mutatingErr := mutators.Get(ctx, m.Configuration, metav1.GetOptions{})
-	if mutatingErr == nil {
-		c := configuration{kind: "MutatingWebhookConfiguration", resourceVersion: mutating.ResourceVersion}
-		for _, hook := range mutating.Webhooks {
-			c.bundles = append(c.bundles, hook.ClientConfig.CABundle)
-		}
-		c.patch = func(ctx context.Context, body []byte) error {
-			_, err := mutators.Patch(ctx, m.Configuration, types.JSONPatchType, body, options)
-			return err
-		}
-		found = append(found, c)
-	}
-
-	validators := m.Registrations.ValidatingWebhookConfigurations()
-	validating, validatingErr := validators.Get(ctx, m.Configuration, metav1.GetOptions{})
-	if validatingErr == nil {
-		c := configuration{kind: "ValidatingWebhookConfiguration", resourceVersion: validating.ResourceVersion}
-		for _, hook := range validating.Webhooks {
-			c.bundles = append(c.bundles, hook.ClientConfig.CABundle)
-		}
-		c.patch = func(ctx context.Context, body []byte) error {
-			_, err := validators.Patch(ctx, m.Configuration, types.JSONPatchType, body, options)
-			return err
-		}
-		found = append(found, c)
-	}
-
+	found, mutatingErr := appendConfiguration(ctx, found, m.Registrations.MutatingWebhookConfigurations(), "MutatingWebhookConfiguration", m.Configuration)
+	found, validatingErr := appendConfiguration(ctx, found, m.Registrations.ValidatingWebhookConfigurations(), "ValidatingWebhookConfiguration", m.Configuration)
 	for _, cause := range []error{mutatingErr, validatingErr} {
 		if cause != nil && (len(found) == 0 || !apierrors.IsNotFound(cause)) {
 			err = errors.Join(err, fmt.Errorf("read a webhook configuration: %w", cause))
@@ -72,15 +66,15 @@ func (c configuration) publish(ctx context.Context, bundle []byte) error {
 		Value string `json:"value"`
 	}
 	var patch []operation
-	for i, has := range c.bundles {
-		if !bytes.Equal(has, bundle) {
+	for i, hook := range c.Webhooks {
+		if !bytes.Equal(hook.ClientConfig.CABundle, bundle) {
 			patch = append(patch, operation{"add", fmt.Sprintf("/webhooks/%d/clientConfig/caBundle", i), base64.StdEncoding.EncodeToString(bundle)})
 		}
 	}
 	if len(patch) == 0 {
 		return nil
 	}
-	body, err := json.Marshal(append(patch, operation{"replace", "/metadata/resourceVersion", c.resourceVersion}))
+	body, err := json.Marshal(append(patch, operation{"replace", "/metadata/resourceVersion", c.Metadata.ResourceVersion}))
 	if err == nil {
 		err = c.patch(ctx, body)
 	}

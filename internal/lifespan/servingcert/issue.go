@@ -21,7 +21,7 @@ const (
 // credentials is the content of the Secret.
 type credentials struct {
 	pair *tls.Certificate
-	// bundle holds the authority of pair, and that of the pair before it.
+	// bundle holds the CA certificates of pair and of the previous pair.
 	bundle []byte
 }
 
@@ -44,7 +44,7 @@ func (c credentials) trusts(pair *tls.Certificate, host string, at time.Time) bo
 	return err == nil
 }
 
-// issue puts a new pair in the Secret. Each has an authority of its own, whose key is never stored.
+// issue puts a new pair in the Secret. Each pair has a CA of its own, whose key is never stored.
 func issue(secret *corev1.Secret, host string) error {
 	chain, key, err := cert.GenerateSelfSignedCertKeyWithOptions(cert.SelfSignedCertKeyOptions{Host: host, MaxAge: validity})
 	if err != nil {
@@ -55,11 +55,11 @@ func issue(secret *corev1.Secret, host string) error {
 		secret.Data = map[string][]byte{}
 	}
 	secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey] = chain, key
-	secret.Data[bundleKey] = append(authorityOf(readCredentials(secret).pair), authorityOf(previous)...)
+	secret.Data[bundleKey] = append(caOf(readCredentials(secret).pair), caOf(previous)...)
 	return nil
 }
 
-func authorityOf(pair *tls.Certificate) []byte {
+func caOf(pair *tls.Certificate) []byte {
 	if pair == nil {
 		return nil
 	}

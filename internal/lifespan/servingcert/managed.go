@@ -17,14 +17,14 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
-// Registrations are where the API server learns which certificate to trust.
+// Registrations are the webhook configurations, whose caBundle tells the API server which certificate to trust.
 type Registrations interface {
 	MutatingWebhookConfigurations() kube.MutatingWebhookConfigurations
 	ValidatingWebhookConfigurations() kube.ValidatingWebhookConfigurations
 }
 
-// Managed makes and renews its own certificate. Replicas need no leader: every write
-// carries the version that was read, so one wins and the others take up what it wrote.
+// Managed makes and renews its own certificate. Replicas need no leader: every write carries
+// the resourceVersion that was read, so one replica wins and the others use what it wrote.
 type Managed struct {
 	Secrets       kube.Secrets
 	Registrations Registrations
@@ -47,8 +47,8 @@ func (m *Managed) Sync(ctx context.Context) error {
 }
 
 func (m *Managed) sync(ctx context.Context) error {
-	// The configurations are read first. A replica that then reads a Secret about to be
-	// renewed holds versions too old to overwrite the newer bundle with.
+	// Read the configurations before the Secret. If another replica renews the Secret after that,
+	// this replica's patch gets a conflict and cannot overwrite the newer bundle.
 	configurations, err := m.readConfigurations(ctx)
 	stored, secretErr := m.freshCredentials(ctx)
 	if secretErr != nil {
