@@ -12,17 +12,17 @@ import (
 )
 
 const (
-	// quietFor is how long a container must be well before the same verdict gives another Event.
-	quietFor = time.Hour
-	// eventsPerMinute is the whole node's limit. Those held back go out later.
+	// repeatAfter is how long a container must go without a lasting verdict before the same verdict gives another Event.
+	repeatAfter = time.Hour
+	// eventsPerMinute is the limit for the whole node. Events over it are sent after a later sample.
 	eventsPerMinute = 10
 )
 
-// warner gives one Event for each lasting bad verdict, and another only if the verdict gets worse.
-type warner struct {
-	warn func(pod *corev1.Pod, reason, message string)
-	told map[containerName]warning
-	sent []time.Time // within the last minute
+// eventEmitter gives one Event for each lasting bad verdict, and another only if the verdict gets worse.
+type eventEmitter struct {
+	warn     func(pod *corev1.Pod, reason, message string)
+	reported map[containerName]warning
+	sent     []time.Time // within the last minute
 }
 
 type containerName struct{ namespace, pod, container string }
@@ -32,26 +32,23 @@ type warning struct {
 	lastSeen time.Time
 }
 
-func (w *warner) review(report *cgroup.Report, pods []*corev1.Pod) {
+func (e *eventEmitter) emit(report *cgroup.Report, pods []*corev1.Pod) {
 	now := report.Time
-	if w.told == nil {
-		w.told = map[containerName]warning{}
-	}
-	maps.DeleteFunc(w.told, func(_ containerName, told warning) bool { return now.Sub(told.lastSeen) >= quietFor })
-	w.sent = slices.DeleteFunc(w.sent, func(at time.Time) bool { return now.Sub(at) >= time.Minute })
+	maps.DeleteFunc(e.reported, func(_ containerName, last warning) bool { return now.Sub(last.lastSeen) >= repeatAfter })
+	e.sent = slices.DeleteFunc(e.sent, func(at time.Time) bool { return now.Sub(at) >= time.Minute })
 	for _, pod := range report.Pods {
 		for _, c := range pod.Containers {
 			if !c.Lasting {
 				continue
 			}
 			name := containerName{pod.Namespace, pod.Name, c.Name}
-			told := w.told[name].verdict
-			if c.Verdict.Compare(told) > 0 && len(w.sent) < eventsPerMinute {
+			reported := e.reported[name].verdict
+			if c.Verdict.Compare(reported) > 0 && len(e.sent) < eventsPerMinute {
 				i := slices.IndexFunc(pods, func(p *corev1.Pod) bool { return p.Namespace == pod.Namespace && p.Name == pod.Name })
-				w.warn(pods[i], reason(c.Verdict), message(pod, c))
-				told, w.sent = c.Verdict, append(w.sent, now)
+				e.warn(pods[i], reason(c.Verdict), message(pod, c))
+				reported, e.sent = c.Verdict, append(e.sent, now)
 			}
-			w.told[name] = warning{told, now}
+			e.reported[name] = warning{reported, now}
 		}
 	}
 }

@@ -14,9 +14,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/cgroup"
+	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
-// Settings are what the flags say about sampling.
+// Settings holds the sampling flags.
 type Settings struct {
 	CgroupRoot, ProcRoot string
 	Interval             time.Duration
@@ -36,7 +37,7 @@ type Config struct {
 	Pods func() ([]*corev1.Pod, bool)
 	// Warn puts an Event on a pod. It must not block.
 	Warn func(pod *corev1.Pod, reason, message string)
-	// Check is told, again and again, why sampling does not work, or nil.
+	// Check is called after every sample, or when one is overdue, with the reason that sampling fails, or nil.
 	Check func(error)
 	Log   *slog.Logger
 }
@@ -45,13 +46,13 @@ type Config struct {
 type Monitor struct {
 	config  Config
 	sampler *cgroup.Sampler
-	warner  warner
+	events  eventEmitter
 	logged  map[string]time.Time // by message
-	latest  atomic.Pointer[outcome]
+	latest  atomic.Pointer[sampleResult]
 }
 
-// outcome is how things stand after a sample. It is never changed.
-type outcome struct {
+// sampleResult is the result of the latest sample. It is immutable once stored.
+type sampleResult struct {
 	// report is the last good one, or nil.
 	report     *cgroup.Report
 	took       time.Duration
@@ -64,16 +65,17 @@ type outcome struct {
 func New(config Config) *Monitor {
 	m := &Monitor{
 		config: config, sampler: config.NewSampler(),
-		warner: warner{warn: config.Warn}, logged: map[string]time.Time{},
+		events: eventEmitter{warn: config.Warn, reported: map[containerName]warning{}},
+		logged: map[string]time.Time{},
 	}
-	m.latest.Store(&outcome{at: time.Now()})
+	m.latest.Store(&sampleResult{at: time.Now()})
 	return m
 }
 
 // Run samples until ctx ends. A read that is stuck in the kernel delays neither Check nor the return.
 func (m *Monitor) Run(ctx context.Context) {
 	sampled := make(chan struct{}, 1)
-	go m.keepSampling(ctx, sampled)
+	go m.sampleLoop(ctx, sampled)
 	for {
 		select {
 		case <-ctx.Done():
@@ -85,7 +87,7 @@ func (m *Monitor) Run(ctx context.Context) {
 	}
 }
 
-func (m *Monitor) keepSampling(ctx context.Context, sampled chan<- struct{}) {
+func (m *Monitor) sampleLoop(ctx context.Context, sampled chan<- struct{}) {
 	for {
 		pause := min(m.config.Interval, 250*time.Millisecond)
 		if pods, known := m.config.Pods(); known {
@@ -96,10 +98,8 @@ func (m *Monitor) keepSampling(ctx context.Context, sampled chan<- struct{}) {
 			default:
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, pause) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }
@@ -109,16 +109,16 @@ func (m *Monitor) sample(pods []*corev1.Pod) time.Duration {
 	report, err := m.sampleSafely(start, pods)
 	next.at, next.took, next.err = time.Now(), time.Since(start), err
 	if err == nil {
-		next.report, next.err = report, m.misplaced(report)
+		next.report, next.err = report, m.checkRoot(report)
 		next.readErrors += report.ReadErrors
-		m.logTrouble(report)
-		m.warner.review(report, pods)
+		m.logProblems(report)
+		m.events.emit(report, pods)
 	}
 	m.latest.Store(&next)
 	return next.took
 }
 
-// sampleSafely keeps a panic over some odd file from ending the process, which may be draining the node.
+// sampleSafely recovers from a panic, so that a malformed file cannot end a process that may be draining the node.
 func (m *Monitor) sampleSafely(now time.Time, pods []*corev1.Pod) (report *cgroup.Report, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -129,8 +129,9 @@ func (m *Monitor) sampleSafely(now time.Time, pods []*corev1.Pod) (report *cgrou
 	return m.sampler.Sample(now, describe(pods))
 }
 
-// misplaced is an error if containers run and the tree shows nothing of any pod, as a pod's own /sys/fs/cgroup does.
-func (m *Monitor) misplaced(report *cgroup.Report) error {
+// checkRoot returns an error if containers run but none has a cgroup under the root.
+// That happens when the root is the agent's own /sys/fs/cgroup and not the host's.
+func (m *Monitor) checkRoot(report *cgroup.Report) error {
 	running := 0
 	for _, pod := range report.Pods {
 		if pod.CPU != nil || slices.ContainsFunc(pod.Containers, func(c cgroup.ContainerReport) bool { return c.CPU != nil }) {
@@ -145,8 +146,8 @@ func (m *Monitor) misplaced(report *cgroup.Report) error {
 		cmp.Or(report.FirstError, "--cgroup-root must be the host's tree"))
 }
 
-// logTrouble says each kind of trouble at most once an hour. The metrics say whether it goes on.
-func (m *Monitor) logTrouble(report *cgroup.Report) {
+// logProblems logs each kind of problem at most once an hour. The metrics show whether it continues.
+func (m *Monitor) logProblems(report *cgroup.Report) {
 	for message, detail := range map[string]string{
 		"GC sampling is unavailable":               report.GCUnavailable,
 		"a cap leaves some container figures out":  strings.Join(report.CapsHit, ", "),
@@ -159,7 +160,7 @@ func (m *Monitor) logTrouble(report *cgroup.Report) {
 	}
 }
 
-// staleAfter is the age at which a report no longer speaks for the present.
+// staleAfter is the age from which a report is no longer served.
 func (m *Monitor) staleAfter() time.Duration { return max(3*m.config.Interval, 10*time.Second) }
 
 // err says why there are no current figures. It is nil before the first sample is overdue.

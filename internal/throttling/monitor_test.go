@@ -183,7 +183,7 @@ func TestOneEventForEachLastingVerdict(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 		s.run(6*time.Minute, thrashing)
 		s.expectEvents(2, "GCDominated")
-		time.Sleep(quietFor + time.Minute)
+		time.Sleep(repeatAfter + time.Minute)
 		s.run(6*time.Minute, thrashing)
 		s.expectEvents(3, "GCDominated")
 	})

@@ -9,7 +9,7 @@ import (
 	"github.com/nodesteward/nodesteward/cgroup"
 )
 
-// configHash is on a static pod's mirror. It holds the UID that the kubelet uses, which is not the mirror's.
+// configHash is an annotation of a mirror pod. It holds the UID that the kubelet uses, which differs from the mirror pod's.
 const configHash = "kubernetes.io/config.hash"
 
 // describe lists the pods that may have a cgroup, with their init and ephemeral containers too.

@@ -35,7 +35,7 @@ func (m *Monitor) serveReport(w http.ResponseWriter, _ *http.Request) {
 	_ = json.NewEncoder(w).Encode(report) // fails only if the client has gone
 }
 
-// servePressure answers 503 only on fresh evidence. Whatever is not known is a 200, with the reason.
+// servePressure answers 503 only if a recent sample shows back pressure. If it cannot tell, it answers 200 with the reason.
 func (m *Monitor) servePressure(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	var report *cgroup.Report

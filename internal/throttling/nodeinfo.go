@@ -15,24 +15,24 @@ import (
 type nodeInfo struct {
 	desc     *prometheus.Desc
 	cpuModel string
-	look     func() (departure.Instance, *corev1.Node)
+	machine  func() (departure.Instance, *corev1.Node)
 }
 
 // NodeInfo returns the collector of nodesteward_node_info.
 // What the instance's metadata leaves empty comes from the labels of the Node, which may be nil.
-func NodeInfo(procRoot string, look func() (departure.Instance, *corev1.Node)) prometheus.Collector {
+func NodeInfo(procRoot string, machine func() (departure.Instance, *corev1.Node)) prometheus.Collector {
 	return nodeInfo{
 		desc: prometheus.NewDesc("nodesteward_node_info", "What kind of machine this is. A label is empty if it is not known.",
 			[]string{"instance_type", "zone", "purchase_option", "architecture", "cpu_model"}, nil),
 		cpuModel: cpuModel(cmp.Or(procRoot, procfs.DefaultMountPoint)),
-		look:     look,
+		machine:  machine,
 	}
 }
 
 func (n nodeInfo) Describe(descs chan<- *prometheus.Desc) { descs <- n.desc }
 
 func (n nodeInfo) Collect(metrics chan<- prometheus.Metric) {
-	instance, node := n.look()
+	instance, node := n.machine()
 	var labels map[string]string
 	if node != nil {
 		labels = node.Labels
