@@ -130,7 +130,7 @@ func (w *sweep) scanThreads(state *containerState, cgroup string) (reading gcthr
 	last := &state.scan
 	thorough := last.overdue || last.family == nil
 	if thorough {
-		if last.family, last.capped, err = w.tree.Family(cgroup); err != nil {
+		if last.family, last.capped, err = w.tree.Subtree(cgroup); err != nil {
 			return reading, err
 		}
 	}

@@ -40,7 +40,7 @@ func (w *sweep) pod(pod Pod, state *podState) PodReport {
 			container = &containerState{turn: len(w.report.Pods)}
 			state.containers[c.Name] = container
 		}
-		if !w.tree.CountsKillsUpward() {
+		if !w.tree.HierarchicalOOMKills() {
 			state.containerKills += w.newKills(c, container)
 		}
 		if c.ID == "" {
@@ -68,7 +68,7 @@ func (w *sweep) pod(pod Pod, state *podState) PodReport {
 // podCgroup returns the cgroup that holds the pod's containers, or "" if none does.
 func (w *sweep) podCgroup(pod Pod, state *podState) string {
 	for _, c := range pod.Containers {
-		if location := w.location(c.ID); location.Stray {
+		if location := w.location(c.ID); location.OutsidePod {
 			return ""
 		} else if location.Cgroup != "" {
 			return path.Dir(location.Cgroup)

@@ -150,7 +150,7 @@ func (s *Sampler) unlocated(pods []Pod) map[string]bool {
 
 func (s *Sampler) location(id string) cgroupfs.Location {
 	if strings.HasPrefix(id, "/") {
-		return cgroupfs.Location{Cgroup: id, Stray: true}
+		return cgroupfs.Location{Cgroup: id, OutsidePod: true}
 	}
 	return s.layout.Containers[bareID(id)]
 }

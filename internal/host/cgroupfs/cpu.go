@@ -67,12 +67,12 @@ func (t *Tree) cpuV1(cgroup string) (CPU, error) {
 		return CPU{}, err
 	}
 	if t.unified != "" {
-		if twin, err := statV2(t.unified, cgroup); err == nil {
-			cpu.Usage, cpu.Waiting, cpu.Stalled = twin.Usage, twin.Waiting, twin.Stalled
+		if v2, err := statV2(t.unified, cgroup); err == nil {
+			cpu.Usage, cpu.Waiting, cpu.Stalled = v2.Usage, v2.Waiting, v2.Stalled
 		}
 	}
 	if t.cpuacct.dir != "" {
-		// The library's cpuacct call also reads two files that are of no use here.
+		// containerd/cgroups would also read two cpuacct files that are not needed.
 		cpu.Usage, err = t.optional(t.cpuacct.file(cgroup, "cpuacct.usage"), kernfile.Number)
 	}
 	return cpu, err

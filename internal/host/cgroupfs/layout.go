@@ -29,9 +29,9 @@ type Layout struct {
 type Location struct {
 	Cgroup string
 	PodUID string
-	// Stray is set when the kubelet and the runtime use different drivers, which leaves
+	// OutsidePod is set when the kubelet and the runtime use different cgroup drivers, which leaves
 	// the container outside its pod's cgroup.
-	Stray bool
+	OutsidePod bool
 }
 
 func parsePod(name string) (uid string, ok bool) {
@@ -50,8 +50,8 @@ func parseContainer(name string) (id string, ok bool) {
 	return match[1], true
 }
 
-// parseStray reads <pod's slice>:<runtime>:<ID>.
-func parseStray(name string) (uid, id string, ok bool) {
+// parseOutsidePod reads <pod's slice>:<runtime>:<ID>.
+func parseOutsidePod(name string) (uid, id string, ok bool) {
 	parts := strings.Split(name, ":")
 	if len(parts) != 3 {
 		return "", "", false
@@ -74,8 +74,8 @@ func (t *Tree) Search(limited bool) (Layout, error) {
 			}
 			return false
 		}
-		if uid, id, ok := parseStray(name); ok {
-			layout.Containers[id] = Location{Cgroup: cgroup, PodUID: uid, Stray: true}
+		if uid, id, ok := parseOutsidePod(name); ok {
+			layout.Containers[id] = Location{Cgroup: cgroup, PodUID: uid, OutsidePod: true}
 			return false
 		}
 		if uid, ok := parsePod(name); ok {

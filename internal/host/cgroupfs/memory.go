@@ -9,8 +9,8 @@ import (
 // Memory is in bytes. The limit is unknown when there is none.
 type Memory struct{ WorkingSet, Limit Count }
 
-// Memory reads what it can; a file that is missing or odd takes only its own figure with it.
-// It needs 3 files, where the library opens 8 on v2 and 18 on v1.
+// Memory reads a cgroup's memory figures. A missing or malformed file leaves only its own figure unknown.
+// It reads 3 files, where containerd/cgroups opens 8 on v2 and 18 on v1.
 func (t *Tree) Memory(cgroup string) (Memory, error) {
 	if t.memory.dir == "" {
 		return Memory{}, nil
@@ -30,8 +30,8 @@ func (t *Tree) Memory(cgroup string) (Memory, error) {
 	return memory, errors.Join(usageErr, statErr, limitErr)
 }
 
-// OOMKills reads how many processes an OOM killer has ended. It is oom_kill and not oom,
-// which lands on the pod alone when its limit equals the container's.
+// OOMKills reads how many processes an OOM killer has ended. It reads oom_kill and not oom, because
+// the kernel counts oom only on the pod when the pod's limit equals the container's.
 func (t *Tree) OOMKills(cgroup string) (Count, error) {
 	if t.memory.dir == "" {
 		return Count{}, nil

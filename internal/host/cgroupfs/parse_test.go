@@ -60,7 +60,7 @@ func FuzzNames(f *testing.F) {
 		if uid, ok := parsePod(name); ok && strings.Trim(uid, "0123456789abcdef-") != "" {
 			t.Errorf("the UID is %q", uid)
 		}
-		if uid, id, ok := parseStray(name); ok && (uid == "" || !strings.Contains(name, id)) {
+		if uid, id, ok := parseOutsidePod(name); ok && (uid == "" || !strings.Contains(name, id)) {
 			t.Errorf("the UID is %q and the ID %q", uid, id)
 		}
 	})

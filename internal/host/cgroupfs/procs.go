@@ -13,19 +13,19 @@ const (
 	maxNested = 64
 )
 
-// Family returns a cgroup and those inside it: crun, for one, keeps the processes in a child.
-func (t *Tree) Family(cgroup string) (family []string, capped bool, err error) {
-	family = []string{cgroup}
+// Subtree returns a cgroup and those nested in it. Some runtimes, such as crun, keep the processes in a child.
+func (t *Tree) Subtree(cgroup string) (cgroups []string, capped bool, err error) {
+	cgroups = []string{cgroup}
 	capped, err = t.walk(cgroup, maxNested, func(parent, name string) bool {
-		family = append(family, parent+"/"+name)
+		cgroups = append(cgroups, parent+"/"+name)
 		return true
 	})
-	return family, capped, err
+	return cgroups, capped, err
 }
 
-// Processes returns the PIDs in a family. Those of another PID namespace are not among them.
-func (t *Tree) Processes(family []string) (pids []int, capped bool, err error) {
-	for i, cgroup := range family {
+// Processes returns the PIDs in a Subtree. Those of another PID namespace are not among them.
+func (t *Tree) Processes(cgroups []string) (pids []int, capped bool, err error) {
+	for i, cgroup := range cgroups {
 		data, err := t.files.Read(t.cpu.file(cgroup, "cgroup.procs"))
 		if err != nil && i == 0 { // a child may have gone, or be a threaded cgroup, which lists none
 			return nil, false, err

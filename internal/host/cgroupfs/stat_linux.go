@@ -11,7 +11,7 @@ import (
 	"github.com/containerd/cgroups/v3/cgroup2"
 )
 
-// The library gives 0 for a key, a file or a whole cgroup that is missing. These two tell that from a real 0.
+// containerd/cgroups returns 0 for a missing key, file or cgroup. statV1 and statV2 tell that from a real 0.
 
 func statV1(mount, cgroup string) (CPU, error) {
 	const unset = math.MaxUint64

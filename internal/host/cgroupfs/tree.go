@@ -66,7 +66,7 @@ func Open(root string) (*Tree, error) {
 	return t, nil
 }
 
-// CountsKillsUpward reports whether a cgroup's OOM kills include its descendants', which is so on v2 only.
-func (t *Tree) CountsKillsUpward() bool { return t.memory.v2 }
+// HierarchicalOOMKills reports whether a cgroup's OOM kills include its descendants', which is so on v2 only.
+func (t *Tree) HierarchicalOOMKills() bool { return t.memory.v2 }
 
 func (h hierarchy) file(cgroup, name string) string { return h.dir + cgroup + "/" + name }
