@@ -23,11 +23,11 @@ const (
 	Unknown = "unknown"
 )
 
-// clue is what a thread's name says of its process.
-type clue uint16
+// hint is a set of bits for what thread names reveal about a process's runtime and collector.
+type hint uint16
 
 const (
-	vmThread clue = 1 << iota
+	vmThread hint = 1 << iota
 	pool          // "GC Thread#", which several of HotSpot's collectors use
 	gang          // JDK 8's workers under G1 and CMS
 	g1
@@ -38,14 +38,14 @@ const (
 	j9Worker
 	serverGC
 	backgroundGC
-	launcher // "java": the first two threads, and any that is never named
-	modern   // a thread that JDK 8 lacks
+	launcher  // "java": the first two threads, and any that is never named
+	afterJDK8 // a thread that JDK 8 lacks
 )
 
-// kind is what is kept of a thread's name. The name itself is the workload's text, and goes nowhere.
+// kind is a thread's classification. The name itself is not kept, because the workload controls it.
 type kind struct {
 	role Role
-	clue clue
+	hint hint
 }
 
 // classify takes a name from /proc/PID/task/TID/comm, where it is cut at 15 bytes.
@@ -80,7 +80,7 @@ func classify(name string) kind {
 	case "java":
 		return kind{Roles, launcher}
 	case "Common-Cleaner":
-		return kind{Roles, modern}
+		return kind{Roles, afterJDK8}
 	}
 	return kind{role: Roles}
 }
@@ -112,9 +112,9 @@ type Identity struct {
 	Measured bool
 }
 
-// identify names a process from its threads' clues and the number that are called "java".
-func identify(clues clue, launchers int) Identity {
-	has := func(c clue) bool { return clues&c != 0 }
+// identify names a process from its threads' hints and the number that are called "java".
+func identify(hints hint, launchers int) Identity {
+	has := func(h hint) bool { return hints&h != 0 }
 	switch {
 	case has(g1):
 		return Identity{HotSpot, "g1", true}
@@ -128,7 +128,7 @@ func identify(clues clue, launchers int) Identity {
 		return Identity{HotSpot, "parallel", true}
 	case has(gang):
 		return Identity{HotSpot, Unknown, true}
-	case has(vmThread) && launchers > 2 && !has(modern): // early JDK 8 leaves its workers called "java"
+	case has(vmThread) && launchers > 2 && !has(afterJDK8): // early JDK 8 leaves its workers called "java"
 		return Identity{HotSpot, Unknown, false}
 	case has(vmThread):
 		return Identity{HotSpot, "serial", true}

@@ -52,7 +52,7 @@ func FuzzThreadFiles(f *testing.F) {
 	f.Add("123 456 7\n")
 	f.Add("0 0 0\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		if k := classify(text); k.role > Roles || (k.role == Worker && !identify(k.clue, 0).Measured) {
+		if k := classify(text); k.role > Roles || (k.role == Worker && !identify(k.hint, 0).Measured) {
 			t.Errorf("%q is %v", text, k)
 		}
 		if spent, err := parseSchedstat([]byte(text)); err == nil && !strings.Contains(text, fmt.Sprint(spent.run)) {

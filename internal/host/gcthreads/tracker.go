@@ -46,17 +46,17 @@ type Tracker struct {
 type process struct {
 	Identity
 	started time.Time
-	threads map[int]thread // nil for a program with no collector, once that is settled
-	looks   int
+	threads map[int]thread // nil for a program with no collector, once that is known
+	scans   int
 }
 
 type thread struct {
 	kind
 	last times
-	// counted is set when last is a true starting point: a reading, or the zero of a new thread.
-	counted bool
-	// settled is set once the name has been read twice: a new thread has its creator's for a moment.
-	settled bool
+	// hasBaseline is set when last is a valid baseline: an earlier reading, or zero for a new thread.
+	hasBaseline bool
+	// nameConfirmed is set once the name has been read twice, because a new thread briefly has its creator's name.
+	nameConfirmed bool
 }
 
 // Restart forgets the processes, and keeps the totals.
@@ -70,9 +70,9 @@ func (t *Tracker) Threads() (n int) {
 	return n
 }
 
-// Read looks at the processes, of at most limit threads together. It reads the names of new threads only,
-// and passes over programs with no collector, unless thorough is set.
-func (t *Tracker) Read(proc *Proc, pids []int, limit int, thorough bool, now time.Time) (Reading, error) {
+// Read scans the processes, which may have limit threads in all. Unless fullScan is set, it reads
+// only the names of new threads, and skips programs with no collector.
+func (t *Tracker) Read(proc *Proc, pids []int, limit int, fullScan bool, now time.Time) (Reading, error) {
 	if t.processes == nil {
 		t.processes = map[int]*process{}
 	}
@@ -84,10 +84,10 @@ func (t *Tracker) Read(proc *Proc, pids []int, limit int, thorough bool, now tim
 			p = &process{}
 			t.processes[pid] = p
 		}
-		if p.Runtime == "" && p.looks >= 2 && !thorough {
+		if p.Runtime == "" && p.scans >= 2 && !fullScan {
 			continue
 		}
-		count, err := p.list(proc, pid, limit, thorough)
+		count, err := p.list(proc, pid, limit, fullScan)
 		if err == nil {
 			err = t.add(&reading, proc, pid, p, now)
 		}
@@ -107,7 +107,7 @@ func (t *Tracker) Read(proc *Proc, pids []int, limit int, thorough bool, now tim
 }
 
 // list brings the process's threads and identity up to date, and returns how many threads it has.
-func (p *process) list(proc *Proc, pid, limit int, thorough bool) (int, error) {
+func (p *process) list(proc *Proc, pid, limit int, fullScan bool) (int, error) {
 	dir := proc.taskDir(pid)
 	names, more, err := kernfile.List(dir, limit)
 	if err != nil {
@@ -116,7 +116,7 @@ func (p *process) list(proc *Proc, pid, limit int, thorough bool) (int, error) {
 	if more {
 		return 0, ErrTooMany
 	}
-	var clues clue
+	var hints hint
 	var launchers int
 	threads := make(map[int]thread, len(names))
 	for _, name := range names {
@@ -126,26 +126,26 @@ func (p *process) list(proc *Proc, pid, limit int, thorough bool) (int, error) {
 		}
 		th, seen := p.threads[tid]
 		if !seen {
-			th.counted = p.Measured // born since the last look, so all of its time is news
+			th.hasBaseline = p.Measured // started since the last scan, so all of its CPU time is new
 		}
 		// GC threads' names are checked whenever they have run.
-		if !th.settled || (thorough && th.role == Roles) {
+		if !th.nameConfirmed || (fullScan && th.role == Roles) {
 			if th.kind, err = proc.kind(dir, tid); kernfile.Absent(err) {
 				continue
 			} else if err != nil {
 				return 0, err
 			}
-			th.counted = th.counted && !th.settled
-			th.settled = seen
+			th.hasBaseline = th.hasBaseline && !th.nameConfirmed
+			th.nameConfirmed = seen
 		}
 		threads[tid] = th
-		clues |= th.clue
-		if th.clue == launcher {
+		hints |= th.hint
+		if th.hint == launcher {
 			launchers++
 		}
 	}
-	p.threads, p.Identity = threads, identify(clues, launchers)
-	if p.looks++; p.Runtime == "" {
+	p.threads, p.Identity = threads, identify(hints, launchers)
+	if p.scans++; p.Runtime == "" {
 		p.threads = nil
 	}
 	return len(names), nil
@@ -168,7 +168,7 @@ func (t *Tracker) add(reading *Reading, proc *Proc, pid int, p *process, now tim
 		}
 		spent, err := proc.times(dir, pid, tid)
 		role := th.role
-		if err == nil && th.settled && spent != th.last {
+		if err == nil && th.nameConfirmed && spent != th.last {
 			th.kind, err = proc.kind(dir, tid) // the ID may now be another thread's
 		}
 		if kernfile.Absent(err) {
@@ -181,7 +181,7 @@ func (t *Tracker) add(reading *Reading, proc *Proc, pid int, p *process, now tim
 			reading.Coarse = reading.Coarse || spent.coarse
 			t.count(th, spent)
 		}
-		th.last, th.counted = spent, true
+		th.last, th.hasBaseline = spent, true
 		p.threads[tid] = th
 	}
 	identity := p.Identity
@@ -191,9 +191,9 @@ func (t *Tracker) add(reading *Reading, proc *Proc, pid int, p *process, now tim
 }
 
 func (t *Tracker) count(th thread, spent times) {
-	// A container's first reading takes its threads' whole past, as the kernel's own counters do.
-	// After that, a past of unknown length would show as a burst that never happened.
-	if (th.counted || !t.measured) && spent.run >= th.last.run {
+	// A container's first reading counts all the CPU time that its threads have used, as the kernel's counters do.
+	// Later, a thread with no baseline is skipped once, or its earlier time would show as a false burst.
+	if (th.hasBaseline || !t.measured) && spent.run >= th.last.run {
 		t.cpu[th.role] += spent.run - th.last.run
 		t.wait += spent.wait - min(th.last.wait, spent.wait)
 	}
@@ -203,11 +203,11 @@ func (r *Reading) merge(identity Identity, started time.Time, threads [Roles]int
 	for role, n := range threads {
 		r.Threads[role] += n
 	}
-	leads := threads[Worker] > r.Pool || (threads[Worker] == r.Pool && started.Before(r.Started))
+	isPrimary := threads[Worker] > r.Pool || (threads[Worker] == r.Pool && started.Before(r.Started))
 	if identity.Measured != r.Measured {
-		leads = identity.Measured
+		isPrimary = identity.Measured
 	}
-	if leads || r.Runtime == "" {
+	if isPrimary || r.Runtime == "" {
 		r.Identity, r.Started, r.Pool = identity, started, threads[Worker]
 	}
 }
