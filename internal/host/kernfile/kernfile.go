@@ -78,7 +78,7 @@ func Key(key string) func([]byte) (uint64, error) {
 	}
 }
 
-// Absent reports whether an error only says that the thing is not there, or not any more.
+// Absent reports whether an error means that a file, key, cgroup or thread does not exist.
 // An open file gives ENODEV once its cgroup is removed, and ESRCH once its thread has exited.
 func Absent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNoKey) ||
