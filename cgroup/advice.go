@@ -8,7 +8,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/host/gcthreads"
 )
 
-// finding puts the figures behind a verdict other than OK into words.
+// finding describes the figures that led to a verdict other than OK.
 func finding(c *ContainerReport, limit *CPU) string {
 	text := fmt.Sprintf("throttled in %.0f%% of periods at %s, active %.0f%% of the time",
 		*limit.ThrottledRatio*100, limitName(c, limit), *limit.ActiveRatio*100)

@@ -144,7 +144,7 @@ func TestSpoiledFilesGiveNoFalseFigure(t *testing.T) {
 				}
 			}
 		}
-		if gcSeconds(s.run(thoroughEvery*interval, thrashing)) == nil {
+		if gcSeconds(s.run(fullScanEvery*interval, thrashing)) == nil {
 			t.Error("the GC figures never came back")
 		}
 	}
@@ -198,7 +198,7 @@ func TestLateAndReusedThreads(t *testing.T) {
 
 	late.Name = "GC Thread#2"
 	late.Run(time.Second)
-	for range thoroughEvery {
+	for range fullScanEvery {
 		step()
 	}
 	late.Run(time.Second)
@@ -215,7 +215,7 @@ func TestJVMThatStartsLateIsFound(t *testing.T) {
 	for _, name := range hostfake.JVM(2) { // exec keeps the PID
 		script.Spawn(name)
 	}
-	if app := s.run((thoroughEvery+1)*interval, thrashing); app.Verdict != GCDominated {
+	if app := s.run((fullScanEvery+1)*interval, thrashing); app.Verdict != GCDominated {
 		t.Errorf("got %+v", app)
 	}
 }

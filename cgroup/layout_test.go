@@ -116,7 +116,7 @@ func TestContainerWithoutACgroupIsUnobservedUntilItHasOne(t *testing.T) {
 	if app := s.sample(); app.Name != "app" || app.CPU != nil || app.Verdict != "" || s.report.ReadErrors > 0 {
 		t.Fatalf("got %+v", s.report)
 	}
-	if app := s.run(thoroughEvery*interval, hostfake.Load{Active: 1}); app.CPU == nil {
+	if app := s.run(fullScanEvery*interval, hostfake.Load{Active: 1}); app.CPU == nil {
 		t.Error("the cgroup was never found")
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 const nanosPerSecond = float64(time.Second)
 
-// counter is a kernel counter that carries on when its cgroup is replaced.
+// counter is a kernel counter whose total keeps rising when its cgroup is replaced.
 type counter struct{ carried, last uint64 }
 
 func (c *counter) restart() { c.carried, c.last = c.total(), 0 }
@@ -44,7 +44,7 @@ type meter struct {
 	history                                                              []point
 }
 
-// restart begins a new cgroup: the totals go on, and no ratio spans the change.
+// restart switches to a new cgroup. It keeps the totals and drops the history, so that no ratio spans two cgroups.
 func (m *meter) restart(cgroup string) {
 	for _, c := range []*counter{&m.usage, &m.periods, &m.throttledPeriods, &m.throttled, &m.local, &m.waiting, &m.stalled} {
 		c.restart()
@@ -102,7 +102,7 @@ func (m *meter) update(now time.Time, window time.Duration, cpu cgroupfs.CPU, gc
 // span is the time that the ratios cover.
 func (m *meter) span() time.Duration { return m.history[len(m.history)-1].at.Sub(m.history[0].at) }
 
-// minCores is the use below which a share of it is noise.
+// minCores is the CPU use below which GC's share is too noisy to report.
 const minCores = 0.01
 
 // gcShare returns GC's share of the CPU time, over the latest samples that all have both figures.

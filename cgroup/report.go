@@ -10,7 +10,7 @@ type Report struct {
 	CapsHit []string `json:"capsHit,omitempty"`
 	// GCUnavailable says why no container's threads can be read.
 	GCUnavailable string `json:"gcUnavailable,omitempty"`
-	// ReadErrors counts the reads that failed for another reason than that the thing had gone.
+	// ReadErrors counts the reads that failed other than because the cgroup or thread had gone.
 	// FirstError is the first of them.
 	ReadErrors int    `json:"readErrors,omitempty"`
 	FirstError string `json:"firstError,omitempty"`
@@ -23,7 +23,7 @@ type PodReport struct {
 	// CPU is the pod's own cgroup. Its throttling is separate from its containers': never add the two.
 	CPU      *CPU     `json:"cpu,omitempty"`
 	OOMKills *float64 `json:"oomKills,omitempty"`
-	// SidecarImbalance is set when one container is GC-dominated while another runs free.
+	// SidecarImbalance is set when one container is GC-dominated while another is hardly throttled.
 	SidecarImbalance bool `json:"sidecarImbalance"`
 	// BackPressure is set while the pod should be sent less work.
 	BackPressure bool              `json:"backPressure"`

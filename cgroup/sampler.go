@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// thoroughEvery is how many samples pass before what was not found is looked for again.
-	thoroughEvery = 6
+	// fullScanEvery is the number of samples between searches for missing cgroups, and between full scans of threads.
+	fullScanEvery = 6
 	// maxNodeThreads is how many threads of managed runtimes are followed on one node.
 	maxNodeThreads = 100_000
 )
@@ -67,12 +67,12 @@ func (s *Sampler) Sample(now time.Time, pods []Pod) (*Report, error) {
 	if err := s.locate(pods); err != nil {
 		return nil, err
 	}
-	w := &sweep{Sampler: s, report: &Report{Time: now, Pods: make([]PodReport, 0, len(pods))}, threadsLeft: maxNodeThreads}
-	w.noteCap("cgroups", s.layout.Capped)
+	r := &sampleRun{Sampler: s, report: &Report{Time: now, Pods: make([]PodReport, 0, len(pods))}, threadsLeft: maxNodeThreads}
+	r.noteCap("cgroups", s.layout.Capped)
 	if s.proc == nil && s.procRoot != "" {
 		var err error
 		if s.proc, err = gcthreads.Open(s.procRoot); err != nil {
-			w.report.GCUnavailable = err.Error()
+			r.report.GCUnavailable = err.Error()
 		}
 	}
 
@@ -85,19 +85,19 @@ func (s *Sampler) Sample(now time.Time, pods []Pod) (*Report, error) {
 		if states[key] = s.pods[key]; states[key] == nil {
 			states[key] = &podState{containers: map[string]*containerState{}}
 		}
-		w.report.Pods = append(w.report.Pods, w.pod(pod, states[key]))
+		r.report.Pods = append(r.report.Pods, r.pod(pod, states[key]))
 	}
 	s.pods = states
 	s.samples++
 
-	slices.SortStableFunc(w.report.Pods, func(a, b PodReport) int {
+	slices.SortStableFunc(r.report.Pods, func(a, b PodReport) int {
 		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
 	})
 	// Without the host's PID namespace the agent still sees one container: its own.
-	if w.hidden > 0 && w.visible <= 1 {
-		w.report.GCUnavailable = "the containers' processes are not in " + s.procRoot + ": GC sampling needs hostPID"
+	if r.hidden > 0 && r.visible <= 1 {
+		r.report.GCUnavailable = "the containers' processes are not in " + s.procRoot + ": GC sampling needs hostPID"
 	}
-	return w.report, nil
+	return r.report, nil
 }
 
 // Discover lists the pods in the tree, for a caller with no API server to name them: each is named by its UID,
@@ -124,7 +124,7 @@ func (s *Sampler) Discover(all bool) ([]Pod, error) {
 // locate searches the tree only when it has to: for a new container, and now and then for a missing one.
 func (s *Sampler) locate(pods []Pod) error {
 	missing := s.unlocated(pods)
-	due := s.tree == nil || (len(missing) > 0 && s.samples%thoroughEvery == 0)
+	due := s.tree == nil || (len(missing) > 0 && s.samples%fullScanEvery == 0)
 	for id := range missing {
 		due = due || !s.missing[id]
 	}
@@ -167,25 +167,25 @@ func (s *Sampler) search(limited bool) (err error) {
 	return err
 }
 
-// sweep is one call of Sample.
-type sweep struct {
+// sampleRun is the state of one call of Sample.
+type sampleRun struct {
 	*Sampler
 	report          *Report
 	threadsLeft     int
 	hidden, visible int // containers, by whether their processes can be seen
 }
 
-func (w *sweep) noteCap(name string, hit bool) {
-	if hit && !slices.Contains(w.report.CapsHit, name) {
-		w.report.CapsHit = append(w.report.CapsHit, name)
+func (r *sampleRun) noteCap(name string, hit bool) {
+	if hit && !slices.Contains(r.report.CapsHit, name) {
+		r.report.CapsHit = append(r.report.CapsHit, name)
 	}
 }
 
-// ok counts an error, unless it is an ordinary end of a container, and reports whether there was none.
-func (w *sweep) ok(err error) bool {
+// ok reports whether err is nil. It counts a read error, unless the cause is an exited container, a hidden process or a cap.
+func (r *sampleRun) ok(err error) bool {
 	if err != nil && !kernfile.Absent(err) && !errors.Is(err, gcthreads.ErrHidden) && !errors.Is(err, gcthreads.ErrTooMany) {
-		w.report.ReadErrors++
-		w.report.FirstError = cmp.Or(w.report.FirstError, err.Error())
+		r.report.ReadErrors++
+		r.report.FirstError = cmp.Or(r.report.FirstError, err.Error())
 	}
 	return err == nil
 }

@@ -49,17 +49,17 @@ func DefaultThresholds() Thresholds {
 }
 
 const (
-	// stickiness is the part of a CPU threshold that keeps a verdict once given, so that it does not flap.
-	stickiness = 0.8
-	// freeBelow is the throttled share under which a sidecar counts as running free.
-	freeBelow = 0.05
+	// hysteresis scales down the threshold of a verdict that is in force, so that the verdict does not flap.
+	hysteresis = 0.8
+	// unthrottledBelow is the throttled share under which a sidecar counts as unthrottled.
+	unthrottledBelow = 0.05
 )
 
-// judge gives the verdict for a container whose quota is that of limit: its own cgroup, or its pod's.
-func (t Thresholds) judge(c *ContainerReport, limit *CPU, previous Verdict) Verdict {
+// verdictFor gives the verdict for a container whose quota is that of limit: its own cgroup, or its pod's.
+func (t Thresholds) verdictFor(c *ContainerReport, limit *CPU, previous Verdict) Verdict {
 	reaches := func(share *float64, threshold float64, verdict Verdict) bool {
 		if previous.atLeast(verdict) {
-			threshold *= stickiness
+			threshold *= hysteresis
 		}
 		return share != nil && *share >= threshold
 	}
@@ -76,26 +76,26 @@ func (t Thresholds) judge(c *ContainerReport, limit *CPU, previous Verdict) Verd
 	return MemoryRisk
 }
 
-// streak remembers a container's verdict, and since when it has been at least as bad as each rank.
-type streak struct {
-	verdict Verdict
+// verdictState holds a container's verdict and, for each rank, since when the verdict has been at least that bad.
+type verdictState struct {
+	current Verdict
 	since   [5]time.Time
 }
 
-// extend records a verdict, and returns how long things have been that bad.
-func (s *streak) extend(verdict Verdict, now time.Time) time.Duration {
-	for rank := s.verdict.rank() + 1; rank <= verdict.rank(); rank++ {
+// record stores a verdict, and returns how long the container has had that one or a worse one.
+func (s *verdictState) record(verdict Verdict, now time.Time) time.Duration {
+	for rank := s.current.rank() + 1; rank <= verdict.rank(); rank++ {
 		s.since[rank] = now
 	}
-	s.verdict = verdict
+	s.current = verdict
 	return now.Sub(s.since[verdict.rank()])
 }
 
-// imbalanced reports whether a container runs free beside one that is GC-dominated.
+// imbalanced reports whether one container is GC-dominated while another is unthrottled.
 func imbalanced(containers []ContainerReport) bool {
-	starved := func(c ContainerReport) bool { return c.Verdict.atLeast(GCDominated) }
-	free := func(c ContainerReport) bool {
-		return c.Verdict == OK && (c.CPU.ThrottledRatio == nil || *c.CPU.ThrottledRatio < freeBelow)
+	dominated := func(c ContainerReport) bool { return c.Verdict.atLeast(GCDominated) }
+	unthrottled := func(c ContainerReport) bool {
+		return c.Verdict == OK && (c.CPU.ThrottledRatio == nil || *c.CPU.ThrottledRatio < unthrottledBelow)
 	}
-	return slices.ContainsFunc(containers, starved) && slices.ContainsFunc(containers, free)
+	return slices.ContainsFunc(containers, dominated) && slices.ContainsFunc(containers, unthrottled)
 }
