@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// requestTimeout is short because the service is on the same host, and drops what it cannot take.
+	// requestTimeout is short because the service is on the same host, and drops packets that are over its rate limit.
 	requestTimeout = time.Second
 	// maxBody is far above the largest real item, a list of maintenance events.
 	maxBody = 64 << 10
@@ -84,18 +84,18 @@ func (c *Client) Item(ctx context.Context, path string) (text string, found bool
 }
 
 func read(ctx context.Context, path string, get func(context.Context) (io.ReadCloser, error)) (string, bool, error) {
-	last := new(exchange)
-	content, err := get(context.WithValue(ctx, exchangeKey{}, last))
+	last := new(lastRequest)
+	content, err := get(context.WithValue(ctx, lastRequestKey{}, last))
 	if err != nil {
 		if last.status == http.StatusNotFound && !last.forToken {
 			return "", false, nil
 		}
-		return "", false, last.explain(path, err)
+		return "", false, last.toError(path, err)
 	}
 	defer content.Close()
 	body, err := io.ReadAll(content)
 	if err != nil {
-		return "", false, last.explain(path, err)
+		return "", false, last.toError(path, err)
 	}
 	return strings.TrimSpace(string(body)), true, nil
 }

@@ -45,8 +45,8 @@ func serve(t *testing.T, token, item http.HandlerFunc) *Client {
 	return client
 }
 
-// patiently reads again after a timeout, which a busy machine can cause.
-func patiently[T any](t *testing.T, read func(context.Context) (T, error)) (T, error) {
+// retryTimeouts reads again after a timeout, which a busy machine can cause.
+func retryTimeouts[T any](t *testing.T, read func(context.Context) (T, error)) (T, error) {
 	t.Helper()
 	for range 30 {
 		value, err := read(t.Context())
@@ -97,7 +97,7 @@ func TestNoFailureReadsAsNoNotice(t *testing.T) {
 }
 
 func TestAbsentItemIsNoNotice(t *testing.T) {
-	if notice, err := patiently(t, serve(t, issue, reply(404, "")).Spot); notice != nil || err != nil {
+	if notice, err := retryTimeouts(t, serve(t, issue, reply(404, "")).Spot); notice != nil || err != nil {
 		t.Errorf("got %+v, %v", notice, err)
 	}
 }
@@ -111,7 +111,7 @@ func TestRevokedTokenIsReplacedWithinOneRead(t *testing.T) {
 			}
 			_, _ = io.WriteString(w, `{"action": "stop", "time": "2031-03-04T10:02:00Z"}`)
 		})
-	notice, err := patiently(t, client.Spot)
+	notice, err := retryTimeouts(t, client.Spot)
 	if want := (SpotNotice{"stop", time.Date(2031, 3, 4, 10, 2, 0, 0, time.UTC)}); err != nil || *notice != want {
 		t.Errorf("got %+v, %v", notice, err)
 	}
@@ -124,7 +124,7 @@ const events = `[
  7]`
 
 func TestUnreadableEventHidesNoOther(t *testing.T) {
-	got, err := patiently(t, serve(t, issue, reply(200, events)).Maintenance)
+	got, err := retryTimeouts(t, serve(t, issue, reply(200, events)).Maintenance)
 	want := Event{ID: "b", Code: "instance-stop", NotBefore: time.Date(2031, 3, 4, 6, 0, 0, 0, time.UTC)}
 	if len(got) != 1 || got[0] != want || err == nil || !strings.Contains(err.Error(), "entry 1") {
 		t.Errorf("got %+v, %v", got, err)

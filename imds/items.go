@@ -84,7 +84,7 @@ func parseSpot(text string) (*SpotNotice, error) {
 	default:
 		return nil, fmt.Errorf("unknown action %.40q", body.Action)
 	}
-	// The action is the news. Without its time, the machine still has two minutes.
+	// A notice with an unreadable time still counts: the machine has about two minutes left.
 	at, _ := time.Parse(time.RFC3339, body.Time)
 	return &SpotNotice{Action: body.Action, Time: at}, nil
 }
@@ -176,8 +176,8 @@ func (c *Client) TargetState(ctx context.Context) (string, error) {
 }
 
 func parseTargetState(text string) (string, error) {
-	odd := func(r rune) bool { return r != ':' && (r < 'A' || r > 'Z') && (r < 'a' || r > 'z') }
-	if text == "" || len(text) > 64 || strings.ContainsFunc(text, odd) {
+	invalid := func(r rune) bool { return r != ':' && (r < 'A' || r > 'Z') && (r < 'a' || r > 'z') }
+	if text == "" || len(text) > 64 || strings.ContainsFunc(text, invalid) {
 		return "", fmt.Errorf("%.40q is no lifecycle state", text)
 	}
 	return text, nil

@@ -28,39 +28,39 @@ func malformed(path string, err error) *Error {
 
 var errOversized = fmt.Errorf("reply is over %d KiB", maxBody>>10)
 
-// exchange is the last request of one read. The SDK hides a token request's status from its caller.
-type exchange struct {
+// lastRequest records the last HTTP request of one read, because the SDK hides a token request's status from its caller.
+type lastRequest struct {
 	forToken bool
 	status   int
 	err      error
 }
 
-type exchangeKey struct{}
+type lastRequestKey struct{}
 
-// explain gives the same words for the same fault, so that a lasting one is logged once.
-func (x *exchange) explain(path string, err error) *Error {
+// toError turns a failure into an Error. The same fault always gets the same text, so that callers can log it once.
+func (last *lastRequest) toError(path string, err error) *Error {
 	var network net.Error
-	timeout := errors.As(x.err, &network) && network.Timeout()
+	timeout := errors.As(last.err, &network) && network.Timeout()
 	var dial *net.OpError
-	connected := !errors.As(x.err, &dial) || dial.Op != "dial"
+	connected := !errors.As(last.err, &dial) || dial.Op != "dial"
 
 	e := &Error{err: err}
 	switch {
-	case timeout && connected && x.forToken:
+	case timeout && connected && last.forToken:
 		e.Cause, e.text = "token-timeout", "the metadata service's token never arrives; the likely cause is a hop limit of 1: "+
 			"use the host network, or set the instance's HttpPutResponseHopLimit to 2"
 	case timeout:
 		e.Cause, e.text = "timeout", "the metadata service does not answer: look for a firewall rule, or linklocal_allowance_exceeded"
-	case errors.Is(x.err, errOversized):
-		e.Cause, e.text = "oversized", fmt.Sprintf("the metadata service's %v for %s", x.err, path)
-	case x.err != nil || x.status == 0:
+	case errors.Is(last.err, errOversized):
+		e.Cause, e.text = "oversized", fmt.Sprintf("the metadata service's %v for %s", last.err, path)
+	case last.err != nil || last.status == 0:
 		e.Cause, e.text = "unreachable", "the metadata service is unreachable: check --imds-endpoint (none, off AWS)"
-	case x.status == http.StatusUnauthorized || x.status == http.StatusForbidden:
-		e.Cause, e.text = "denied", fmt.Sprintf("the metadata service answers %d: it is turned off, or refuses its own tokens", x.status)
-	case x.status == http.StatusOK:
+	case last.status == http.StatusUnauthorized || last.status == http.StatusForbidden:
+		e.Cause, e.text = "denied", fmt.Sprintf("the metadata service answers %d: it is turned off, or refuses its own tokens", last.status)
+	case last.status == http.StatusOK:
 		return malformed("api/token", errors.New("the reply is no IMDSv2 token"))
 	default:
-		e.Cause, e.text = "status", fmt.Sprintf("the metadata service answers %d %s", x.status, http.StatusText(x.status))
+		e.Cause, e.text = "status", fmt.Sprintf("the metadata service answers %d %s", last.status, http.StatusText(last.status))
 	}
 	return e
 }
@@ -70,10 +70,10 @@ type transport struct{ http.RoundTripper }
 
 func (t transport) Do(request *http.Request) (*http.Response, error) {
 	response, err := t.fetch(request)
-	if x, ok := request.Context().Value(exchangeKey{}).(*exchange); ok {
-		*x = exchange{forToken: request.Method == http.MethodPut, err: err}
+	if last, ok := request.Context().Value(lastRequestKey{}).(*lastRequest); ok {
+		*last = lastRequest{forToken: request.Method == http.MethodPut, err: err}
 		if err == nil {
-			x.status = response.StatusCode
+			last.status = response.StatusCode
 		}
 	}
 	return response, err
@@ -94,7 +94,7 @@ func (t transport) fetch(request *http.Request) (*http.Response, error) {
 	if len(body) > maxBody {
 		return nil, errOversized
 	}
-	whole := *response
-	whole.Body = io.NopCloser(bytes.NewReader(body))
-	return &whole, nil
+	buffered := *response
+	buffered.Body = io.NopCloser(bytes.NewReader(body))
+	return &buffered, nil
 }
