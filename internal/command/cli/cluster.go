@@ -44,10 +44,11 @@ func (c *Cluster) config() (*rest.Config, error) {
 	if err != nil {
 		return nil, Usagef("--kubeconfig or --context: %w", err)
 	}
-	return tuned(config), nil
+	return withClientDefaults(config), nil
 }
 
-// OwnConfig is for servers, which must never stray into a person's cluster: the flag, else the pod's own.
+// OwnConfig uses --kubeconfig, or else the in-cluster config. It is for servers, which must never
+// pick up a person's $KUBECONFIG or ~/.kube/config.
 func (c *Cluster) OwnConfig() (*rest.Config, error) {
 	if c.Kubeconfig != "" {
 		return c.config()
@@ -56,14 +57,14 @@ func (c *Cluster) OwnConfig() (*rest.Config, error) {
 	if err != nil {
 		return nil, Usagef("--kubeconfig is needed outside a pod, such as --kubeconfig ./kubeconfig (%w)", err)
 	}
-	return tuned(config), nil
+	return withClientDefaults(config), nil
 }
 
-func tuned(config *rest.Config) *rest.Config {
+func withClientDefaults(config *rest.Config) *rest.Config {
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.AcceptContentTypes = fmt.Sprintf("%s,%s", runtime.ContentTypeProtobuf, runtime.ContentTypeJSON)
-	// The default of 5 requests a second would spend a spot notice in the client's own queue.
-	// Callers bound their concurrency, and the server's priority and fairness does the rest.
+	// At the default of 5 requests a second, a drain would spend a spot notice in the client's rate limiter.
+	// Callers limit their own concurrency, and API Priority and Fairness protects the server.
 	config.QPS = -1
 	return config
 }

@@ -30,18 +30,18 @@ func (l *Logging) Logger(w io.Writer) *slog.Logger {
 	if l.format == Text {
 		handler = slog.NewTextHandler(w, options)
 	}
-	klog.SetSlogLogger(slog.New(demoted{handler}))
+	klog.SetSlogLogger(slog.New(debugHandler{handler}))
 	return slog.New(handler)
 }
 
-// demoted logs at debug level. client-go logs each retry of an outage that its caller reports once.
-type demoted struct{ slog.Handler }
+// debugHandler lowers every record to debug level. client-go logs each retry during an outage, which the caller already reports once.
+type debugHandler struct{ slog.Handler }
 
-func (d demoted) Enabled(ctx context.Context, level slog.Level) bool {
+func (d debugHandler) Enabled(ctx context.Context, level slog.Level) bool {
 	return level >= slog.LevelInfo && d.Handler.Enabled(ctx, slog.LevelDebug)
 }
 
-func (d demoted) Handle(ctx context.Context, record slog.Record) error {
+func (d debugHandler) Handle(ctx context.Context, record slog.Record) error {
 	if !d.Enabled(ctx, record.Level) {
 		return nil
 	}
@@ -49,7 +49,9 @@ func (d demoted) Handle(ctx context.Context, record slog.Record) error {
 	return d.Handler.Handle(ctx, record)
 }
 
-func (d demoted) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return demoted{d.Handler.WithAttrs(attrs)}
+func (d debugHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return debugHandler{d.Handler.WithAttrs(attrs)}
 }
-func (d demoted) WithGroup(name string) slog.Handler { return demoted{d.Handler.WithGroup(name)} }
+func (d debugHandler) WithGroup(name string) slog.Handler {
+	return debugHandler{d.Handler.WithGroup(name)}
+}

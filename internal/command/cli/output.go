@@ -34,7 +34,7 @@ func PrintJSON[T any](w io.Writer, doc T) error {
 	return encoder.Encode(doc)
 }
 
-// Plain makes others' text safe for one line of a terminal: what does not print is shown as an escape.
+// Plain makes untrusted text safe for one line of a terminal, by escaping unprintable characters.
 func Plain(text string) string {
 	var b strings.Builder
 	for _, r := range text {

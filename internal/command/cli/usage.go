@@ -32,17 +32,17 @@ func Args(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// variableOf returns the environment variable that stands for a flag.
-func variableOf(flag string) string {
+// envName returns the environment variable that stands for a flag.
+func envName(flag string) string {
 	return "NODESTEWARD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// Forgive makes every flag of a set accept stray spaces, and switches accept yes, no, on and off.
+// Forgive makes every flag of a set accept surrounding spaces, and switches accept yes, no, on and off.
 func Forgive(flags *pflag.FlagSet) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		switch f.Value.Type() {
 		case "bool":
-			f.Value = switchValue{f.Value}
+			f.Value = boolValue{f.Value}
 		case "string", "int", "float64":
 			f.Value = trimmedValue{f.Value}
 		}
@@ -58,11 +58,11 @@ func (v trimmedValue) Set(text string) error {
 	return nil
 }
 
-type switchValue struct{ pflag.Value }
+type boolValue struct{ pflag.Value }
 
-func (v switchValue) IsBoolFlag() bool { return true }
+func (v boolValue) IsBoolFlag() bool { return true }
 
-func (v switchValue) Set(text string) error {
+func (v boolValue) Set(text string) error {
 	switch strings.ToLower(strings.TrimSpace(text)) {
 	case "true", "t", "yes", "on", "1":
 		return v.Value.Set("true")
@@ -76,12 +76,12 @@ func (v switchValue) Set(text string) error {
 // An empty variable counts as unset, except for text flags, where empty turns a feature off.
 func ApplyVariables(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
-		text, ok := os.LookupEnv(variableOf(f.Name))
+		text, ok := os.LookupEnv(envName(f.Name))
 		if !ok || f.Changed || err != nil || (strings.TrimSpace(text) == "" && f.Value.Type() != "string") {
 			return
 		}
 		if cause := f.Value.Set(text); cause != nil {
-			err = Usagef("invalid value %q in %s, for --%s: %v", text, variableOf(f.Name), f.Name, cause)
+			err = Usagef("invalid value %q in %s, for --%s: %v", text, envName(f.Name), f.Name, cause)
 		}
 		f.Changed = true
 	})
