@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/cgroup"
 	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
 // Options say how to show reports.
@@ -31,12 +32,10 @@ func Run(ctx context.Context, source Source, options Options, out io.Writer) err
 	if terminal, ok := out.(*os.File); ok && cli.TerminalWidth(out) > 0 && !options.Once && options.Format == cli.Text {
 		return live(ctx, source, report, options.Interval, terminal)
 	}
-	for due := source.NeedsTwo; ; due = true {
+	for due := source.NeedsTwoSamples; ; due = true {
 		if due {
-			select {
-			case <-ctx.Done():
+			if !wake.Sleep(ctx, options.Interval) {
 				return nil
-			case <-time.After(options.Interval):
 			}
 			if report, err = source.Read(ctx); ctx.Err() != nil {
 				return nil
@@ -69,20 +68,20 @@ func write(out io.Writer, source string, report *cgroup.Report, options Options)
 func wantsColor() bool { return os.Getenv("NO_COLOR") == "" }
 
 const (
-	enterScreen = "\x1b[?1049h\x1b[?25l\x1b[?7l" // second screen, no cursor, no wrapping
+	enterScreen = "\x1b[?1049h\x1b[?25l\x1b[?7l" // alternate screen, no cursor, no wrapping
 	leaveScreen = "\x1b[?7h\x1b[?25h\x1b[?1049l"
 	home        = "\x1b[H"
 	clearLine   = "\x1b[2K"
 	clearBelow  = "\x1b[J"
 )
 
-// live redraws the terminal. If a read fails it shows why, and no stale figures, and goes on.
+// live redraws the terminal. If a read fails, it shows the error in place of the table and tries again.
 func live(ctx context.Context, source Source, report *cgroup.Report, interval time.Duration, terminal *os.File) error {
 	ctx, quit := context.WithCancel(ctx)
 	defer quit()
 	if state, err := term.MakeRaw(int(os.Stdin.Fd())); err == nil {
 		defer term.Restore(int(os.Stdin.Fd()), state) //nolint:errcheck // the terminal has gone
-		go awaitQuitKey(os.Stdin, quit)
+		go waitForQuitKey(os.Stdin, quit)
 	}
 	fmt.Fprint(terminal, enterScreen)
 	defer fmt.Fprint(terminal, leaveScreen)
@@ -99,16 +98,13 @@ func live(ctx context.Context, source Source, report *cgroup.Report, interval ti
 		if _, err := fmt.Fprint(terminal, home, clearLine, strings.Join(lines, "\r\n"+clearLine), " "+clearBelow); err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(interval):
-		}
+		wake.Sleep(ctx, interval)
 	}
 	return nil
 }
 
-// awaitQuitKey takes Ctrl-C as a key, since a raw terminal sends no signal for it.
-func awaitQuitKey(keys io.Reader, quit func()) {
+// waitForQuitKey takes Ctrl-C as a key, since a raw terminal sends no signal for it.
+func waitForQuitKey(keys io.Reader, quit func()) {
 	defer quit()
 	for key := make([]byte, 1); !strings.ContainsAny(string(key), "qQ\x03\x04"); {
 		if _, err := keys.Read(key); err != nil {

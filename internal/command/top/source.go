@@ -20,8 +20,8 @@ type Source struct {
 	// Name says where they come from.
 	Name string
 	Read func(context.Context) (*cgroup.Report, error)
-	// NeedsTwo is set if the first report has no ratios yet.
-	NeedsTwo bool
+	// NeedsTwoSamples is set if the first report has no ratios yet.
+	NeedsTwoSamples bool
 }
 
 const (
@@ -56,10 +56,8 @@ func fetch(ctx context.Context, client *http.Client, address string) (*cgroup.Re
 		return nil, err
 	}
 	response, err := client.Do(request)
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return nil, failure.Err // without the address, which the caller adds
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, errors.Unwrap(err) // Do wraps every error with the address, which the caller adds
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
@@ -79,7 +77,7 @@ func fetch(ctx context.Context, client *http.Client, address string) (*cgroup.Re
 // Machine samples this machine: its pods and, with all, every other cgroup that has a quota.
 // Pods get their names from the kubelet's links in logDir, where that can be read.
 func Machine(sampler *cgroup.Sampler, all bool, logDir string) Source {
-	return Source{Name: "this machine", NeedsTwo: true, Read: func(context.Context) (*cgroup.Report, error) {
+	return Source{Name: "this machine", NeedsTwoSamples: true, Read: func(context.Context) (*cgroup.Report, error) {
 		pods, err := sampler.Discover(all)
 		if err != nil {
 			return nil, err

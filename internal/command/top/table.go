@@ -24,20 +24,8 @@ type row struct {
 	// limit is the cgroup whose quota applies: the container's own, or its pod's.
 	limit      cgroup.CPU
 	imbalanced bool
-}
-
-func (r row) gcShare() *float64 {
-	if r.GC == nil {
-		return nil
-	}
-	return r.GC.CPURatio
-}
-
-func (r row) used() *float64 {
-	if r.CPU == nil {
-		return nil
-	}
-	return r.CPU.UsedCores
+	// used and gcShare are nil if they are not known.
+	used, gcShare *float64
 }
 
 func rows(report *cgroup.Report) []row {
@@ -46,10 +34,14 @@ func rows(report *cgroup.Report) []row {
 		for _, c := range pod.Containers {
 			parts := slices.DeleteFunc([]string{pod.Namespace, pod.Name, c.Name}, func(part string) bool { return part == "" })
 			r := row{ContainerReport: c, name: cli.Plain(strings.Join(parts, "/")), imbalanced: pod.SidecarImbalance}
+			if c.CPU != nil {
+				r.limit, r.used = *c.CPU, c.CPU.UsedCores
+			}
 			if c.SharesPodLimit && pod.CPU != nil {
 				r.limit = *pod.CPU
-			} else if c.CPU != nil {
-				r.limit = *c.CPU
+			}
+			if c.GC != nil {
+				r.gcShare = c.GC.CPURatio
 			}
 			all = append(all, r)
 		}
@@ -58,7 +50,7 @@ func rows(report *cgroup.Report) []row {
 		return cmp.Or(
 			b.Verdict.Compare(a.Verdict),
 			cmp.Compare(rounded(b.limit.ThrottledRatio), rounded(a.limit.ThrottledRatio)),
-			cmp.Compare(rounded(b.gcShare()), rounded(a.gcShare())),
+			cmp.Compare(rounded(b.gcShare), rounded(a.gcShare)),
 			strings.Compare(a.name, b.name),
 		)
 	})
@@ -76,7 +68,7 @@ func rounded(share *float64) float64 {
 // table returns the lines that show a report. None is wider than the screen, if that has 64 columns.
 func (s screen) table(source string, report *cgroup.Report) []string {
 	all := rows(report)
-	lines := s.wrap("", fmt.Sprintf("%s  %s  %s", report.Time.Local().Format("15:04:05"), source, tally(all)))
+	lines := s.wrap("", fmt.Sprintf("%s  %s  %s", report.Time.Local().Format("15:04:05"), source, summary(all)))
 	for _, note := range notes(report) {
 		lines = append(lines, s.wrap("", note)...)
 	}
@@ -96,12 +88,12 @@ func (s screen) table(source string, report *cgroup.Report) []string {
 	line := func(name, used, limit, throttled, active, gc, verdict string) string {
 		return fmt.Sprintf("%-*s %6s %6s  %-*s %6s  %-*s  %s", nameWidth, name, used, limit, barWidth+5, throttled, active, barWidth+5, gc, verdict)
 	}
-	lines = append(lines, "", s.paint("1", line("CONTAINER", "CPU", "LIMIT", shorten("THROTTLED", barWidth+5), "ACTIVE", "GC", "VERDICT")))
+	lines = append(lines, "", s.styled("1", line("CONTAINER", "CPU", "LIMIT", shorten("THROTTLED", barWidth+5), "ACTIVE", "GC", "VERDICT")))
 	for i, r := range all {
-		block := []string{line(shorten(r.name, nameWidth), cores(r.used()), cores(r.limit.LimitCores),
-			bar(r.limit.ThrottledRatio, barWidth), percent(r.limit.ActiveRatio), bar(r.gcShare(), barWidth), s.verdict(r))}
+		block := []string{line(shorten(r.name, nameWidth), cores(r.used), cores(r.limit.LimitCores),
+			bar(r.limit.ThrottledRatio, barWidth), percent(r.limit.ActiveRatio), bar(r.gcShare, barWidth), s.verdict(r))}
 		for _, advice := range s.advice(r) {
-			block = append(block, s.paint("2", advice))
+			block = append(block, s.styled("2", advice))
 		}
 		if room := s.height - len(lines) - 1; s.height > 0 && len(block) > room {
 			if room > 0 {
@@ -114,17 +106,15 @@ func (s screen) table(source string, report *cgroup.Report) []string {
 	return lines
 }
 
-func tally(all []row) string {
+func summary(all []row) string {
+	counts := map[cgroup.Verdict]int{}
+	for _, r := range all {
+		counts[r.Verdict]++
+	}
 	text := fmt.Sprintf("containers: %d", len(all))
 	for _, verdict := range []cgroup.Verdict{cgroup.MemoryRisk, cgroup.GCDominated, cgroup.Throttled} {
-		count := 0
-		for _, r := range all {
-			if r.Verdict == verdict {
-				count++
-			}
-		}
-		if count > 0 {
-			text += fmt.Sprintf(", %s: %d", verdict, count)
+		if counts[verdict] > 0 {
+			text += fmt.Sprintf(", %s: %d", verdict, counts[verdict])
 		}
 	}
 	return text
@@ -162,11 +152,11 @@ func (s screen) verdict(r row) string {
 		}
 		return "measuring"
 	case cgroup.OK:
-		return s.paint("32", "ok")
+		return s.styled("32", "ok")
 	case cgroup.Throttled:
-		return s.paint("33", "throttled")
+		return s.styled("33", "throttled")
 	case cgroup.GCDominated, cgroup.MemoryRisk:
-		return s.paint("1;31", string(r.Verdict))
+		return s.styled("1;31", string(r.Verdict))
 	}
 	return shorten(cli.Plain(string(r.Verdict)), len(cgroup.GCDominated))
 }

@@ -11,14 +11,14 @@ import (
 // unknown stands for a figure that can't be known, so that it is never taken for 0.
 const unknown = "-"
 
-func (s screen) paint(style, text string) string {
+func (s screen) styled(style, text string) string {
 	if !s.color {
 		return text
 	}
 	return "\x1b[" + style + "m" + text + "\x1b[0m"
 }
 
-// wrap makes others' text safe, and breaks it between words. The first line starts with prefix.
+// wrap escapes untrusted text, and breaks it between words. The first line starts with prefix.
 func (s screen) wrap(prefix, text string) (lines []string) {
 	rest, indent := []rune(cli.Plain(text)), len([]rune(prefix))
 	for room := s.width - indent; room > 0 && len(rest) > room; prefix = strings.Repeat(" ", indent) {
@@ -35,7 +35,7 @@ func (s screen) wrap(prefix, text string) (lines []string) {
 	return append(lines, prefix+string(rest))
 }
 
-// shorten cuts out the middle: both ends of a name tell it from its neighbours.
+// shorten cuts out the middle, because similar names differ at the start or the end.
 func shorten(text string, width int) string {
 	runes := []rune(text)
 	if len(runes) <= width {
