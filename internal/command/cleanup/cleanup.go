@@ -1,8 +1,9 @@
-// Package cleanup takes back what the agents have left in a cluster, once they are gone.
+// Package cleanup removes what the agents have left in a cluster, once they are gone.
 package cleanup
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -16,7 +17,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
-	"github.com/nodesteward/nodesteward/internal/wake"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 const (
@@ -47,7 +48,7 @@ type Cleaner struct {
 	DryRun   bool
 }
 
-// Run cleans all that it can. What fails is in the report, and stops nothing else.
+// Run cleans all that it can. It records a failure in the report, and continues.
 func (c *Cleaner) Run(ctx context.Context) Report {
 	report := Report{DryRun: c.DryRun, Entries: []Entry{}}
 	if !c.DryRun && !c.Agents.Empty() {
@@ -60,28 +61,29 @@ func (c *Cleaner) Run(ctx context.Context) Report {
 	return report
 }
 
-// waitForAgents gives up in the end, because the pod of a dead node never goes.
+// waitForAgents gives up after Wait, because a pod on a dead node never finishes terminating.
 func (c *Cleaner) waitForAgents(ctx context.Context) Entry {
-	entry := Entry{Object: "pods"}
-	for deadline := time.Now().Add(c.Wait); ; {
+	waiting, cancel := context.WithTimeout(ctx, c.Wait)
+	defer cancel()
+	// The list uses ctx, so that it is made once even if Wait is 0.
+	err := retry.Every(time.Second).Do(waiting, func(context.Context) error {
 		phases, err := kube.Collect(ctx, c.API.Pods(c.Namespace).List, metav1.ListOptions{LabelSelector: c.Agents.String()},
 			func(pod *corev1.Pod) corev1.PodPhase { return pod.Status.Phase })
-		live := len(slices.DeleteFunc(phases, func(phase corev1.PodPhase) bool {
-			return phase == corev1.PodSucceeded || phase == corev1.PodFailed
-		}))
-		if err == nil && live == 0 {
-			return entry
-		}
-		if time.Now().Before(deadline) && wake.Sleep(ctx, time.Second) {
-			continue
-		}
 		if err != nil {
-			entry.note("cannot tell whether the agents have gone: %v", err)
-		} else {
-			entry.note("%d of the agents' pods are still there, and one that runs puts its marks back", live)
+			return fmt.Errorf("cannot tell whether the agents have gone: %w", err)
 		}
-		return entry
+		live := slices.DeleteFunc(phases, func(phase corev1.PodPhase) bool {
+			return phase == corev1.PodSucceeded || phase == corev1.PodFailed
+		})
+		if len(live) > 0 {
+			return fmt.Errorf("%d of the agents' pods are still there, and one that runs puts its marks back", len(live))
+		}
+		return nil
+	})
+	if err != nil {
+		return Entry{Object: "pods", Notes: []string{err.Error()}}
 	}
+	return Entry{}
 }
 
 func (c *Cleaner) cleanNodes(ctx context.Context) []Entry {
@@ -93,7 +95,7 @@ func (c *Cleaner) cleanNodes(ctx context.Context) []Entry {
 	entries := make([]Entry, len(nodes))
 	var group errgroup.Group
 	group.SetLimit(concurrency)
-	// Every Node can take pods again before the first call to AWS, which may be slow to fail.
+	// Unmark every Node before the first call to AWS, which may be slow to fail.
 	for _, step := range []func(context.Context, *corev1.Node, *Entry) error{c.unmark, c.unprotect} {
 		for i, n := range nodes {
 			entries[i].Object = "node/" + n.Name

@@ -29,7 +29,7 @@ func (e *Entry) note(format string, args ...any) {
 	e.Notes = append(e.Notes, fmt.Sprintf(format, args...))
 }
 
-// fail records an error. An object that has gone meanwhile is clean.
+// fail records an error. It ignores NotFound, because a deleted object needs no cleanup.
 func (e *Entry) fail(err error) {
 	if err != nil && !apierrors.IsNotFound(err) {
 		e.Errors = append(e.Errors, err.Error())
