@@ -13,7 +13,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube/node"
 )
 
-// overdueAfter is how long past its deadline an agent may stay silent before it counts as gone.
+// overdueAfter is how long after a drain's deadline Follow assumes that the agent is not running.
 const overdueAfter = 2 * time.Minute
 
 // Result is how a request ended.
@@ -24,7 +24,7 @@ type Result struct {
 	Reason  string            `json:"reason,omitempty"`
 	// Deleted is set if the Node is gone.
 	Deleted bool `json:"deleted"`
-	// Departure is the last record that served the request.
+	// Departure is the request's last record.
 	Departure *departure.Record `json:"departure,omitempty"`
 }
 
@@ -37,18 +37,16 @@ func (r Result) Succeeded() bool {
 	return r.Outcome == departure.Drained && r.Reason == "" && !slices.ContainsFunc(needed, failed)
 }
 
-// Follow shows each record that serves a request, until the request has ended.
-// The client must be watching the Node.
-func Follow(ctx context.Context, client *node.Client, id string, patience time.Duration, show func(*departure.Record)) (Result, error) {
+// Follow calls show with each record of a request, until the request has ended. It returns ErrNoAnswer
+// if no agent starts on the request within timeout. The client must be watching the Node.
+func Follow(ctx context.Context, client *node.Client, id string, timeout time.Duration, show func(*departure.Record)) (Result, error) {
 	f := follower{Result: Result{Node: client.Name(), Request: id}}
-	unanswered := time.After(patience)
-	tick := time.NewTicker(time.Second)
-	defer tick.Stop()
+	timedOut := time.After(timeout)
 	for {
 		changed := client.Changed()
-		err := f.look(ctx, client)
+		err := f.observe(ctx, client)
 		if f.Departure != nil {
-			unanswered = nil
+			timedOut = nil
 			show(f.Departure)
 		}
 		if err != nil || f.Outcome != "" {
@@ -57,10 +55,10 @@ func Follow(ctx context.Context, client *node.Client, id string, patience time.D
 		select {
 		case <-ctx.Done():
 			return f.Result, ctx.Err()
-		case <-unanswered:
+		case <-timedOut:
 			return f.Result, ErrNoAnswer
 		case <-changed:
-		case <-tick.C:
+		case <-time.After(time.Second):
 		}
 	}
 }
@@ -71,10 +69,10 @@ type follower struct {
 	seen *corev1.Node
 }
 
-func (f *follower) look(ctx context.Context, client *node.Client) error {
+func (f *follower) observe(ctx context.Context, client *node.Client) error {
 	n := client.Node()
 	if f.seen == nil {
-		if n == nil || standingID(n) != f.Request {
+		if n == nil || currentID(n) != f.Request {
 			return nil // the watch has yet to show the request
 		}
 		f.seen = n
@@ -91,7 +89,7 @@ func (f *follower) look(ctx context.Context, client *node.Client) error {
 	switch {
 	case last.Request == f.Request && (record == nil || record.Request != f.Request):
 		f.Outcome, f.Reason = last.Outcome, last.Reason
-	case standingID(n) != f.Request:
+	case currentID(n) != f.Request:
 		f.Outcome, f.Reason = departure.Cancelled, "the request was withdrawn, or replaced by another"
 	case record != nil && record.Request == f.Request:
 		f.Departure = record
@@ -104,7 +102,7 @@ func (f *follower) look(ctx context.Context, client *node.Client) error {
 	return nil
 }
 
-// dueAt is when a running agent would have come to an end, or zero if it may take any time.
+// dueAt is when a running agent should have finished, or zero if there is no limit.
 func dueAt(r *departure.Record) time.Time {
 	switch {
 	case r.Progress.Outcome == "":
@@ -116,7 +114,7 @@ func dueAt(r *departure.Record) time.Time {
 	}
 }
 
-// deleted ends a request whose Node is gone. The agent reports before it deletes.
+// deleted ends a request whose Node is gone. The agent writes the outcome before it deletes the Node, so the last copy has it.
 func (f *follower) deleted(ctx context.Context, client *node.Client) error {
 	f.Deleted = true
 	if n, err := client.LastSeen(ctx); err == nil && n.UID == f.seen.UID {

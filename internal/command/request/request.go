@@ -15,25 +15,26 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
-// Submit puts a request on the Node, and returns its ID. If the same is being asked already, that
-// request's ID is returned, so that a script can run again without starting over.
+// Submit puts a request on the Node, and returns its ID. If an identical request is in progress, it returns
+// that request's ID, so that a script can run again without restarting the drain.
 func Submit(ctx context.Context, client *node.Client, wanted departure.Request) (id string, err error) {
-	fresh := strings.ToLower(rand.Text()[:12])
+	newID := strings.ToLower(rand.Text()[:12])
 	err = update(ctx, client, func(n *corev1.Node) error {
 		state, err := node.Load(n)
 		if err != nil {
 			return fmt.Errorf("%w; is an agent of a newer release running there?", err)
 		}
-		standing, _ := departure.Decode[departure.Request](n.Annotations, departure.RequestAnnotation) // an unreadable one is replaced
-		if standing != nil && state.Record.Holds(departure.Requested, standing.ID) {
-			if wanted.ID = standing.ID; wanted == *standing {
-				id = standing.ID
+		current, _ := departure.Decode[departure.Request](n.Annotations, departure.RequestAnnotation) // an unreadable one is replaced
+		if current != nil && state.Record.Holds(departure.Requested, current.ID) {
+			if wanted.ID = current.ID; wanted == *current {
+				id = current.ID
 				return nil
 			}
 		}
-		id, wanted.ID = fresh, fresh
+		id, wanted.ID = newID, newID
 		text, err := departure.Encode(&wanted)
 		metav1.SetMetaDataAnnotation(&n.ObjectMeta, departure.RequestAnnotation, text)
 		return err
@@ -45,8 +46,8 @@ func Submit(ctx context.Context, client *node.Client, wanted departure.Request) 
 // The ID is empty if there was none to remove.
 func Withdraw(ctx context.Context, client *node.Client, only string) (id string, err error) {
 	err = update(ctx, client, func(n *corev1.Node) error {
-		if standing := standingID(n); only == "" || only == standing {
-			id = cmp.Or(standing, id) // an earlier try may have landed
+		if current := currentID(n); only == "" || only == current {
+			id = cmp.Or(current, id) // an earlier attempt may have removed it
 			delete(n.Annotations, departure.RequestAnnotation)
 		}
 		return nil
@@ -54,29 +55,36 @@ func Withdraw(ctx context.Context, client *node.Client, only string) (id string,
 	return id, err
 }
 
-// update tries again after a timeout, which leaves it open whether the write landed.
+// update retries after a timeout, because the write may or may not have been applied.
 func update(ctx context.Context, client *node.Client, change func(*corev1.Node) error) (err error) {
-	for range 4 {
-		if err = client.Update(ctx, change); !errors.Is(err, context.DeadlineExceeded) {
+	const maxAttempts = 4
+	attempts := 0
+	_ = retry.Every(0).Do(ctx, func(ctx context.Context) error {
+		err = client.Update(ctx, change)
+		if attempts++; attempts < maxAttempts && errors.Is(err, context.DeadlineExceeded) {
 			return err
 		}
+		return nil // retry.Permanent would change the message that the user sees
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("%w; the change may have been made, which nodesteward status %s shows", err, client.Name())
 	}
-	return fmt.Errorf("%w; the change may have been made, which nodesteward status %s shows", err, client.Name())
+	return err
 }
 
-func standingID(n *corev1.Node) string {
-	if standing, _ := departure.Decode[departure.Request](n.Annotations, departure.RequestAnnotation); standing != nil {
-		return standing.ID
+func currentID(n *corev1.Node) string {
+	if current, _ := departure.Decode[departure.Request](n.Annotations, departure.RequestAnnotation); current != nil {
+		return current.ID
 	}
 	return ""
 }
 
-// ErrNoAnswer means that no agent took a request, or its withdrawal, up in time.
+// ErrNoAnswer means that no agent acted on a request, or on its withdrawal, in time.
 var ErrNoAnswer = errors.New("no agent answered")
 
-// AwaitWithdrawal waits until the agent has let go of a request, and returns what is still in force, if anything.
-func AwaitWithdrawal(ctx context.Context, client *node.Client, id string, patience time.Duration) (*departure.Record, error) {
-	unanswered := time.After(patience)
+// AwaitWithdrawal waits until the agent has dropped a request, and returns what is still in force, if anything.
+func AwaitWithdrawal(ctx context.Context, client *node.Client, id string, timeout time.Duration) (*departure.Record, error) {
+	timedOut := time.After(timeout)
 	for {
 		changed := client.Changed()
 		if n := client.Node(); n != nil {
@@ -88,7 +96,7 @@ func AwaitWithdrawal(ctx context.Context, client *node.Client, id string, patien
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case <-unanswered:
+		case <-timedOut:
 			return nil, ErrNoAnswer
 		case <-changed:
 		}
