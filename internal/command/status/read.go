@@ -52,7 +52,7 @@ func Read(ctx context.Context, nodes kube.Nodes, leases kube.Leases, name string
 }
 
 func readDeleted(ctx context.Context, leases kube.Leases, now time.Time) ([]Node, error) {
-	// Old Leases are removed only when another node departs.
+	// An expired Lease stays until another node departs, so the selector leaves it out.
 	unexpired := metav1.ListOptions{LabelSelector: departure.KeepUntilLabel + ">" + strconv.FormatInt(now.Unix(), 10)}
 	rows, err := kube.Collect(ctx, leases.List, unexpired, fromLease)
 	if err != nil {

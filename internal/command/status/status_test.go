@@ -55,7 +55,7 @@ func sampleCluster(t *testing.T) *fake.Clientset {
 		return n
 	}
 	spot := departure.Plan{Action: departure.Retire, Cause: departure.Spot, Deadline: at(95 * time.Second)}
-	farewell := func(name, uid string, ago time.Duration) *coordinationv1.Lease {
+	historyLease := func(name, uid string, ago time.Duration) *coordinationv1.Lease {
 		return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
 			Namespace: "system", Name: departure.HistoryLeasePrefix + name, CreationTimestamp: metav1.NewTime(at(-ago)),
 			Labels: map[string]string{departure.KeepUntilLabel: strconv.FormatInt(at(day-ago).Unix(), 10)},
@@ -83,8 +83,8 @@ func sampleCluster(t *testing.T) *fake.Clientset {
 		&corev1.Node{ObjectMeta: metav1.ObjectMeta{
 			Name: "f", CreationTimestamp: metav1.NewTime(at(-time.Minute)), Labels: map[string]string{corev1.LabelInstanceTypeStable: "c7g.large"},
 		}},
-		farewell("gone", "gone", 3*time.Hour), farewell("forgotten", "forgotten", 25*time.Hour),
-		farewell("a", "a", time.Hour), farewell("f", "an earlier f", 5*time.Hour),
+		historyLease("gone", "gone", 3*time.Hour), historyLease("forgotten", "forgotten", 25*time.Hour),
+		historyLease("a", "a", time.Hour), historyLease("f", "an earlier f", 5*time.Hour),
 		&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "slot-0"}},
 	)
 }

@@ -81,7 +81,7 @@ func (n Node) step(now time.Time) string {
 	return ""
 }
 
-// podsLeft is empty until evictions have begun, when 0 would only mean that nothing was counted.
+// podsLeft is empty until evictions have begun, because until then 0 only means that no pod was counted.
 func (n Node) podsLeft() string {
 	if n.Departure == nil {
 		return ""
@@ -100,7 +100,7 @@ func (n Node) deadline(now time.Time) string {
 	return relative(n.Departure.Deadline, now)
 }
 
-// agent repeats the last report, which does not show that the agent still runs.
+// agent summarizes the agent's last report. The agent may have stopped since.
 func (n Node) agent() string {
 	var failing []string
 	for _, c := range n.Checks {
