@@ -38,6 +38,10 @@ linters:
           files: ["${base-path}/internal/departure/**", "!$test"]
           list-mode: strict
           allow: [$gostd]
+        no-cloud:
+          files: ["${base-path}/drain/**", "${base-path}/internal/eviction/**", "${base-path}/internal/cloud/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/nodesteward/nodesteward/internal/cloud/aws, desc: the drain knows a cloud only through cloud.Provider}
         product:
           files: ["!$test", "!${base-path}/tools/**", "!${base-path}/test/**"]
           deny:

@@ -77,10 +77,10 @@ type promises interface {
 
 type slots interface {
 	Acquire(ctx context.Context) error
-	Keep(ctx context.Context) error
+	Resume(ctx context.Context) error
 	Release(ctx context.Context) error
 	HandOver(ctx context.Context) error
-	TakeBack(ctx context.Context) error
+	UndoHandOver(ctx context.Context) error
 }
 
 type host interface {

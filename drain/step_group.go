@@ -28,7 +28,7 @@ func (s groupSteps) replace(ctx context.Context) error {
 	}
 	if err := s.retry(limited, "ask for a replacement", s.group.Replace); err != nil {
 		if holdsSlot {
-			s.withShortTimeout(ctx, "take the fleet slot back", s.slots.TakeBack)
+			s.withShortTimeout(ctx, "take the fleet slot back", s.slots.UndoHandOver)
 		}
 		return fmt.Errorf("the group did not replace the instance: %w", err)
 	}

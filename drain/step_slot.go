@@ -54,7 +54,7 @@ func (s slotSteps) latestStart() (latest time.Time) {
 func (s slotSteps) waitForSlot(ctx context.Context) (waited bool) {
 	s.update(func(record *departure.Record) {
 		record.ToUndo.Slot = true
-		record.Progress.Await(departure.ForSlot)
+		record.Progress.WaitFor(departure.ForSlot)
 	})
 	slow := time.AfterFunc(shortTimeout, func() {
 		s.reporter.Event(corev1.EventTypeNormal, "WaitingForSlot", "The drain waits for a fleet slot (--max-concurrent)")
@@ -65,7 +65,7 @@ func (s slotSteps) waitForSlot(ctx context.Context) (waited bool) {
 
 func (s slotSteps) renew(ctx context.Context) {
 	if !s.waiting() && s.record().ToUndo.Slot {
-		_ = s.retry(ctx, "renew the fleet slot", s.slots.Keep)
+		_ = s.retry(ctx, "renew the fleet slot", s.slots.Resume)
 	}
 }
 
@@ -87,7 +87,7 @@ func (s slotSteps) giveBack(ctx context.Context) {
 		return
 	}
 	release := func(ctx context.Context) error {
-		if err := s.slots.TakeBack(ctx); err != nil {
+		if err := s.slots.UndoHandOver(ctx); err != nil {
 			return err
 		}
 		return s.slots.Release(ctx)

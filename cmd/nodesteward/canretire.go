@@ -52,11 +52,7 @@ func newCanRetireCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if format == cli.JSON {
-				err = cli.PrintJSON(cmd.OutOrStdout(), answer)
-			} else {
-				err = answer.print(cmd.OutOrStdout())
-			}
+			err = cli.Print(cmd.OutOrStdout(), format, answer, answer.print)
 			if err == nil && !answer.CanRetire {
 				return cli.ErrNo
 			}

@@ -42,13 +42,9 @@ func newCleanupCommand() *cobra.Command {
 			cleaner.API, cleaner.AWS = api, cleanup.NewAWS(imdsURL)
 
 			report := cleaner.Run(cmd.Context())
-			if format == cli.JSON {
-				err = cli.PrintJSON(cmd.OutOrStdout(), report)
-			} else {
-				err = report.Print(cmd.OutOrStdout())
-			}
+			err = cli.Print(cmd.OutOrStdout(), format, report, report.Print)
 			if err == nil && report.Failed() {
-				return errors.New("not everything was cleaned up; mend what failed and run it again")
+				return errors.New("not everything was cleaned up; fix what failed and run it again")
 			}
 			return err
 		},

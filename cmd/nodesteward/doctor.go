@@ -39,11 +39,7 @@ func newDoctorCommand() *cobra.Command {
 				opts.Groups = autoscaling.NewFromConfig(awsConfig)
 			}
 			report := doctor.Examine(cmd.Context(), api, opts)
-			if format == cli.JSON {
-				err = cli.PrintJSON(cmd.OutOrStdout(), report)
-			} else {
-				err = report.Print(cmd.OutOrStdout())
-			}
+			err = cli.Print(cmd.OutOrStdout(), format, report, report.Print)
 			if err == nil && !report.Healthy() {
 				return cli.ErrNo
 			}

@@ -71,7 +71,7 @@ func (o *drainOptions) run(ctx context.Context, name string) error {
 	// A request that could not be followed must not be made.
 	starting, started := context.WithTimeout(ctx, max(o.answerTimeout, 30*time.Second))
 	defer started()
-	if err := client.AwaitNode(starting); err != nil {
+	if err := client.WaitForNode(starting); err != nil {
 		return err
 	}
 	if o.cancel {
@@ -136,7 +136,7 @@ func (o *drainOptions) withdraw(ctx context.Context, client *node.Client) error 
 	}{Node: client.Name(), Withdrawn: id != ""}
 	text := "there is no request to cancel"
 	if result.Withdrawn {
-		if result.Departure, err = request.AwaitWithdrawal(ctx, client, id, o.answerTimeout); err != nil {
+		if result.Departure, err = request.WaitForWithdrawal(ctx, client, id, o.answerTimeout); err != nil {
 			return fmt.Errorf("the request is withdrawn, but %s is not back in service yet: %w", client.Name(), err)
 		}
 		text = "cancelled, and back in service"
@@ -151,6 +151,6 @@ func printResult[T any](out io.Writer, format cli.Format, result T, text string)
 	if format == cli.JSON {
 		return cli.PrintJSON(out, result)
 	}
-	_, err := fmt.Fprintln(out, cli.Plain(text))
+	_, err := fmt.Fprintln(out, cli.Escape(text))
 	return err
 }

@@ -62,7 +62,7 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 		fmt.Fprintf(o.out, "\n%s\n", f)
 	}
 	if preview.Unchecked != "" {
-		fmt.Fprintf(o.out, "\nSome checks could not run: %s\n", cli.Plain(preview.Unchecked))
+		fmt.Fprintf(o.out, "\nSome checks could not run: %s\n", cli.Escape(preview.Unchecked))
 	}
 	return nil
 }

@@ -28,7 +28,7 @@ func main() {
 		return
 	}
 	if !errors.Is(err, cli.ErrNo) {
-		fmt.Fprintln(os.Stderr, "nodesteward:", cli.Plain(err.Error()))
+		fmt.Fprintln(os.Stderr, "nodesteward:", cli.Escape(err.Error()))
 	}
 	if errors.As(err, &cli.UsageError{}) {
 		os.Exit(2)
@@ -52,7 +52,7 @@ func newRootCommand() *cobra.Command {
 			}
 			return cli.Usagef("unknown command %q; nodesteward --help lists them", args[0])
 		},
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return cli.ApplyVariables(cmd.Flags()) },
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return cli.ApplyEnv(cmd.Flags()) },
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return cli.Usagef("%w (see %s --help)", err, cmd.CommandPath())
@@ -61,7 +61,7 @@ func newRootCommand() *cobra.Command {
 		newRunCommand(), newDrainCommand(), newStatusCommand(), newCanRetireCommand(), newTopCommand(),
 		newDoctorCommand(), newWebhookCommand(), newCleanupCommand(), newVersionCommand(),
 	} {
-		cli.Forgive(cmd.Flags())
+		cli.AcceptLooseValues(cmd.Flags())
 		root.AddCommand(cmd)
 	}
 	return root

@@ -38,7 +38,7 @@ func newStatusCommand() *cobra.Command {
 				return err
 			}
 			if fleet.Incomplete != "" {
-				cmd.PrintErrln("nodesteward:", cli.Plain(fleet.Incomplete))
+				cmd.PrintErrln("nodesteward:", cli.Escape(fleet.Incomplete))
 			}
 			if name != "" && len(fleet.Nodes) == 0 {
 				return fmt.Errorf("found no node %q; nodesteward status lists them", name)

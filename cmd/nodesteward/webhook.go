@@ -31,7 +31,7 @@ func newWebhookCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "webhook",
 		Short: "Serve the admission webhook that turns lifespan requests into tolerations",
-		Long: "Serve the admission webhook. It turns a pod's lifespan request into tolerations, mends the pods\n" +
+		Long: "Serve the admission webhook. It turns a pod's lifespan request into tolerations, adds them to pods\n" +
 			"that were created while it was down, and keeps each agent's evictions to its own node.\n" +
 			"Give it the same lifespan flags as the agents.",
 		Args: cli.Args(0, 0),
@@ -57,7 +57,7 @@ func newWebhookCommand() *cobra.Command {
 	flags.StringVar(&o.namespace, "namespace", "", "namespace of --tls-secret (default: its own, else default)")
 	flags.StringVar(&o.host, "tls-host", "", "name by which the API server calls the webhook, for --tls-secret")
 	flags.StringVar(&o.configuration, "webhook-configuration", "", "name of the webhook configurations whose caBundle follows --tls-secret")
-	cli.DurationVar(flags, &o.SyncInterval, "sync-interval", 10*time.Second, "time between rounds of mending, and between looks at the certificate")
+	cli.DurationVar(flags, &o.SyncInterval, "sync-interval", 10*time.Second, "time between checks for pods that lack tolerations, and between checks of the certificate")
 	cli.DurationVar(flags, &o.ShutdownDelay, "shutdown-delay", 5*time.Second, "how long to serve on after SIGTERM")
 	return cmd
 }
@@ -98,7 +98,7 @@ func (o *webhookOptions) run(ctx context.Context, log *slog.Logger) error {
 	var certificates admission.Certificates
 	if o.secret != "" {
 		certificates = &servingcert.Managed{
-			Secrets: api.Secrets(cmp.Or(o.namespace, ownNamespace())), Registrations: api,
+			Secrets: api.Secrets(cmp.Or(o.namespace, ownNamespace())), WebhookConfigurations: api,
 			Secret: o.secret, Configuration: o.configuration, Host: o.host,
 		}
 	} else if certificates, err = servingcert.LoadFiles(ctx, o.certFile, o.keyFile); err != nil {

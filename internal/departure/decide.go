@@ -199,7 +199,7 @@ func (d *decision) advance(plan Plan) {
 	if !plan.NeedsSlot || !plan.Deadline.IsZero() && !d.Now.Before(slotless) {
 		r.Progress.Leave(d.Now)
 	} else if plan.Closed {
-		r.Progress.Await(ForWindow)
+		r.Progress.WaitFor(ForWindow)
 	}
 }
 
@@ -222,12 +222,12 @@ func (d *decision) close() {
 
 // Leave ends the waiting: the next write of the Node marks it.
 func (p *Progress) Leave(now time.Time) {
-	p.Await("")
+	p.WaitFor("")
 	p.Leaving = now
 }
 
-// Await notes a wait that does not count towards --drain-timeout.
-func (p *Progress) Await(wait Wait) {
+// WaitFor notes a wait that does not count towards --drain-timeout.
+func (p *Progress) WaitFor(wait Wait) {
 	p.Waiting, p.Trying, p.GiveUpAt, p.Blockers = wait, time.Time{}, time.Time{}, nil
 }
 

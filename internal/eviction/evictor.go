@@ -120,7 +120,7 @@ func (e *Evictor) Run(ctx context.Context) {
 				due = time.After(next.Sub(e.Now()))
 			}
 		}
-		wake.Rest(ctx, start)
+		wake.Throttle(ctx, start)
 		select {
 		case <-ctx.Done():
 			return

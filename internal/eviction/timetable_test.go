@@ -94,7 +94,7 @@ func mostNeeded(pod Needs, all []Needs, total time.Duration) time.Duration {
 		var longest time.Duration
 		for _, other := range all {
 			if other.Tier == tier {
-				longest = max(longest, reserve(other)+handover)
+				longest = max(longest, reserve(other)+tierGap)
 			}
 		}
 		needed += longest

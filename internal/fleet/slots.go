@@ -51,7 +51,7 @@ func New(config Config) *Slots {
 }
 
 // Keep resumes renewing a slot that this node held before a restart. It never takes a new one.
-func (s *Slots) Keep(ctx context.Context) error {
+func (s *Slots) Resume(ctx context.Context) error {
 	return s.withOwnSlot(ctx, "keep", func(slot *lease) error { return s.resume(ctx, slot) })
 }
 
@@ -84,8 +84,8 @@ func (s *Slots) HandOver(ctx context.Context) error {
 	})
 }
 
-// TakeBack undoes HandOver.
-func (s *Slots) TakeBack(ctx context.Context) error {
+// UndoHandOver undoes HandOver.
+func (s *Slots) UndoHandOver(ctx context.Context) error {
 	return s.withOwnSlot(ctx, "take back", func(slot *lease) error {
 		delete(slot.Annotations, handOverAnnotation)
 		return s.resume(ctx, slot)

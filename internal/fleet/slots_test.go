@@ -113,7 +113,7 @@ func TestAShrunkenLimitCountsEverySlot(t *testing.T) {
 		high := newLease(slotName(9), roleSlot)
 		claim(high, "early")
 		a.store(high)
-		must(t, a.agent(t, "early", "10").Keep(t.Context()))
+		must(t, a.agent(t, "early", "10").Resume(t.Context()))
 		holding, _ := a.startWaiters(t, 20, "3")
 		expectAfter(t, 10*time.Minute, holding, 2, "with slot 9 held")
 	})
@@ -123,7 +123,7 @@ func TestASlotSurvivesARestartButNotADeath(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newAPI(3)
 		s := a.agent(t, "holder", "1")
-		must(t, s.Keep(t.Context()))
+		must(t, s.Resume(t.Context()))
 		if len(a.leases) > 0 {
 			t.Fatal("Keep took a slot")
 		}
@@ -194,7 +194,7 @@ func TestTakeBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newAPI(3)
 		s := a.agent(t, "holder", "1")
-		must(t, errors.Join(s.Acquire(t.Context()), s.HandOver(t.Context()), s.TakeBack(t.Context())))
+		must(t, errors.Join(s.Acquire(t.Context()), s.HandOver(t.Context()), s.UndoHandOver(t.Context())))
 		holding, _ := a.startWaiters(t, 1, "1")
 		time.Sleep(time.Second)
 		a.addNode(true)

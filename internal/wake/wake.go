@@ -42,9 +42,9 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// Rest rate-limits work that began at start and is repeated on every pod change. It sleeps nine times as long
+// Throttle rate-limits work that began at start and is repeated on every pod change. It sleeps nine times as long
 // as the work took, up to 25 ms, so that a burst of changes costs about a tenth of a core.
-func Rest(ctx context.Context, start time.Time) {
+func Throttle(ctx context.Context, start time.Time) {
 	const longest = 25 * time.Millisecond
 	Sleep(ctx, min(9*time.Since(start), longest))
 }

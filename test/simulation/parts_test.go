@@ -166,13 +166,13 @@ func (a *agent) Release(ctx context.Context) error {
 
 func nothing() error { return nil }
 
-func (a *agent) Keep(ctx context.Context) error { return a.call(ctx, leases, nothing) }
+func (a *agent) Resume(ctx context.Context) error { return a.call(ctx, leases, nothing) }
 
 func (a *agent) HandOver(ctx context.Context) error {
 	return a.call(ctx, leases, func() error { a.w.handedOver = a.w.holdsSlot; return nil })
 }
 
-func (a *agent) TakeBack(ctx context.Context) error {
+func (a *agent) UndoHandOver(ctx context.Context) error {
 	return a.call(ctx, leases, func() error { a.w.handedOver = false; return nil })
 }
 

@@ -17,7 +17,7 @@ metadata:
   labels:
     {{- include "nodesteward.labels" . | nindent 4 }}
 rules:
-  # To find an evicted pod's node, and to mend pods made while the webhook was down.
+  # To find an evicted pod's node, and to add tolerations to pods made while the webhook was down.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, patch]

@@ -74,7 +74,7 @@ func TestAMachineThatIsGoingStaysCordoned(t *testing.T) {
 			n, life := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, lifespan.State{
 				Version: lifespan.Version, Mode: lifespan.Enforce, Born: time.Now(), Ends: time.Now(), Policy: lifespan.DefaultPolicy(),
 			}
-			if err := errors.Join(node.Mark(n, departure.State{Record: record}), node.StampLife(n, node.Life{State: life})); err != nil {
+			if err := errors.Join(node.Mark(n, departure.State{Record: record}), node.MarkLife(n, node.Life{State: life})); err != nil {
 				t.Fatal(err)
 			}
 			api := kubefake.New(n)

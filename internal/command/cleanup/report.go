@@ -59,7 +59,7 @@ func (r *Report) Print(w io.Writer) error {
 	for _, entry := range r.Entries {
 		lines := func(lead string, items []string) {
 			for _, item := range items {
-				fmt.Fprintf(&text, "%s: %s %s\n", entry.Object, lead, cli.Plain(item))
+				fmt.Fprintf(&text, "%s: %s %s\n", entry.Object, lead, cli.Escape(item))
 			}
 		}
 		lines(verb, entry.Removed)

@@ -52,14 +52,14 @@ func TestVariablesFillWhatTheCommandLineLeftOut(t *testing.T) {
 	ListVar(flags, &groups, "group", "")
 	FormatVar(flags, &format)
 	name, unit, dry := flags.String("name", "", ""), flags.String("unit", "kubelet", ""), flags.Bool("dry-run", false, "")
-	Forgive(flags)
+	AcceptLooseValues(flags)
 	for variable, value := range map[string]string{
 		"LB_WAIT": "1h", "LB_LINGER": " 2m\n", "TIMEOUT": "", "GROUP": "a, b\nc", "OUTPUT": "JSON ", "NAME": " n1\r\n", "UNIT": "", "DRY_RUN": "Yes",
 	} {
 		t.Setenv("NODESTEWARD_"+variable, value)
 	}
 
-	if err := errors.Join(flags.Parse([]string{"--lb-wait=5s"}), ApplyVariables(flags)); err != nil {
+	if err := errors.Join(flags.Parse([]string{"--lb-wait=5s"}), ApplyEnv(flags)); err != nil {
 		t.Fatal(err)
 	}
 	if wait != 5*time.Second || linger != 2*time.Minute || timeout != time.Second || format != JSON ||
@@ -72,7 +72,7 @@ func TestBadVariableIsAUsageErrorWithARightValue(t *testing.T) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	FormatVar(flags, new(Format))
 	t.Setenv("NODESTEWARD_OUTPUT", "yaml")
-	err := ApplyVariables(flags)
+	err := ApplyEnv(flags)
 	if !errors.As(err, &UsageError{}) || !strings.Contains(err.Error(), "NODESTEWARD_OUTPUT, for --output: want text or json") {
 		t.Errorf("got %v", err)
 	}
@@ -81,7 +81,7 @@ func TestBadVariableIsAUsageErrorWithARightValue(t *testing.T) {
 func FuzzPlain(f *testing.F) {
 	f.Add("a\x1b[2J\nb\u202e\xff\u009b")
 	f.Fuzz(func(t *testing.T, text string) {
-		if plain := Plain(text); strings.ContainsFunc(plain, func(r rune) bool { return !unicode.IsPrint(r) }) || Plain(plain) != plain {
+		if plain := Escape(text); strings.ContainsFunc(plain, func(r rune) bool { return !unicode.IsPrint(r) }) || Escape(plain) != plain {
 			t.Errorf("%q becomes %q", text, plain)
 		}
 	})

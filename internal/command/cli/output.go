@@ -34,8 +34,16 @@ func PrintJSON[T any](w io.Writer, doc T) error {
 	return encoder.Encode(doc)
 }
 
-// Plain makes untrusted text safe for one line of a terminal, by escaping unprintable characters.
-func Plain(text string) string {
+// Print writes doc as JSON, or calls text, as the format says.
+func Print[T any](w io.Writer, format Format, doc T, text func(io.Writer) error) error {
+	if format == JSON {
+		return PrintJSON(w, doc)
+	}
+	return text(w)
+}
+
+// Escape makes untrusted text safe for one line of a terminal, by escaping unprintable characters.
+func Escape(text string) string {
 	var b strings.Builder
 	for _, r := range text {
 		if unicode.IsPrint(r) {

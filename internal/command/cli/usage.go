@@ -37,8 +37,8 @@ func envName(flag string) string {
 	return "NODESTEWARD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// Forgive makes every flag of a set accept surrounding spaces, and switches accept yes, no, on and off.
-func Forgive(flags *pflag.FlagSet) {
+// AcceptLooseValues makes every flag of a set accept surrounding spaces, and switches accept yes, no, on and off.
+func AcceptLooseValues(flags *pflag.FlagSet) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		switch f.Value.Type() {
 		case "bool":
@@ -72,9 +72,9 @@ func (v boolValue) Set(text string) error {
 	return errors.New("want true or false")
 }
 
-// ApplyVariables sets each flag that the command line left out from its variable.
+// ApplyEnv sets each flag that the command line left out from its variable.
 // An empty variable counts as unset, except for text flags, where empty turns a feature off.
-func ApplyVariables(flags *pflag.FlagSet) (err error) {
+func ApplyEnv(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		text, ok := os.LookupEnv(envName(f.Name))
 		if !ok || f.Changed || err != nil || (strings.TrimSpace(text) == "" && f.Value.Type() != "string") {

@@ -43,7 +43,7 @@ func closedBudgets(s *snapshot) []Finding {
 		default:
 			f.Severity = Warning
 			f.Problem = fmt.Sprintf("is closed for now: %d of %d pods are healthy and it wants %d", status.CurrentHealthy, status.ExpectedPods, status.DesiredHealthy)
-			f.Remedy = "Mend the unready pods. unhealthyPodEvictionPolicy: AlwaysAllow lets a drain evict them."
+			f.Remedy = "Fix the unready pods. unhealthyPodEvictionPolicy: AlwaysAllow lets a drain evict them."
 		}
 		found = append(found, f)
 	}

@@ -27,7 +27,7 @@ func failingReplicaSets(s *snapshot) []Finding {
 			found = append(found, Finding{
 				Severity: Serious, Object: rs.Object, pods: s.byWorkload[rs.workload],
 				Problem: "cannot create pods, so evicted ones are not replaced: " + rs.createError,
-				Remedy:  "Mend the webhook, quota or policy that the message names before any node leaves.",
+				Remedy:  "Fix the webhook, quota or policy that the message names before any node leaves.",
 			})
 		}
 	}
@@ -41,7 +41,7 @@ func stalledRollouts(s *snapshot) []Finding {
 			found = append(found, Finding{
 				Severity: Serious, Object: d.Object, pods: s.byWorkload[d.Object],
 				Problem: "has a stalled rollout, so its new pods do not become ready (" + d.stalled + ")",
-				Remedy:  fmt.Sprintf("Mend the new version, or run: kubectl -n %s rollout undo deployment/%s", d.Namespace, d.Name),
+				Remedy:  fmt.Sprintf("Fix the new version, or run: kubectl -n %s rollout undo deployment/%s", d.Namespace, d.Name),
 			})
 		}
 	}
@@ -68,7 +68,7 @@ func unpullableImages(s *snapshot) []Finding {
 		return Finding{
 			Severity: Serious,
 			Problem:  fmt.Sprintf("runs the image %s, which the pod %s can no longer pull", name, failing[image{pods[0].namespace, name}].name),
-			Remedy:   "Push the image again, or mend the pull secret or the registry. A new node has no cached copy.",
+			Remedy:   "Push the image again, or fix the pull secret or the registry. A new node has no cached copy.",
 		}
 	})
 }
@@ -154,7 +154,7 @@ func crashingSurges(s *snapshot) []Finding {
 			found = append(found, Finding{
 				Severity: Serious, Object: d.Object, pods: pods,
 				Problem: fmt.Sprintf("runs %d pods beyond its %d, and %d are crash-looping: they hold the room that evicted pods need", surge, d.replicas, crashing),
-				Remedy:  fmt.Sprintf("Lower maxSurge, and mend the new version or run: kubectl -n %s rollout undo deployment/%s", d.Namespace, d.Name),
+				Remedy:  fmt.Sprintf("Lower maxSurge, and fix the new version or run: kubectl -n %s rollout undo deployment/%s", d.Namespace, d.Name),
 			})
 		}
 	}

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
@@ -93,6 +94,12 @@ func leavingVariants() []variant {
 		second.Name, second.Spec.Selector = "all", &metav1.LabelSelector{}
 		c.more = append(c.more, second)
 	}, "budget-overlap serious" + web}
+	timed := variant{"do-not-disrupt for 4h", func(c *cluster) {
+		c.web[0].Annotations[departure.DoNotDisruptAnnotation], c.web[0].Status.StartTime = "4h", new(metav1.Now())
+	}, "do-not-disrupt warning" + web}
+	promised := variant{"a promise", func(c *cluster) {
+		c.web[0].Labels[lifespan.DefaultRequestLabel], c.web[0].Status.StartTime = "2d", new(metav1.Now())
+	}, "promised warning" + web}
 	slow := variant{"a grace of 101 s", func(c *cluster) { c.web[0].Spec.TerminationGracePeriodSeconds = new(int64(101)) }, "long-grace warning" + web}
 	orphan := variant{"a bare pod", func(c *cluster) { c.web[0].OwnerReferences = nil }, "no-controller serious Pod shop/web-1-0"}
 	scratch := variant{"an emptyDir", volume(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}), "local-data warning" + web}
@@ -112,6 +119,14 @@ func leavingVariants() []variant {
 		overlap,
 		overlap.but("with no selector", func(c *cluster) { c.more[0].(*policyv1.PodDisruptionBudget).Spec.Selector = nil }, ""),
 		{"do-not-disrupt", func(c *cluster) { c.web[0].Annotations[departure.DoNotDisruptAnnotation] = "true" }, "do-not-disrupt warning" + web},
+		timed,
+		timed.but("that has run out", func(c *cluster) { c.web[0].Status.StartTime.Time = time.Now().Add(-5 * time.Hour) }, ""),
+		promised,
+		promised.but("it has been kept", func(c *cluster) { c.web[0].Status.StartTime.Time = time.Now().Add(-72 * time.Hour) }, ""),
+		{"a grace of 90 s with a volume", func(c *cluster) {
+			pinned(corev1.LabelTopologyZone)(c)
+			c.web[0].Spec.TerminationGracePeriodSeconds = new(int64(90))
+		}, slow.want},
 		slow,
 		slow.but("on demand by report", func(c *cluster) { c.report.Instance.LifeCycle = "on-demand" }, ""),
 		slow.but("on demand by label", func(c *cluster) { c.node.Labels["eks.amazonaws.com/capacityType"] = "ON_DEMAND" }, ""),

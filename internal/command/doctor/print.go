@@ -14,7 +14,7 @@ const shownPerFault = 10
 
 // String is the finding on one line that is safe for a terminal.
 func (f Finding) String() string {
-	return cli.Plain(fmt.Sprintf("%s: %s %s. %s", f.Severity, f.Object, strings.TrimSuffix(f.Problem, "."), f.Remedy))
+	return cli.Escape(fmt.Sprintf("%s: %s %s. %s", f.Severity, f.Object, strings.TrimSuffix(f.Problem, "."), f.Remedy))
 }
 
 // Print writes the report for a person: each question with its findings, then a summary.
@@ -63,12 +63,12 @@ func printFindings(b *strings.Builder, findings []Finding) {
 			label = strings.ToUpper(label)
 		}
 		for _, f := range all[:min(len(all), shownPerFault)] {
-			fmt.Fprintf(b, "  %s  %s [%s]\n", label, cli.Plain(f.Object.String()+" "+f.Problem), f.Check)
+			fmt.Fprintf(b, "  %s  %s [%s]\n", label, cli.Escape(f.Object.String()+" "+f.Problem), f.Check)
 		}
 		if more := len(all) - shownPerFault; more > 0 {
 			fmt.Fprintf(b, "  %s  and %d more; -o json lists them all [%s]\n", label, more, all[0].Check)
 		}
-		fmt.Fprintf(b, "           > %s\n", cli.Plain(key.remedy))
+		fmt.Fprintf(b, "           > %s\n", cli.Escape(key.remedy))
 	}
 }
 
@@ -86,6 +86,6 @@ func printUnanswered(b *strings.Builder, results []Result, status Status, label 
 		names[c.Reason] = append(names[c.Reason], c.Name)
 	}
 	for _, reason := range reasons {
-		fmt.Fprintf(b, "  %s  %s [%s]\n", label, cli.Plain(reason), strings.Join(names[reason], ", "))
+		fmt.Fprintf(b, "  %s  %s [%s]\n", label, cli.Escape(reason), strings.Join(names[reason], ", "))
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
@@ -133,31 +134,6 @@ func repelled(spec *corev1.PodSpec, n *corev1.Node, lifespanKey string) bool {
 
 // wants reports whether a pod's node selector and required affinity admit a node.
 func wants(spec *corev1.PodSpec, n *corev1.Node) bool {
-	if !labels.SelectorFromValidatedSet(spec.NodeSelector).Matches(labels.Set(n.Labels)) {
-		return false
-	}
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		return true
-	}
-	return slices.ContainsFunc(spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
-		return !slices.ContainsFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool { return rulesOut(r, n) })
-	})
-}
-
-// rulesOut is false for Gt and Lt, so that doubt gives a finding.
-func rulesOut(r corev1.NodeSelectorRequirement, n *corev1.Node) bool {
-	value, has := n.Labels[r.Key]
-	listed := has && slices.Contains(r.Values, value)
-	switch r.Operator {
-	case corev1.NodeSelectorOpIn:
-		return !listed
-	case corev1.NodeSelectorOpNotIn:
-		return listed
-	case corev1.NodeSelectorOpExists:
-		return !has
-	case corev1.NodeSelectorOpDoesNotExist:
-		return has
-	default:
-		return false
-	}
+	matches, err := nodeaffinity.NewRequiredNodeAffinity(spec.NodeSelector, spec.Affinity).Match(n)
+	return matches || err != nil
 }

@@ -82,8 +82,8 @@ func currentID(n *corev1.Node) string {
 // ErrNoAnswer means that no agent acted on a request, or on its withdrawal, in time.
 var ErrNoAnswer = errors.New("no agent answered")
 
-// AwaitWithdrawal waits until the agent has dropped a request, and returns what is still in force, if anything.
-func AwaitWithdrawal(ctx context.Context, client *node.Client, id string, timeout time.Duration) (*departure.Record, error) {
+// WaitForWithdrawal waits until the agent has dropped a request, and returns what is still in force, if anything.
+func WaitForWithdrawal(ctx context.Context, client *node.Client, id string, timeout time.Duration) (*departure.Record, error) {
 	timedOut := time.After(timeout)
 	for {
 		changed := client.Changed()

@@ -32,7 +32,7 @@ func (v *View) Show(r *departure.Record) {
 		for _, l := range lines {
 			if v.said[l.key] != l.text {
 				v.said[l.key] = l.text
-				fmt.Fprintln(v.out, cli.Plain(l.text))
+				fmt.Fprintln(v.out, cli.Escape(l.text))
 			}
 		}
 		return
@@ -47,7 +47,7 @@ func (v *View) Show(r *departure.Record) {
 	}
 	for _, l := range lines {
 		// A line that wrapped would put the next redraw off by one.
-		fmt.Fprintf(&screen, "%.*s\n", width-1, cli.Plain(l.text))
+		fmt.Fprintf(&screen, "%.*s\n", width-1, cli.Escape(l.text))
 	}
 	v.drawn = len(lines)
 	fmt.Fprint(v.out, screen.String())

@@ -33,7 +33,7 @@ func newTable(w io.Writer) table { return table{tabwriter.NewWriter(w, 0, 0, 2, 
 
 func (t table) row(cells ...string) {
 	for i, cell := range cells {
-		cells[i] = cmp.Or(cli.Plain(cell), "-")
+		cells[i] = cmp.Or(cli.Escape(cell), "-")
 	}
 	fmt.Fprintln(t, strings.Join(cells, "\t"))
 }

@@ -33,7 +33,7 @@ func rows(report *cgroup.Report) []row {
 	for _, pod := range report.Pods {
 		for _, c := range pod.Containers {
 			parts := slices.DeleteFunc([]string{pod.Namespace, pod.Name, c.Name}, func(part string) bool { return part == "" })
-			r := row{ContainerReport: c, name: cli.Plain(strings.Join(parts, "/")), imbalanced: pod.SidecarImbalance}
+			r := row{ContainerReport: c, name: cli.Escape(strings.Join(parts, "/")), imbalanced: pod.SidecarImbalance}
 			if c.CPU != nil {
 				r.limit, r.used = *c.CPU, c.CPU.UsedCores
 			}
@@ -158,5 +158,5 @@ func (s screen) verdict(r row) string {
 	case cgroup.GCDominated, cgroup.MemoryRisk:
 		return s.styled("1;31", string(r.Verdict))
 	}
-	return shorten(cli.Plain(string(r.Verdict)), len(cgroup.GCDominated))
+	return shorten(cli.Escape(string(r.Verdict)), len(cgroup.GCDominated))
 }

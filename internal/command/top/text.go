@@ -20,7 +20,7 @@ func (s screen) styled(style, text string) string {
 
 // wrap escapes untrusted text, and breaks it between words. The first line starts with prefix.
 func (s screen) wrap(prefix, text string) (lines []string) {
-	rest, indent := []rune(cli.Plain(text)), len([]rune(prefix))
+	rest, indent := []rune(cli.Escape(text)), len([]rune(prefix))
 	for room := s.width - indent; room > 0 && len(rest) > room; prefix = strings.Repeat(" ", indent) {
 		end := room
 		for end > 0 && rest[end] != ' ' {

@@ -61,7 +61,7 @@ func TestTableFitsAndStaysText(t *testing.T) {
 			t.Errorf("%d lines on %+v", len(lines), s)
 		}
 		for _, line := range lines {
-			if cli.Plain(line) != line || len([]rune(line)) > s.width+1 {
+			if cli.Escape(line) != line || len([]rune(line)) > s.width+1 {
 				t.Errorf("on %+v: %q", s, line)
 			}
 		}

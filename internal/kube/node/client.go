@@ -80,8 +80,8 @@ func (c *Client) Node() *corev1.Node {
 	return nil
 }
 
-// AwaitNode waits for the first answer of the Node's watch, and returns an error unless that shows the Node.
-func (c *Client) AwaitNode(ctx context.Context) error {
+// WaitForNode waits for the first answer of the Node's watch, and returns an error unless that shows the Node.
+func (c *Client) WaitForNode(ctx context.Context) error {
 	for {
 		changed := c.Changed()
 		if err := c.nodes.err(); err == nil && c.Node() == nil {

@@ -18,7 +18,7 @@ const scaleDownDisabled = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
 // Life is what a Node should show of its lifespan.
 type Life struct {
-	// State is stored as it is, except for the marks that StampLife itself sets.
+	// State is stored as it is, except for the marks that MarkLife itself sets.
 	// Those count only if the Node's own list has been removed or damaged.
 	State     lifespan.State
 	Remaining lifespan.Days
@@ -28,12 +28,12 @@ type Life struct {
 	Protect bool
 }
 
-// StampLife gives a Node the marks of life, and removes those of an earlier mode or key.
+// MarkLife gives a Node the marks of life, and removes those of an earlier mode or key.
 //
 // As in Mark, which marks are the agent's own is read from the Node and written with them.
 // A taint with the configured key becomes the agent's even if the node registered with it.
 // Under Off nothing stays, unless the instance's scale-in protection has yet to be lifted.
-func StampLife(n *corev1.Node, life Life) error {
+func MarkLife(n *corev1.Node, life Life) error {
 	stored, err := lifespan.Read(n)
 	if err != nil {
 		stored = life.State
@@ -102,5 +102,5 @@ func RestoreLife(n *corev1.Node, taintKey string, scaleInLifted bool) error {
 	}
 	state.Mode, state.HeldBackBy = lifespan.Off, nil
 	state.Own.ScaleIn = state.Own.ScaleIn && !scaleInLifted
-	return StampLife(n, Life{State: state})
+	return MarkLife(n, Life{State: state})
 }

@@ -31,14 +31,14 @@ func adminsNode() *corev1.Node {
 func afterLives(t *testing.T, n *corev1.Node, lives ...Life) *corev1.Node {
 	t.Helper()
 	for _, life := range lives {
-		if err := StampLife(n, life); err != nil {
+		if err := MarkLife(n, life); err != nil {
 			t.Fatal(err)
 		}
 	}
 	return n
 }
 
-func TestStampLifeShowsTheMode(t *testing.T) {
+func TestMarkLifeShowsTheMode(t *testing.T) {
 	n := afterLives(t, adminsNode(), protectedLife(lifespan.Enforce))
 	want := append(adminsNode().Spec.Taints, corev1.Taint{Key: lifespan.DefaultTaintKey, Value: "6", Effect: corev1.TaintEffectNoSchedule})
 	if diff := cmp.Diff(want, n.Spec.Taints); diff != "" {
@@ -52,7 +52,7 @@ func TestStampLifeShowsTheMode(t *testing.T) {
 	}
 }
 
-func TestStampLifeLeavesNothingOfTheLastMode(t *testing.T) {
+func TestMarkLifeLeavesNothingOfTheLastMode(t *testing.T) {
 	otherKey, unprotected := protectedLife(lifespan.Enforce), protectedLife(lifespan.Prefer)
 	otherKey.State.Policy.TaintKey = "example.com/left"
 	unprotected.Protect, unprotected.ProtectedUntil = false, time.Time{}
@@ -76,7 +76,7 @@ func TestStampLifeLeavesNothingOfTheLastMode(t *testing.T) {
 	}
 }
 
-func TestStampLifeGivesUpAnAnnotationThatWasChanged(t *testing.T) {
+func TestMarkLifeGivesUpAnAnnotationThatWasChanged(t *testing.T) {
 	life := protectedLife(lifespan.Prefer)
 	n := afterLives(t, adminsNode(), life)
 	n.Annotations[departure.DoNotDisruptAnnotation] = "false"

@@ -18,7 +18,7 @@ func leaving() departure.State {
 	}}
 }
 
-func stamp(t *testing.T, n *corev1.Node, state departure.State) {
+func mark(t *testing.T, n *corev1.Node, state departure.State) {
 	t.Helper()
 	if err := Mark(n, state); err != nil {
 		t.Fatal(err)
@@ -35,17 +35,17 @@ func TestUndoingTakesBackOnlyItsOwnMarks(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := original.DeepCopy()
-			stamp(t, n, leaving())
+			mark(t, n, leaving())
 			_, excluded := n.Labels[corev1.LabelNodeExcludeBalancers]
 			if !n.Spec.Unschedulable || !excluded || n.Spec.Taints[len(n.Spec.Taints)-1].Key != departure.DrainingTaint {
 				t.Fatalf("marked: %+v", n)
 			}
 			again := n.DeepCopy()
-			stamp(t, again, leaving()) // by an agent that remembers nothing
+			mark(t, again, leaving()) // by an agent that remembers nothing
 			if _, differs := difference(n, again); differs {
-				t.Errorf("a second stamp is a second write: %s", cmp.Diff(n, again))
+				t.Errorf("a second mark is a second write: %s", cmp.Diff(n, again))
 			}
-			stamp(t, again, departure.State{})
+			mark(t, again, departure.State{})
 			if diff := cmp.Diff(original, again, cmpopts.EquateEmpty()); diff != "" {
 				t.Error(diff)
 			}
@@ -56,7 +56,7 @@ func TestUndoingTakesBackOnlyItsOwnMarks(t *testing.T) {
 func TestWaitingNodeStaysInItsBalancers(t *testing.T) {
 	for _, terminating := range []bool{false, true} {
 		n := new(corev1.Node)
-		stamp(t, n, departure.State{Record: &departure.Record{Plan: departure.Plan{Action: departure.Retire, Cordon: terminating}}})
+		mark(t, n, departure.State{Record: &departure.Record{Plan: departure.Plan{Action: departure.Retire, Cordon: terminating}}})
 		atRisk := len(n.Spec.Taints) == 1 && n.Spec.Taints[0].Key == departure.AtRiskTaint
 		if len(n.Labels) > 0 || n.Spec.Unschedulable != terminating || atRisk == terminating {
 			t.Errorf("terminating %t: %+v", terminating, n)
@@ -68,8 +68,8 @@ func TestUnreadableRecordIsKeptAndItsCordonStays(t *testing.T) {
 	const newer = `{"version":2,"owns":{"cordon":true}}`
 	n := &corev1.Node{Spec: corev1.NodeSpec{Unschedulable: true}}
 	n.Annotations = map[string]string{departure.RecordAnnotation: newer}
-	stamp(t, n, leaving())
-	stamp(t, n, departure.State{})
+	mark(t, n, leaving())
+	mark(t, n, departure.State{})
 	if !n.Spec.Unschedulable || n.Annotations[departure.UnreadableAnnotation] != newer {
 		t.Errorf("got %+v", n)
 	}
@@ -77,10 +77,10 @@ func TestUnreadableRecordIsKeptAndItsCordonStays(t *testing.T) {
 
 func TestRunningAgentRemembersItsCordonIfTheRecordIsLost(t *testing.T) {
 	n, state := new(corev1.Node), leaving()
-	stamp(t, n, state)
+	mark(t, n, state)
 	delete(n.Annotations, departure.RecordAnnotation)
-	stamp(t, n, state)
-	if stamp(t, n, departure.State{}); n.Spec.Unschedulable {
+	mark(t, n, state)
+	if mark(t, n, departure.State{}); n.Spec.Unschedulable {
 		t.Error("the node stays cordoned")
 	}
 }

@@ -133,7 +133,7 @@ func (k *Keeper) repeat(ctx context.Context, spacing time.Duration, step func(co
 			continue
 		}
 		delay, pauses = spacing, backoff.Pauses()
-		wake.Rest(ctx, start)
+		wake.Throttle(ctx, start)
 		select {
 		case <-ctx.Done():
 		case <-changed:

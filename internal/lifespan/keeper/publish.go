@@ -48,7 +48,7 @@ func (k *Keeper) publish(ctx context.Context, change func(*lifespan.Marks)) erro
 		pods, _ := k.host.Node.Pods()
 		view := k.view(n, pods)
 		change(&view.State.Own)
-		err := node.StampLife(n, node.Life{
+		err := node.MarkLife(n, node.Life{
 			State: view.State, Remaining: view.Remaining, ProtectedUntil: view.ProtectedUntil(),
 			Protect: k.config.Protect && len(view.Promises) > 0,
 		})

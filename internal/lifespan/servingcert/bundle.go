@@ -48,8 +48,8 @@ func appendConfiguration[T, L any](ctx context.Context, found []configuration, a
 
 // readConfigurations returns the configurations that exist. It is no error if only one of the two does.
 func (m *Managed) readConfigurations(ctx context.Context) (found []configuration, err error) {
-	found, mutatingErr := appendConfiguration(ctx, found, m.Registrations.MutatingWebhookConfigurations(), "MutatingWebhookConfiguration", m.Configuration)
-	found, validatingErr := appendConfiguration(ctx, found, m.Registrations.ValidatingWebhookConfigurations(), "ValidatingWebhookConfiguration", m.Configuration)
+	found, mutatingErr := appendConfiguration(ctx, found, m.WebhookConfigurations.MutatingWebhookConfigurations(), "MutatingWebhookConfiguration", m.Configuration)
+	found, validatingErr := appendConfiguration(ctx, found, m.WebhookConfigurations.ValidatingWebhookConfigurations(), "ValidatingWebhookConfiguration", m.Configuration)
 	for _, cause := range []error{mutatingErr, validatingErr} {
 		if cause != nil && (len(found) == 0 || !apierrors.IsNotFound(cause)) {
 			err = errors.Join(err, fmt.Errorf("read a webhook configuration: %w", cause))

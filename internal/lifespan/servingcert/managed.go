@@ -17,8 +17,8 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
-// Registrations are the webhook configurations, whose caBundle tells the API server which certificate to trust.
-type Registrations interface {
+// WebhookConfigurations are the webhook configurations, whose caBundle tells the API server which certificate to trust.
+type WebhookConfigurations interface {
 	MutatingWebhookConfigurations() kube.MutatingWebhookConfigurations
 	ValidatingWebhookConfigurations() kube.ValidatingWebhookConfigurations
 }
@@ -26,8 +26,8 @@ type Registrations interface {
 // Managed makes and renews its own certificate. Replicas need no leader: every write carries
 // the resourceVersion that was read, so one replica wins and the others use what it wrote.
 type Managed struct {
-	Secrets       kube.Secrets
-	Registrations Registrations
+	Secrets               kube.Secrets
+	WebhookConfigurations WebhookConfigurations
 	// Secret holds the pair. Configuration names the mutating and the validating
 	// webhook configuration, and Host is the name by which the API server calls.
 	Secret, Configuration, Host string

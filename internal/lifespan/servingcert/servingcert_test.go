@@ -25,7 +25,7 @@ func newAPI() kubefake.Client {
 
 func replica(api kubefake.Client) *Managed {
 	return &Managed{
-		Secrets: api.Secrets("system"), Registrations: api,
+		Secrets: api.Secrets("system"), WebhookConfigurations: api,
 		Secret: "tls", Configuration: "hooks", Host: host,
 	}
 }
