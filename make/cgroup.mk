@@ -1,4 +1,4 @@
 .PHONY: test-jvm
 
-test-jvm: ## Test real JVMs under a real CPU quota (needs root and a JDK)
-	$(call with,$(CONTROL_PLANE)) go test -tags integration,jvm -count=1 -timeout 15m -v -run '^TestJVM' ./test/integration
+test-jvm: ## Test real JVMs under a real CPU quota (needs root)
+	$(call with,$(CONTROL_PLANE) java javac) go test -tags integration,jvm -count=1 -timeout 15m -v -run '^TestJVM' ./test/integration

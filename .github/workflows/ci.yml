@@ -27,7 +27,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/nodesteward-lab
-          key: parts-${{ runner.arch }}-${{ hashFiles('test/lab/parts/catalogue.go') }}
+          key: parts-ubuntu-24.04-${{ runner.arch }}-${{ hashFiles('test/lab/parts/catalogue.go') }}
       # One test runs AWS's metadata mock in a network namespace of its own.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

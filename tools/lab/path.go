@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -21,17 +20,15 @@ func newPathCommand() *cobra.Command {
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, names []string) error {
 			dirs := filepath.SplitList(os.Getenv("PATH"))
-			var missing error
 			for _, name := range names {
 				path, err := parts.Find(cmd.Context(), name)
+				// Without a network, each further program would wait for the same sources.
 				if err != nil {
-					missing = errors.Join(missing, err)
-				} else if dir := filepath.Dir(path); !slices.Contains(dirs, dir) {
+					return err
+				}
+				if dir := filepath.Dir(path); !slices.Contains(dirs, dir) {
 					dirs = slices.Insert(dirs, 0, dir)
 				}
-			}
-			if missing != nil {
-				return missing
 			}
 			_, err := fmt.Fprintln(cmd.OutOrStdout(), strings.Join(dirs, string(filepath.ListSeparator)))
 			return err

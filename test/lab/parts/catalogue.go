@@ -1,6 +1,7 @@
 package parts
 
-// The pinned versions. The Go tools are pinned in tools/metadata-mock/go.mod.
+// The pinned versions. Debian's packages have the versions of the machine's release.
+// The Go tools are pinned in tools/metadata-mock/go.mod.
 const (
 	kubernetesVersion = "1.34.3"
 	helmVersion       = "4.2.0"
@@ -25,9 +26,11 @@ func catalogue(arch string) map[string]part {
 	}
 	helm := "https://get.helm.sh/helm-v" + helmVersion + "-linux-" + arch + ".tar.gz"
 	prometheus := part{
-		system:  "prometheus",
+		debian:  debian{"prometheus", []string{"usr/bin/prometheus", "usr/bin/promtool"}},
 		release: github("prometheus/prometheus", prometheusVersion, "prometheus-"+prometheusVersion+".linux", "sha256sums.txt"),
 	}
+	// Debian's JDK does not run from where it is unpacked: it links to its settings in /etc.
+	jdk := part{conda: "openjdk=17", system: "default-jdk-headless"}
 	return map[string]part{
 		"kube-apiserver":          kubernetes("kube-apiserver", "kubernetes-server"),
 		"kube-controller-manager": kubernetes("kube-controller-manager", "kubernetes-server"),
@@ -51,8 +54,9 @@ func catalogue(arch string) map[string]part {
 		},
 		"prometheus":  prometheus,
 		"promtool":    prometheus,
-		"dbus-daemon": {conda: "dbus=1.16.2", system: "dbus-daemon"},
-		"haproxy":     {system: "haproxy"},
-		"java":        {system: "default-jdk-headless"},
+		"dbus-daemon": {conda: "dbus=1.16.2", debian: debian{"dbus-daemon", []string{"usr/bin/dbus-daemon"}}},
+		"haproxy":     {debian: debian{"haproxy", []string{"usr/sbin/haproxy"}}},
+		"java":        jdk,
+		"javac":       jdk,
 	}
 }

@@ -1,8 +1,9 @@
 // Package parts finds the programs that the lab runs: on PATH, else in a cache that it fills
-// through micromamba, else from the makers' own releases.
+// from conda-forge, from Debian's packages or from the makers' own releases.
 package parts
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,17 +14,22 @@ import (
 	"runtime"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // CacheVariable names the folder to keep fetched programs in, instead of the user's cache.
 const CacheVariable = "LAB_CACHE"
 
+// connectTimeout is how long a source may stay silent before the next one is tried.
+const connectTimeout = 10 * time.Second
+
 // part says where a program comes from.
 type part struct {
 	// conda is a conda-forge package, as NAME=VERSION.
 	conda   string
+	debian  debian
 	release release
-	// system is the Debian package, for the message when nothing else works.
+	// system is the Debian package to install by hand, for the message when no source works.
 	system string
 	// exact ignores PATH, for a program whose version decides whether a check passes.
 	exact bool
@@ -102,6 +108,11 @@ func (f finder) sources(name string, p part) []source {
 			fetch: func(ctx context.Context, dir string) error { return installConda(ctx, p.conda, dir) },
 		})
 	}
+	if p.debian.name != "" {
+		sources = append(sources, source{
+			label: "apt-get", dir: filepath.Join(f.cache, "debian-"+p.debian.name), fetch: p.debian.install,
+		})
+	}
 	if p.release.url != "" {
 		sources = append(sources, source{
 			label: p.release.url, dir: filepath.Join(f.cache, name+"-"+p.release.version),
@@ -115,11 +126,14 @@ func (f finder) sources(name string, p part) []source {
 
 func (p part) missing(name string, attempts error) error {
 	remedy := "install it and put it on PATH"
-	switch {
-	case p.exact:
-		remedy = "install micromamba, or allow the download"
-	case p.system != "":
-		remedy += " (on Debian or Ubuntu: apt-get install " + p.system + ")"
+	if name := cmp.Or(p.system, p.debian.name); name != "" {
+		remedy += " (on Debian or Ubuntu: apt-get install " + name + ")"
+	}
+	if p.exact {
+		remedy = "allow the download"
+	}
+	if _, err := exec.LookPath("micromamba"); err != nil && p.conda != "" {
+		remedy += ", or install micromamba, which gets it from conda-forge"
 	}
 	return errors.Join(fmt.Errorf("%s is needed: %s", name, remedy), attempts)
 }
@@ -139,9 +153,12 @@ func (f finder) lock() (unlock func(), err error) {
 }
 
 func installConda(ctx context.Context, spec, dir string) error {
-	output, err := exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet",
-		"--prefix", dir, "--override-channels", "--channel", "conda-forge", spec).CombinedOutput()
-	if err != nil {
+	return run(ctx, "micromamba", "create", "--yes", "--quiet",
+		"--prefix", dir, "--override-channels", "--channel", "conda-forge", spec)
+}
+
+func run(ctx context.Context, program string, args ...string) error {
+	if output, err := exec.CommandContext(ctx, program, args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("%w %s", err, strings.TrimSpace(string(output)))
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+	"time"
 )
 
 const program = "#!/bin/sh\necho fetched\n"
@@ -113,6 +115,24 @@ func TestAProgramThatCannotBeFetchedNamesItsPackage(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	t.Setenv(CacheVariable, t.TempDir())
 	if _, err := Find(t.Context(), "haproxy"); err == nil || !strings.Contains(err.Error(), "apt-get install haproxy") {
+		t.Errorf("got the error %v", err)
+	}
+}
+
+func TestAProgramFromCondaForgeNamesMicromambaWhereThatIsMissing(t *testing.T) {
+	f, server := maker(t, nil)
+	_, err := f.find(t.Context(), "tool", part{conda: "tool=1", release: release{"1", server.URL + "/tool", server.URL + "/sums"}})
+	if err == nil || !strings.Contains(err.Error(), "or install micromamba") {
+		t.Errorf("got the error %v", err)
+	}
+}
+
+func TestASilentServerIsGivenUp(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
+	defer server.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), connectTimeout)
+	defer cancel()
+	if _, err := download(ctx, server.URL, time.Millisecond); err == nil || !strings.Contains(err.Error(), "no answer in 1ms") {
 		t.Errorf("got the error %v", err)
 	}
 }

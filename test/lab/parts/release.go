@@ -24,7 +24,7 @@ type release struct {
 
 // install writes the program to target, and only if the download has the published checksum.
 func (r release) install(ctx context.Context, target string) error {
-	sums, err := download(ctx, r.checksums)
+	sums, err := download(ctx, r.checksums, connectTimeout)
 	if err != nil {
 		return err
 	}
@@ -32,7 +32,7 @@ func (r release) install(ctx context.Context, target string) error {
 	if err != nil {
 		return err
 	}
-	content, err := download(ctx, r.url)
+	content, err := download(ctx, r.url, connectTimeout)
 	if err != nil {
 		return err
 	}
@@ -63,14 +63,19 @@ func checksumOf(file, sums string) (string, error) {
 	return "", fmt.Errorf("no checksum is published for %s", file)
 }
 
-func download(ctx context.Context, url string) ([]byte, error) {
+// download fails if the server takes longer than patience to begin its answer.
+func download(ctx context.Context, url string, patience time.Duration) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
 	defer cancel()
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return nil, err
 	}
+	silent := time.AfterFunc(patience, func() { giveUp(fmt.Errorf("no answer in %s", patience)) })
 	response, err := http.DefaultClient.Do(request)
+	silent.Stop()
 	if err != nil {
 		return nil, err
 	}
