@@ -6,11 +6,13 @@ import (
 	"context"
 	"encoding/xml"
 	"errors"
+	"io"
 	"os"
 	"strings"
 	"testing"
 
 	"github.com/nodesteward/nodesteward/test/lab/demo"
+	"github.com/nodesteward/nodesteward/test/lab/parts"
 )
 
 // demoWatcher collects the demo's output, and calls then once it has seen the words.
@@ -37,7 +39,18 @@ func TestDemoShowsAWholeDeparture(t *testing.T) {
 	if !containsAll(out.String(), "the scheduler picks node-c", "last safe moment", "kubelet stopped", "Node deleted", "8 pods", "\n0 of ") {
 		t.Errorf("the demo printed:\n%s", &out)
 	}
+	if len(timeline.Served) == 0 || timeline.OutOfBalancer.IsZero() {
+		t.Errorf("%d requests were served, and the node left the balancer at %v", len(timeline.Served), timeline.OutOfBalancer)
+	}
 	must(t, xml.Unmarshal(timeline.SVG(), new(struct{})))
+}
+
+func TestDemoRefusesToRunWithoutTraffic(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	t.Setenv(parts.CacheVariable, t.TempDir())
+	if _, err := demo.Run(t.Context(), io.Discard); err == nil || !strings.Contains(err.Error(), "apt-get install haproxy") {
+		t.Errorf("the demo ended with %v", err)
+	}
 }
 
 func TestDemoCleansUpWhenInterrupted(t *testing.T) {

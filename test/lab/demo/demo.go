@@ -21,7 +21,7 @@ const (
 )
 
 const cast = `nodesteward on one machine, all on loopback
-  Real:       etcd, kube-apiserver, controller manager, scheduler, dbus-daemon, three agents, the webhook
+  Real:       etcd, kube-apiserver, controller manager, scheduler, HAProxy, dbus-daemon, three agents, the webhook
   Simulated:  kubelets and their pods, the EC2 metadata service, systemd's manager
 `
 
@@ -96,10 +96,8 @@ func (s *stage) showDeparture(ctx context.Context) (*Timeline, error) {
 		return nil, err
 	}
 	t.End = time.Now()
-	if s.load != nil {
-		s.load.Stop()
-		t.Served, t.Failed = s.load.Replies()
-	}
+	s.load.Stop()
+	t.Served, t.Failed = s.load.Replies()
 	fmt.Fprintf(s.out, "\n%s\n", t.Summary())
-	return t, lab.Want(len(t.Failed) == 0, "%d requests failed", len(t.Failed))
+	return t, lab.Want(len(t.Served) > 0 && len(t.Failed) == 0, "%d requests were served, and %d failed", len(t.Served), len(t.Failed))
 }

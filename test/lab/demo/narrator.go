@@ -56,7 +56,7 @@ func (n *narrator) lookAtNode(ctx context.Context) error {
 		return *at
 	}
 	t.KubeletStopped = n.doomed().KubeletStopped()
-	down := n.haproxy != nil && strings.Contains(n.haproxy.Logs(), "is DOWN")
+	down := strings.Contains(n.haproxy.Logs(), "is DOWN")
 	n.note(firstSeen(&t.Marked, !gone && node.Spec.Unschedulable), t.Node, "cordoned, tainted and labelled in one write; /lb-health is 503")
 	n.note(firstSeen(&t.OutOfBalancer, down), "HAProxy", "sends "+t.Node+" no more requests")
 	n.note(t.KubeletStopped, t.Node, "kubelet stopped over D-Bus, with a timer to start it if the machine lives on")

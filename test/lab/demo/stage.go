@@ -36,6 +36,12 @@ func (s *stage) doomed() *lab.Node { return s.nodes[0] }
 func (s *stage) young() *lab.Node  { return s.nodes[2] }
 
 func (s *stage) build(ctx context.Context) (err error) {
+	// These are used late, but a run that cannot get them should fail before it starts anything.
+	for _, program := range []string{"haproxy", "dbus-daemon"} {
+		if _, err := parts.Find(ctx, program); err != nil {
+			return err
+		}
+	}
 	if _, err := lab.Binary(); err != nil {
 		return err
 	}
@@ -115,12 +121,7 @@ func (s *stage) startAgent(ctx context.Context, node *lab.Node) error {
 	return agent.WaitReady(ctx)
 }
 
-// startTraffic needs HAProxy, which cannot be installed without root. The demo says so, and goes on.
 func (s *stage) startTraffic(ctx context.Context) error {
-	if _, missing := parts.Find(ctx, "haproxy"); missing != nil {
-		fmt.Fprintf(s.out, "  This run has no traffic. For that, %v.\n", missing)
-		return nil
-	}
 	const perSecond = 50
 	fmt.Fprintf(s.out, "  Real HAProxy sends %d requests a second to the nodes, and takes up to %s to believe /lb-health.\n", perSecond, balancerLag)
 	var backends []lab.Backend

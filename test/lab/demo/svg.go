@@ -33,10 +33,7 @@ type canvas struct {
 // SVG draws the timeline.
 func (t *Timeline) SVG() []byte {
 	c := &canvas{Timeline: t, y: plotTop}
-	rows := len(t.Pods) + 2
-	if len(t.Served) > 0 {
-		rows++
-	}
+	rows := len(t.Pods) + 3
 	bottom := float64(plotTop + rows*rowHeight + rowHeight/2)
 	fmt.Fprintf(c, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %.0f" role="img">`+"\n", width, bottom+52)
 	fmt.Fprintf(c, "<title>%s</title>\n%s", html.EscapeString(t.Summary()), style)
@@ -46,11 +43,9 @@ func (t *Timeline) SVG() []byte {
 	c.text(20, 52, "summary", strings.ReplaceAll(t.Summary(), "\n", " "))
 	c.axis(bottom)
 
-	if len(t.Served) > 0 {
-		c.row("traffic", "HAProxy follows /lb-health")
-		c.bar(time.Time{}, t.OutOfBalancer, "up")
-		c.after(t.OutOfBalancer, "note", "out of the balancer")
-	}
+	c.row("traffic", "HAProxy follows /lb-health")
+	c.bar(time.Time{}, t.OutOfBalancer, "up")
+	c.after(t.OutOfBalancer, "note", "out of the balancer")
 	for _, move := range t.Pods {
 		c.pod(move)
 	}

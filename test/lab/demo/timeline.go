@@ -15,7 +15,7 @@ type Timeline struct {
 
 	// Pods holds those that were signalled, in that order.
 	Pods []Move
-	// Served and Failed are empty in a run without HAProxy.
+	// Served and Failed are the requests that were sent through HAProxy.
 	Served, Failed []lab.Reply
 }
 
@@ -38,12 +38,8 @@ func (t *Timeline) Summary() string {
 			overridden++
 		}
 	}
-	text := fmt.Sprintf("Cordoned %.2f s after the notice. %d pods got SIGTERM and their grace, %d of them past a budget.",
-		t.since(t.Marked), len(t.Pods), overridden)
-	if total := len(t.Served) + len(t.Failed); total > 0 {
-		text += fmt.Sprintf("\n%d of %d requests failed.", len(t.Failed), total)
-	}
-	return text
+	return fmt.Sprintf("Cordoned %.2f s after the notice. %d pods got SIGTERM and their grace, %d of them past a budget.\n%d of %d requests failed.",
+		t.since(t.Marked), len(t.Pods), overridden, len(t.Failed), len(t.Served)+len(t.Failed))
 }
 
 // since returns the seconds from the notice.
