@@ -129,7 +129,7 @@ func TestASlotSurvivesARestartButNotADeath(t *testing.T) {
 		}
 		must(t, s.Acquire(t.Context()))
 		holding, _ := a.startWaiters(t, 2, "1")
-		for _, resume := range []func(*Slots, context.Context) error{(*Slots).Keep, (*Slots).Acquire} {
+		for _, resume := range []func(*Slots, context.Context) error{(*Slots).Resume, (*Slots).Acquire} {
 			s.Close()
 			time.Sleep(time.Minute)
 			s = a.agent(t, "holder", "1")
