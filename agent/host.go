@@ -31,5 +31,5 @@ func (a *agent) describeBoot() {
 	if err != nil {
 		a.Log.Warn("cannot read when the machine booted, so a reboot may undo nothing", "error", err)
 	}
-	a.drain.Describe(func(m *departure.Machine) { m.BootID, m.Booted = id, booted })
+	a.drain.Describe(func(m *departure.Machine) { m.BootID, m.Booted, m.ShutdownLimit = id, booted, a.cloud.ShutdownLimit })
 }

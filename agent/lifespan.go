@@ -56,7 +56,7 @@ func (a *agent) lifespanFacts() (facts keeper.Facts) {
 	status := a.drain.Status()
 	facts.Departure = status.Record
 	for _, notice := range status.Announced {
-		if notice.Source == departure.Maintenance && notice.Impact != departure.Disturbs {
+		if notice.Source == departure.Maintenance {
 			facts.Stops = lifespan.Earliest(facts.Stops, notice.At)
 		}
 	}

@@ -13,7 +13,9 @@ type Provider struct {
 	Machine *Machine
 	// Terms says what a notice means, going by its source and kind.
 	Terms func(departure.Notice) departure.Terms
-	Group Group
+	// ShutdownLimit is how long the cloud lets a shutdown take before it cuts the power. Zero means no limit.
+	ShutdownLimit time.Duration
+	Group         Group
 	// Balancers is nil unless the settings name some.
 	Balancers Balancers
 }

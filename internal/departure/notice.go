@@ -29,7 +29,7 @@ type Impact int
 
 // The impacts.
 const (
-	Disturbs   Impact = iota // it keeps running, so the node could stay
+	NoImpact   Impact = iota // nothing, or nothing that this release knows
 	SetsAside                // it keeps running, but is out of service until the notice is withdrawn
 	Suspends                 // it is frozen, and its pods resume with it
 	Stops                    // it stops or reboots, and comes back

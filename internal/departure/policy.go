@@ -50,15 +50,8 @@ type Machine struct {
 	// Born is the earlier of the instance's launch and the Node's creation.
 	Born time.Time
 	Hook Hook
-}
-
-// Hook is what is known of the lifecycle hook that --asg-hook names.
-type Hook struct {
-	// Missing is set if the group has no such hook, and Limit if it has. Neither is set until the cloud has answered.
-	Missing bool     `json:"missing,omitempty"`
-	Limit   Duration `json:"limit,omitzero"`
-	// Failing is set if the agent may be unable to send heartbeats.
-	Failing bool `json:"failing,omitempty"`
+	// ShutdownLimit is how long the cloud lets a shutdown take before it cuts the power. Zero means no limit.
+	ShutdownLimit time.Duration
 }
 
 // demand is what one notice asks for.
@@ -103,7 +96,7 @@ func (p Policy) demand(n Notice, f Facts) demand {
 	case ASG:
 		p.asg(&d, f)
 	case Shutdown:
-		p.shutdown(&d, rebooted)
+		p.shutdown(&d, f, rebooted)
 	case Expiry:
 		d.action, d.voluntary, d.from = p.OnExpiry, true, n.At
 	case Requested:
@@ -152,43 +145,20 @@ func (p Policy) maintenance(d *demand, f Facts) {
 	d.action = p.OnMaintenance
 	d.from = Later(d.Seen, d.At.Add(-p.MaintenanceLead))
 	d.over = f.Booted.After(d.At)
-	if d.Impact == Disturbs {
-		d.voluntary = true
-	} else {
-		d.deadline, d.returns = d.At, true
-	}
+	d.deadline, d.returns = d.At, true
 }
 
-func (p Policy) asg(d *demand, f Facts) {
-	d.action = p.OnASG
-	if d.Impact != Terminates {
-		d.limit(Drain, "the group keeps the instance")
-		d.returns = d.Impact == Stops
-	}
-	within := p.ASGDeadline
-	if p.ASGHook != "" && !f.Hook.Missing {
-		within = p.DrainTimeout
-		if f.Hook.Limit > 0 {
-			within = min(within, time.Duration(f.Hook.Limit))
-		}
-		// Without heartbeats, the hook could time out while the node waits its turn.
-		d.slotless = f.Hook.Failing
-	}
-	if within == 0 || d.Impact == SetsAside {
-		// Someone else's hook may hold the instance for an hour, or nothing may hold it at all.
-		d.limit(Drain, "no deadline is known without --asg-hook or --asg-deadline")
-		d.slotless = true
-		return
+func (p Policy) shutdown(d *demand, f Facts, rebooted bool) {
+	d.action, d.returns, d.over = p.OnShutdown, true, rebooted
+	d.slotless = true // the host goes down whether or not the fleet can spare it
+	within := time.Duration(d.Within)
+	if f.ShutdownLimit > 0 {
+		within = min(within, f.ShutdownLimit)
 	}
 	d.deadline = d.Seen.Add(within)
-}
-
-func (p Policy) shutdown(d *demand, rebooted bool) {
-	d.action, d.returns, d.over = p.OnShutdown, true, rebooted
-	d.deadline = d.Seen.Add(time.Duration(d.Within))
 	if d.Kind == KubeletHandles {
 		d.limit(Cordon, "the kubelet's graceful shutdown stops the pods")
-	} else if time.Duration(d.Within) < shortestShutdown {
+	} else if within < shortestShutdown {
 		d.limit(Cordon, "logind allows under 30s (InhibitDelayMaxSec)")
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
 // Tier is a pod's place in the order. A tier starts when the one before it has exited.
@@ -51,9 +52,8 @@ func Classify(pod *corev1.Pod, self types.NamespacedName) (Needs, bool) {
 		// The API takes any int64, which would overflow a Duration.
 		needs.Grace = time.Duration(min(*seconds, 1<<31)) * time.Second
 	}
-	owner := metav1.GetControllerOfNoCopy(pod)
 	switch {
-	case owner != nil && owner.Kind == "DaemonSet":
+	case lifespan.BelongsToNode(pod):
 		needs.Tier = Daemon
 		return needs, isTrue(pod.Annotations[departure.StopOnDrainAnnotation])
 	case pod.Spec.Priority != nil && *pod.Spec.Priority >= systemCriticalPriority:

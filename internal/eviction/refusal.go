@@ -12,6 +12,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
+// ReplacedMessage is in the answer of nodesteward's own webhook when the pod's name belongs to a newer pod.
+// The API server passes a webhook's code and text on as they are.
+const ReplacedMessage = "has been replaced"
+
 // Refusal is an eviction's error, understood.
 type Refusal struct {
 	Reason string
@@ -38,7 +42,7 @@ func Explain(err error) Refusal {
 		r.Gone = true
 	case apierrors.IsConflict(err):
 		// This is also the answer when others keep changing the budget, so it is no proof that the pod is gone.
-		r.Gone = strings.Contains(r.Reason, "UID in")
+		r.Gone = strings.Contains(r.Reason, "UID in") || strings.Contains(r.Reason, ReplacedMessage)
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		r.Reason, r.Futile = "its namespace is being deleted", true
 	case strings.Contains(r.Reason, "more than one PodDisruptionBudget"):

@@ -105,23 +105,18 @@ func TestMaintenanceIsOverAfterABoot(t *testing.T) {
 	asgWaitInService(s, node)
 }
 
-func TestMaintenanceOverridesABudgetOnlyIfTheMachineStops(t *testing.T) {
+func TestMaintenanceOverridesABudgetInTime(t *testing.T) {
 	t.Parallel()
-	for code, overridden := range map[string]bool{"instance-stop": true, "system-maintenance": false} {
+	for _, code := range []string{"instance-stop", "system-maintenance"} {
 		t.Run(code, func(t *testing.T) {
 			s := newScene(t)
 			node := s.node("a")
 			s.pod("db")
 			s.budget("db", 1)
 			s.agent(node, "--drain-timeout=3s")
-			node.IMDS.SetMaintenance(maintenanceEvent(code, 45*time.Second))
-			if overridden {
-				s.waitExited(node, "db")
-				return
-			}
-			s.waitEvent(node, "gave-up", "db")
-			asgWaitInService(s, node)
-			asgExpectUntouched(s, node, "db")
+			deadline := time.Now().Add(45 * time.Second)
+			node.IMDS.SetMaintenance(maintenanceEvent(code, time.Until(deadline)))
+			spotSignalledInTime(t, s.waitSignalled(node, "db"), deadline)
 		})
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +18,9 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/balancer"
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
+
+// shutdownLimit is a cautious guess. EC2 forces a stop or reboot after "a few minutes", and promises no figure.
+const shutdownLimit = 3 * time.Minute
 
 // Config holds the flags that concern AWS.
 type Config struct {
@@ -40,6 +44,9 @@ func New(config Config, node cloud.Node) (*cloud.Provider, error) {
 	api := &api{metadataURL: config.MetadataURL, machine: machine}
 	group := asg.New(api.instance, config.Hook)
 	provider := &cloud.Provider{Machine: machine, Terms: Terms, Group: group}
+	if machine.Metadata != nil {
+		provider.ShutdownLimit = shutdownLimit
+	}
 
 	balancers := balancer.Config{TargetGroups: config.TargetGroups, Classic: config.ClassicBalancers}
 	if config.AttachedBalancers {

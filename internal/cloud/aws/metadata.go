@@ -28,9 +28,7 @@ func Terms(n departure.Notice) departure.Terms {
 		}
 		return departure.Terms{Impact: departure.Terminates, Warning: SpotWarning}
 	case departure.Maintenance:
-		if n.Kind != "system-maintenance" {
-			impact = departure.Stops
-		}
+		impact = departure.Stops // even system-maintenance may be work on the power, which reboots
 	case departure.ASG:
 		switch {
 		case n.Kind == "Terminated", n.Kind == "Warmed:Terminated":
@@ -117,7 +115,7 @@ func (m *metadata) targetState(ctx context.Context) (departure.Reading, error) {
 	switch {
 	case err != nil, state == "InService":
 		return departure.Reading{}, readError(err)
-	case Terms(n).Impact == departure.Disturbs:
+	case Terms(n).Impact == departure.NoImpact:
 		// No state yet, Detached, or one that is new: it asks for nothing, and withdraws nothing.
 		return departure.Reading{Partial: true}, nil
 	}

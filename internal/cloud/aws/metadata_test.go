@@ -17,12 +17,12 @@ func TestTermsTranslateEC2sWords(t *testing.T) {
 		{departure.Spot, "hibernate", departure.Terms{Impact: departure.Suspends}},
 		{departure.Maintenance, "system-reboot", departure.Terms{Impact: departure.Stops}},
 		{departure.Maintenance, "instance-retirement", departure.Terms{Impact: departure.Stops}},
-		{departure.Maintenance, "system-maintenance", departure.Terms{Impact: departure.Disturbs}},
+		{departure.Maintenance, "system-maintenance", departure.Terms{Impact: departure.Stops}},
 		{departure.ASG, "Terminated", departure.Terms{Impact: departure.Terminates}},
 		{departure.ASG, "Warmed:Terminated", departure.Terms{Impact: departure.Terminates}},
 		{departure.ASG, "Warmed:Stopped", departure.Terms{Impact: departure.Stops}},
 		{departure.ASG, "Standby", departure.Terms{Impact: departure.SetsAside}},
-		{departure.ASG, "Detached", departure.Terms{Impact: departure.Disturbs}},
+		{departure.ASG, "Detached", departure.Terms{Impact: departure.NoImpact}},
 	} {
 		if got := Terms(departure.Notice{Source: test.source, Kind: test.kind}); got != test.want {
 			t.Errorf("%s %s: got %+v, want %+v", test.source, test.kind, got, test.want)
