@@ -75,6 +75,7 @@ func (a *agent) loop(loops ...func(context.Context)) { a.loops = append(a.loops,
 func (a *agent) setUp() error {
 	cluster := rest.CopyConfig(a.Cluster)
 	cluster.UserAgent = "nodesteward/" + a.Release
+	cluster.Wrap(kube.Hedge)
 	api, err := kube.New(cluster)
 	if err != nil {
 		return err

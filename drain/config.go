@@ -59,13 +59,13 @@ type Config struct {
 type ownNode interface {
 	eviction.Cache
 	Node() *corev1.Node
+	Hurry(on bool)
 	Update(ctx context.Context, change func(*corev1.Node) error) error
 	Delete(ctx context.Context, uid types.UID) error
 }
 
 type podAPI interface {
 	eviction.API
-	TryEvict(ctx context.Context, pod *corev1.Pod) error
 	Attachments(ctx context.Context, staying []*corev1.Pod) ([]string, error)
 	Attached(ctx context.Context, name string) (bool, error)
 }

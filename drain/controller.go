@@ -82,6 +82,7 @@ func (c *Controller) Anticipate(n departure.Notice) {
 	defer c.mu.Unlock()
 	if state.Record.IsLeaving() && c.facts.NodeUID == "" && !c.anticipated {
 		c.anticipated = true
+		c.Node.Hurry(true)
 		c.Log.Info("a notice came before the Node could be read; /lb-health fails until then", "notice", n.String())
 	}
 }

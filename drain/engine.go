@@ -48,7 +48,7 @@ func (r *run) execute(ctx context.Context, steps []step) {
 		wake.OnChange(ctx, r.store.changed.Next, func() { undo(ctx, steps) })
 		return
 	}
-	if r.waiting() && r.mayGiveUp() {
+	if r.waiting() && r.MayGiveUp() {
 		undo(ctx, steps) // the wait may be long, so an earlier drain must leave nothing behind
 	}
 	skipped := slices.DeleteFunc(slices.Clone(steps), func(s step) bool { return s.when.holds(r) })
@@ -65,7 +65,7 @@ func (r *run) execute(ctx context.Context, steps []step) {
 		if s.run == nil || finished {
 			continue
 		}
-		if err := r.start(ctx, s); err != nil && s.required && r.mayGiveUp() {
+		if err := r.start(ctx, s); err != nil && s.required && r.MayGiveUp() {
 			r.conclude(departure.GaveUp, err.Error())
 			return
 		}

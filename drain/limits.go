@@ -18,6 +18,8 @@ const (
 
 // Times that a step gets.
 const (
+	// stallTimeout is how long an automatic drain may keep its fleet slot without getting anywhere.
+	stallTimeout = 10 * time.Minute
 	// lateDrainTimeout is for a drain whose deadline had passed before it began.
 	lateDrainTimeout = time.Minute
 	// minStepTimeout is what a step after the evictions gets even when the deadline has come.
@@ -33,10 +35,11 @@ const (
 
 // Times of single calls.
 const (
-	callTimeout = 10 * time.Second
-	// shortTimeout is for a call that the drain can do without.
-	shortTimeout = 2 * time.Second
-	firstPause   = 250 * time.Millisecond
+	// shortWait is for a call that the drain can do without.
+	shortWait = 2 * time.Second
+	// localPoll is for what the agent can check without a request.
+	localPoll  = 2 * time.Second
+	firstPause = 250 * time.Millisecond
 	// heartbeatInterval is a third of the shortest heartbeat timeout that a lifecycle hook can have.
 	heartbeatInterval = 10 * time.Second
 )
@@ -46,15 +49,14 @@ var (
 	fastBackoff = retry.Backoff{First: firstPause, Max: 2 * time.Second}
 	slowBackoff = retry.Backoff{First: firstPause, Max: 30 * time.Second}
 	// A volume detaches in seconds, and the next steps wait for it.
-	volumePoll  = retry.Backoff{First: firstPause, Max: time.Second}
-	targetPoll  = retry.Backoff{First: firstPause, Max: 5 * time.Second}
-	blockerPoll = retry.Backoff{First: time.Second, Max: 30 * time.Second}
+	volumePoll = retry.Backoff{First: firstPause, Max: time.Second}
+	targetPoll = retry.Backoff{First: firstPause, Max: 5 * time.Second}
 )
 
 // startTimeout starts the clock of --drain-timeout, unless an earlier run has.
 func (r *run) startTimeout(p *departure.Progress) {
 	p.Trying = departure.Earliest(p.Trying, r.now())
-	if r.mayGiveUp() {
+	if r.MayGiveUp() {
 		p.GiveUpAt = p.Trying.Add(r.policy.DrainTimeout)
 	}
 }
@@ -63,7 +65,7 @@ func (r *run) startTimeout(p *departure.Progress) {
 func (r *run) cutoff() time.Time {
 	p := r.record().Progress
 	switch {
-	case r.mayGiveUp():
+	case r.MayGiveUp():
 		return p.GiveUpAt
 	case r.Deadline.IsZero():
 		return time.Time{}

@@ -16,7 +16,7 @@ func (c *Controller) preview(ctx context.Context, r *run) {
 	}
 	var pods []*corev1.Pod
 	if r.retry(ctx, "list pods", func(ctx context.Context) (err error) {
-		pods, err = c.Pods.Pods(ctx)
+		pods, err = c.Node.RefreshPods(ctx)
 		return err
 	}) != nil {
 		return

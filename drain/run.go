@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
@@ -44,9 +45,6 @@ func (c *Controller) newRun(ctx context.Context, key runKey) *run {
 // waiting reports whether the drain has yet to mark the Node.
 func (r *run) waiting() bool { return r.leaving.IsZero() }
 
-// mayGiveUp reports whether the drain is one that is undone if it cannot finish.
-func (r *run) mayGiveUp() bool { return r.Voluntary && r.Deadline.IsZero() }
-
 // begin prepares the record for this run, and reports whether an earlier run has taken every step.
 func (r *run) begin() (finished bool) {
 	if r.waiting() {
@@ -78,10 +76,13 @@ func (r *run) done(step departure.Step) bool {
 // update changes the record, unless the run has been cancelled.
 func (r *run) update(change func(*departure.Record)) {
 	r.store.edit(func(state *departure.State) bool {
-		if r.cancelled() == nil {
-			change(state.Record)
+		if r.cancelled() != nil {
+			return false
 		}
-		return false
+		// The first stopped daemon changes the taint, which must land before its DaemonSet makes another pod.
+		none := len(state.Record.Progress.StoppedDaemons) == 0
+		change(state.Record)
+		return none && len(state.Record.Progress.StoppedDaemons) > 0
 	})
 }
 
@@ -89,7 +90,7 @@ func (r *run) update(change func(*departure.Record)) {
 // hold that call back, so the only error is that the run has been cancelled.
 func (r *run) commit(ctx context.Context, change func(*departure.Record)) error {
 	r.update(change)
-	r.withShortTimeout(ctx, "store the record", r.store.flush)
+	r.withShortWait(ctx, "store the record", r.store.flush)
 	return r.cancelled()
 }
 
@@ -134,7 +135,7 @@ func (n notYet) Error() string { return string(n) }
 func retryAndLog(ctx context.Context, log *slog.Logger, backoff retry.Backoff, what string, call func(context.Context) error) error {
 	logged := false
 	return backoff.Do(ctx, func(ctx context.Context) error {
-		limited, cancel := context.WithTimeout(ctx, callTimeout)
+		limited, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 		defer cancel()
 		err := call(limited)
 		if err != nil && !logged && ctx.Err() == nil && !errors.As(err, new(notYet)) && !errors.Is(err, retry.ErrPermanent) {
@@ -145,11 +146,19 @@ func retryAndLog(ctx context.Context, log *slog.Logger, backoff retry.Backoff, w
 	})
 }
 
-// withShortTimeout makes a call whose failure must hold nothing up.
-func (r *run) withShortTimeout(ctx context.Context, what string, call func(context.Context) error) {
-	limited, cancel := context.WithTimeout(ctx, shortTimeout)
-	defer cancel()
-	if err := call(limited); err != nil && ctx.Err() == nil {
-		r.log.Warn("a call failed; going on without it", "call", what, "error", err)
+// withShortWait makes a call that must hold nothing up. If it is slow, it goes on in the background.
+func (r *run) withShortWait(ctx context.Context, what string, call func(context.Context) error) {
+	done := make(chan struct{})
+	r.background.Go(func() {
+		defer close(done)
+		limited, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+		defer cancel()
+		if err := call(limited); err != nil && ctx.Err() == nil {
+			r.log.Warn("a call failed; going on without it", "call", what, "error", err)
+		}
+	})
+	select {
+	case <-done:
+	case <-time.After(shortWait):
 	}
 }

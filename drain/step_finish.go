@@ -18,7 +18,7 @@ type finishSteps struct {
 }
 
 func (s finishSteps) flushNotifications(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
+	ctx, cancel := context.WithTimeout(ctx, shortWait)
 	defer cancel()
 	s.reporter.Flush(ctx)
 	return nil
@@ -37,7 +37,7 @@ func (s finishSteps) deleteNode(ctx context.Context) error {
 		return fmt.Errorf("the record of an earlier Node is still unread: %w", ctx.Err())
 	}
 	if len(s.record().ToUndo.Targets) == 0 {
-		s.withShortTimeout(ctx, "keep the record in a Lease", s.saveHistory)
+		s.withShortWait(ctx, "keep the record in a Lease", s.saveHistory)
 	} else if err := s.retry(ctx, "keep the record in a Lease", s.saveHistory); err != nil {
 		return fmt.Errorf("the Node holds the only note of the balancers that it left: %w", err)
 	}
@@ -47,7 +47,7 @@ func (s finishSteps) deleteNode(ctx context.Context) error {
 func (s finishSteps) save(ctx context.Context) error {
 	err := s.commit(ctx, func(record *departure.Record) { record.Progress.Step, record.Progress.Finished = "", s.now() })
 	if err == nil && s.Action == departure.Retire && s.done(departure.StepDelete) {
-		s.withShortTimeout(ctx, "keep the record in a Lease", s.saveHistory)
+		s.withShortWait(ctx, "keep the record in a Lease", s.saveHistory)
 	}
 	return err
 }

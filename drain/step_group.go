@@ -22,13 +22,13 @@ func (s groupSteps) replace(ctx context.Context) error {
 	defer cancel()
 	holdsSlot := s.record().ToUndo.Slot
 	if holdsSlot {
-		if err := s.retry(limited, "hand the fleet slot over", s.slots.HandOver); err != nil && s.mayGiveUp() {
+		if err := s.retry(limited, "hand the fleet slot over", s.slots.HandOver); err != nil && s.MayGiveUp() {
 			return fmt.Errorf("keep the fleet slot for the replacement: %w", err)
 		}
 	}
 	if err := s.retry(limited, "ask for a replacement", s.group.Replace); err != nil {
 		if holdsSlot {
-			s.withShortTimeout(ctx, "take the fleet slot back", s.slots.UndoHandOver)
+			s.withShortWait(ctx, "take the fleet slot back", s.slots.UndoHandOver)
 		}
 		return fmt.Errorf("the group did not replace the instance: %w", err)
 	}

@@ -61,7 +61,7 @@ func (s hostSteps) prepareStop(ctx context.Context) error {
 	ctx, cancel := s.withStepTimeout(ctx, s.policy.DrainTimeout)
 	defer cancel()
 	if s.holdsHook() {
-		s.withShortTimeout(ctx, "fetch cloud credentials", func(ctx context.Context) error {
+		s.withShortWait(ctx, "fetch cloud credentials", func(ctx context.Context) error {
 			return s.group.Prefetch(ctx, s.now().Add(departure.SlotlessWithin))
 		})
 	}

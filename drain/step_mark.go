@@ -19,12 +19,12 @@ func (s markStep) wait(ctx context.Context) error {
 // If the machine is going anyway, a Node that cannot be written must not cost them their time.
 func (s markStep) headStart() time.Duration {
 	switch {
-	case s.mayGiveUp():
+	case s.MayGiveUp():
 		return math.MaxInt64
 	case s.Deadline.IsZero():
-		return shortTimeout
+		return shortWait
 	default:
-		return min(max(s.until(s.Deadline)/10, firstPause), shortTimeout)
+		return min(max(s.until(s.Deadline)/10, firstPause), shortWait)
 	}
 }
 

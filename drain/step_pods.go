@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
 // podSteps empty the node of pods and their volumes.
@@ -28,23 +31,41 @@ func (c *Controller) newEvictor(r *run) *eviction.Evictor {
 			r.update(func(record *departure.Record) { change(&record.Progress) })
 		},
 		OnSignalled: c.Reporter.PodSignalled,
-		OnBlocked:   func(b departure.Blocker) { c.Reporter.Event(corev1.EventTypeWarning, "PodBlocked", b.String()) },
+		Warn:        func(reason, message string) { c.Reporter.Event(corev1.EventTypeWarning, reason, message) },
 	})
 }
 
 func (s podSteps) evict(ctx context.Context) { s.evictor.Run(ctx) }
 
 func (s podSteps) waitUntilGone(ctx context.Context) error {
-	ctx, cancel := s.untilCutoff(ctx)
-	defer cancel()
-	return s.evictor.WaitUntilEmpty(ctx)
+	return s.whileProgressing(ctx, s.evictor.WaitUntilEmpty)
 }
 
 // waitForVolumes matters because a volume that stays attached holds its next pod for 6 minutes.
 func (s podSteps) waitForVolumes(ctx context.Context) error {
+	return s.whileProgressing(ctx, s.volumesDetached)
+}
+
+// whileProgressing waits until the cutoff. An automatic drain stops sooner if it gets nowhere for stallTimeout.
+func (s podSteps) whileProgressing(ctx context.Context, wait func(context.Context) error) error {
 	ctx, cancel := s.untilCutoff(ctx)
 	defer cancel()
-	return s.volumesDetached(ctx)
+	stalled := func() bool {
+		p := s.record().Progress
+		return s.Automatic() && s.until(departure.Later(departure.Later(p.Trying, p.Advanced), s.evictor.Status().BusyUntil)) <= -stallTimeout
+	}
+	s.background.Go(func() {
+		for s.Automatic() && wake.Sleep(ctx, localPoll) {
+			if stalled() {
+				cancel()
+			}
+		}
+	})
+	err := wait(ctx)
+	if err != nil && stalled() {
+		return fmt.Errorf("no progress for %.0f minutes: %w", stallTimeout.Minutes(), err)
+	}
+	return err
 }
 
 func (s podSteps) volumesDetached(ctx context.Context) error {
@@ -54,9 +75,9 @@ func (s podSteps) volumesDetached(ctx context.Context) error {
 	}
 	var attached []string
 	err := s.retry(ctx, "list VolumeAttachments", func(ctx context.Context) error {
-		staying, err := s.api.Pods(ctx)
+		staying, err := s.node.RefreshPods(ctx)
 		if err == nil {
-			attached, err = s.api.Attachments(ctx, staying)
+			attached, err = s.api.Attachments(ctx, slices.DeleteFunc(slices.Clone(staying), eviction.Exited))
 		}
 		return err
 	})

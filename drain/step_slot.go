@@ -22,12 +22,16 @@ func (s slotSteps) acquire(ctx context.Context) error {
 	if !s.waiting() {
 		return nil
 	}
-	limited, cancel := s.withDeadline(ctx, s.latestStart())
+	limited, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// After a long wait for the slot, the check that came before it is out of date.
-	for s.waitForSlot(limited) && s.mayGiveUp() && len(s.check.blockers(ctx, nil)) > 0 {
-		_ = s.release(ctx)
-		if err := s.check.waitUntilUnblocked(ctx); err != nil {
+	s.background.Go(func() {
+		defer cancel()
+		s.waitForLatestStart(limited)
+	})
+	// A protected pod may have arrived during the wait.
+	for s.waitForSlot(limited); s.MayGiveUp() && len(s.check.blockers()) > 0; s.waitForSlot(limited) {
+		s.giveBack(ctx)
+		if err := s.check.waitUntilUnprotected(ctx); err != nil {
 			return err
 		}
 	}
@@ -35,32 +39,42 @@ func (s slotSteps) acquire(ctx context.Context) error {
 	return waitForNewPlan(ctx)
 }
 
-// latestStart is when more waiting would make the drain override the budget of a pod with a long
-// grace period. Zero means never. The policy itself ends the wait once the deadline is near.
-func (s slotSteps) latestStart() (latest time.Time) {
-	if s.Deadline.IsZero() {
-		return latest
+// waitForLatestStart returns when more waiting would make the drain cut a long grace period or override
+// a budget. The pods may change, or not be known yet. The policy itself ends the wait once the deadline is near.
+func (s slotSteps) waitForLatestStart(ctx context.Context) {
+	for ctx.Err() == nil {
+		changed := s.check.node.Changed()
+		pods, _ := s.check.node.Pods()
+		_, leaving := s.rules.Leaving(pods)
+		timetable := eviction.NewTimetable(s.Since, s.Deadline, leaving)
+		var latest time.Time
+		for _, needs := range leaving {
+			latest = departure.Earliest(latest, timetable.Times(needs).ForceAt)
+		}
+		var due <-chan time.Time
+		if !latest.IsZero() {
+			due = time.After(s.until(latest) - departure.SlotlessWithin/3)
+		}
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		case <-due:
+			return
+		}
 	}
-	pods, _ := s.check.node.Pods()
-	_, leaving := s.rules.Leaving(pods)
-	timetable := eviction.NewTimetable(s.Since, s.Deadline, leaving)
-	for _, needs := range leaving {
-		latest = departure.Earliest(latest, timetable.Times(needs).ForceAt.Add(-departure.SlotlessWithin/3))
-	}
-	return latest
 }
 
-// waitForSlot reports whether it had to wait. If ctx ends first, the drain goes on without a slot.
-func (s slotSteps) waitForSlot(ctx context.Context) (waited bool) {
+// waitForSlot returns without a slot if ctx ends first.
+func (s slotSteps) waitForSlot(ctx context.Context) {
 	s.update(func(record *departure.Record) {
 		record.ToUndo.Slot = true
 		record.Progress.WaitFor(departure.ForSlot)
 	})
-	slow := time.AfterFunc(shortTimeout, func() {
+	slow := time.AfterFunc(shortWait, func() {
 		s.reporter.Event(corev1.EventTypeNormal, "WaitingForSlot", "The drain waits for a fleet slot (--max-concurrent)")
 	})
+	defer slow.Stop()
 	_ = fastBackoff.Do(ctx, s.slots.Acquire)
-	return !slow.Stop()
 }
 
 func (s slotSteps) renew(ctx context.Context) {
@@ -72,7 +86,7 @@ func (s slotSteps) renew(ctx context.Context) {
 // release frees the slot, unless it was handed over to a replacement.
 func (s slotSteps) release(ctx context.Context) error {
 	if s.record().ToUndo.Slot {
-		s.withShortTimeout(ctx, "release the fleet slot", func(ctx context.Context) error {
+		s.withShortWait(ctx, "release the fleet slot", func(ctx context.Context) error {
 			err := s.slots.Release(ctx)
 			s.update(func(record *departure.Record) { record.ToUndo.Slot = err != nil })
 			return err

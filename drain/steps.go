@@ -11,8 +11,8 @@ func table(s steps) []step {
 			does: "Sends heartbeats to the lifecycle hook until it is completed."},
 		{name: "window", quiet: true, when: windowClosed, run: waitForNewPlan,
 			does: "Waits for `--window` to open."},
-		{name: "check", quiet: true, when: undoable, run: s.check.waitUntilUnblocked, required: true,
-			does: "Waits until no pod is protected and every eviction would pass."},
+		{name: "check", quiet: true, when: undoable, run: s.check.waitUntilUnprotected, required: true,
+			does: "Waits until no promise or annotation protects a pod or the node."},
 		{name: "slot", quiet: true, when: always, run: s.slot.acquire, keep: s.slot.renew, undo: s.slot.giveBack, required: true,
 			does: "Waits for a fleet slot, unless a deadline is near."},
 		{name: departure.StepMark, when: always, run: s.mark.wait, wait: s.mark.headStart, required: true,
@@ -57,7 +57,7 @@ type condition struct {
 var (
 	always       = condition{"Always", func(*run) bool { return true }}
 	windowClosed = condition{"Expiry and rebalance, outside `--window`", func(r *run) bool { return r.Closed }}
-	undoable     = condition{"Voluntary, with no deadline", (*run).mayGiveUp}
+	undoable     = condition{"Voluntary, with no deadline", (*run).MayGiveUp}
 	podsGone     = condition{"The pods are gone", func(r *run) bool { return r.result(departure.StepEvict) == nil }}
 	hasHostHook  = condition{"`--before-stop-unit` is set", func(r *run) bool { return r.hostHookTimeout > 0 }}
 	replacing    = condition{"`replace`", func(r *run) bool { return r.Action == departure.Replace }}
@@ -82,7 +82,7 @@ type steps struct {
 }
 
 func (c *Controller) newSteps(r *run) steps {
-	check := checkStep{r, c.Node, c.Pods, c.Group}
+	check := checkStep{r, c.Node, c.Group}
 	pods := podSteps{r, c.newEvictor(r), c.Node, c.Pods}
 	return steps{
 		check:     check,

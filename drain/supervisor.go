@@ -53,6 +53,7 @@ func (s *supervisor) decide(ctx context.Context, facts departure.Facts) time.Dur
 		}
 		return changed
 	})
+	s.Node.Hurry(after.Record != nil && after.Record.Action >= departure.Cordon)
 	s.clock.pin(after.Record != nil && !after.Record.Deadline.IsZero())
 
 	s.report(before, after)
@@ -128,7 +129,7 @@ func describe(plan departure.Plan) string {
 
 // releaseShutdown lets the host go down once there is nothing left to use the time for.
 func (s *supervisor) releaseShutdown(r *departure.Record) {
-	if s.Inhibitor == nil || r == nil || !s.store.isStored() {
+	if s.Inhibitor == nil || r == nil || s.store.isWriting() {
 		return
 	}
 	shuttingDown := slices.ContainsFunc(r.Notices, func(n departure.Notice) bool { return n.Source == departure.Shutdown })

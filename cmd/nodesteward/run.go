@@ -55,7 +55,7 @@ func newRunCommand() *cobra.Command {
 		if o.dryRun {
 			o.DryRun = cmd.OutOrStdout()
 		}
-		keepRuntimeSmall()
+		tuneAgentProcess()
 		o.Release, o.Log = release(), o.logging.Logger(cmd.ErrOrStderr())
 		return agent.Run(cmd.Context(), o.Config)
 	}

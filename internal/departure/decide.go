@@ -2,6 +2,7 @@ package departure
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -20,6 +21,7 @@ func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
 	// The window opens and closes on whole minutes, and someone may set the wall clock.
 	d.again = f.Now.Truncate(time.Minute).Add(time.Minute)
 
+	d.forgetRemovedRequests()
 	demands := d.inForce()
 	d.advance(d.plan(demands))
 	d.record.Notices = nil
@@ -62,7 +64,7 @@ func (d *decision) notices() (merged []Notice) {
 			}
 			i := slices.IndexFunc(reading.Notices, func(n Notice) bool { return n.ID == held.ID })
 			if i >= 0 {
-				held.At, held.Detail = reading.Notices[i].At, reading.Notices[i].Detail
+				held = held.updatedTo(reading.Notices[i])
 			}
 			if i >= 0 || !answered || reading.Partial || held.sticky() {
 				merged = append(merged, held)
@@ -75,7 +77,56 @@ func (d *decision) notices() (merged []Notice) {
 			}
 		}
 	}
+	// A newer release's source never answers here.
+	for _, held := range d.record.Notices {
+		if !slices.Contains(Sources(), held.Source) {
+			merged = append(merged, held)
+		}
+	}
 	return merged
+}
+
+// updatedTo takes all that the source says now, and keeps when the notice came into force.
+func (n Notice) updatedTo(current Notice) Notice {
+	current.Seen, current.BootID, current.Found = n.Seen, n.BootID, n.Found
+	current.DeadlineSpent = n.DeadlineSpent && n.Within == current.Within
+	return current
+}
+
+// forgetRemovedRequests lets a request that is made again with the same ID start a new drain.
+func (d *decision) forgetRemovedRequests() {
+	reading, answered := d.Readings[Requested]
+	d.history.Spent = slices.DeleteFunc(d.history.Spent, func(key string) bool {
+		return answered && strings.HasPrefix(key, Notice{Source: Requested}.Key()) &&
+			!slices.ContainsFunc(reading.Notices, func(n Notice) bool { return n.Key() == key })
+	})
+}
+
+// demandOf adds what depends on the record to the policy's demand.
+func (d *decision) demandOf(n Notice) demand {
+	r := d.record
+	if n.Source == Requested && n.Within > 0 && r.Request == n.ID && !r.Progress.Finished.IsZero() {
+		ends := n.Seen.Add(time.Duration(n.Within))
+		d.askAgainAt(ends)
+		n.DeadlineSpent = n.DeadlineSpent || !d.Now.Before(ends)
+	}
+	if slices.Contains(Sources(), n.Source) {
+		return d.demand(n, d.Facts)
+	}
+	// Only the record says what a newer release's notice asks for. It lasts until its deadline, or for one drain.
+	unknown := demand{Notice: n, from: n.Seen}
+	if r.Cause == n.Source {
+		unknown.action, unknown.voluntary, unknown.slotless = r.Action, r.Voluntary, !r.NeedsSlot
+		unknown.deadline, unknown.from = r.Deadline, Later(n.Seen, r.Since)
+	} else {
+		unknown.action, unknown.deadline = min(r.Action, Drain), n.At
+	}
+	unknown.until = Later(unknown.deadline, n.At).Add(Survival)
+	if unknown.deadline.IsZero() {
+		unknown.until = Later(n.Seen, r.Progress.Leaving).Add(d.DrainTimeout + Survival)
+	}
+	d.applyLimits(&unknown, d.Facts)
+	return unknown
 }
 
 // inForce returns the demands that apply now, and notes in the history those that have run their course.
@@ -85,7 +136,7 @@ func (d *decision) inForce() (demands []demand) {
 		d.history.backOff(d.Now)
 	}
 	for _, n := range d.notices() {
-		demand := d.demand(n, d.Facts)
+		demand := d.demandOf(n)
 		held := d.record.Holds(n.Source, n.ID)
 		d.askAgainAt(demand.from, demand.until)
 		switch {
@@ -182,7 +233,8 @@ func (d *decision) advance(plan Plan) {
 	case plan.TargetState != r.TargetState:
 		delete(r.Progress.Steps, StepHook)
 		fallthrough
-	case plan.Action > r.Action, plan.Cause != r.Cause, plan.Request != r.Request:
+	case plan.Action > r.Action, plan.Cause != r.Cause, plan.Request != r.Request,
+		plan.Deadline.After(r.Deadline) && r.Progress.Outcome == Incomplete:
 		r.Progress.reopen()
 	}
 	if r.NodeUID != d.NodeUID {

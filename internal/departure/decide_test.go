@@ -381,3 +381,30 @@ func TestWaitingDrainKeepsAnotherNoticesCordon(t *testing.T) {
 		t.Errorf("the plan is %+v", s.Record.Plan)
 	}
 }
+
+func TestANewerReleasesSourceLastsUntilItsDeadline(t *testing.T) {
+	s := newScene(t)
+	s.Record = &Record{
+		Plan: Plan{Action: Retire, Cause: "tomorrow", Deadline: t0.Add(10 * minute), Since: t0}, NodeUID: s.NodeUID,
+		Notices: []Notice{{Source: "tomorrow", ID: "1", Seen: t0}}, Progress: Progress{Leaving: t0},
+	}
+	s.pass(15*minute - time.Second)
+	s.want(Retire, 10*minute)
+	s.wantLeaving(true)
+	s.pass(time.Second)
+	s.want(Ignore, 0)
+}
+
+func TestRequestsDeadlineIsSpentOnceItsDrainHasFinished(t *testing.T) {
+	s := newScene(t)
+	s.show(request(Drain, minute))
+	s.pass(2 * minute)
+	s.want(Drain, minute)
+	s.Record.Progress.Finished = s.Now
+	s.pass(time.Second)
+	s.want(Drain, 0)
+	s.show(target(SetsAside)) // which opens the drain again
+	s.want(Drain, 0)
+	s.show(request(Drain, time.Hour))
+	s.want(Drain, time.Hour)
+}

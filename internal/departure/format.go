@@ -30,6 +30,26 @@ func Encode[D document](doc *D) (string, error) {
 	return string(text), err
 }
 
+// Store puts a document under key, and keeps the fields of the one there that this release does not know.
+// A nil document removes the key.
+func Store[D document](annotations *map[string]string, key string, doc *D) error {
+	if doc == nil {
+		delete(*annotations, key)
+		return nil
+	}
+	text, err := Encode(doc)
+	if err != nil {
+		return err
+	}
+	if stored, _ := Decode[D](*annotations, key); stored != nil {
+		text = KeepUnknown[D]((*annotations)[key], text)
+	} else if *annotations == nil {
+		*annotations = map[string]string{}
+	}
+	(*annotations)[key] = text
+	return nil
+}
+
 // Decode reads the document under key. It returns nil if there is none.
 func Decode[D document](annotations map[string]string, key string) (*D, error) {
 	text, ok := annotations[key]

@@ -67,3 +67,20 @@ func FuzzStoredState(f *testing.F) {
 		}
 	})
 }
+
+func TestFieldsOfANewerReleaseAreKept(t *testing.T) {
+	annotations := map[string]string{RecordAnnotation: `{"version":1,"action":"drain","limited":"a reason","new":1,
+		"notices":[{"source":"spot","id":"a","new":2},{"source":"asg","id":"b","new":0}],"progress":{"step":"evict","new":3},"owes":{"slot":true,"new":[4]}}`}
+	record, err := Decode[Record](annotations, RecordAnnotation)
+	if err != nil {
+		t.Fatal(err)
+	}
+	record.Limited, record.Notices, record.Progress.Step, record.ToUndo.Slot = "", record.Notices[:1], StepLinger, false
+	const want = `{"action":"drain","new":1,"notices":[{"source":"spot","id":"a","new":2}],"owes":{"new":[4]},` +
+		`"progress":{"new":3,"step":"linger"},"started":"0001-01-01T00:00:00Z","version":1}`
+	for range 2 {
+		if err := Store(&annotations, RecordAnnotation, record); err != nil || annotations[RecordAnnotation] != want {
+			t.Errorf("stored %s (%v)", annotations[RecordAnnotation], err)
+		}
+	}
+}

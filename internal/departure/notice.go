@@ -64,6 +64,8 @@ type Notice struct {
 	BootID string    `json:"bootID,omitempty"`
 	// Found is set if the notice was already there when the agent first looked, so its age is unknown.
 	Found bool `json:"found,omitempty"`
+	// DeadlineSpent is set on a request whose drain has finished and whose time has passed.
+	DeadlineSpent bool `json:"deadlineSpent,omitempty"`
 }
 
 // Key tells a notice from every other.

@@ -169,6 +169,8 @@ func requested(d *demand) {
 		d.deadline = d.Seen.Add(time.Duration(d.Within))
 		if d.Kind == Retire.String() {
 			d.action, d.until = Retire, d.deadline.Add(Survival)
+		} else if d.DeadlineSpent {
+			d.deadline = time.Time{} // the machine stays, so a pod that comes later has all the time that it needs
 		}
 	}
 }

@@ -56,6 +56,9 @@ type Plan struct {
 // Automatic reports whether nobody but the agent wants this departure.
 func (p Plan) Automatic() bool { return p.Voluntary && p.Request == "" }
 
+// MayGiveUp reports whether the drain is one that is undone if it cannot finish.
+func (p Plan) MayGiveUp() bool { return p.Voluntary && p.Deadline.IsZero() }
+
 // Progress is how far a drain has come.
 type Progress struct {
 	Waiting Wait `json:"waiting,omitempty"`
@@ -66,6 +69,8 @@ type Progress struct {
 	// Leaving is when the agent decided to mark the Node, and Marked is when the API server took that write.
 	Leaving time.Time `json:"leaving,omitzero"`
 	Marked  time.Time `json:"marked,omitzero"`
+	// Advanced is when a pod was last signalled or seen to go.
+	Advanced time.Time `json:"advanced,omitzero"`
 	// Step is the one under way.
 	Step  Step                `json:"step,omitempty"`
 	Steps map[Step]StepResult `json:"steps,omitempty"`
@@ -174,6 +179,8 @@ func (p *Progress) SetBlockers(blockers []Blocker) {
 type OwnMarks struct {
 	Cordon    bool `json:"cordon,omitempty"`
 	Exclusion bool `json:"exclusion,omitempty"`
+	// ExclusionWas is the value, such as "false", that the exclusion label had before.
+	ExclusionWas string `json:"exclusionWas,omitempty"`
 }
 
 // ToUndo is what must be undone away from the Node. Each entry is stored before the call that it undoes.

@@ -22,7 +22,7 @@ type Client struct {
 	Node string
 }
 
-// Pods asks the API server itself for the node's pods. A watch can be stale without knowing.
+// Pods lists the node's pods.
 func (c Client) Pods(ctx context.Context) ([]*corev1.Pod, error) {
 	pods, err := kube.Collect(ctx, c.API.Pods(metav1.NamespaceAll).List, metav1.ListOptions{FieldSelector: node.OnNode(c.Node).String()},
 		func(pod *corev1.Pod) *corev1.Pod { return pod })
@@ -49,33 +49,25 @@ func (c Client) LocalServices(ctx context.Context, namespace string) (LocalServi
 
 // Evict asks for a pod's eviction, once. Explain reads its errors.
 func (c Client) Evict(ctx context.Context, pod *corev1.Pod, grace time.Duration) error {
-	return c.evict(ctx, pod, deleteOptions(pod, grace))
-}
-
-// TryEvict says whether Evict would succeed, and changes nothing.
-func (c Client) TryEvict(ctx context.Context, pod *corev1.Pod) error {
-	options := deleteOptions(pod, 0)
-	options.DryRun = []string{metav1.DryRunAll}
-	return c.evict(ctx, pod, options)
-}
-
-func (c Client) evict(ctx context.Context, pod *corev1.Pod, options metav1.DeleteOptions) error {
 	eviction := &policyv1.Eviction{
 		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		DeleteOptions: &options,
+		DeleteOptions: new(deleteOptions(pod, grace)),
 	}
 	request := c.API.Core().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction")
-	// Admission webhooks learn of a dry run from the URL, not from the body.
-	for _, stage := range options.DryRun {
-		request.Param("dryRun", stage)
-	}
 	// Left alone, client-go follows Retry-After ten times, which can take 100 s.
 	return request.Body(eviction).MaxRetries(0).Do(ctx).Error()
 }
 
-// Delete removes a pod whatever its budget says. On a pod that is already terminating, it shortens the grace.
+// Delete removes a pod whatever its budget says.
 func (c Client) Delete(ctx context.Context, pod *corev1.Pod, grace time.Duration) error {
 	return c.API.Pods(pod.Namespace).Delete(ctx, pod.Name, deleteOptions(pod, grace))
+}
+
+// TryDelete is Delete as a dry run. It passes the same admission webhooks, so it takes as long.
+func (c Client) TryDelete(ctx context.Context, pod *corev1.Pod) error {
+	options := deleteOptions(pod, 0)
+	options.DryRun = []string{metav1.DryRunAll}
+	return c.API.Pods(pod.Namespace).Delete(ctx, pod.Name, options)
 }
 
 // deleteOptions pins the UID, because a StatefulSet's next pod has the same name on another node.

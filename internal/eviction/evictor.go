@@ -27,16 +27,17 @@ const (
 // API is the calls that an Evictor makes. Client has them.
 type API interface {
 	ServiceReader
-	Pods(ctx context.Context) ([]*corev1.Pod, error)
 	Evict(ctx context.Context, pod *corev1.Pod, grace time.Duration) error
 	MarkDisrupted(ctx context.Context, pod *corev1.Pod) error
 	Delete(ctx context.Context, pod *corev1.Pod, grace time.Duration) error
+	TryDelete(ctx context.Context, pod *corev1.Pod) error
 }
 
 // Cache is the watch on the node's pods.
 type Cache interface {
 	Pods() (pods []*corev1.Pod, known bool)
 	Changed() <-chan struct{}
+	RefreshPods(ctx context.Context) ([]*corev1.Pod, error)
 }
 
 // Config is all that an Evictor works from.
@@ -50,9 +51,9 @@ type Config struct {
 	BalancersGone func() time.Time
 	// UpdateProgress applies a change to the stored progress of the drain.
 	UpdateProgress func(func(*departure.Progress))
-	// OnSignalled is told of each pod that is evicted or deleted, and OnBlocked once of each that is held up.
+	// OnSignalled is told of each pod that is evicted or deleted. Warn raises an Event.
 	OnSignalled func(pod *corev1.Pod, overridden bool)
-	OnBlocked   func(departure.Blocker)
+	Warn        func(reason, message string)
 	Now         func() time.Time
 	Log         *slog.Logger
 }
@@ -67,6 +68,12 @@ type Evictor struct {
 	generations map[string]int
 	// traffic is by namespace. An entry is nil while its Services are being read.
 	traffic map[string]*Traffic
+	// deletionTimed holds the owners for which a deletion has been timed.
+	deletionTimed map[string]bool
+	// finished holds the finished pods whose eviction has been sent, and whether it is still in flight.
+	finished map[types.UID]bool
+	// delay is the longest, in nanoseconds, that the API server has taken to answer an eviction or deletion.
+	delay atomic.Int64
 
 	results  chan func()
 	inFlight chan struct{}
@@ -82,13 +89,17 @@ type trackedPod struct {
 	Needs
 	// generation is 0 for a pod that was here first, 1 for its replacement, and so on.
 	generation int
+	// counted keeps a pod from counting twice when two calls for it succeed.
+	counted, disrupted sync.Once
 
-	busy, signalled, shortened bool
-	tries                      int
-	retryAt                    time.Time
-	overdueSince               time.Time
-	blocker                    string
-	blockerReported            bool
+	busy, signalled bool
+	// stopsBy is when the pod should be gone, if it is stopping or waits only for the load balancers.
+	stopsBy         time.Time
+	tries           int
+	retryAt         time.Time
+	overdueSince    time.Time
+	blocker         string
+	blockerReported bool
 }
 
 // returning pods tolerate the cordon. Evicting them again would never end, so they hold nothing up.
@@ -99,11 +110,13 @@ func (p *trackedPod) terminating() bool { return p.signalled || p.DeletionTimest
 // NewEvictor returns an Evictor that does nothing until Run.
 func NewEvictor(config Config) *Evictor {
 	e := &Evictor{
-		Config:      config,
-		generations: map[string]int{},
-		traffic:     map[string]*Traffic{},
-		results:     make(chan func(), maxInFlight),
-		inFlight:    make(chan struct{}, maxInFlight),
+		Config:        config,
+		generations:   map[string]int{},
+		traffic:       map[string]*Traffic{},
+		deletionTimed: map[string]bool{},
+		finished:      map[types.UID]bool{},
+		results:       make(chan func(), maxInFlight),
+		inFlight:      make(chan struct{}, maxInFlight),
 	}
 	e.status.Store(&Status{})
 	return e
@@ -112,6 +125,7 @@ func NewEvictor(config Config) *Evictor {
 // Run evicts pods, those that arrive later included, until ctx ends.
 func (e *Evictor) Run(ctx context.Context) {
 	defer e.calls.Wait()
+	e.calls.Go(func() { e.checkCache(ctx) })
 	for {
 		changed, start := e.Cache.Changed(), time.Now()
 		var due <-chan time.Time
@@ -131,6 +145,24 @@ func (e *Evictor) Run(ctx context.Context) {
 		}
 		for range len(e.results) {
 			(<-e.results)()
+		}
+	}
+}
+
+// checkCache lists the pods now and then, because a watch that has stalled would hide one.
+func (e *Evictor) checkCache(ctx context.Context) {
+	const shortest, longest = 5 * time.Second, time.Minute
+	for {
+		interval, left := longest, e.Plan.Deadline.Sub(e.Now())
+		nearDeadline := !e.Plan.Deadline.IsZero() && left > -departure.Survival
+		if nearDeadline {
+			interval = min(max(left.Abs()/12, shortest), longest)
+		}
+		if !wake.Sleep(ctx, interval) {
+			return
+		}
+		if nearDeadline || e.Status().err() != nil {
+			_, _ = e.Cache.RefreshPods(ctx) // the evictions report an API server that is down
 		}
 	}
 }
@@ -155,11 +187,13 @@ func (e *Evictor) reconcile(ctx context.Context, pods []*corev1.Pod) (next time.
 		}
 	}
 	p.timetable = NewTimetable(e.Plan.Since, e.Plan.Deadline, needs)
+	p.timetable.Delay = time.Duration(e.delay.Load())
 	for _, pod := range e.pods {
 		if !pod.busy {
 			next = departure.Earliest(next, e.reconcilePod(ctx, p, pod))
 		}
 	}
+	e.evictFinished(ctx, pods)
 	e.publish(restartedDaemons)
 	return next
 }
@@ -189,6 +223,12 @@ func (e *Evictor) track(pods []*corev1.Pod) (restartedDaemons []types.UID) {
 		tracked.Pod, tracked.Needs = pod, needs[i]
 		present[pod.UID] = tracked
 	}
+	for uid := range e.pods {
+		if present[uid] == nil {
+			e.UpdateProgress(func(p *departure.Progress) { p.Advanced = e.Now() })
+			break
+		}
+	}
 	e.pods = present
 	return restartedDaemons
 }
@@ -197,7 +237,7 @@ func (e *Evictor) track(pods []*corev1.Pod) (restartedDaemons []types.UID) {
 func (e *Evictor) reconcilePod(ctx context.Context, p pass, pod *trackedPod) time.Time {
 	times := p.timetable.Times(pod.Needs)
 	if pod.terminating() {
-		return e.reconcileTerminating(ctx, p, pod, times)
+		return e.reconcileTerminating(p, pod)
 	}
 	if pod.returning() {
 		pod.blocker = "it keeps coming back to the node"
@@ -214,7 +254,7 @@ func (e *Evictor) reconcilePod(ctx context.Context, p pass, pod *trackedPod) tim
 	if p.now.Before(pod.retryAt) {
 		return pod.retryAt
 	}
-	e.signal(ctx, p.timetable, pod, overdue)
+	e.signal(ctx, p.timetable, pod)
 	return time.Time{}
 }
 
@@ -232,33 +272,27 @@ func (e *Evictor) hold(ctx context.Context, p pass, pod *trackedPod, times Times
 		return time.Time{}, false
 	}
 	traffic := e.trafficIn(ctx, pod.Namespace)
-	return until, traffic == nil || traffic.Reaches(pod.Pod)
+	if held = traffic == nil || traffic.Reaches(pod.Pod); held {
+		pod.stopsBy = until
+	}
+	return until, held
 }
 
-func (e *Evictor) reconcileTerminating(ctx context.Context, p pass, pod *trackedPod, times Times) (next time.Time) {
+// reconcileTerminating only watches. Once the kubelet is stopping a pod, a second, shorter deletion does not hurry it.
+func (e *Evictor) reconcileTerminating(p pass, pod *trackedPod) time.Time {
 	if pod.DeletionTimestamp == nil {
-		return next // the watch has yet to show it
+		return time.Time{} // the watch has yet to show it
 	}
-	// A grace period that began before the deadline was known may reach past it.
-	graceEnds := pod.DeletionTimestamp.Time
-	if !pod.shortened && !pod.signalled && graceEnds.After(e.Plan.Deadline) && p.now.Before(e.Plan.Deadline) {
-		if next = departure.Later(times.GoneBy, pod.retryAt); !p.now.Before(next) {
-			e.shorten(ctx, pod)
-			return time.Time{}
+	if pod.stopsBy = pod.DeletionTimestamp.Time; p.now.Before(pod.stopsBy) {
+		if pod.blocker = ""; !pod.signalled && !e.Plan.Deadline.IsZero() && pod.stopsBy.After(e.Plan.Deadline) {
+			pod.blocker = "it was already stopping, with a grace period that ends after the deadline"
 		}
-	}
-
-	if p.now.Before(graceEnds) {
-		pod.blocker = ""
-		return departure.Earliest(next, graceEnds)
+		return pod.stopsBy
 	}
 	pod.overdueSince = departure.Earliest(pod.overdueSince, p.now)
 	if stuckAt := pod.overdueSince.Add(stuckAfter); p.now.Before(stuckAt) {
-		return departure.Earliest(next, stuckAt)
+		return stuckAt
 	}
 	pod.blocker = "the kubelet has not finished stopping it"
-	if len(pod.Finalizers) > 0 {
-		pod.blocker = "it waits for the finalizer " + FirstFew(pod.Finalizers)
-	}
-	return next
+	return time.Time{}
 }

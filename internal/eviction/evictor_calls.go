@@ -2,13 +2,20 @@ package eviction
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
 const (
@@ -16,8 +23,11 @@ const (
 	// API server makes each loser of that race sleep for half a second, so more is slower.
 	maxInFlight = 16
 	// slowCall is how long a call counts towards maxInFlight.
-	slowCall    = 200 * time.Millisecond
-	callTimeout = 10 * time.Second
+	slowCall = 200 * time.Millisecond
+	// maxFinishedInFlight leaves room for the pods that still run.
+	maxFinishedInFlight = 4
+	// minDelay is the least delay of the API server that changes the timetable. Its margins cover less.
+	minDelay = 5 * time.Second
 
 	// A refused eviction is tried again after pauses that grow by pauseStep, up to a limit that is
 	// shorter under a deadline. Without one, the API server may ask for up to maxRetryAfter.
@@ -25,6 +35,8 @@ const (
 	maxPause           = 5 * time.Second
 	maxPauseInDeadline = 2 * time.Second
 	maxRetryAfter      = 30 * time.Second
+	// failurePause is for a call that failed under a deadline, so that it follows an outage closely.
+	failurePause = time.Second
 )
 
 // call runs do beside the evictor. The function that do returns then runs in the evictor's goroutine.
@@ -47,15 +59,19 @@ func (e *Evictor) call(ctx context.Context, do func() (apply func())) {
 	})
 }
 
-// trafficIn returns nil until the namespace's Services have been read, or have failed to be.
+// trafficIn returns nil until the namespace's Services have been read. After a failure, it reads them again.
 func (e *Evictor) trafficIn(ctx context.Context, namespace string) *Traffic {
 	traffic, asked := e.traffic[namespace]
 	if !asked {
 		e.traffic[namespace] = nil
 		e.call(ctx, func() func() {
-			ctx, cancel := context.WithTimeout(ctx, callTimeout)
+			limited, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 			defer cancel()
-			read := ReadTraffic(ctx, e.API, namespace)
+			read := ReadTraffic(limited, e.API, namespace)
+			if read.Err != nil && !apierrors.IsForbidden(read.Err) {
+				wake.Sleep(ctx, failurePause)
+				return func() { delete(e.traffic, namespace) }
+			}
 			if read.Err != nil {
 				e.Log.Warn("cannot tell which pods take balancer traffic, so all of them wait", "error", read.Err)
 			}
@@ -65,72 +81,120 @@ func (e *Evictor) trafficIn(ctx context.Context, namespace string) *Traffic {
 	return traffic
 }
 
-// signal evicts a pod. If it is overdue and that fails, it deletes the pod.
-func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trackedPod, overdue bool) {
+// evictFinished clears finished pods away, a few at a time and once each. Nothing waits for it.
+func (e *Evictor) evictFinished(ctx context.Context, pods []*corev1.Pod) {
+	inFlight := 0
+	for _, pod := range e.pods {
+		if pod.busy {
+			return
+		}
+	}
+	sent := make(map[types.UID]bool, len(e.finished))
+	for _, pod := range pods {
+		if busy, known := e.finished[pod.UID]; known {
+			if sent[pod.UID] = busy; busy {
+				inFlight++
+			}
+		}
+	}
+	e.finished = sent
+	for _, pod := range pods {
+		_, known := sent[pod.UID]
+		if inFlight == maxFinishedInFlight || known || !Finished(pod) || pod.DeletionTimestamp != nil || lifespan.BelongsToNode(pod) {
+			continue
+		}
+		inFlight++
+		sent[pod.UID] = true
+		e.call(ctx, func() func() {
+			<-e.send(ctx, func(ctx context.Context) error { return e.API.Evict(ctx, pod, 0) })
+			return func() { e.finished[pod.UID] = false }
+		})
+	}
+}
+
+// send makes a call in the background, and never hangs up on it early. It notes how long the answer took.
+func (e *Evictor) send(ctx context.Context, call func(context.Context) error) <-chan error {
+	result := make(chan error, 1)
+	e.calls.Go(func() {
+		ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+		defer cancel()
+		start := time.Now()
+		err := call(ctx)
+		answered := err == nil || apierrors.IsTooManyRequests(err)
+		if took := time.Since(start); answered && took >= max(minDelay, time.Duration(e.delay.Load())) {
+			e.delay.Store(int64(took))
+		}
+		result <- err
+	})
+	return result
+}
+
+// signal evicts a pod, and deletes it if its last safe moment comes with the eviction refused or unanswered.
+func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trackedPod) {
 	pod, needs, owner := tracked.Pod, tracked.Needs, Owner(tracked.Pod)
-	forceAt := timetable.Times(needs).ForceAt
-	grace := func() time.Duration { return timetable.Grace(needs, e.Now()) }
 	e.generations[owner] = max(e.generations[owner], tracked.generation+1)
 	tracked.busy = true
 
-	e.call(ctx, func() func() {
-		err := e.before(ctx, forceAt, func(ctx context.Context) error { return e.API.Evict(ctx, pod, grace()) })
-		overridden := err != nil && overdue && !Explain(err).Gone && ctx.Err() == nil
-		if overridden {
-			if err := e.before(ctx, forceAt, func(ctx context.Context) error { return e.API.MarkDisrupted(ctx, pod) }); err != nil {
-				e.Log.Debug("cannot set DisruptionTarget", "pod", Name(pod), "error", err)
+	current := func() Timetable {
+		t := timetable
+		t.Delay = time.Duration(e.delay.Load())
+		return t
+	}
+	overdue := func() bool { return !e.Plan.Deadline.IsZero() && !e.Now().Before(current().Times(needs).ForceAt) }
+	remove := func(call func(context.Context, *corev1.Pod, time.Duration) error, overridden bool) <-chan error {
+		return e.send(ctx, func(ctx context.Context) error {
+			grace := current().Grace(needs, e.Now())
+			err := call(ctx, pod, grace)
+			if err == nil {
+				tracked.counted.Do(func() { e.count(pod, needs, grace, overridden) })
 			}
-			err = e.delete(ctx, pod, grace())
+			return err
+		})
+	}
+
+	e.call(ctx, func() func() {
+		evicted := remove(e.API.Evict, false)
+		err := errUnanswered
+		for waiting := true; waiting; waiting = errors.Is(err, errUnanswered) && !overdue() {
+			err = e.waitBriefly(evicted)
 		}
-		if err == nil {
-			e.count(pod, needs, overridden)
+		if err != nil && overdue() && !Explain(err).Gone && ctx.Err() == nil {
+			// A change to the pod sends a deletion that is under way through the webhooks again, so this is done once.
+			tracked.disrupted.Do(func() {
+				if err := e.waitBriefly(e.send(ctx, func(ctx context.Context) error { return e.API.MarkDisrupted(ctx, pod) })); err != nil {
+					e.Log.Debug("cannot set DisruptionTarget", "pod", Name(pod), "error", err)
+				}
+			})
+			err = e.waitBriefly(remove(e.API.Delete, true))
 		}
 		return func() {
 			tracked.busy, tracked.signalled, tracked.blocker = false, err == nil, ""
 			if err != nil {
-				e.refused(tracked, Explain(err), forceAt)
+				e.refused(ctx, tracked, err, current().Times(needs).ForceAt)
 			}
 		}
 	})
 }
 
-// shorten ends a grace period that would outlast the machine.
-func (e *Evictor) shorten(ctx context.Context, tracked *trackedPod) {
-	pod := tracked.Pod
-	tracked.busy = true
-	e.call(ctx, func() func() {
-		err := e.delete(ctx, pod, time.Second)
-		return func() {
-			tracked.busy, tracked.shortened, tracked.retryAt = false, err == nil, e.Now().Add(maxPauseInDeadline)
-		}
-	})
-}
+var errUnanswered = errors.New("the API server has not answered yet")
 
-// before makes a call that must not hang much past the pod's last safe moment.
-func (e *Evictor) before(ctx context.Context, forceAt time.Time, call func(context.Context) error) error {
-	limit := callTimeout
-	if now := e.Now(); now.Before(e.Plan.Deadline) {
-		least := min(max(e.Plan.Deadline.Sub(now)/8, pauseStep/2), maxPauseInDeadline)
-		limit = min(max(forceAt.Sub(now), least), callTimeout)
+// waitBriefly returns errUnanswered if the call takes more than a small share of the time left. The call goes on.
+func (e *Evictor) waitBriefly(result <-chan error) error {
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(min(max(e.Plan.Deadline.Sub(e.Now()).Abs()/8, pauseStep/2), maxPauseInDeadline)):
+		return errUnanswered
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	return call(ctx)
 }
 
-func (e *Evictor) delete(ctx context.Context, pod *corev1.Pod, grace time.Duration) error {
-	limit := callTimeout
-	if left := e.Plan.Deadline.Sub(e.Now()); left > 0 {
-		limit = min(max(left/4, time.Second), callTimeout)
-	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	return e.API.Delete(ctx, pod, grace)
-}
-
-func (e *Evictor) count(pod *corev1.Pod, needs Needs, overridden bool) {
+func (e *Evictor) count(pod *corev1.Pod, needs Needs, grace time.Duration, overridden bool) {
 	e.OnSignalled(pod, overridden)
+	if grace < needs.Grace && grace <= needs.PreStop {
+		e.Warn("PreStopCut", fmt.Sprintf("%s: its preStop hook sleeps for %s, but only %s fit before the deadline", Name(pod), needs.PreStop, grace))
+	}
 	e.UpdateProgress(func(p *departure.Progress) {
+		p.Advanced = e.Now()
 		if overridden {
 			p.Overridden++
 		} else {
@@ -143,17 +207,29 @@ func (e *Evictor) count(pod *corev1.Pod, needs Needs, overridden bool) {
 }
 
 // refused sets the time of the next try, which is never after the last safe moment.
-func (e *Evictor) refused(pod *trackedPod, refusal Refusal, forceAt time.Time) {
+func (e *Evictor) refused(ctx context.Context, pod *trackedPod, err error, forceAt time.Time) {
+	refusal := Explain(err)
 	pod.tries++
 	pause := time.Duration(pod.tries) * pauseStep
 	switch {
-	case refusal.Gone || refusal.Futile:
+	case errors.Is(err, errUnanswered):
+		// The deletion is still on its way, and another is sent beside it only if it seems lost.
+		pause = min(max(kube.HedgeAfter, time.Duration(e.delay.Load())), max(e.Plan.Deadline.Sub(e.Now()).Abs()/4, failurePause))
+	case e.Plan.Deadline.IsZero() && (refusal.Gone || refusal.Futile):
 		pause = maxPause
 	case e.Plan.Deadline.IsZero():
 		pause = max(min(pause, maxPause), min(refusal.RetryAfter, maxRetryAfter))
-	}
-	if !e.Plan.Deadline.IsZero() {
+	case refusal.Gone || refusal.Futile:
+		pause = maxPauseInDeadline
+	case apierrors.IsTooManyRequests(err):
 		pause = min(pause, maxPauseInDeadline)
+	default:
+		pause = min(pause, failurePause)
+	}
+	// This pod may have to be deleted, and a webhook may slow deletions down without slowing evictions.
+	if target, owner := pod.Pod, Owner(pod.Pod); e.Now().Before(forceAt) && apierrors.IsTooManyRequests(err) && !e.deletionTimed[owner] {
+		e.deletionTimed[owner] = true
+		e.send(ctx, func(ctx context.Context) error { return e.API.TryDelete(ctx, target) })
 	}
 	now := e.Now()
 	if pod.retryAt = now.Add(pause); now.Before(forceAt) {

@@ -20,6 +20,8 @@ type Status struct {
 	Arrivals int
 	// Returning names the pods that keep coming back.
 	Returning []string
+	// BusyUntil is when the last pod that is on its way out should be gone. Until then the drain is not stuck.
+	BusyUntil time.Time
 
 	// known is false before the first pass.
 	known bool
@@ -53,7 +55,7 @@ func (e *Evictor) publish(restartedDaemons []types.UID) {
 	var volumes bool
 	for uid, pod := range e.pods {
 		name := Name(pod.Pod)
-		volumes = volumes || pod.Volumes
+		volumes, s.BusyUntil = volumes || pod.Volumes, departure.Later(s.BusyUntil, pod.stopsBy)
 		if pod.returning() && !pod.terminating() {
 			s.Returning, s.staying = append(s.Returning, name), append(s.staying, uid)
 		} else {
@@ -66,7 +68,7 @@ func (e *Evictor) publish(restartedDaemons []types.UID) {
 		s.blockers = append(s.blockers, blocker)
 		if !pod.blockerReported {
 			pod.blockerReported = true
-			e.OnBlocked(blocker)
+			e.Warn("PodBlocked", blocker.String())
 		}
 	}
 	slices.Sort(s.left)
@@ -104,9 +106,7 @@ func (e *Evictor) WaitUntilEmpty(ctx context.Context) error {
 }
 
 func (e *Evictor) confirmEmpty(ctx context.Context, status *Status) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	pods, err := e.API.Pods(ctx)
+	pods, err := e.Cache.RefreshPods(ctx)
 	if err != nil {
 		return fmt.Errorf("cannot confirm that the pods are gone: %w", err)
 	}

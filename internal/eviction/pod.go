@@ -2,13 +2,16 @@
 package eviction
 
 import (
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
@@ -35,8 +38,10 @@ const systemCriticalPriority = 2_000_000_000
 
 // Needs is what the timetable must know of a pod.
 type Needs struct {
-	Tier    Tier
-	Grace   time.Duration
+	Tier  Tier
+	Grace time.Duration
+	// PreStop is how long a preStop hook sleeps. That comes out of the grace, before SIGTERM.
+	PreStop time.Duration
 	Volumes bool
 }
 
@@ -47,7 +52,7 @@ func Classify(pod *corev1.Pod, self types.NamespacedName) (Needs, bool) {
 	if mirror || pod.Name == self.Name && pod.Namespace == self.Namespace {
 		return Needs{}, false
 	}
-	needs := Needs{Grace: corev1.DefaultTerminationGracePeriodSeconds * time.Second, Volumes: hasVolumes(pod)}
+	needs := Needs{Grace: corev1.DefaultTerminationGracePeriodSeconds * time.Second, PreStop: preStopSleep(pod), Volumes: hasVolumes(pod)}
 	if seconds := pod.Spec.TerminationGracePeriodSeconds; seconds != nil {
 		// The API takes any int64, which would overflow a Duration.
 		needs.Grace = time.Duration(min(*seconds, 1<<31)) * time.Second
@@ -60,6 +65,28 @@ func Classify(pod *corev1.Pod, self types.NamespacedName) (Needs, bool) {
 		needs.Tier = Critical
 	}
 	return needs, true
+}
+
+// sleepCommand matches both ["sleep", "60"] and a shell's "sleep 60s; nginx -s quit".
+var sleepCommand = regexp.MustCompile(`\bsleep\s+(\d{1,6})s?\b`)
+
+// preStopSleep is the longest of the containers', since their hooks run side by side.
+func preStopSleep(pod *corev1.Pod) time.Duration {
+	var longest int64
+	for i := range pod.Spec.Containers {
+		lifecycle := pod.Spec.Containers[i].Lifecycle
+		switch {
+		case lifecycle == nil || lifecycle.PreStop == nil:
+		case lifecycle.PreStop.Sleep != nil:
+			longest = max(longest, lifecycle.PreStop.Sleep.Seconds)
+		case lifecycle.PreStop.Exec != nil:
+			if match := sleepCommand.FindStringSubmatch(strings.Join(lifecycle.PreStop.Exec.Command, " ")); match != nil {
+				seconds, _ := strconv.ParseInt(match[1], 10, 64)
+				longest = max(longest, seconds)
+			}
+		}
+	}
+	return time.Duration(min(longest, 1<<31)) * time.Second
 }
 
 func hasVolumes(pod *corev1.Pod) bool {
@@ -84,4 +111,10 @@ func Owner(pod *corev1.Pod) string {
 // Exited reports whether the pod's containers have stopped for good.
 func Exited(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Finished reports whether the kubelet has no more to do for a pod. Only finalizers can keep such a pod.
+// A pod that exits during its grace period is finished once the kubelet has cut that period to 0.
+func Finished(pod *corev1.Pod) bool {
+	return Exited(pod) && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0
 }

@@ -27,7 +27,7 @@ type Refusal struct {
 	RetryAfter time.Duration
 }
 
-// Explain reads the error of Evict, TryEvict or Delete.
+// Explain reads the error of Evict or Delete.
 func Explain(err error) Refusal {
 	r := Refusal{Reason: err.Error()}
 	if seconds, asked := apierrors.SuggestsClientDelay(err); asked {

@@ -12,6 +12,12 @@ import (
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
+// cluster-autoscaler's annotations, on pods and on Nodes.
+const (
+	safeToEvict       = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	scaleDownDisabled = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+)
+
 // Rules says what one plan does with each pod. The drain, the dry run and doctor all ask it.
 type Rules struct {
 	Plan departure.Plan
@@ -33,10 +39,10 @@ func PromisesOn(n *corev1.Node) func(*corev1.Pod) time.Time {
 	}
 }
 
-// Leaving returns the pods that a drain evicts, and the needs of each.
+// Leaving returns the pods that a drain evicts and waits for, and the needs of each. Finished pods are not among them.
 func (r Rules) Leaving(pods []*corev1.Pod) (leaving []*corev1.Pod, needs []Needs) {
 	for _, pod := range pods {
-		if n, leaves := Classify(pod, r.Self); leaves {
+		if n, leaves := Classify(pod, r.Self); leaves && !Finished(pod) {
 			leaving, needs = append(leaving, pod), append(needs, n)
 		}
 	}
@@ -67,6 +73,10 @@ func (r Rules) Protection(pod *corev1.Pod, now time.Time) Protection {
 	if doNotDisrupt(pod, now) {
 		return Protection{Annotation: departure.DoNotDisruptAnnotation}
 	}
+	// It is addressed to autoscalers, so kubectl drain and a request pass it by.
+	if value := strings.ToLower(strings.TrimSpace(pod.Annotations[safeToEvict])); r.Plan.Automatic() && (value == "false" || value == "on-completion") {
+		return Protection{Annotation: safeToEvict}
+	}
 	if until := r.Promised(pod); !r.Plan.IgnorePromises && until.After(now) {
 		return Protection{PromisedUntil: until}
 	}
@@ -82,8 +92,14 @@ func doNotDisrupt(pod *corev1.Pod, now time.Time) bool {
 	return isTrue(value)
 }
 
-// NodeProtected reports whether someone other than the agent has marked the Node do-not-disrupt.
-func NodeProtected(n *corev1.Node) bool {
+// NodeProtection returns what protects a whole Node. The annotations that the agent itself has set do not count.
+func (r Rules) NodeProtection(n *corev1.Node) Protection {
 	state, _ := lifespan.Read(n) // without one, the agent owns nothing
-	return n.Annotations[departure.DoNotDisruptAnnotation] == "true" && !slices.Contains(state.Own.Annotations, departure.DoNotDisruptAnnotation)
+	for _, key := range []string{departure.DoNotDisruptAnnotation, scaleDownDisabled} {
+		applies := r.Plan.Automatic() || r.Plan.Voluntary && key != scaleDownDisabled
+		if applies && isTrue(n.Annotations[key]) && !slices.Contains(state.Own.Annotations, key) {
+			return Protection{Annotation: key}
+		}
+	}
+	return Protection{}
 }

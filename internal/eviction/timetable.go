@@ -1,6 +1,10 @@
 package eviction
 
-import "time"
+import (
+	"time"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
 
 const (
 	// exitMargin is kept between the last pod's exit and the deadline, for the steps that follow.
@@ -11,10 +15,15 @@ const (
 	tierGap = 3 * time.Second
 	// defaultGrace is Kubernetes' default. The margins shrink before a grace is cut below it.
 	defaultGrace = 30 * time.Second
+	// stopTime is kept after a preStop sleep. If the hook uses up the grace, the kubelet leaves only 2 s after SIGTERM.
+	stopTime = 15 * time.Second
 )
 
 // Timetable plans backwards from a hard deadline. Without one, it sets no time and cuts no grace.
 type Timetable struct {
+	// Delay is how long the API server takes to accept an eviction or deletion. All times are that much earlier.
+	Delay time.Duration
+
 	since, deadline time.Time
 	// afterwards is, for each tier, the time that the later tiers need.
 	afterwards [tiers]time.Duration
@@ -47,12 +56,20 @@ func (t Timetable) total() time.Duration { return max(t.deadline.Sub(t.since), 0
 
 // reserve is the part of a pod's grace that a budget may not use up.
 func (t Timetable) reserve(pod Needs) time.Duration {
-	return min(max(pod.Grace, time.Second), t.total()/2)
+	return max(min(max(pod.Grace, time.Second), t.total()/2), pod.withPreStop())
+}
+
+// withPreStop is the grace in which a pod gets through its preStop sleep and can still stop, or 0 if it has no such hook.
+func (n Needs) withPreStop() time.Duration {
+	if n.PreStop == 0 {
+		return 0
+	}
+	return min(n.PreStop+stopTime, n.Grace)
 }
 
 // leastGrace is what a pod gets when too little time is left for the margins.
 func leastGrace(pod Needs, left time.Duration) time.Duration {
-	return min(pod.Grace, defaultGrace, left-left/4)
+	return min(pod.Grace, max(defaultGrace, pod.withPreStop()), left-left/4)
 }
 
 // Times returns a pod's times.
@@ -70,7 +87,7 @@ func (t Timetable) Times(pod Needs) Times {
 	if pod.Grace <= window {
 		hold = min(window-pod.Grace, force)
 	}
-	return Times{HoldUntil: t.since.Add(hold), ForceAt: t.since.Add(force), GoneBy: t.since.Add(window)}
+	return Times{HoldUntil: t.since.Add(max(hold-t.Delay, 0)), ForceAt: t.since.Add(max(force-t.Delay, 0)), GoneBy: t.since.Add(window)}
 }
 
 // Grace returns the grace period of a pod that is signalled now: its own, unless that does not fit.
@@ -78,6 +95,9 @@ func (t Timetable) Times(pod Needs) Times {
 func (t Timetable) Grace(pod Needs, now time.Time) time.Duration {
 	if t.deadline.IsZero() {
 		return pod.Grace
+	}
+	if now.Before(t.deadline) {
+		now = departure.Earliest(now.Add(t.Delay), t.deadline.Add(-time.Nanosecond))
 	}
 	left := t.deadline.Sub(now)
 	if left <= 0 {

@@ -21,8 +21,6 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
-const requestTimeout = 15 * time.Second
-
 var errLost = errors.New("the slot was deleted, or expired and went to another node")
 
 // Config says whose slots these are.
@@ -180,7 +178,7 @@ func (s *Slots) startRenewing(ctx context.Context, name string) {
 }
 
 func (s *Slots) renewByName(ctx context.Context, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	slot, err := s.config.Leases.Get(ctx, name, metav1.GetOptions{})
 	switch {

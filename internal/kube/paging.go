@@ -3,15 +3,11 @@ package kube
 import (
 	"context"
 	"fmt"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/pager"
 )
-
-// pageTimeout applies to each page, so that a hung server fails the list but a long list can finish.
-const pageTimeout = 30 * time.Second
 
 // ListFunc is the List method of a typed client.
 type ListFunc[L runtime.Object] func(context.Context, metav1.ListOptions) (L, error)
@@ -20,7 +16,8 @@ type ListFunc[L runtime.Object] func(context.Context, metav1.ListOptions) (L, er
 // A list that fails midway gives an error and no items.
 func Collect[L runtime.Object, Item, Kept any](ctx context.Context, list ListFunc[L], opts metav1.ListOptions, keep func(*Item) Kept) ([]Kept, error) {
 	pages := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-		ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+		// The limit is for each page, so that a hung server fails the list but a long list can finish.
+		ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 		defer cancel()
 		return list(ctx, opts)
 	})

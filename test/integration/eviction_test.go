@@ -57,8 +57,8 @@ func TestEvictionOverridesABudgetOnlyAtTheLastSafeMoment(t *testing.T) {
 	s.waitMetric(agent, 1, "pods_total", "outcome=overridden")
 	s.waitMetric(agent, 2, "pods_total", "outcome=evicted")
 	evictions, deletes := evictionCalls(s, node, "create", "pods/eviction", "held"), evictionCalls(s, node, "delete", "pods", "")
-	if len(evictions) < 3 || len(deletes) != 1 {
-		t.Errorf("want repeated evictions and one delete, got %v and %v", evictions, deletes)
+	if len(evictions) < 3 || len(deletes) != 2 {
+		t.Errorf("want repeated evictions, one dry run of a delete and one delete, got %v and %v", evictions, deletes)
 	}
 }
 
@@ -124,14 +124,15 @@ func TestEvictionNamesEachBlockerAndTheRestLeave(t *testing.T) {
 		budget.Name = name
 		must(t, s.ApplyBudget(s.ctx, s.namespace, budget))
 	}
-	s.pod("stuck", func(pod *corev1.PodTemplateSpec) { pod.Finalizers = []string{"example.com/never"} })
+	s.pod("stopping", lab.Grace(time.Hour), lab.ExitAfter(time.Hour))
+	must(t, s.Client.CoreV1().Pods(s.namespace).Delete(s.ctx, "stopping", metav1.DeleteOptions{}))
 	agent := s.agent(node)
 
 	spotNotice(node, 2*time.Minute)
 	s.waitExited(node, "free")
 	s.waitEvent(node, "PodBlocked", "/one-budget", "disruption budget one-budget")
 	s.waitEvent(node, "PodBlocked", "/two-budgets", "more than one")
-	s.waitEvent(node, "PodBlocked", "/stuck", "example.com/never")
+	s.waitEvent(node, "PodBlocked", "/stopping", "ends after the deadline")
 	s.waitMetric(agent, 3, "departure_pods_left")
 	s.waitRecord(node, "three blockers", func(r departure.Record) bool { return len(r.Progress.Blockers) == 3 })
 }

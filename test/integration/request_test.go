@@ -56,9 +56,7 @@ func TestRequestDrainsAndIsCancelled(t *testing.T) {
 
 	command := requestStart(s, node)
 	requestWaitShown(s, command, s.namespace+"/db", "quorum")
-	if !node.Run("web").Serving() || len(fleetOut(s)) > 0 {
-		t.Error("a drain that cannot finish has started")
-	}
+	s.waitExited(node, "web")
 	asgLiftBudget(s, "quorum")
 	requestWaitExit(s, command, 0, "evict", "2 evicted", node.Name+": drained")
 	if node.Run("quorum").Exited.IsZero() || !spotMarked(s.getNode(node)) || !node.KubeletRunning() {

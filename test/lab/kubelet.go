@@ -172,7 +172,8 @@ func (n *Node) syncPod(ctx context.Context, state *podState) (again time.Duratio
 	}
 
 	exitAfter, _ := time.ParseDuration(pod.Annotations[exitAfterAnnotation])
-	if left := time.Until(run.Signalled.Add(min(exitAfter, grace(pod)))); left > 0 && !gone {
+	// A second, shorter deletion does not hurry a pod that the kubelet is already stopping.
+	if left := time.Until(run.Signalled.Add(min(exitAfter, run.Grace))); left > 0 && !gone {
 		return left, false
 	}
 	n.stamp(&state.Exited)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
 // agent is one life of the agent's process. It is every part that its Controller works through.
@@ -40,6 +42,8 @@ func (w *world) startAgent() {
 		w.lastTrouble = time.Now()
 	}
 	w.deliver()
+	w.seenPods = w.listPods()
+	w.after(w.PodListLag, w.changed.Fire)
 	ctx, kill := context.WithCancel(context.Background())
 	a := &agent{w: w, kill: kill, started: time.Now(), blind: true}
 	config := drain.Config{
@@ -103,6 +107,9 @@ func (a *agent) call(ctx context.Context, to part, effect func() error) error {
 		}
 	}
 	if fault && w.chance(0.2) {
+		if to == apiServer || to == leases {
+			return errors.Join(errFault, w.hang(ctx, kube.HedgeAfter)) // the real client then sends another
+		}
 		return errors.Join(errFault, w.hang(ctx, time.Minute))
 	}
 	if w.Faults[to] == 1 && troubled {
@@ -166,5 +173,8 @@ func (r reporter) Finished(record *departure.Record) {
 	r.locked(func(w *world) {
 		w.say("outcome %s: %s", record.Progress.Outcome, record.Progress.Reason)
 		w.reach(fmt.Sprint(record.Progress.Outcome))
+		if strings.HasPrefix(record.Progress.Reason, "no progress") {
+			w.checkStalled()
+		}
 	})
 }

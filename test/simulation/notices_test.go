@@ -166,12 +166,13 @@ func (w *world) request() {
 	}
 	n.Within = departure.Duration(n.allowed)
 	if w.raise(n) {
+		w.after(max(w.SlotFreeAfter-w.age(), 0)+5*time.Second, func() { w.checkRequestMarks(n) })
 		w.withdrawAfter(n, w.upTo(10*time.Minute))
 	}
 }
 
 func (w *world) shutdown() {
-	n := &notice{Notice: departure.Notice{Source: departure.Shutdown}, raised: time.Now(), allowed: time.Minute, fromSight: true, endsWithBoot: true}
+	n := &notice{Notice: departure.Notice{Source: departure.Shutdown}, raised: time.Now(), allowed: pick(w, time.Minute, time.Minute, 30*time.Minute), fromSight: true, endsWithBoot: true}
 	n.Within = departure.Duration(n.allowed)
 	if w.raise(n) {
 		w.after(n.allowed-time.Millisecond, w.checkShutdownReleased)

@@ -14,8 +14,13 @@ import (
 // heartbeatTimeout is the shortest that a lifecycle hook can have.
 const heartbeatTimeout = 30 * time.Second
 
-// calm reports whether the agent has been running, with an API server that answers, since the world began.
-func (w *world) calm() bool { return w.lastTrouble.IsZero() && !w.apiUnreliable() && w.agent != nil }
+// stallTimeout is how long an automatic drain may go without progress.
+const stallTimeout = 10 * time.Minute
+
+// calm reports whether the agent has been running, with an API server that answers at once, since the world began.
+func (w *world) calm() bool {
+	return w.lastTrouble.IsZero() && !w.apiUnreliable() && w.agent != nil && w.slowest() == 0 && !w.watchSilent()
+}
 
 func (w *world) deadlineWithin(d time.Duration) bool {
 	return w.raised(func(n *notice) bool { return n.allowed > 0 && time.Until(n.deadline()) <= d })
@@ -43,9 +48,12 @@ func (w *world) sinceMark() (longest time.Duration) {
 // checkMark runs when a write adds the draining taint.
 func (w *world) checkMark() {
 	w.firstMarked = departure.Earliest(w.firstMarked, time.Now())
+	w.lastProgress = time.Now()
+	w.after(stallTimeout, w.checkNotStuck)
 	if w.onlyOpenEnded() {
 		w.reach("marked with a slot")
-		w.require(w.holdsSlot, "slot: a voluntary drain starts without a fleet slot")
+		// A slow write may land after its drain was cancelled. The next write undoes it.
+		w.require(w.holdsSlot || time.Since(w.slotReleased) < w.Slow["patch"], "slot: a voluntary drain starts without a fleet slot")
 	}
 }
 
@@ -55,7 +63,7 @@ func (w *world) checkTurn(p *pod) {
 	if p.kind > ordinary && !w.pressing(p) {
 		w.reach("later tier in its turn")
 		for _, other := range w.pods {
-			known := time.Since(other.arrived) > time.Second && slices.ContainsFunc(w.seenPods, func(seen *corev1.Pod) bool { return seen.UID == other.UID })
+			known := time.Since(other.arrived) > time.Second+w.slowest() && (!w.watchSilent() || other.arrived.Equal(w.start)) && slices.ContainsFunc(w.seenPods, func(seen *corev1.Pod) bool { return seen.UID == other.UID })
 			w.require(other.kind >= p.kind || other.replacement || !known, "tiers: %s is signalled while %s still runs", p.Name, other.Name)
 		}
 	}
@@ -122,4 +130,33 @@ func (w *world) checkShutdownReleased() {
 	record := w.storedRecord(w.node)
 	finished := record != nil && !record.Progress.Finished.IsZero() && time.Since(record.Progress.Finished) > 2*time.Second
 	w.require(!finished || !w.calm() || w.lockReleased, "shutdown: the lock is still held after the drain has finished")
+}
+
+// checkRequestMarks runs once a request has had the chance of a slot. Only a protected pod may still hold it, never a budget.
+func (w *world) checkRequestMarks(n *notice) {
+	protected := slices.ContainsFunc(w.pods, func(p *pod) bool { return p.pinned || p.promiseEnds > 0 })
+	if w.calm() && n.shown && len(w.notices) == 1 && !protected && !w.ControlPlane && w.Faults[leases] == 0 {
+		w.reach("request marked")
+		w.require(!w.firstMarked.IsZero(), "a request that nothing protects against has not marked the Node")
+	}
+}
+
+// checkNotStuck runs for as long as an automatic drain evicts.
+func (w *world) checkNotStuck() {
+	record := w.storedRecord(w.node)
+	if !w.calm() || !record.IsLeaving() || !record.Automatic() || record.Progress.Step != departure.StepEvict {
+		return
+	}
+	since := w.lastProgress
+	for _, p := range w.pods {
+		since = departure.Later(since, p.signalled.Add(p.granted))
+	}
+	w.require(time.Since(since) < stallTimeout+w.BalancerWait+5*time.Second, "an automatic drain keeps its slot %s after its last progress", time.Since(since))
+	w.after(10*time.Second, w.checkNotStuck)
+}
+
+// checkStalled runs when a drain gives up for want of progress.
+func (w *world) checkStalled() {
+	w.reach("stalled")
+	w.require(!w.calm() || time.Since(w.lastProgress) >= stallTimeout-time.Second, "a drain gives up %s after its last progress", time.Since(w.lastProgress))
 }

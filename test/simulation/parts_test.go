@@ -8,12 +8,15 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/retry"
+	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
 type nodeAPI struct{ *agent }
@@ -24,16 +27,53 @@ func (a nodeAPI) Node() (n *corev1.Node) {
 }
 
 func (a nodeAPI) Pods() (pods []*corev1.Pod, known bool) {
-	a.locked(func(w *world) { pods, known = w.seenPods, true })
+	a.locked(func(w *world) {
+		if known = time.Since(a.started) >= w.PodListLag; known {
+			pods = w.seenPods
+		}
+	})
 	return pods, known
 }
 
 func (a nodeAPI) Changed() <-chan struct{} { return a.w.changed.Next() }
 
+func (a nodeAPI) Hurry(bool) {}
+
+func (a nodeAPI) RefreshPods(ctx context.Context) (pods []*corev1.Pod, err error) {
+	w := a.w
+	err = a.call(ctx, apiServer, func() error {
+		if pods = w.listPods(); !slices.Equal(pods, w.seenPods) {
+			if w.watchSilent() {
+				w.reach("list corrected the watch")
+			}
+			w.seenPods = pods
+			w.changed.Fire()
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return pods, nil
+}
+
+// admission is the time that a dead webhook takes. The API server drops a call whose client hangs up before that.
+func (a *agent) admission(ctx context.Context, call string) error {
+	if d := a.w.Slow[call]; d > 0 && !wake.Sleep(ctx, d) {
+		return ctx.Err()
+	}
+	return nil
+}
+
 func (a nodeAPI) Update(ctx context.Context, change func(*corev1.Node) error) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second) // as the real client does
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout) // as the real client does
 	defer cancel()
 	w := a.w
+	if seen := a.Node(); seen != nil && w.Slow["patch"] > 0 {
+		if next := seen.DeepCopy(); change(next) == nil && !equality.Semantic.DeepEqual(seen, next) && a.admission(ctx, "patch") != nil {
+			return ctx.Err()
+		}
+	}
 	return a.call(ctx, apiServer, func() error {
 		if w.node == nil {
 			return apierrors.NewNotFound(corev1.Resource("nodes"), "node")
@@ -42,7 +82,7 @@ func (a nodeAPI) Update(ctx context.Context, change func(*corev1.Node) error) er
 		if err := change(next); err != nil {
 			return err
 		}
-		if !maps.Equal(next.Annotations, w.node.Annotations) || next.Spec.Unschedulable != w.node.Spec.Unschedulable || len(next.Spec.Taints) != len(w.node.Spec.Taints) {
+		if !maps.Equal(next.Annotations, w.node.Annotations) || next.Spec.Unschedulable != w.node.Spec.Unschedulable || !slices.Equal(next.Spec.Taints, w.node.Spec.Taints) {
 			w.checkWrite(w.node, next)
 			w.node = next
 			w.publish()
@@ -67,18 +107,14 @@ func (a nodeAPI) Delete(ctx context.Context, uid types.UID) error {
 
 type podAPI struct{ *agent }
 
-func (a podAPI) Pods(ctx context.Context) (pods []*corev1.Pod, err error) {
-	if err := a.call(ctx, apiServer, func() error { pods = a.w.listPods(); return nil }); err != nil {
-		return nil, err
-	}
-	return pods, nil
-}
-
 func (a podAPI) LocalServices(ctx context.Context, _ string) (eviction.LocalServices, error) {
 	return nil, a.call(ctx, apiServer, func() error { return nil })
 }
 
-func (a podAPI) onPod(ctx context.Context, target *corev1.Pod, effect func(*pod) error) error {
+func (a podAPI) onPod(ctx context.Context, call string, target *corev1.Pod, effect func(*pod) error) error {
+	if err := a.admission(ctx, call); err != nil {
+		return err
+	}
 	return a.call(ctx, apiServer, func() error {
 		p := a.w.find(target.UID)
 		if p == nil {
@@ -90,28 +126,36 @@ func (a podAPI) onPod(ctx context.Context, target *corev1.Pod, effect func(*pod)
 }
 
 func (w *world) askBudget(p *pod) error {
-	if p.signalled.IsZero() && w.age() < p.budgetOpens {
+	// An operator opens its budget once it has seen the cordon.
+	operatorWaits := p.operated && (w.node == nil || !w.node.Spec.Unschedulable)
+	if p.signalled.IsZero() && (w.age() < p.budgetOpens || operatorWaits) {
 		return apierrors.NewTooManyRequests("the budget allows no disruption", 0)
 	}
 	return nil
 }
 
-func (a podAPI) TryEvict(ctx context.Context, target *corev1.Pod) error {
-	return a.onPod(ctx, target, a.w.askBudget)
+func (a podAPI) TryDelete(ctx context.Context, target *corev1.Pod) error {
+	return a.onPod(ctx, "delete", target, func(*pod) error { return nil })
 }
 
 func (a podAPI) MarkDisrupted(ctx context.Context, target *corev1.Pod) error {
-	return a.onPod(ctx, target, func(*pod) error { return nil })
+	return a.onPod(ctx, "patch", target, func(*pod) error { return nil })
 }
 
 func (a podAPI) Evict(ctx context.Context, target *corev1.Pod, grace time.Duration) error {
 	w := a.w
-	return a.onPod(ctx, target, func(p *pod) error {
+	return a.onPod(ctx, "evict", target, func(p *pod) error {
 		if err := w.askBudget(p); err != nil {
 			return err
 		}
 		w.say("pod %s is evicted with %s", p.Name, grace)
 		w.reach("evicted")
+		if p.operated && w.onlyOpenEnded() {
+			w.reach("operator let go")
+		}
+		if w.Slow["evict"] > 0 {
+			w.reach("slow call succeeded")
+		}
 		w.checkSignal(p, grace, false)
 		w.terminate(p, grace)
 		return nil
@@ -120,13 +164,9 @@ func (a podAPI) Evict(ctx context.Context, target *corev1.Pod, grace time.Durati
 
 func (a podAPI) Delete(ctx context.Context, target *corev1.Pod, grace time.Duration) error {
 	w := a.w
-	return a.onPod(ctx, target, func(p *pod) error {
+	return a.onPod(ctx, "delete", target, func(p *pod) error {
 		w.say("pod %s is deleted with %s", p.Name, grace)
-		if p.signalled.IsZero() {
-			w.reach("overridden")
-		} else {
-			w.reach("grace shortened")
-		}
+		w.reach("overridden")
 		w.checkSignal(p, grace, true)
 		w.terminate(p, grace)
 		return nil
@@ -161,7 +201,7 @@ func (a *agent) Acquire(ctx context.Context) error {
 }
 
 func (a *agent) Release(ctx context.Context) error {
-	return a.call(ctx, leases, func() error { a.w.holdsSlot = a.w.handedOver; return nil })
+	return a.call(ctx, leases, func() error { a.w.holdsSlot, a.w.slotReleased = a.w.handedOver, time.Now(); return nil })
 }
 
 func nothing() error { return nil }

@@ -31,12 +31,15 @@ type traits struct {
 	grace, needs                               time.Duration
 	budgetOpens, promiseEnds                   time.Duration // from the start of the world
 	volume, hostPort, stuck, comesBack, pinned bool
+	// operated pods have a budget that their operator opens when it sees the cordon.
+	operated bool
 }
 
 type pod struct {
 	*corev1.Pod
 	traits
 	arrived, signalled time.Time
+	granted            time.Duration
 	// replacement is set on a pod that took the place of an evicted one.
 	replacement bool
 }
@@ -48,6 +51,7 @@ func (w *world) randomPod() traits {
 		needs:       pick(w, time.Second, 10*time.Second, time.Hour),
 		budgetOpens: pick(w, 0, 0, 0, 0, 100*time.Second, 24*time.Hour), promiseEnds: pick(w, 0, 0, 0, 0, 0, 0, 0, 5*time.Minute),
 		volume: w.chance(0.2), hostPort: w.chance(0.2), stuck: w.chance(0.02), comesBack: w.chance(0.04), pinned: w.chance(0.03),
+		operated: w.chance(0.1),
 	}
 }
 
@@ -111,13 +115,13 @@ func (w *world) find(uid types.UID) *pod {
 	return nil
 }
 
-// terminate starts a pod's deletion, or shortens it.
+// terminate starts a pod's deletion. The kubelet keeps to the first grace period, whatever comes later.
 func (w *world) terminate(p *pod, grace time.Duration) {
-	ends := metav1.NewTime(time.Now().Add(grace))
-	if p.DeletionTimestamp != nil && p.DeletionTimestamp.Before(&ends) {
+	if p.DeletionTimestamp != nil {
 		return
 	}
-	p.signalled = departure.Earliest(p.signalled, time.Now())
+	ends := metav1.NewTime(time.Now().Add(grace))
+	p.signalled, p.granted, w.lastProgress = time.Now(), grace, time.Now()
 	changed := *p.Pod
 	changed.DeletionTimestamp = &ends
 	p.Pod = &changed
@@ -131,6 +135,7 @@ func (w *world) finish(p *pod) {
 		return
 	}
 	w.say("pod %s is gone", p.Name)
+	w.lastProgress = time.Now()
 	w.pods = slices.DeleteFunc(slices.Clone(w.pods), func(other *pod) bool { return other == p })
 	w.publish()
 	if p.volume {

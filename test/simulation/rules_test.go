@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
 // audit is what the checks of the rules remember.
@@ -26,7 +27,10 @@ type audit struct {
 	// lastTier is the latest tier that any pod has been in.
 	lastTier kind
 	// firstMarked is when the Node first got the draining taint.
-	firstMarked time.Time
+	firstMarked  time.Time
+	slotReleased time.Time
+	// lastProgress is when the Node was last marked, or a pod signalled or gone.
+	lastProgress time.Time
 }
 
 func (w *world) say(format string, args ...any) {
@@ -43,7 +47,9 @@ func (w *world) require(holds bool, format string, args ...any) {
 	}
 }
 
-func (w *world) apiUnreliable() bool { return w.Faults[apiServer] > 0 || w.OutageUntil > 0 }
+func (w *world) apiUnreliable() bool {
+	return w.Faults[apiServer] > 0 || w.OutageUntil > 0 || w.Slow["patch"] > 0
+}
 
 func (w *world) storedRecord(n *corev1.Node) *departure.Record {
 	if n == nil {
@@ -123,7 +129,7 @@ func (w *world) pressing(p *pod) bool { return w.pressingFor(p, 0) }
 // pressingFor is pressing for a pod that is to get at least the given grace.
 func (w *world) pressingFor(p *pod, grace time.Duration) bool {
 	return w.raised(func(n *notice) bool {
-		need := 20*time.Second + max(grace, min(p.grace, n.allowed/2))
+		need := 20*time.Second + w.slowest() + max(grace, min(p.grace, n.allowed/2))
 		if p.volume {
 			need += 30 * time.Second
 		}
@@ -158,7 +164,12 @@ func (w *world) checkSignalled(n *notice) {
 		return
 	}
 	for _, p := range w.pods {
-		waited := time.Since(p.arrived) > 5*time.Second
+		// A late pod may have to be found by a list, and be refused once, before it is deleted.
+		needed := 5*time.Second + 2*w.slowest()
+		if w.watchSilent() {
+			needed += 10 * time.Second
+		}
+		waited := time.Since(p.arrived) > needed && (needed == 5*time.Second || time.Since(departure.Later(n.raised, w.lastTrouble)) > needed+kube.HedgeAfter)
 		w.require(p.kind >= daemon || p.replacement || !waited || !p.signalled.IsZero(), "rule 7: %s is not signalled before the deadline of %s", p.Name, n.Notice)
 	}
 }

@@ -31,7 +31,7 @@ func TestRulesHold(t *testing.T) {
 			t.Run(fmt.Sprint(worker), func(t *testing.T) {
 				t.Parallel()
 				for seed := *firstSeed + worker; seed < *firstSeed+*runs; seed += workers {
-					w := simulate(t, seed)
+					w := simulate(t, seed, (*world).populate)
 					mu.Lock()
 					for milestone := range w.reached {
 						reached[milestone]++
@@ -52,15 +52,16 @@ func TestRulesHold(t *testing.T) {
 }
 
 var milestones = []string{
-	"crash", "clock jump", "evicted", "overridden", "grace shortened", "kubelet stopped", "Node deleted", "kubelet revived",
+	"crash", "clock jump", "evicted", "overridden", "kubelet stopped", "Node deleted", "kubelet revived",
 	"hook completed", "replaced", "registered again", "drained", "incomplete", "gave-up", "cancelled", "refused", "gone", "back in service",
 	"marked with a slot", "later tier in its turn", "waited for the balancers", "lingered", "prompt", "slot handed over", "hook kept waiting", "shutdown held",
+	"operator let go", "slow call succeeded", "list corrected the watch", "stalled", "request marked",
 }
 
-func simulate(t *testing.T, seed uint64) (w *world) {
+func simulate(t *testing.T, seed uint64, populate func(*world)) (w *world) {
 	synctest.Test(t, func(*testing.T) {
 		w = newWorld(seed)
-		w.live()
+		w.live(populate)
 	})
 	if w.broken != "" {
 		var story []string

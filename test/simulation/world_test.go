@@ -62,6 +62,10 @@ type setting struct {
 	// Faults is the chance that a call to a part goes wrong, and Crashes that it kills the agent.
 	Faults  map[part]float64
 	Crashes float64
+	// Slow is how long a dead webhook holds each "evict", "delete" or "patch" before letting it through.
+	Slow map[string]time.Duration
+	// From SilentFrom, if set, the pod watch delivers nothing. A new agent's first list of pods takes PodListLag.
+	SilentFrom, PodListLag time.Duration
 	// The API server is away from OutageFrom until OutageUntil, counted from the start.
 	OutageFrom, OutageUntil time.Duration
 }
@@ -105,6 +109,13 @@ func newWorld(seed uint64) *world {
 		w.OutageFrom = w.upTo(3 * time.Minute)
 		w.OutageUntil = w.OutageFrom + w.upTo(time.Minute)
 	}
+	if w.chance(0.15) {
+		w.Slow = map[string]time.Duration{pick(w, "evict", "delete", "patch"): pick(w, 10*time.Second, 30*time.Second)}
+	}
+	if w.chance(0.1) {
+		w.SilentFrom = 1 + w.upTo(2*time.Minute)
+	}
+	w.PodListLag = pick(w, 0, 50*time.Millisecond)
 	return w
 }
 
@@ -128,20 +139,25 @@ func (w *world) after(d time.Duration, event func()) *time.Timer {
 	return timer
 }
 
-// live runs the world until its machine is gone, or all has long been quiet.
-func (w *world) live() {
-	w.mu.Lock()
-	w.register()
+// populate adds random pods, and schedules random notices and other writers.
+func (w *world) populate() {
 	for range w.IntN(7) {
 		w.addPod(w.randomPod())
 	}
-	w.addFixtures()
-	w.deliver()
 	for range pick(w, 0, 1, 1, 1, 1, 1, 1, 2, 2, 3) {
 		w.after(w.upTo(2*time.Minute), w.randomNotice)
 	}
 	w.after(w.upTo(3*time.Minute), w.meddle)
 	w.after(w.upTo(3*time.Minute), w.readStatus)
+}
+
+// live runs the world until its machine is gone, or all has long been quiet.
+func (w *world) live(populate func(*world)) {
+	w.mu.Lock()
+	w.register()
+	populate(w)
+	w.addFixtures()
+	w.deliver()
 	w.after(w.OutageUntil, w.deliver)
 	w.after(quietAfter+w.Policy.DrainTimeout+10*time.Minute, func() {
 		w.checkBackInService()
@@ -254,6 +270,13 @@ func (w *world) meddle() {
 
 func (w *world) apiAway() bool { return w.age() >= w.OutageFrom && w.age() < w.OutageUntil }
 
+func (w *world) watchSilent() bool { return w.SilentFrom > 0 && w.age() >= w.SilentFrom }
+
+// slowest is the longest that a call which succeeds can take.
+func (w *world) slowest() time.Duration {
+	return max(w.Slow["evict"], w.Slow["delete"], w.Slow["patch"])
+}
+
 // publish sends a change down the watch.
 func (w *world) publish() {
 	if w.WatchLag == 0 {
@@ -265,7 +288,9 @@ func (w *world) publish() {
 
 func (w *world) deliver() {
 	if !w.apiAway() || w.seenNode == nil && w.age() == 0 {
-		w.seenNode, w.seenPods = w.node, w.listPods()
+		if w.seenNode = w.node; !w.watchSilent() {
+			w.seenPods = w.listPods()
+		}
 		w.changed.Fire()
 	}
 }

@@ -15,7 +15,6 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
-	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 // Submit puts a request on the Node, and returns its ID. If an identical request is in progress, it returns
@@ -55,17 +54,9 @@ func Withdraw(ctx context.Context, client *node.Client, only string) (id string,
 	return id, err
 }
 
-// update retries after a timeout, because the write may or may not have been applied.
-func update(ctx context.Context, client *node.Client, change func(*corev1.Node) error) (err error) {
-	const maxAttempts = 4
-	attempts := 0
-	_ = retry.Every(0).Do(ctx, func(ctx context.Context) error {
-		err = client.Update(ctx, change)
-		if attempts++; attempts < maxAttempts && errors.Is(err, context.DeadlineExceeded) {
-			return err
-		}
-		return nil // retry.Permanent would change the message that the user sees
-	})
+// update says that a write which timed out may have been applied.
+func update(ctx context.Context, client *node.Client, change func(*corev1.Node) error) error {
+	err := client.Update(ctx, change)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("%w; the change may have been made, which nodesteward status %s shows", err, client.Name())
 	}

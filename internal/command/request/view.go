@@ -70,7 +70,7 @@ func describe(r *departure.Record) []line {
 	case departure.ForWindow:
 		lines = append(lines, line{"waiting", "waiting for the window"})
 	case departure.Blocked:
-		lines = append(lines, line{"waiting", "waiting: nothing is evicted until every pod can be"})
+		lines = append(lines, line{"waiting", "waiting: nothing is evicted while a pod or the node is protected"})
 	}
 	for _, step := range drain.Steps(nil) {
 		result, ended := p.Steps[step]

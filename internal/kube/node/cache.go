@@ -1,19 +1,15 @@
 package node
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/nodesteward/nodesteward/internal/wake"
@@ -24,7 +20,8 @@ type object interface {
 	runtime.Object
 }
 
-// objectCache is the store behind one watch. It is a cache.ReflectorStore that also knows why it is stale.
+// objectCache is the store behind one watch. It is a cache.ReflectorStore that also knows why it is stale,
+// and that takes the answer to any other request if that is newer than the watch.
 type objectCache[T object] struct {
 	selector fields.Selector
 	slim     func(T)
@@ -32,43 +29,12 @@ type objectCache[T object] struct {
 
 	mu      sync.Mutex
 	items   map[cache.ObjectName]T // nil until the first list
-	last    T                      // the latest to arrive, even if it is deleted by now
+	version string
+	last    T // the latest to arrive, even if it is deleted by now
 	failure error
 }
 
-func newCache[T object](selector fields.Selector, slim func(T), changed *wake.Signal) *objectCache[T] {
-	return &objectCache[T]{selector: selector, slim: slim, changed: changed}
-}
-
-// runWatch runs a watch into c until ctx ends.
-func runWatch[T object, L runtime.Object](
-	ctx context.Context, c *objectCache[T], example T,
-	list func(context.Context, metav1.ListOptions) (L, error),
-	open func(context.Context, metav1.ListOptions) (watch.Interface, error),
-) {
-	source := &cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			options.FieldSelector = c.selector.String()
-			result, err := list(ctx, options)
-			c.note(err)
-			return result, err
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.FieldSelector = c.selector.String()
-			result, err := open(ctx, options)
-			// A server that cannot stream the first list refuses, and the reflector then lists.
-			if !apierrors.IsInvalid(err) {
-				c.note(err)
-			}
-			return result, err
-		},
-	}
-	// The default backoff grows to a minute, which is half of a spot notice.
-	backoff := &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 3, Cap: time.Second}
-	cache.NewReflectorWithOptions(source, example, c, cache.ReflectorOptions{Backoff: backoff}).RunWithContext(ctx)
-}
-
-func (c *objectCache[T]) note(err error) { c.change(func() { c.failure = err }) }
+func (c *objectCache[T]) setFailure(err error) { c.change(func() { c.failure = err }) }
 
 func (c *objectCache[T]) err() error {
 	c.mu.Lock()
@@ -98,16 +64,40 @@ func (c *objectCache[T]) change(apply func()) {
 	c.changed.Fire()
 }
 
+// advance applies a change as of a resource version, unless the cache is past that.
+func (c *objectCache[T]) advance(version string, apply func()) {
+	c.change(func() {
+		if order, err := resourceversion.CompareResourceVersion(version, c.version); err != nil || order > 0 {
+			c.version = version
+			apply()
+		}
+	})
+}
+
+// offer takes all the objects as of a resource version. They must be slim.
+func (c *objectCache[T]) offer(items []T, version string) {
+	c.advance(version, func() { c.set(items) })
+}
+
+func (c *objectCache[T]) set(items []T) {
+	c.items = make(map[cache.ObjectName]T, len(items))
+	for _, item := range items {
+		c.items[cache.MetaObjectToName(item)], c.last = item, item
+	}
+}
+
 func (c *objectCache[T]) accept(untyped any) (T, error) {
 	item, ok := untyped.(T)
 	if !ok {
 		return item, fmt.Errorf("watch delivered a %T", untyped)
 	}
 	c.slim(item)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.last = item
 	return item, nil
+}
+
+// Transformer slims each object of a streamed list as it arrives, so that the list is never in memory whole.
+func (c *objectCache[T]) Transformer() cache.TransformFunc {
+	return func(untyped any) (any, error) { return c.accept(untyped) }
 }
 
 func (c *objectCache[T]) Add(untyped any) error { return c.Update(untyped) }
@@ -115,7 +105,7 @@ func (c *objectCache[T]) Add(untyped any) error { return c.Update(untyped) }
 func (c *objectCache[T]) Update(untyped any) error {
 	item, err := c.accept(untyped)
 	if err == nil {
-		c.change(func() { c.items[cache.MetaObjectToName(item)] = item })
+		c.advance(item.GetResourceVersion(), func() { c.items[cache.MetaObjectToName(item)], c.last = item, item })
 	}
 	return err
 }
@@ -123,21 +113,26 @@ func (c *objectCache[T]) Update(untyped any) error {
 func (c *objectCache[T]) Delete(untyped any) error {
 	item, err := c.accept(untyped)
 	if err == nil {
-		c.change(func() { delete(c.items, cache.MetaObjectToName(item)) })
+		c.advance(item.GetResourceVersion(), func() {
+			c.last = item
+			delete(c.items, cache.MetaObjectToName(item))
+		})
 	}
 	return err
 }
 
-func (c *objectCache[T]) Replace(list []any, _ string) error {
-	items := make(map[cache.ObjectName]T, len(list))
-	for _, untyped := range list {
-		item, err := c.accept(untyped)
-		if err != nil {
+// Replace takes even an older list, because resource versions start again when etcd is restored.
+func (c *objectCache[T]) Replace(list []any, version string) (err error) {
+	items := make([]T, len(list))
+	for i, untyped := range list {
+		if items[i], err = c.accept(untyped); err != nil {
 			return err
 		}
-		items[cache.MetaObjectToName(item)] = item
 	}
-	c.change(func() { c.items = items })
+	c.change(func() {
+		c.version = version
+		c.set(items)
+	})
 	return nil
 }
 

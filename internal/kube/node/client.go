@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,20 +31,22 @@ type Client struct {
 	pods    *objectCache[*corev1.Pod]
 	changed wake.Signal
 
-	dryRun  *slog.Logger
-	writing sync.Mutex
-	// written is the reply to the last write, which the watch may not have shown yet.
-	written *corev1.Node
+	hurried      atomic.Bool
+	hurryChanged wake.Signal
+	// largestPod is the size in bytes of the largest pod so far, before it was slimmed.
+	largestPod atomic.Int64
+
+	dryRun *slog.Logger
 	// unsure is set after a write that failed, and so may or may not have landed.
-	unsure    bool
-	lastWrite time.Duration
+	unsure  atomic.Bool
+	reverts reverts
 }
 
 // New returns a client for the named Node. Writes work without Watch.
 func New(api API, name string) *Client {
-	c := &Client{name: name, api: api}
-	c.nodes = newCache(fields.OneTermEqualSelector("metadata.name", name), slimNode, &c.changed)
-	c.pods = newCache(OnNode(name), slimPod, &c.changed)
+	c := &Client{name: name, api: api, reverts: reverts{written: nodeFields{}, fights: map[string]*fight{}}}
+	c.nodes = &objectCache[*corev1.Node]{selector: fields.OneTermEqualSelector("metadata.name", name), slim: slimNode, changed: &c.changed}
+	c.pods = &objectCache[*corev1.Pod]{selector: OnNode(name), slim: c.slimPod, changed: &c.changed}
 	return c
 }
 
@@ -62,14 +64,14 @@ func (c *Client) Watch(ctx context.Context) {
 	var group sync.WaitGroup
 	group.Go(func() { c.WatchNode(ctx) })
 	pods := c.api.Pods(metav1.NamespaceAll)
-	runWatch(ctx, c.pods, &corev1.Pod{}, pods.List, pods.Watch)
+	runWatch(ctx, c, c.pods, &corev1.Pod{}, pods.List, pods.Watch)
 	group.Wait()
 }
 
 // WatchNode is Watch without the pods.
 func (c *Client) WatchNode(ctx context.Context) {
 	nodes := c.api.Nodes()
-	runWatch(ctx, c.nodes, &corev1.Node{}, nodes.List, nodes.Watch)
+	runWatch(ctx, c, c.nodes, &corev1.Node{}, nodes.List, nodes.Watch)
 }
 
 // Node returns the Node, which the caller must not change. It is nil before the first list and once deleted.
@@ -116,6 +118,30 @@ func (c *Client) LastSeen(ctx context.Context) (*corev1.Node, error) {
 // Until known is true, an empty list says nothing.
 func (c *Client) Pods() (pods []*corev1.Pod, known bool) { return c.pods.list() }
 
+// RefreshPods lists the node's pods from the API server, and corrects Pods. A watch can stall without any sign.
+func (c *Client) RefreshPods(ctx context.Context) ([]*corev1.Pod, error) {
+	// Older API servers read every page but the first from etcd, so the pages are as large as memory allows.
+	const bytesPerPage, maxPerPage = 4 << 20, 2000
+	options := metav1.ListOptions{FieldSelector: c.pods.selector.String(), Limit: min(bytesPerPage/(c.largestPod.Load()+1), maxPerPage)}
+	var version string
+	list := func(ctx context.Context, options metav1.ListOptions) (*corev1.PodList, error) {
+		page, err := c.api.Pods(metav1.NamespaceAll).List(ctx, options)
+		if err == nil {
+			version = page.ResourceVersion
+		}
+		return page, err
+	}
+	pods, err := kube.Collect(ctx, list, options, func(pod *corev1.Pod) *corev1.Pod {
+		c.slimPod(pod)
+		return new(*pod) // a pointer into the page would keep all of it in memory
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list pods: %w", err)
+	}
+	c.pods.offer(pods, version)
+	return pods, nil
+}
+
 // Changed returns a channel that is closed at the next change of the Node, a pod or Err.
 // Take it before reading.
 func (c *Client) Changed() <-chan struct{} { return c.changed.Next() }
@@ -135,21 +161,4 @@ func (c *Client) Err() error {
 		return fmt.Errorf("there is no Node %q: --node-name must be the pod's spec.nodeName", c.name)
 	}
 	return nil
-}
-
-func slimNode(n *corev1.Node) {
-	n.ManagedFields = nil
-	n.Status.Images = nil
-}
-
-// slimPod drops the bulky parts that nothing reads. Environment and arguments may hold secrets, too.
-func slimPod(p *corev1.Pod) {
-	p.ManagedFields = nil
-	p.Spec.Affinity = nil
-	delete(p.Annotations, corev1.LastAppliedConfigAnnotation)
-	for _, containers := range [][]corev1.Container{p.Spec.InitContainers, p.Spec.Containers} {
-		for i, c := range containers {
-			containers[i] = corev1.Container{Name: c.Name, Ports: c.Ports, Resources: c.Resources, RestartPolicy: c.RestartPolicy}
-		}
-	}
 }

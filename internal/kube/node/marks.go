@@ -1,7 +1,9 @@
 package node
 
 import (
+	"errors"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -42,28 +44,37 @@ func Mark(n *corev1.Node, state departure.State) error {
 
 	shown := shownAction(state.Record)
 	setTaint(n, corev1.Taint{Key: departure.AtRiskTaint, Effect: corev1.TaintEffectPreferNoSchedule}, shown == departure.Mark)
-	setTaint(n, corev1.Taint{Key: departure.DrainingTaint, Effect: corev1.TaintEffectNoSchedule}, shown >= departure.Drain)
-	owns.Cordon = setCordon(n, shown >= departure.Cordon, owns.Cordon)
-	owns.Exclusion = setExclusion(n, shown >= departure.Drain)
+	// Under NoSchedule, a DaemonSet counts its pod here as misscheduled and does not replace it.
+	// That is wanted only once the drain has stopped a DaemonSet's pod. The cordon keeps other pods away.
+	strict := shown >= departure.Drain && len(state.Record.Progress.StoppedDaemons) > 0
+	setTaint(n, corev1.Taint{Key: departure.DrainingTaint, Effect: corev1.TaintEffectPreferNoSchedule}, shown >= departure.Drain && !strict)
+	setTaint(n, corev1.Taint{Key: departure.DrainingTaint, Effect: corev1.TaintEffectNoSchedule}, strict)
+	Unmark(n, owns)
+	owns = departure.OwnMarks{Cordon: shown >= departure.Cordon && !n.Spec.Unschedulable}
+	n.Spec.Unschedulable = n.Spec.Unschedulable || owns.Cordon
+	if shown >= departure.Drain {
+		owns.Exclusion, owns.ExclusionWas = exclude(n)
+	}
 
-	delete(n.Annotations, departure.RecordAnnotation)
-	delete(n.Annotations, departure.HistoryAnnotation)
 	if state.Record != nil {
 		state.Record.OwnMarks = owns
-		text, err := departure.Encode(state.Record)
-		if err != nil {
-			return err
-		}
-		metav1.SetMetaDataAnnotation(&n.ObjectMeta, departure.RecordAnnotation, text)
 	}
+	var history *departure.History
 	if !state.History.IsZero() {
-		text, err := departure.Encode(&state.History)
-		if err != nil {
-			return err
-		}
-		metav1.SetMetaDataAnnotation(&n.ObjectMeta, departure.HistoryAnnotation, text)
+		history = &state.History
 	}
-	return nil
+	return errors.Join(departure.Store(&n.Annotations, departure.RecordAnnotation, state.Record), departure.Store(&n.Annotations, departure.HistoryAnnotation, history))
+}
+
+// Unmark takes back the cordon and the exclusion label, as far as they are the agent's own.
+func Unmark(n *corev1.Node, owns departure.OwnMarks) {
+	n.Spec.Unschedulable = n.Spec.Unschedulable && !owns.Cordon
+	switch value := n.Labels[corev1.LabelNodeExcludeBalancers]; {
+	case value == exclusionValue:
+		delete(n.Labels, corev1.LabelNodeExcludeBalancers)
+	case value == "true" && owns.ExclusionWas != "":
+		n.Labels[corev1.LabelNodeExcludeBalancers] = owns.ExclusionWas
+	}
 }
 
 // Restore takes back every mark and annotation of a departure, for when the agent is gone.
@@ -100,25 +111,16 @@ func setTaint(n *corev1.Node, taint corev1.Taint, on bool) {
 	}
 }
 
-func setCordon(n *corev1.Node, wanted, owned bool) (owns bool) {
-	if wanted {
-		owns = owned || !n.Spec.Unschedulable
-		n.Spec.Unschedulable = true
-	} else if owned {
-		n.Spec.Unschedulable = false
-	}
-	return owns
-}
-
-// setExclusion leaves a label with someone else's value as it is.
-func setExclusion(n *corev1.Node, wanted bool) (owns bool) {
-	if value, exists := n.Labels[corev1.LabelNodeExcludeBalancers]; exists && value != exclusionValue {
-		return false
-	}
-	if wanted {
+// exclude sets the exclusion label, unless someone else's value excludes the node already.
+func exclude(n *corev1.Node) (owns bool, was string) {
+	was, exists := n.Labels[corev1.LabelNodeExcludeBalancers]
+	switch {
+	case !exists:
 		metav1.SetMetaDataLabel(&n.ObjectMeta, corev1.LabelNodeExcludeBalancers, exclusionValue)
-	} else {
-		delete(n.Labels, corev1.LabelNodeExcludeBalancers)
+	case strings.EqualFold(was, "false"):
+		n.Labels[corev1.LabelNodeExcludeBalancers] = "true"
+	default:
+		return false, ""
 	}
-	return wanted
+	return true, was
 }

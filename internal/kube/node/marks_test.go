@@ -42,7 +42,7 @@ func TestUndoingTakesBackOnlyItsOwnMarks(t *testing.T) {
 			}
 			again := n.DeepCopy()
 			mark(t, again, leaving()) // by an agent that remembers nothing
-			if _, differs := difference(n, again); differs {
+			if len(difference(n, again).changes) > 0 {
 				t.Errorf("a second mark is a second write: %s", cmp.Diff(n, again))
 			}
 			mark(t, again, departure.State{})

@@ -4,79 +4,73 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
+
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
-const (
-	fieldManager = "nodesteward"
-	// An Update's time limit is short, because a hung write keeps the next one waiting.
-	// It grows with the time that the last one took, so that a slow server is written to at all.
-	shortestWrite = 5 * time.Second
-	longestWrite  = 30 * time.Second
-)
+const fieldManager = "nodesteward"
 
 // Update applies change to a copy of the Node and writes the difference in one patch, if there is any.
-// Labels, annotations, taints and the cordon can change. After a conflict, change runs again on a fresh copy.
-func (c *Client) Update(ctx context.Context, change func(*corev1.Node) error) error {
-	c.writing.Lock()
-	defer c.writing.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, min(max(2*c.lastWrite, shortestWrite), longestWrite))
+// Labels, annotations, taints and the cordon can change. If someone else has changed one of the same
+// fields meanwhile, change runs again on a fresh copy. Updates do not wait for each other.
+func (c *Client) Update(ctx context.Context, change func(*corev1.Node) error) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	defer func(start time.Time) { c.lastWrite = time.Since(start) }(time.Now())
-
-	current := c.newest()
-	for {
-		if current == nil {
-			var err error
-			if current, err = c.api.Nodes().Get(ctx, c.name, metav1.GetOptions{}); err != nil {
-				return fmt.Errorf("read Node %s: %w", c.name, err)
-			}
-			c.written, c.unsure = current, false
-		}
-		if err := c.patch(ctx, current, change); !apierrors.IsConflict(err) {
+	current := c.Node()
+	if current == nil || c.unsure.Load() {
+		if current, err = c.get(ctx); err != nil {
 			return err
 		}
-		current = nil
+	}
+	for {
+		wanted := current.DeepCopy()
+		if err := change(wanted); err != nil {
+			return err
+		}
+		patch := difference(current, wanted)
+		refused := c.patch(ctx, patch)
+		// A failed test has the same status as an invalid Node, and no details.
+		if !apierrors.IsInvalid(refused) && !apierrors.IsConflict(refused) {
+			return refused
+		}
+		if current, err = c.get(ctx); err != nil {
+			return err
+		}
+		if apierrors.IsInvalid(refused) && patch.appliesTo(current) {
+			return refused
+		}
 	}
 }
 
-// newest returns the latest copy of the Node that is known, or nil if the server must be asked.
-func (c *Client) newest() *corev1.Node {
-	watched := c.Node()
-	if watched == nil || c.unsure {
-		return nil
+func (c *Client) get(ctx context.Context) (*corev1.Node, error) {
+	c.unsure.Store(false)
+	n, err := c.api.Nodes().Get(ctx, c.name, metav1.GetOptions{})
+	if err != nil {
+		c.unsure.Store(true)
+		return nil, fmt.Errorf("read Node %s: %w", c.name, err)
 	}
-	if c.written == nil {
-		return watched
-	}
-	order, err := resourceversion.CompareResourceVersion(watched.ResourceVersion, c.written.ResourceVersion)
-	switch {
-	case err != nil:
-		return nil
-	case order < 0:
-		return c.written
-	}
-	c.written = nil
-	return watched
+	c.remember(n)
+	return n, nil
 }
 
-func (c *Client) patch(ctx context.Context, current *corev1.Node, change func(*corev1.Node) error) error {
-	wanted := current.DeepCopy()
-	if err := change(wanted); err != nil {
-		return err
+// remember keeps the next Update from starting with a copy that is older than this answer.
+func (c *Client) remember(n *corev1.Node) {
+	if _, watched := c.nodes.list(); watched {
+		slimNode(n)
+		c.nodes.offer([]*corev1.Node{n}, n.ResourceVersion)
 	}
-	patch, differs := difference(current, wanted)
-	if !differs {
+}
+
+func (c *Client) patch(ctx context.Context, patch nodePatch) error {
+	if len(patch.changes) == 0 {
 		return nil
 	}
-	body, err := json.Marshal(patch)
+	body, err := json.Marshal(patch.operations())
 	if err != nil {
 		return err
 	}
@@ -84,11 +78,16 @@ func (c *Client) patch(ctx context.Context, current *corev1.Node, change func(*c
 		c.dryRun.Debug("dry run: would patch the Node", "patch", string(body))
 		return nil
 	}
-	written, err := c.api.Nodes().Patch(ctx, c.name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: fieldManager})
-	if c.unsure = err != nil; c.unsure {
+	if err := c.reverts.admit(patch); err != nil {
+		return err
+	}
+	written, err := c.api.Nodes().Patch(ctx, c.name, types.JSONPatchType, body, metav1.PatchOptions{FieldManager: fieldManager})
+	if err != nil {
+		c.unsure.Store(true)
 		return fmt.Errorf("patch Node %s: %w", c.name, err)
 	}
-	c.written = written
+	c.reverts.note(patch)
+	c.remember(written)
 	return nil
 }
 
@@ -103,46 +102,4 @@ func (c *Client) Delete(ctx context.Context, uid types.UID) error {
 		return fmt.Errorf("delete Node %s: %w", c.name, err)
 	}
 	return nil
-}
-
-// mergePatch replaces the whole list of taints, so it carries the resource version that it was made from.
-type mergePatch struct {
-	Metadata struct {
-		ResourceVersion string             `json:"resourceVersion"`
-		Labels          map[string]*string `json:"labels,omitempty"`
-		Annotations     map[string]*string `json:"annotations,omitempty"`
-	} `json:"metadata"`
-	Spec struct {
-		Unschedulable *bool           `json:"unschedulable,omitempty"`
-		Taints        *[]corev1.Taint `json:"taints,omitempty"`
-	} `json:"spec,omitzero"`
-}
-
-func difference(current, wanted *corev1.Node) (p mergePatch, differs bool) {
-	p.Metadata.ResourceVersion = current.ResourceVersion
-	p.Metadata.Labels = changedKeys(current.Labels, wanted.Labels)
-	p.Metadata.Annotations = changedKeys(current.Annotations, wanted.Annotations)
-	if current.Spec.Unschedulable != wanted.Spec.Unschedulable {
-		p.Spec.Unschedulable = &wanted.Spec.Unschedulable
-	}
-	if !equality.Semantic.DeepEqual(current.Spec.Taints, wanted.Spec.Taints) {
-		p.Spec.Taints = &wanted.Spec.Taints
-	}
-	return p, len(p.Metadata.Labels)+len(p.Metadata.Annotations) > 0 || p.Spec.Unschedulable != nil || p.Spec.Taints != nil
-}
-
-// changedKeys maps each changed key to its new value, or to nil if it is to go.
-func changedKeys(current, wanted map[string]string) map[string]*string {
-	changes := map[string]*string{}
-	for key := range current {
-		if _, stays := wanted[key]; !stays {
-			changes[key] = nil
-		}
-	}
-	for key, value := range wanted {
-		if old, exists := current[key]; !exists || old != value {
-			changes[key] = &value
-		}
-	}
-	return changes
 }
