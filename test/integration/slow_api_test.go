@@ -172,6 +172,9 @@ func TestSlowIdleAgentBacksOffAndHurriesOnANotice(t *testing.T) {
 		refused.Add(1)
 		http.Error(w, "overloaded", http.StatusServiceUnavailable)
 	})
+	s.waitNode(node, "the agent's first writes", func(n *corev1.Node) bool {
+		return strings.Contains(n.Annotations[departure.ReportAnnotation], `"lifespan"`)
+	})
 	down.Store(true)
 	proxy.Mute()
 	s.eventually("the agent to keep failing", func() error { return lab.Want(refused.Load() >= 16, "%d requests", refused.Load()) })
