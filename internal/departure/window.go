@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -23,10 +22,9 @@ const minutesPerDay = 24 * 60
 
 var (
 	errWindow     = errors.New(`want days, hours and a time zone, such as "Mon-Fri 09:00-17:00 Europe/Berlin"`)
-	hoursPattern  = regexp.MustCompile(`^(\d{1,2})(?::(\d\d))?-(\d{1,2})(?::(\d\d))?$`)
 	spacedJoiners = regexp.MustCompile(`\s*([-,])\s*`)
-	// A comma next to a digit parts two fields. Between days it makes a list.
-	partingComma = regexp.MustCompile(`(\d?),(\d)|(\d),`)
+	// A comma next to a time parts two fields. Between days it makes a list.
+	partingComma = regexp.MustCompile(`(?i)(\d?),(\d)|(\d|\d[ap]m),`)
 )
 
 // Open reports whether t is inside the window. An overnight window belongs to the day on which it opens.
@@ -52,13 +50,15 @@ func (w *Window) Set(text string) error {
 	parsed := Window{text: strings.TrimSpace(text), closes: minutesPerDay}
 	var hasDays, hasHours bool
 	text = spacedJoiners.ReplaceAllString(strings.ReplaceAll(text, "–", "-"), "$1")
+	text = halfOfDay.ReplaceAllString(text, "${1}${2}m")
 	for field := range strings.FieldsSeq(partingComma.ReplaceAllString(text, "$1$3 $2")) {
 		field = strings.Trim(field, ",")
 		switch {
 		case !hasHours && hoursPattern.MatchString(field):
-			if hasHours = parsed.setHours(field); !hasHours {
-				return fmt.Errorf("%q is no range of hours; %w", field, errWindow)
+			if err := parsed.setHours(field); err != nil {
+				return err
 			}
+			hasHours = true
 		case !hasDays && parsed.setDays(field):
 			hasDays = true
 		case parsed.zone != nil || !parsed.setZone(field):
@@ -78,15 +78,6 @@ func (w *Window) Set(text string) error {
 	}
 	*w = parsed
 	return nil
-}
-
-func (w *Window) setHours(field string) bool {
-	var n [4]int
-	for i, digits := range hoursPattern.FindStringSubmatch(field)[1:] {
-		n[i], _ = strconv.Atoi(digits) // minutes that are left out are 0
-	}
-	w.opens, w.closes = n[0]*60+n[1], n[2]*60+n[3]
-	return n[1] < 60 && n[3] < 60 && w.opens < minutesPerDay && w.closes <= minutesPerDay && w.opens != w.closes
 }
 
 func (w *Window) setDays(field string) bool {
