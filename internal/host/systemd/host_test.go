@@ -82,7 +82,7 @@ func TestTimerStartsTheKubeletWithoutTheAgent(t *testing.T) {
 	must(t, systemd.New(kubelet, "").ArmRestart(t.Context(), time.Hour))
 	host := systemd.New(kubelet, "")
 	must(t, host.ArmRestart(t.Context(), 7*time.Minute))
-	if timers := bus.Timers(); len(timers) != 1 || timers[0].After != 7*time.Minute {
+	if timers := bus.Timers(); len(timers) != 1 || timers[0].After > 7*time.Minute {
 		t.Fatalf("timers are %+v, want the second alone", timers)
 	}
 	if calls := bus.Calls(); calls[1].Method != "StartTransientUnit" || calls[2].Method != "StopUnit" {
@@ -92,6 +92,31 @@ func TestTimerStartsTheKubeletWithoutTheAgent(t *testing.T) {
 	must(t, bus.FireTimers())
 	if !bus.Active(kubelet) {
 		t.Error("the timer did not start the kubelet")
+	}
+}
+
+func TestTimerKeepsItsTimeOverAReload(t *testing.T) {
+	for _, machine := range []string{"host", "container"} {
+		t.Run(machine, func(t *testing.T) {
+			bus := startBus(t)
+			if machine == "container" {
+				bus.SetInContainer()
+			}
+			// The slack is for rounding, and for the stand-in's reading of two clocks.
+			const after, slack = time.Hour, time.Second
+			earliest := time.Now().Add(after - slack)
+			must(t, systemd.New(kubelet, "").ArmRestart(t.Context(), after))
+			latest := time.Now().Add(after + slack)
+
+			timer := bus.Timers()[0]
+			if due := timer.Armed.Add(timer.After); due.Before(earliest) || due.After(latest) {
+				t.Errorf("it is due in %s, not in %s", timer.After, after)
+			}
+			bus.Reload()
+			if moved := bus.Timers()[0].After - timer.After; moved != 0 {
+				t.Errorf("a reload delayed it by %s", moved)
+			}
+		})
 	}
 }
 

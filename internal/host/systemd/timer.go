@@ -3,11 +3,13 @@ package systemd
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"strings"
 	"time"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
+	"golang.org/x/sys/unix"
 )
 
 const restartTimerPrefix = "nodesteward-revive-"
@@ -28,7 +30,6 @@ func (h *Host) ArmRestart(ctx context.Context, after time.Duration) error {
 	description := sd.PropDescription("Start " + h.kubelet + " again if this machine outlives its departure")
 	timer := []sd.Property{
 		description,
-		property("TimersMonotonic", []monotonicTimer{{"OnActiveSec", microseconds(max(after, time.Second))}}),
 		property("AccuracyUSec", microseconds(time.Second)),
 		property("RemainAfterElapse", false),
 	}
@@ -42,7 +43,13 @@ func (h *Host) ArmRestart(ctx context.Context, after time.Duration) error {
 		property("CollectMode", "inactive-or-failed"),
 	}}
 	return withManager(ctx, func(m manager) error {
-		err := m.runJob(ctx, "arm", name+".timer", func(ctx context.Context, unit, mode string, result chan<- string) (int, error) {
+		uptime, err := m.uptime(ctx)
+		if err != nil {
+			return err
+		}
+		// A daemon-reload would restart OnActiveSec, and OnBootSec has another base where systemd runs in a container.
+		timer = append(timer, property("TimersMonotonic", []monotonicTimer{{"OnStartupSec", microseconds(uptime + max(after, time.Second))}}))
+		err = m.runJob(ctx, "arm", name+".timer", func(ctx context.Context, unit, mode string, result chan<- string) (int, error) {
 			return m.StartTransientUnitAux(ctx, unit, mode, timer, []sd.PropertyCollection{service}, result)
 		})
 		if err != nil {
@@ -50,6 +57,23 @@ func (h *Host) ArmRestart(ctx context.Context, after time.Duration) error {
 		}
 		return m.disarm(ctx, name+".timer")
 	})
+}
+
+// uptime is how long systemd has run. A pod has no time namespace, so its CLOCK_MONOTONIC is systemd's.
+func (m manager) uptime(ctx context.Context) (time.Duration, error) {
+	var started int64
+	text, err := m.GetManagerProperty("UserspaceTimestampMonotonic")
+	if err == nil {
+		_, err = fmt.Sscanf(text, "@t %d", &started) // the library gives it only as GVariant text
+	}
+	if err != nil {
+		return 0, explain(ctx, "read when systemd started", err)
+	}
+	var now unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
+		return 0, fmt.Errorf("read the monotonic clock: %w", err)
+	}
+	return time.Duration(now.Nano()) - time.Duration(started)*time.Microsecond, nil
 }
 
 // disarm stops every timer of ArmRestart but the one named.

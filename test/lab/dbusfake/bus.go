@@ -37,6 +37,8 @@ type Bus struct {
 
 	dir    string
 	daemon *lab.Process
+	// started is CLOCK_MONOTONIC at systemd's start, which is well apart from both the kernel's and the test's.
+	started time.Duration
 
 	mu     sync.Mutex
 	conn   *dbus.Conn
@@ -46,6 +48,8 @@ type Bus struct {
 	timers map[string]Timer
 	jobs   uint32
 	logind logindState
+
+	inContainer bool
 }
 
 // Call is a call that changes something: StartUnit, StopUnit, StartTransientUnit or Inhibit.
@@ -64,7 +68,7 @@ func Start(ctx context.Context) (*Bus, error) {
 		return nil, err
 	}
 	b := &Bus{
-		Address: "unix:path=" + filepath.Join(dir, "socket"), dir: dir,
+		Address: "unix:path=" + filepath.Join(dir, "socket"), dir: dir, started: monotonic() / 2,
 		denied: map[string]bool{}, units: map[string]*unit{}, timers: map[string]Timer{},
 		logind: logindState{limit: 5 * time.Second},
 	}

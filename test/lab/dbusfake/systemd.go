@@ -36,15 +36,6 @@ type unit struct {
 	state string
 }
 
-// Timer is a transient timer. It runs out only through FireTimers.
-type Timer struct {
-	Name  string
-	Armed time.Time
-	After time.Duration
-	// Starts names the units that its service wants.
-	Starts []string
-}
-
 // AddUnit adds or replaces a service.
 func (b *Bus) AddUnit(name string, u Unit) {
 	b.mu.Lock()
@@ -60,28 +51,6 @@ func (b *Bus) Active(name string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.units[name] != nil && b.units[name].state == "active"
-}
-
-// Timers returns the timers that are armed.
-func (b *Bus) Timers() []Timer {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return slices.Collect(maps.Values(b.timers))
-}
-
-// FireTimers lets every timer run out now, and returns when their units have started.
-func (b *Bus) FireTimers() error {
-	b.mu.Lock()
-	timers := b.timers
-	b.timers = map[string]Timer{}
-	b.mu.Unlock()
-	var errs []error
-	for _, timer := range timers {
-		for _, name := range timer.Starts {
-			errs = append(errs, b.change(name, true))
-		}
-	}
-	return errors.Join(errs...)
 }
 
 func (b *Bus) change(name string, start bool) error {
@@ -115,6 +84,7 @@ type systemd struct{ bus *Bus }
 func (b *Bus) exportSystemd(conn *dbus.Conn) error {
 	return errors.Join(
 		conn.Export(systemd{b}, systemdPath, systemdManager),
+		conn.Export(managerProperties{b}, systemdPath, properties),
 		conn.ExportSubtree(unitProperties{b}, systemdPath+"/unit", properties),
 	)
 }
@@ -186,30 +156,13 @@ func (s systemd) StartTransientUnit(name, _ string, own []sd.Property, aux []sd.
 			if transientSignatures(u.Name)[p.Name] != p.Value.Signature().String() {
 				return "", failure("org.freedesktop.DBus.Error.PropertyReadOnly", "Cannot set property "+p.Name+", or unknown property.")
 			}
-			if err := timer.read(u.Name, p); err != nil {
+			if err := b.configure(&timer, u.Name, p); err != nil {
 				return "", failure("org.freedesktop.DBus.Error.InvalidArgs", err.Error())
 			}
 		}
 	}
 	b.timers[name] = timer
 	return b.job(name, func() error { return nil }), nil
-}
-
-func (t *Timer) read(unit string, p sd.Property) error {
-	switch {
-	case p.Name == "Wants" && unit == strings.TrimSuffix(t.Name, ".timer")+".service":
-		return p.Value.Store(&t.Starts)
-	case p.Name == "TimersMonotonic":
-		var specs []struct {
-			Base         string
-			Microseconds uint64
-		}
-		if err := p.Value.Store(&specs); err != nil || len(specs) != 1 || specs[0].Base != "OnActiveSec" {
-			return fmt.Errorf("the stand-in knows one OnActiveSec, not %v", p.Value)
-		}
-		t.After = time.Duration(specs[0].Microseconds) * time.Microsecond
-	}
-	return nil
 }
 
 func (s systemd) ListUnitsByPatterns(_, patterns []string) ([]sd.UnitStatus, *dbus.Error) {
@@ -224,6 +177,15 @@ func (s systemd) ListUnitsByPatterns(_, patterns []string) ([]sd.UnitStatus, *db
 
 func unitPath(name string) dbus.ObjectPath {
 	return dbus.ObjectPath(systemdPath + "/unit/" + sd.PathBusEscape(name))
+}
+
+type managerProperties struct{ bus *Bus }
+
+func (p managerProperties) Get(_, property string) (dbus.Variant, *dbus.Error) {
+	if property != "UserspaceTimestampMonotonic" {
+		return dbus.Variant{}, failure("org.freedesktop.DBus.Error.UnknownProperty", property)
+	}
+	return dbus.MakeVariant(uint64(p.bus.started.Microseconds())), nil
 }
 
 type unitProperties struct{ bus *Bus }
