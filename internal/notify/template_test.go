@@ -2,6 +2,8 @@ package notify
 
 import (
 	"encoding/json"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -87,4 +89,22 @@ func FuzzTextStaysText(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestFunctionsThatTheManualCallsMissingDoNotParse(t *testing.T) {
+	page, err := os.ReadFile("../../docs/switching.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, table, _ := strings.Cut(string(page), "| Missing functions |")
+	names := regexp.MustCompile("`(\\w+)`").FindAllStringSubmatch(table, -1)
+	// Sprig 3.3.0 has 45 functions that slim-sprig 3.0.0 lacks, and the agent takes out 3 more.
+	if len(names) != 48 {
+		t.Errorf("the manual lists %d functions", len(names))
+	}
+	for _, name := range names {
+		if _, err := newRenderer("{{ "+name[1]+" }}", false); err == nil || !strings.Contains(err.Error(), "not defined") {
+			t.Errorf("%s gives %v", name[1], err)
+		}
+	}
 }
