@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net"
 	"os"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -173,9 +175,10 @@ func (o *runOptions) checkSteps() error {
 	if o.BeforeStopTimeout == 0 {
 		return cli.Usagef("--before-stop-timeout is 0; want some time, such as 30s")
 	}
-	// systemctl takes a bare name for a service, but D-Bus does not.
+	// systemctl takes a name that ends in no unit type for a service, but D-Bus does not.
+	unitTypes := []string{".service", ".socket", ".target", ".device", ".mount", ".automount", ".swap", ".timer", ".path", ".slice", ".scope"}
 	for _, unit := range []*string{&o.KubeletUnit, &o.BeforeStopUnit} {
-		if *unit != "" && !strings.Contains(*unit, ".") {
+		if *unit != "" && !slices.Contains(unitTypes, path.Ext(*unit)) {
 			*unit += ".service"
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/dbusfake"
 )
 
 func TestFlagsMistakesGiveOneLineAndExitTwo(t *testing.T) {
@@ -35,6 +36,7 @@ func TestFlagsMistakesGiveOneLineAndExitTwo(t *testing.T) {
 		"address":            {args: valid("--listen=9873"), want: []string{"--listen", "127.0.0.1:9873"}},
 		"share":              {args: valid("--max-concurrent=many"), want: []string{"--max-concurrent", "10%"}},
 		"window":             {args: valid("--window=weekdays"), want: []string{"--window", "09:00"}},
+		"ambiguous window":   {args: valid("--window=9-5"), want: []string{"--window", "09:00-17:00", "09:00-05:00"}},
 		"hook, no metadata":  {args: valid("--asg-hook=drain"), want: []string{"--asg-hook", "--imds-endpoint=ec2"}},
 		"unknown flag":       {args: valid("--lb-wiat=1s"), want: []string{"--lb-wiat", "--help"}},
 		"stray argument":     {args: valid("--dry-run", "true"), want: []string{`"true"`, "usage"}},
@@ -70,6 +72,17 @@ func TestFlagsAreReadAsPeopleWriteThem(t *testing.T) {
 	if record.Action != departure.Retire || record.Deadline.Sub(record.Since) != 7*24*time.Hour {
 		t.Errorf("want the flag to beat its variable, and a deadline of 7 days; got %+v", record.Plan)
 	}
+}
+
+func TestFlagsNameUnitsAsSystemctlDoes(t *testing.T) {
+	s := newScene(t)
+	bus := dbusfake.ForTest(t)
+	bus.AddUnit("snap.microk8s.daemon-kubelite.service", dbusfake.Unit{Active: true})
+	bus.AddUnit("flush.target", dbusfake.Unit{})
+	agent := s.agentWith(s.node("a"), lab.AgentOptions{
+		Bus: bus.Address, Flags: []string{"--kubelet-unit=snap.microk8s.daemon-kubelite", "--before-stop-unit=flush.target"},
+	})
+	s.waitMetric(agent, 1, "check_ok", "check="+departure.CheckSystemd)
 }
 
 func TestFlagsATakenPortStopsNoDrain(t *testing.T) {
