@@ -21,7 +21,10 @@ type Config struct {
 	Release string
 	// Cluster and NodeName are required.
 	Cluster *rest.Config
-	Log     *slog.Logger
+	// Log and DryRun must not block, because a drain waits for each write.
+	Log *slog.Logger
+	// LogLinesLost, if set, counts the lines that they have dropped.
+	LogLinesLost func() uint64
 	// DryRun, if set, receives the plan of each drain, and nothing is changed anywhere.
 	DryRun io.Writer
 

@@ -10,7 +10,7 @@ import (
 // stateCollector reads the checks and the departure at scrape time, so that what has ended disappears.
 type stateCollector struct {
 	*agent
-	build, check, active, waiting, started, deadline, finished, podsLeft, replacement *prometheus.Desc
+	build, check, active, waiting, started, deadline, finished, podsLeft, replacement, linesLost *prometheus.Desc
 }
 
 func (a *agent) setUpMetrics() {
@@ -31,12 +31,13 @@ func (a *agent) setUpMetrics() {
 			finished:    desc("departure_finished", "Whether the departure has taken its last step."),
 			podsLeft:    desc("departure_pods_left", "Pods that the drain still waits for."),
 			replacement: desc("fleet_replacement_wait_seconds", "While this node waits for a slot: the longest that a slot has waited for a new node."),
+			linesLost:   desc("log_lines_lost_total", "Lines of the log or of a dry run that were dropped, because the output was full or closed."),
 		},
 	)
 }
 
 func (c *stateCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{c.build, c.check, c.active, c.waiting, c.started, c.deadline, c.finished, c.podsLeft, c.replacement} {
+	for _, desc := range []*prometheus.Desc{c.build, c.check, c.active, c.waiting, c.started, c.deadline, c.finished, c.podsLeft, c.replacement, c.linesLost} {
 		out <- desc
 	}
 }
@@ -52,6 +53,9 @@ func (c *stateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	gauge(c.build, 1, c.Release)
 	gauge(c.replacement, c.slots.ReplacementWait().Seconds())
+	if c.LogLinesLost != nil {
+		out <- prometheus.MustNewConstMetric(c.linesLost, prometheus.CounterValue, float64(c.LogLinesLost()))
+	}
 	for _, check := range c.checks.list() {
 		gauge(c.check, oneIf(check.OK), check.Name)
 	}

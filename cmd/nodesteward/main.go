@@ -22,18 +22,18 @@ func main() {
 	// client-go logs the errors that it also returns. The servers turn its log back on.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := newRootCommand().ExecuteContext(ctx)
+	cmd, err := newRootCommand().ExecuteContextC(ctx)
 	stop()
-	if err == nil {
-		return
+	if err != nil && !errors.Is(err, cli.ErrNo) {
+		fmt.Fprintln(cmd.ErrOrStderr(), "nodesteward:", cli.Escape(err.Error()))
 	}
-	if !errors.Is(err, cli.ErrNo) {
-		fmt.Fprintln(os.Stderr, "nodesteward:", cli.Escape(err.Error()))
-	}
-	if errors.As(err, &cli.UsageError{}) {
+	cli.FlushOutput(cmd)
+	switch {
+	case errors.As(err, &cli.UsageError{}):
 		os.Exit(2)
+	case err != nil:
+		os.Exit(1)
 	}
-	os.Exit(1)
 }
 
 func newRootCommand() *cobra.Command {
@@ -58,8 +58,8 @@ func newRootCommand() *cobra.Command {
 		return cli.Usagef("%w (see %s --help)", err, cmd.CommandPath())
 	})
 	for _, cmd := range []*cobra.Command{
-		newRunCommand(), newDrainCommand(), newStatusCommand(), newCanRetireCommand(), newTopCommand(),
-		newDoctorCommand(), newWebhookCommand(), newCleanupCommand(), newVersionCommand(),
+		cli.BufferOutput(newRunCommand()), newDrainCommand(), newStatusCommand(), newCanRetireCommand(), newTopCommand(),
+		newDoctorCommand(), cli.BufferOutput(newWebhookCommand()), newCleanupCommand(), newVersionCommand(),
 	} {
 		cli.AcceptLooseValues(cmd.Flags())
 		root.AddCommand(cmd)

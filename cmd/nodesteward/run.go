@@ -59,6 +59,7 @@ func newRunCommand() *cobra.Command {
 		}
 		tuneAgentProcess()
 		o.Release, o.Log = release(), o.logging.Logger(cmd.ErrOrStderr())
+		o.LogLinesLost = cli.LinesLost(cmd)
 		return agent.Run(cmd.Context(), o.Config)
 	}
 	return cmd

@@ -21,7 +21,7 @@ func (l *Logging) AddFlags(flags *pflag.FlagSet) {
 	ChoiceVar(flags, &l.format, "log-format", JSON, "log format", JSON, Text)
 }
 
-// Logger returns the log, and sends client-go's own to it.
+// Logger returns the log, and sends to it client-go's own and that of the standard library.
 func (l *Logging) Logger(w io.Writer) *slog.Logger {
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(l.level)) // it is one of the choices
@@ -31,7 +31,8 @@ func (l *Logging) Logger(w io.Writer) *slog.Logger {
 		handler = slog.NewTextHandler(w, options)
 	}
 	klog.SetSlogLogger(slog.New(debugHandler{handler}))
-	return slog.New(handler)
+	slog.SetDefault(slog.New(handler))
+	return slog.Default()
 }
 
 // debugHandler lowers every record to debug level. client-go logs each retry during an outage, which the caller already reports once.
