@@ -33,7 +33,8 @@ func doctorCases() map[string]doctorCase {
 				agent := s.agents["prefer"]
 				agent.Options.Flags = append(agent.Options.Flags, "--kubelet-unit=kubelet.service") // and it has no D-Bus
 				s.must(agent.Restart(s.Context()))
-				return []string{"agent-missing serious Node bare", "agent-faults serious Node prefer"}
+				// The API server sets a Node's age, so both have only just joined.
+				return []string{"agent-missing warning Node bare", "agent-faults warning Node prefer"}
 			}
 		},
 		"handler": func(s doctorSite) func() []string {
@@ -83,11 +84,42 @@ func doctorCases() map[string]doctorCase {
 				}
 			}
 		},
+		"promise": func(s doctorSite) func() []string {
+			s.deploy(lab.Deployment("web", 2))
+			return func() []string {
+				s.deploy(lab.Deployment("job", 2, lab.OnNode(s.agents["prefer"].Node), lab.Label(lifespan.DefaultRequestLabel, "1")))
+				return []string{"promised warning Deployment promise/job"}
+			}
+		},
 		"volumes": func(s doctorSite) func() []string {
 			s.deployOnVolume("zonal", corev1.LabelTopologyZone, "us-east-1a")
 			return func() []string {
 				s.deployOnVolume("local", corev1.LabelHostname, "prefer")
 				return []string{"local-volume serious Deployment volumes/local"}
+			}
+		},
+		"targets": func(s doctorSite) func() []string {
+			// The controller's CRDs are absent until the fault.
+			s.deploy(lab.Deployment("web", 2))
+			return func() []string {
+				s.bindByIP("web")
+				const lack = "ip-target warning Deployment targets/web"
+				return []string{lack, lack}
+			}
+		},
+		"tolerations": func(s doctorSite) func() []string {
+			tolerating := func(key string) lab.PodOption {
+				return func(pod *corev1.PodTemplateSpec) { pod.Spec.Tolerations = []corev1.Toleration{{Key: key, Value: "7"}} }
+			}
+			s.deploy(lab.Deployment("web", 2, tolerating(lifespan.DefaultTaintKey)))
+			return func() []string {
+				// An agent in label mode publishes its key, and sets no taint.
+				const key = "example.com/days"
+				agent := s.agents["label"]
+				agent.Options.Flags = append(agent.Options.Flags, "--lifespan-taint-key="+key)
+				s.must(agent.Restart(s.Context()))
+				s.deploy(lab.Deployment("long", 2, tolerating(key)))
+				return []string{"lifespan-toleration warning Deployment tolerations/long"}
 			}
 		},
 		"broken": func(s doctorSite) func() []string {
@@ -185,10 +217,10 @@ func doctorCases() map[string]doctorCase {
 			s.deploy(lab.Deployment("web", 2, doctorRuns("cluster-autoscaler", balance, "--balancing-ignore-label="+lifespan.RemainingLabel)))
 			return func() []string {
 				s.patchWeb(fmt.Sprintf(`{"spec": {"template": {"spec": {"containers": [{"name": "app", "args": [%q, "--ignore-taint", %q]}]}}}}`, balance, lifespan.DefaultTaintKey))
-				s.untagged.Store(true)
+				s.faultyGroup.Store(true)
 				return []string{
 					"autoscaler-taint serious Deployment scaling/web", "autoscaler-balancing warning Deployment scaling/web",
-					"group-zone-tag warning AutoScalingGroup spare",
+					"group-zone-tag warning AutoScalingGroup spare", "group-health-check warning AutoScalingGroup spare",
 				}
 			}
 		},

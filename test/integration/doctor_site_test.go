@@ -3,7 +3,9 @@
 package integration
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
@@ -111,6 +113,35 @@ func (s doctorSite) deployOnVolume(name, key, value string) {
 	s.must(err)
 	claim := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}
 	s.deploy(lab.Deployment(name, 2, lab.OnNode(s.agents["prefer"].Node), doctorVolume(claim)))
+}
+
+// bindByIP installs the AWS Load Balancer Controller's CRD, without its schema, and makes an app's pods IP targets.
+func (s doctorSite) bindByIP(app string) {
+	s.Helper()
+	manifest := fmt.Sprintf(`
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: targetgroupbindings.elbv2.k8s.aws}
+spec:
+  group: elbv2.k8s.aws
+  scope: Namespaced
+  names: {kind: TargetGroupBinding, plural: targetgroupbindings}
+  versions:
+    - {name: v1beta1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+---
+apiVersion: v1
+kind: Service
+metadata: {namespace: %[1]s, name: %[2]s}
+spec: {clusterIP: None, selector: {%[3]s: %[2]s}}
+---
+apiVersion: elbv2.k8s.aws/v1beta1
+kind: TargetGroupBinding
+metadata: {namespace: %[1]s, name: %[2]s}
+spec: {targetType: ip, serviceRef: {name: %[2]s, port: 80}}
+`, s.namespace, app, lab.AppLabel)
+	lab.Eventually(s, "the CRD to be served", func() error {
+		return s.cluster.Apply(s.Context(), strings.NewReader(manifest), "CustomResourceDefinition", "Service", "TargetGroupBinding")
+	})
 }
 
 // deployWebhook runs the simulated pods "hook" behind a Service. It is headless, so the API server has nothing to dial.

@@ -12,9 +12,11 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	authenticationv1 "k8s.io/api/authentication/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/command/doctor"
@@ -26,9 +28,9 @@ type doctorRig struct {
 	*testing.T
 	cluster *lab.Cluster
 	agents  map[string]*lab.Agent
-	// aws answers DescribeAutoScalingGroups with one group, which has the zone tag unless untagged is set.
-	aws      *httptest.Server
-	untagged atomic.Bool
+	// aws answers DescribeAutoScalingGroups with one group, which has the zone tag and EC2 health checks unless faultyGroup is set.
+	aws         *httptest.Server
+	faultyGroup atomic.Bool
 }
 
 func newDoctorRig(t *testing.T) *doctorRig {
@@ -42,6 +44,8 @@ func newDoctorRig(t *testing.T) *doctorRig {
 		node, err := cluster.AddNode(t.Context(), mode, lab.NodeLabel("agent", "yes"))
 		r.must(err)
 		node.IMDS.SetLifeCycle("spot")
+		// It has less left than the longest request, so enforce keeps pods off it.
+		node.IMDS.SetLaunched(time.Now().Add(-10 * 24 * time.Hour))
 		r.agents[mode] = s.agent(node, "--lifespan="+mode)
 	}
 	// The agents run as processes. These simulated pods stand for the ones that they would run in.
@@ -60,13 +64,14 @@ func (r *doctorRig) serveGroups(w http.ResponseWriter, request *http.Request) {
 		http.Error(w, "doctor only reads", http.StatusForbidden)
 		return
 	}
-	tags := "<member><Key>k8s.io/cluster-autoscaler/enabled</Key></member>"
-	if !r.untagged.Load() {
+	healthCheck, tags := "ELB", "<member><Key>k8s.io/cluster-autoscaler/enabled</Key></member><member><Key>kubernetes.io/cluster/lab</Key></member>"
+	if !r.faultyGroup.Load() {
+		healthCheck = "EC2"
 		tags += "<member><Key>k8s.io/cluster-autoscaler/node-template/label/topology.kubernetes.io/zone</Key></member>"
 	}
 	fmt.Fprintf(w, `<DescribeAutoScalingGroupsResponse><DescribeAutoScalingGroupsResult><AutoScalingGroups><member>
-		<AutoScalingGroupName>spare</AutoScalingGroupName><MinSize>0</MinSize><Tags>%s</Tags>
-		</member></AutoScalingGroups></DescribeAutoScalingGroupsResult></DescribeAutoScalingGroupsResponse>`, tags)
+		<AutoScalingGroupName>spare</AutoScalingGroupName><MinSize>0</MinSize><HealthCheckType>%s</HealthCheckType><Tags>%s</Tags>
+		</member></AutoScalingGroups></DescribeAutoScalingGroupsResult></DescribeAutoScalingGroupsResponse>`, healthCheck, tags)
 }
 
 func (r *doctorRig) run(args ...string) lab.Result {
@@ -153,6 +158,18 @@ func (r *doctorRig) expectRefusalsNotToPass() {
 	if code != 1 || !strings.Contains(report.Checks[0].Reason, "forbidden") {
 		r.Errorf("with no permissions: exit %d, %+v", code, report.Checks[0])
 	}
+	// A user with the other lists alone must not need one that does not exist.
+	_, err = r.cluster.Client.RbacV1().ClusterRoleBindings().Create(r.Context(), &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: "reader"},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: "closed", Name: "default"}},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:aggregate-to-view"},
+	}, metav1.CreateOptions{})
+	r.must(err)
+	lab.Eventually(r, "ip-target to pass with no right to TargetGroupBindings", func() error {
+		report, _ := r.examine("--kubeconfig", powerless)
+		result := report.Checks[slices.IndexFunc(report.Checks, func(c doctor.Result) bool { return c.Name == "ip-target" })]
+		return lab.Want(result.Status == doctor.Passed, "it is %+v", result)
+	})
 	if result := r.run("doctor", "--skip", "nonsense"); result.Code != 2 || !strings.Contains(result.Stderr, "single-replica") {
 		r.Errorf("with an unknown check: %s", result)
 	}

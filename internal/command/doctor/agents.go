@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -12,7 +13,26 @@ import (
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
-func isFargate(n *corev1.Node) bool { return n.Labels["eks.amazonaws.com/compute-type"] == "fargate" }
+// The EKS compute types that the chart gives no agent. Hybrid nodes have no instance metadata, and Auto Mode drains its own.
+const (
+	fargate  = "fargate"
+	hybrid   = "hybrid"
+	autoMode = "auto"
+)
+
+func computeType(n *corev1.Node) string { return n.Labels["eks.amazonaws.com/compute-type"] }
+
+// agentStartTime is how long a new node may take to pull the agent's image, start it and pass its checks.
+const agentStartTime = 5 * time.Minute
+
+// whileStarting lowers a finding about a new node's agent to a warning, so that scaling up does not fail doctor.
+func whileStarting(n *corev1.Node, f Finding) Finding {
+	if time.Since(n.CreationTimestamp.Time) < agentStartTime {
+		f.Severity, f.Problem = Warning, "has just joined, and "+f.Problem
+		f.Remedy = fmt.Sprintf("Run doctor again once the node is %.0f minutes old.", agentStartTime.Minutes())
+	}
+	return f
+}
 
 // missingAgents goes by pods, because a report on a Node outlives the agent that wrote it.
 func missingAgents(s *snapshot) []Finding {
@@ -27,7 +47,7 @@ func missingAgents(s *snapshot) []Finding {
 		ready := slices.IndexFunc(own, func(p *pod) bool { return p.ready })
 		_, reported := n.Annotations[departure.ReportAnnotation]
 		switch {
-		case isFargate(n):
+		case len(own) == 0 && slices.Contains([]string{fargate, hybrid, autoMode}, computeType(n)):
 			continue
 		case n.Labels[corev1.LabelOSStable] == "windows":
 			f.Severity = Warning
@@ -36,15 +56,18 @@ func missingAgents(s *snapshot) []Finding {
 		case len(own) == 0:
 			f.Problem = "has no agent pod, so a notice would go unanswered"
 			f.Remedy = "Install the chart. If it is installed, see that the DaemonSet's node selector and tolerations admit this node."
+			f = whileStarting(n, f)
 		case ready < 0:
 			f.Problem = "has an agent that is not ready (pod " + own[0].name + ")"
 			f.Remedy = "See why with: kubectl -n " + own[0].namespace + " describe pod POD"
+			f = whileStarting(n, f)
 		case own[ready].program.enabled("dry-run"):
 			f.Problem = "has an agent that runs with --dry-run, so it would drain nothing"
 			f.Remedy = "Turn --dry-run off once the trial is over."
 		case !reported:
 			f.Problem = "has no report from its agent (pod " + own[ready].name + "), which may be unable to write to it"
 			f.Remedy = "See why with: kubectl -n " + own[ready].namespace + " logs POD"
+			f = whileStarting(n, f)
 		default:
 			continue
 		}
@@ -79,10 +102,10 @@ func agentFaults(s *snapshot) []Finding {
 		for _, c := range report.Checks {
 			if !c.OK {
 				severity, remedy := agentRemedy(c.Name)
-				found = append(found, Finding{
+				found = append(found, whileStarting(n, Finding{
 					Severity: severity, Object: objectOf("Node", n), Remedy: remedy,
 					Problem: fmt.Sprintf("fails its %s check: %s", c.Name, cmp.Or(c.Problem, "no cause given")),
-				})
+				}))
 			}
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
@@ -36,9 +37,13 @@ type cluster struct {
 	hpa        *autoscalingv2.HorizontalPodAutoscaler
 	daemonSet  *appsv1.DaemonSet
 	service    *corev1.Service
+	webService *corev1.Service
+	bindings   []runtime.Object
 	hook       admissionv1.ValidatingWebhook
 	groups     groupPages
 	more       []runtime.Object
+	// These leave the report, or the lifespan, off the Node.
+	unreported, unpublished bool
 }
 
 func named(namespace, name string) metav1.ObjectMeta {
@@ -80,6 +85,14 @@ func group(name string, instance string, tags ...string) asgtypes.AutoScalingGro
 	return g
 }
 
+func binding(service, targetType string) runtime.Object {
+	return &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "elbv2.k8s.aws/v1beta1", "kind": "TargetGroupBinding",
+		"metadata": map[string]any{"namespace": "shop", "name": "k8s-" + service},
+		"spec":     map[string]any{"targetType": targetType, "serviceRef": map[string]any{"name": service, "port": 80}},
+	}}
+}
+
 // groupPages serves one group a page.
 type groupPages []asgtypes.AutoScalingGroup
 
@@ -113,8 +126,10 @@ func healthyCluster() *cluster {
 		hpa: &autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: named("shop", "web"), Spec: autoscalingv2.HorizontalPodAutoscalerSpec{
 			ScaleTargetRef: autoscalingv2.CrossVersionObjectReference{Kind: "Deployment", Name: "web"},
 		}},
-		daemonSet: &appsv1.DaemonSet{ObjectMeta: named("system", "logs")},
-		service:   &corev1.Service{ObjectMeta: named("system", "policy"), Spec: corev1.ServiceSpec{Selector: map[string]string{"app": "policy"}}},
+		daemonSet:  &appsv1.DaemonSet{ObjectMeta: named("system", "logs")},
+		service:    &corev1.Service{ObjectMeta: named("system", "policy"), Spec: corev1.ServiceSpec{Selector: map[string]string{"app": "policy"}}},
+		webService: &corev1.Service{ObjectMeta: named("shop", "web"), Spec: corev1.ServiceSpec{Selector: map[string]string{"app": "web"}}},
+		bindings:   []runtime.Object{binding("web", "ip")},
 		hook: admissionv1.ValidatingWebhook{
 			Name:              "policy.example.com",
 			ClientConfig:      admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: "system", Name: "policy"}},
@@ -136,7 +151,10 @@ func healthyCluster() *cluster {
 
 func (c *cluster) addWebPods(n int) []*corev1.Pod {
 	for range n {
-		c.web = append(c.web, runningPod("shop", fmt.Sprint("web-1-", len(c.web)), "ReplicaSet", "web-1", "web"))
+		p := runningPod("shop", fmt.Sprint("web-1-", len(c.web)), "ReplicaSet", "web-1", "web")
+		p.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: "target-health.elbv2.k8s.aws/k8s-web"}}
+		p.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 15}}}
+		c.web = append(c.web, p)
 	}
 	return c.web[len(c.web)-n:]
 }
@@ -152,8 +170,15 @@ func (c *cluster) server(t *testing.T) *apiServer {
 			c.node.Annotations[key] = string(text)
 		}
 	}
+	if c.unreported {
+		delete(c.node.Annotations, departure.ReportAnnotation)
+	}
+	if c.unpublished {
+		delete(c.node.Annotations, lifespan.StateAnnotation)
+	}
 	s := &apiServer{}
-	s.add(t, c.node, c.agent, c.autoscaler, c.hookPod, c.deployment, c.replicaSet, c.budget, c.hpa, c.daemonSet, c.service)
+	s.add(t, c.bindings...)
+	s.add(t, c.node, c.agent, c.autoscaler, c.hookPod, c.deployment, c.replicaSet, c.budget, c.hpa, c.daemonSet, c.service, c.webService)
 	s.add(t, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named("", "policy"), Webhooks: []admissionv1.ValidatingWebhook{c.hook}})
 	s.add(t, c.more...)
 	for _, p := range c.web {

@@ -45,6 +45,7 @@ func checks() []check {
 		{"local-data", podsLeave, needs{pods}, localData},
 		{"local-volume", podsLeave, needs{pods, volumes}, localVolumes},
 		{"single-replica", podsLeave, needs{pods, deployments, replicaSets, statefulSets}, singleReplicas},
+		{"ip-target", podsLeave, needs{pods, services, bindings}, unpreparedIPTargets},
 
 		{"create-fails", podsReturn, needs{replicaSets}, failingReplicaSets},
 		{"rollout-stalled", podsReturn, needs{deployments}, stalledRollouts},
@@ -59,13 +60,15 @@ func checks() []check {
 		{"autoscaler-taint", nodesCome, needs{pods, nodes}, misdeclaredTaints},
 		{"autoscaler-balancing", nodesCome, needs{pods, nodes}, unbalancedGroups},
 		{"daemonset-toleration", nodesCome, needs{nodes, daemonSets}, intolerantDaemonSets},
+		{"lifespan-toleration", nodesCome, needs{pods, nodes}, unusedTolerations},
 		{"group-zone-tag", nodesCome, needs{pods, nodes, groups}, groupsWithoutZone},
+		{"group-health-check", nodesCome, needs{nodes, groups}, groupsWithBalancerChecks},
 	}
 }
 
 // Options selects what to examine.
 type Options struct {
-	// Groups reads Auto Scaling groups. Without it, the check on them is reported as skipped.
+	// Groups reads Auto Scaling groups. Without it, the checks on them are reported as skipped.
 	Groups GroupsAPI
 	// Skip names checks to leave out.
 	Skip []string

@@ -15,7 +15,7 @@ import (
 
 func variants() []variant {
 	healthy := variant{name: "a healthy cluster", change: func(*cluster) {}}
-	return slices.Concat([]variant{healthy}, agentVariants(), leavingVariants(), returningVariants(), scalingVariants())
+	return slices.Concat([]variant{healthy}, agentVariants(), leavingVariants(), balancerVariants(), returningVariants(), scalingVariants())
 }
 
 func brief(report Report) string {
@@ -97,11 +97,23 @@ func TestSkippedChecksAreNamedAndTheirListsNotRead(t *testing.T) {
 	if statusOf(report, "local-volume") != Skipped || statusOf(report, "group-zone-tag") != Skipped || !report.Healthy() {
 		t.Errorf("got %+v", report)
 	}
-	if got, want := int(server.requests.Load()), len(emptyLists())-1; got != want {
+	const skipped, discovery = 1, 1
+	if got, want := int(server.requests.Load()), len(emptyLists())-skipped+discovery; got != want {
 		t.Errorf("%d requests, want %d", got, want)
 	}
 	if err := (Options{Skip: []string{"local"}}).Validate(); err == nil || !strings.Contains(err.Error(), "local-volume") {
 		t.Errorf("an unknown check gives %v", err)
+	}
+}
+
+// The API server refuses a user before it looks whether the resource exists.
+func TestAnAbsentCRDNeedsNoPermission(t *testing.T) {
+	c := healthyCluster()
+	c.bindings = nil
+	server := c.server(t)
+	server.denied = "targetgroupbindings"
+	if report := Examine(t.Context(), server.clients(t), Options{}); !report.Healthy() || statusOf(report, "ip-target") != Passed {
+		t.Errorf("got %+v", report)
 	}
 }
 

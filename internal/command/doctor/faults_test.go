@@ -2,13 +2,16 @@ package doctor
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
+	asgtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
@@ -37,7 +40,20 @@ func waiting(p *corev1.Pod, reason string) {
 	p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}}}
 }
 
-func onFargate(c *cluster) { c.node.Labels["eks.amazonaws.com/compute-type"] = "fargate" }
+func onCompute(kind string) func(*cluster) {
+	return func(c *cluster) { c.node.Labels["eks.amazonaws.com/compute-type"] = kind }
+}
+
+func joined(ago time.Duration) func(*cluster) {
+	return func(c *cluster) { c.node.CreationTimestamp = metav1.NewTime(time.Now().Add(-ago)) }
+}
+
+// stoppedDaemons makes the web pods a DaemonSet's that a drain stops.
+func stoppedDaemons(c *cluster) {
+	for _, p := range c.web {
+		p.OwnerReferences, p.Annotations[departure.StopOnDrainAnnotation] = ownedBy("DaemonSet", "d"), "true"
+	}
+}
 
 func agentVariants() []variant {
 	bare := variant{"a node with no agent", func(c *cluster) { c.agent.Spec.NodeName = "gone" }, "agent-missing serious Node a"}
@@ -47,18 +63,33 @@ func agentVariants() []variant {
 	failing := func(name string) func(*cluster) {
 		return func(c *cluster) { c.report.Checks = []departure.Check{{Name: name, Problem: "denied"}} }
 	}
+	unready := variant{"an unready agent", func(c *cluster) { c.agent.Status.Conditions = nil }, bare.want}
+	dryRun := variant{"a dry run by flag", func(c *cluster) { c.agent.Spec.Containers[0].Args = []string{"run", "--dry-run", "--listen=:1"} }, bare.want}
+	unreported := variant{"no report", func(c *cluster) { c.unreported = true }, bare.want}
+	hookless := variant{"a missing hook", failing(departure.CheckASG), "agent-faults serious Node a"}
 	return []variant{
 		bare,
-		bare.but("Fargate", onFargate, ""),
+		bare.but("it joined a minute ago", joined(time.Minute), "agent-missing warning Node a"),
+		bare.but("it joined six minutes ago", joined(6*time.Minute), bare.want),
+		bare.but("hybrid", onCompute("hybrid"), ""),
+		bare.but("Auto Mode", onCompute("auto"), ""),
+		bare.but("EC2", onCompute("ec2"), bare.want),
+		bare.but("Fargate", onCompute("fargate"), ""),
 		bare.but("Windows", func(c *cluster) { c.node.Labels[corev1.LabelOSStable] = "windows" }, "agent-missing warning Node a"),
-		{"an unready agent", func(c *cluster) { c.agent.Status.Conditions = nil }, bare.want},
+		unready,
+		unready.but("it joined a minute ago", joined(time.Minute), "agent-missing warning Node a"),
+		unready.but("hybrid", onCompute("hybrid"), bare.want),
+		unreported,
+		unreported.but("it joined a minute ago", joined(time.Minute), "agent-missing warning Node a"),
 		{"a terminating agent", func(c *cluster) { c.agent.DeletionTimestamp = new(metav1.Now()) }, bare.want},
-		{"a dry run by flag", func(c *cluster) { c.agent.Spec.Containers[0].Args = []string{"run", "--dry-run", "--listen=:1"} }, bare.want},
+		dryRun,
+		dryRun.but("it joined a minute ago", joined(time.Minute), bare.want),
 		{"a dry run by variable", func(c *cluster) {
 			c.agent.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "NODESTEWARD_DRY_RUN", Value: " Yes"}}
 		}, bare.want},
 		{"a dry run turned off", func(c *cluster) { c.agent.Spec.Containers[0].Args = []string{"--dry-run=false"} }, ""},
-		{"a missing hook", failing(departure.CheckASG), "agent-faults serious Node a"},
+		hookless,
+		hookless.but("it joined a minute ago", joined(time.Minute), "agent-faults warning Node a"),
 		{"a watch that is refused", failing(departure.CheckAPI), "agent-faults serious Node a"},
 		{"no cgroup tree", failing(departure.CheckCgroups), "agent-faults warning Node a"},
 		{"a report from a later release", func(c *cluster) { c.node.Annotations[departure.ReportAnnotation] = `{"version":99}` }, "agent-faults serious Node a"},
@@ -104,6 +135,7 @@ func leavingVariants() []variant {
 	orphan := variant{"a bare pod", func(c *cluster) { c.web[0].OwnerReferences = nil }, "no-controller serious Pod shop/web-1-0"}
 	scratch := variant{"an emptyDir", volume(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}), "local-data warning" + web}
 	hostPath := variant{"a hostPath", volume(corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/data"}}), scratch.want}
+	oneHost := variant{"a volume on one host", pinned(corev1.LabelHostname), "local-volume serious" + web}
 	return []variant{
 		closed,
 		closed.but("no pod matches", func(c *cluster) { c.budget.Spec.Selector = selecting("app", "none") }, ""),
@@ -130,25 +162,74 @@ func leavingVariants() []variant {
 		slow,
 		slow.but("on demand by report", func(c *cluster) { c.report.Instance.LifeCycle = "on-demand" }, ""),
 		slow.but("on demand by label", func(c *cluster) { c.node.Labels["eks.amazonaws.com/capacityType"] = "ON_DEMAND" }, ""),
+		slow.but("hybrid", onCompute("hybrid"), ""),
 		slow.but("on spot by label", func(c *cluster) { c.node.Labels["eks.amazonaws.com/capacityType"] = "SPOT" }, slow.want),
 		{"a grace of 100 s", func(c *cluster) { c.web[0].Spec.TerminationGracePeriodSeconds = new(int64(100)) }, ""},
 		orphan,
 		orphan.but("finished", func(c *cluster) { c.web[0].Status.Phase = corev1.PodSucceeded }, ""),
 		orphan.but("controlled by another pod", func(c *cluster) { c.web[0].OwnerReferences = ownedBy("Pod", c.web[1].Name) }, ""),
-		orphan.but("on Fargate", onFargate, ""),
-		closed.but("on Fargate", onFargate, ""),
+		orphan.but("on Fargate", onCompute("fargate"), ""),
+		closed.but("on Fargate", onCompute("fargate"), ""),
 		orphan.but("a mirror", func(c *cluster) { c.web[0].Annotations[corev1.MirrorPodAnnotationKey] = "x" }, ""),
 		scratch,
 		scratch.but("declared scratch", func(c *cluster) { c.web[0].Annotations[safeVolumesKey] = "tmp, data" }, ""),
 		scratch.but("in memory", func(c *cluster) { c.web[0].Spec.Volumes[0].EmptyDir.Medium = corev1.StorageMediumMemory }, ""),
 		hostPath,
 		hostPath.but("read-only", func(c *cluster) { c.web[0].Spec.Containers[0].VolumeMounts[0].ReadOnly = true }, ""),
-		{"a volume on one host", pinned(corev1.LabelHostname), "local-volume serious" + web},
+		hostPath.but("on daemons", stoppedDaemons, ""),
+		oneHost,
+		oneHost.but("on daemons", stoppedDaemons, ""),
 		{"a volume in one zone", pinned(corev1.LabelTopologyZone), ""},
 		{"one replica", func(c *cluster) { *c.deployment.Spec.Replicas = 1 }, "single-replica warning" + web},
 		{"a StatefulSet of one", func(c *cluster) {
 			c.more = append(c.more, &appsv1.StatefulSet{ObjectMeta: named("shop", "db")}, runningPod("shop", "db-0", "StatefulSet", "db", "db"))
 		}, "single-replica warning StatefulSet shop/db"},
+	}
+}
+
+func balancerVariants() []variant {
+	const want = "ip-target warning Deployment shop/web"
+	webPods := func(change func(*corev1.PodSpec)) func(*cluster) {
+		return func(c *cluster) { change(&c.web[0].Spec) }
+	}
+	preStop := func(hook *corev1.LifecycleHandler) func(*cluster) {
+		return webPods(func(spec *corev1.PodSpec) { spec.Containers[0].Lifecycle.PreStop = hook })
+	}
+	abrupt := variant{"an IP target with no preStop", preStop(nil), want}
+	ungated := variant{"an IP target with no gate", webPods(func(spec *corev1.PodSpec) { spec.ReadinessGates = nil }), want}
+	healthCheck := func(kinds string) func(*cluster) {
+		return func(c *cluster) { c.groups[len(c.groups)-1].HealthCheckType = &kinds }
+	}
+	replacing := variant{"ELB health checks", healthCheck("ELB"), "group-health-check warning AutoScalingGroup own"}
+	another := func(tags ...string) func(*cluster) {
+		return func(c *cluster) { c.groups = append(c.groups, group("spare", "i-0b", tags...)); healthCheck("ELB")(c) }
+	}
+	return []variant{
+		abrupt,
+		abrupt.but("an instance target", func(c *cluster) { c.bindings[0] = binding("web", "instance") }, ""),
+		abrupt.but("another Service's", func(c *cluster) { c.bindings[0] = binding("gone", "ip") }, ""),
+		abrupt.but("a Service with no selector", func(c *cluster) { c.webService.Spec.Selector = nil }, ""),
+		abrupt.but("no controller is installed", func(c *cluster) { c.bindings = nil }, ""),
+		abrupt.but("on Fargate", onCompute("fargate"), ""),
+		abrupt.but("on the last page", func(c *cluster) {
+			c.bindings = append(slices.Repeat([]runtime.Object{binding("gone", "ip")}, 600), c.bindings...)
+		}, want),
+		{"a sleep of 0 s", preStop(&corev1.LifecycleHandler{Sleep: &corev1.SleepAction{}}), want},
+		{"a sleep by command", preStop(&corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sleep", "30"}}}), ""},
+		ungated,
+		ungated.but("one of another kind", webPods(func(spec *corev1.PodSpec) {
+			spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: "example.com/warm"}}
+		}), want),
+		replacing,
+		replacing.but("replacement is suspended", func(c *cluster) {
+			c.groups[0].SuspendedProcesses = []asgtypes.SuspendedProcess{{ProcessName: new("ReplaceUnhealthy")}}
+		}, ""),
+		replacing.but("the group has no tags", func(c *cluster) { c.groups[0].Tags = nil }, replacing.want),
+		{"ELB among other health checks", healthCheck("EBS,ELB"), replacing.want},
+		{"EBS health checks", healthCheck("EBS"), ""},
+		{"ELB health checks in a group with no node yet", another(clusterTagPrefix + "prod"), "group-health-check warning AutoScalingGroup spare"},
+		{"ELB health checks in another cluster", another(clusterTagPrefix + "test"), ""},
+		{"ELB health checks outside Kubernetes", another(), ""},
 	}
 }
 
@@ -240,9 +321,26 @@ func scalingVariants() []variant {
 			c.node.Spec.Taints = []corev1.Taint{{Key: key, Effect: corev1.TaintEffectNoSchedule}}
 		}
 	}
+	tolerating := func(key string) func(*cluster) {
+		return func(c *cluster) {
+			c.lifespan.Mode = "report"
+			c.web[0].Spec.Tolerations = []corev1.Toleration{{Key: key, Value: "7"}}
+		}
+	}
+	unused := variant{"a toleration with no taint", tolerating(lifespan.DefaultTaintKey), "lifespan-toleration warning Deployment shop/web"}
+	ignored := variant{"an ignore taint", args("--ignore-taint=" + lifespan.DefaultTaintKey), "autoscaler-taint serious" + ca}
 	reserved := intolerant.but("kept off by another taint", tainted("nvidia.com/gpu"), "")
 	return []variant{
-		{"an ignore taint", args("--ignore-taint=" + lifespan.DefaultTaintKey), "autoscaler-taint serious" + ca},
+		unused,
+		unused.but("a node has it", tainted(lifespan.DefaultTaintKey), ""),
+		unused.but("the nodes have the label instead", func(c *cluster) { c.lifespan.Mode = lifespan.Label }, ""),
+		unused.but("on daemons", stoppedDaemons, ""),
+		unused.but("the agents publish no lifespan", func(c *cluster) { c.unpublished = true }, unused.want),
+		{"a toleration of another taint", tolerating("example.com/days"), ""},
+		ownKey.but("only tolerated", tolerating("example.com/days"), unused.want),
+		ignored,
+		ignored.but("the agents only report", func(c *cluster) { c.lifespan.Mode = "report" }, ""),
+		ignored.but("no agent has published yet", func(c *cluster) { c.unpublished = true }, ignored.want),
 		{"a startup taint in a script", args("-c", "exec ca \\\n --startup-taint '"+lifespan.DefaultTaintKey+"'"), "autoscaler-taint serious" + ca},
 		{"another startup taint", args("--startup-taint=example.com/booting"), ""},
 		ownKey,
@@ -259,6 +357,7 @@ func scalingVariants() []variant {
 		}, intolerant.want),
 		intolerant.but("on a cordoned node", tainted(corev1.TaintNodeUnschedulable), intolerant.want),
 		intolerant.but("with the taint in place", tainted(lifespan.DefaultTaintKey), intolerant.want),
+		intolerant.but("no pod may ask for days", func(c *cluster) { c.lifespan.Policy.MaxRequest = 0 }, ""),
 		intolerant.but("under prefer", func(c *cluster) { c.lifespan.Mode = lifespan.Prefer }, ""),
 		intolerant.but("holding enforce back", func(c *cluster) {
 			c.lifespan.Mode, c.lifespan.HeldBackBy = lifespan.Prefer, []string{"system/logs"}

@@ -43,6 +43,10 @@ func listGroups(ctx context.Context, api GroupsAPI) ([]asgtypes.AutoScalingGroup
 	return all, nil
 }
 
+func groupObject(g asgtypes.AutoScalingGroup) Object {
+	return Object{Kind: "AutoScalingGroup", Name: sdk.ToString(g.AutoScalingGroupName)}
+}
+
 func tagKeys(g asgtypes.AutoScalingGroup) []string {
 	keys := make([]string, len(g.Tags))
 	for i, tag := range g.Tags {
@@ -62,18 +66,23 @@ func clusterNames(g asgtypes.AutoScalingGroup) []string {
 	return names
 }
 
-// ownGroups leaves out the groups of other clusters in the account. An empty group has no instance to
-// go by, so this cluster's name is learnt from the groups that hold its nodes. Failing that, all are kept.
-func (s *snapshot) ownGroups() []asgtypes.AutoScalingGroup {
+// holdsNode returns a function that reports whether one of a group's instances is a node of this cluster.
+func (s *snapshot) holdsNode() func(asgtypes.AutoScalingGroup) bool {
 	instances := map[string]bool{}
 	for _, n := range s.nodes {
 		instances[aws.InstanceID(n.Spec.ProviderID)] = true
 	}
+	return func(g asgtypes.AutoScalingGroup) bool {
+		return slices.ContainsFunc(g.Instances, func(i asgtypes.Instance) bool { return instances[sdk.ToString(i.InstanceId)] })
+	}
+}
+
+// ownGroups leaves out the groups of other clusters in the account. An empty group has no instance to
+// go by, so this cluster's name is learnt from the groups that hold its nodes. Failing that, all are kept.
+func (s *snapshot) ownGroups() []asgtypes.AutoScalingGroup {
 	var own []string
-	for _, g := range s.groups {
-		if slices.ContainsFunc(g.Instances, func(i asgtypes.Instance) bool { return instances[sdk.ToString(i.InstanceId)] }) {
-			own = append(own, clusterNames(g)...)
-		}
+	for _, g := range filter(s.groups, s.holdsNode()) {
+		own = append(own, clusterNames(g)...)
 	}
 	return filter(s.groups, func(g asgtypes.AutoScalingGroup) bool {
 		names := clusterNames(g)
@@ -98,7 +107,7 @@ func groupsWithoutZone(s *snapshot) []Finding {
 			continue
 		}
 		f := Finding{
-			Severity: Warning, Object: Object{Kind: "AutoScalingGroup", Name: sdk.ToString(g.AutoScalingGroupName)},
+			Severity: Warning, Object: groupObject(g),
 			Problem: "has no zone label in its node-template tags, so it may not scale up from zero for pods that spread over zones",
 			Remedy:  "Split it into one group for each zone, and give each the tag " + zoneTag + ".",
 		}
@@ -110,6 +119,27 @@ func groupsWithoutZone(s *snapshot) []Finding {
 			f.Problem += " (" + some(spreading) + ")"
 		}
 		found = append(found, f)
+	}
+	return found
+}
+
+// groupsWithBalancerChecks finds the groups that take a draining node for a broken one.
+func groupsWithBalancerChecks(s *snapshot) []Finding {
+	holdsNode := s.holdsNode()
+	var found []Finding
+	for _, g := range s.ownGroups() {
+		// A group that is in no cluster, such as a web server's, is right to have such checks.
+		inCluster := holdsNode(g) || len(clusterNames(g)) > 0
+		suspended := slices.ContainsFunc(g.SuspendedProcesses, func(p asgtypes.SuspendedProcess) bool {
+			return slices.Contains([]string{"HealthCheck", "ReplaceUnhealthy"}, sdk.ToString(p.ProcessName))
+		})
+		if inCluster && !suspended && slices.Contains(splitList(sdk.ToString(g.HealthCheckType)), "ELB") {
+			found = append(found, Finding{
+				Severity: Warning, Object: groupObject(g),
+				Problem: "has ELB health checks on, so it terminates a node whose drain fails a balancer's check, as /lb-health does on any drain",
+				Remedy:  "Set the group's health check type to EC2, unless every drain may end the instance.",
+			})
+		}
 	}
 	return found
 }

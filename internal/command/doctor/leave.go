@@ -58,7 +58,7 @@ func longGracePeriods(s *snapshot) []Finding {
 		leaving[p.node] = append(leaving[p.node], p.needs)
 	}
 	for _, n := range s.nodes {
-		if purchase := status.MachineOf(n).Purchase; purchase != "" && purchase != "spot" {
+		if purchase := status.MachineOf(n).Purchase; purchase != "" && purchase != "spot" || computeType(n) == hybrid {
 			delete(leaving, n.Name)
 		}
 	}
@@ -78,7 +78,7 @@ func longGracePeriods(s *snapshot) []Finding {
 }
 
 func podsWithoutController(s *snapshot) []Finding {
-	return s.perWorkload(func(p *pod) bool { return p.evictable() && p.uncontrolled && !p.runs(ownAgent) }, func([]*pod) Finding {
+	return s.perWorkload(func(p *pod) bool { return p.moves() && p.uncontrolled && !p.runs(ownAgent) }, func([]*pod) Finding {
 		return Finding{
 			Severity: Serious,
 			Problem:  "has no controller, so nothing creates it again after an eviction",
@@ -88,9 +88,7 @@ func podsWithoutController(s *snapshot) []Finding {
 }
 
 func localData(s *snapshot) []Finding {
-	return s.perWorkload(func(p *pod) bool {
-		return p.evictable() && p.workload.Kind != "DaemonSet" && len(p.localData) > 0
-	}, func(pods []*pod) Finding {
+	return s.perWorkload(func(p *pod) bool { return p.moves() && len(p.localData) > 0 }, func(pods []*pod) Finding {
 		return Finding{
 			Severity: Warning,
 			Problem:  "keeps data on the node's disk (" + some(pods[0].localData) + "), which is lost when it moves",
@@ -117,7 +115,7 @@ func localVolumes(s *snapshot) []Finding {
 		}
 		return names
 	}
-	return s.perWorkload(func(p *pod) bool { return p.evictable() && len(volumesOf(p)) > 0 }, func(pods []*pod) Finding {
+	return s.perWorkload(func(p *pod) bool { return p.moves() && len(volumesOf(p)) > 0 }, func(pods []*pod) Finding {
 		return Finding{
 			Severity: Serious,
 			Problem:  "uses a PersistentVolume that exists on one node only (" + some(volumesOf(pods...)) + "), so it cannot start elsewhere",
@@ -160,7 +158,7 @@ func singleReplicas(s *snapshot) []Finding {
 	for _, set := range s.statefulSets {
 		single[objectOf("StatefulSet", set)] = ptr.Deref(set.Spec.Replicas, 1) == 1
 	}
-	return s.perWorkload(func(p *pod) bool { return p.evictable() && single[p.workload] }, func([]*pod) Finding {
+	return s.perWorkload(func(p *pod) bool { return p.moves() && single[p.workload] }, func([]*pod) Finding {
 		return Finding{
 			Severity: Warning,
 			Problem:  "has one replica, so it is down from its eviction until the new pod is ready",

@@ -32,6 +32,7 @@ const (
 	daemonSets   resource = "daemonsets"
 	autoscalers  resource = "horizontalpodautoscalers"
 	webhooks     resource = "webhook configurations"
+	bindings     resource = "targetgroupbindings"
 	groups       resource = "Auto Scaling groups"
 )
 
@@ -92,6 +93,10 @@ func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI)
 			}
 			err := into(ctx, &validating, api.ValidatingWebhookConfigurations().List, validatingWebhooks)()
 			s.webhooks = slices.Concat(append(mutating, validating...)...)
+			return err
+		},
+		bindings: func() (err error) {
+			s.bindings, err = listBindings(ctx, api)
 			return err
 		},
 		groups: func() (err error) {

@@ -31,6 +31,7 @@ type pod struct {
 
 	ended, pending, ready, crashLooping bool
 	spreadsOverZones                    bool
+	delaysStop, gatedOnTarget           bool
 
 	needs      eviction.Needs
 	protection eviction.Protection
@@ -38,6 +39,7 @@ type pod struct {
 	unpullable []string // images that it fails to pull
 	localData  []string // volumes whose content is lost with the node
 	claims     []string
+	tolerated  []string // the keys of taints, except Kubernetes' own
 	// program is set if the pod runs one of the few programs whose flags the checks read.
 	program *program
 }
@@ -45,22 +47,30 @@ type pod struct {
 // evictable reports whether a drain of the pod's node would evict it.
 func (p *pod) evictable() bool { return p.node != "" && !p.stays }
 
+// daemon reports whether the pod belongs to its node, as a DaemonSet's does.
+func (p *pod) daemon() bool { return p.needs.Tier == eviction.Daemon }
+
+// moves reports whether a drain would evict the pod for it to start elsewhere.
+func (p *pod) moves() bool { return p.evictable() && !p.daemon() }
+
 func newPod(from *corev1.Pod, rules eviction.Rules) *pod {
 	needs, leaves := eviction.Classify(from, rules.Self)
 	p := &pod{
-		namespace:    from.Namespace,
-		name:         from.Name,
-		node:         from.Spec.NodeName,
-		labels:       from.Labels,
-		workload:     workloadOf("Pod", from),
-		uncontrolled: metav1.GetControllerOfNoCopy(from) == nil,
-		ended:        from.DeletionTimestamp != nil || eviction.Exited(from),
-		pending:      from.Status.Phase == corev1.PodPending,
-		stays:        !leaves,
-		needs:        needs,
-		protection:   rules.Protection(from, time.Now()),
-		localData:    localVolumeNames(from),
-		program:      programOf(from),
+		namespace:     from.Namespace,
+		name:          from.Name,
+		node:          from.Spec.NodeName,
+		labels:        from.Labels,
+		workload:      workloadOf("Pod", from),
+		uncontrolled:  metav1.GetControllerOfNoCopy(from) == nil,
+		ended:         from.DeletionTimestamp != nil || eviction.Exited(from),
+		pending:       from.Status.Phase == corev1.PodPending,
+		stays:         !leaves,
+		needs:         needs,
+		protection:    rules.Protection(from, time.Now()),
+		localData:     localVolumeNames(from),
+		program:       programOf(from),
+		delaysStop:    delaysStop(from),
+		gatedOnTarget: gatedOnTarget(from),
 	}
 	p.ready = slices.ContainsFunc(from.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
@@ -71,6 +81,11 @@ func newPod(from *corev1.Pod, rules eviction.Rules) *pod {
 	for _, v := range from.Spec.Volumes {
 		if v.PersistentVolumeClaim != nil {
 			p.claims = append(p.claims, v.PersistentVolumeClaim.ClaimName)
+		}
+	}
+	for _, t := range from.Spec.Tolerations {
+		if t.Key != "" && !strings.HasPrefix(t.Key, kubernetesTaintPrefix) && !slices.Contains(p.tolerated, t.Key) {
+			p.tolerated = append(p.tolerated, t.Key)
 		}
 	}
 	p.addContainers(from.Spec.InitContainers, from.Status.InitContainerStatuses)

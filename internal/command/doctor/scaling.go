@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -22,6 +23,8 @@ const (
 	ignorePrefix  = "ignore-taint.cluster-autoscaler.kubernetes.io/"
 )
 
+const kubernetesTaintPrefix = "node.kubernetes.io/"
+
 // lifespans returns what the agents publish about lifespans, by node. A node with none has no taint to check.
 func (s *snapshot) lifespans() map[*corev1.Node]lifespan.State {
 	states := map[*corev1.Node]lifespan.State{}
@@ -40,9 +43,12 @@ func (s *snapshot) perAutoscaler(faulty func(*program) bool, f Finding) []Findin
 }
 
 func misdeclaredTaints(s *snapshot) []Finding {
+	states, keys := s.lifespans(), map[string]bool{}
 	// The default key is checked even before an agent sets it, since the harm begins with the install.
-	keys := map[string]bool{lifespan.DefaultTaintKey: true}
-	for _, state := range s.lifespans() {
+	if len(states) == 0 {
+		keys[lifespan.DefaultTaintKey] = true
+	}
+	for _, state := range states {
 		if state.Mode == lifespan.Prefer || state.Mode == lifespan.Enforce {
 			keys[state.Policy.TaintKey] = true
 		}
@@ -92,6 +98,7 @@ func unbalancedGroups(s *snapshot) []Finding {
 }
 
 // intolerantDaemonSets matters under --lifespan=enforce only: PreferNoSchedule does not hold DaemonSets back.
+// A young node counts too, because its taint turns NoSchedule once it has less left than the longest request.
 func intolerantDaemonSets(s *snapshot) []Finding {
 	states := s.lifespans()
 	var found []Finding
@@ -102,14 +109,15 @@ func intolerantDaemonSets(s *snapshot) []Finding {
 			switch {
 			case slices.Contains(state.HeldBackBy, set.Namespace+"/"+set.Name):
 				heldBack, key = append(heldBack, n.Name), state.Policy.TaintKey
-			case state.Mode == lifespan.Enforce && !state.Policy.ToleratesAny(spec) && wants(spec, n) && !repelled(spec, n, state.Policy.TaintKey):
+			case state.Mode == lifespan.Enforce && state.Policy.MaxRequest > 0 &&
+				!state.Policy.ToleratesAny(spec) && wants(spec, n) && !repelled(spec, n, state.Policy.TaintKey):
 				barred, key = append(barred, n.Name), state.Policy.TaintKey
 			}
 		}
 		f := Finding{Object: objectOf("DaemonSet", set), Remedy: fmt.Sprintf("Add {key: %s, operator: Exists} to the tolerations of its template.", key)}
 		switch {
 		case len(barred) > 0:
-			f.Severity, f.Problem = Serious, "does not tolerate the lifespan taint, so it gets no new pod on "+some(barred)
+			f.Severity, f.Problem = Serious, "does not tolerate the lifespan taint, so it gets no new pod where less than --max-lifespan-request is left, now or later on "+some(barred)
 		case len(heldBack) > 0:
 			f.Severity, f.Problem = Warning, "does not tolerate the lifespan taint, which holds --lifespan=enforce at prefer on "+some(heldBack)
 		default:
@@ -120,11 +128,37 @@ func intolerantDaemonSets(s *snapshot) []Finding {
 	return found
 }
 
+// unusedTolerations finds pods that count on a lifespan taint to choose their node, where no node has it.
+func unusedTolerations(s *snapshot) []Finding {
+	states := slices.Collect(maps.Values(s.lifespans()))
+	// Where every node has the label in place of the taint, the webhook adds tolerations all the same.
+	if len(states) > 0 && !slices.ContainsFunc(states, func(state lifespan.State) bool { return state.Mode != lifespan.Label }) {
+		return nil
+	}
+	absent := map[string]bool{lifespan.DefaultTaintKey: true}
+	for _, state := range states {
+		absent[state.Policy.TaintKey] = true
+	}
+	for _, n := range s.nodes {
+		for _, taint := range n.Spec.Taints {
+			delete(absent, taint.Key)
+		}
+	}
+	unused := func(p *pod) []string { return filter(p.tolerated, func(key string) bool { return absent[key] }) }
+	return s.perWorkload(func(p *pod) bool { return !p.daemon() && len(unused(p)) > 0 }, func(pods []*pod) Finding {
+		return Finding{
+			Severity: Warning,
+			Problem:  "tolerates the lifespan taint " + some(unused(pods[0])) + ", which no node has, so a node's age does not affect where it runs",
+			Remedy:   "Set the chart value lifespan.mode=prefer, or turn the webhook on with webhook.enabled=true. If age no longer matters, remove the tolerations.",
+		}
+	})
+}
+
 // repelled reports whether a taint other than the lifespan's keeps a pod off a node, as a GPU pool's does.
 // Those of Kubernetes and of a drain say nothing of what the node is for.
 func repelled(spec *corev1.PodSpec, n *corev1.Node, lifespanKey string) bool {
 	return slices.ContainsFunc(n.Spec.Taints, func(taint corev1.Taint) bool {
-		passing := strings.HasPrefix(taint.Key, "node.kubernetes.io/") || taint.Key == departure.DrainingTaint
+		passing := strings.HasPrefix(taint.Key, kubernetesTaintPrefix) || taint.Key == departure.DrainingTaint
 		if passing || taint.Key == lifespanKey || taint.Effect == corev1.TaintEffectPreferNoSchedule {
 			return false
 		}

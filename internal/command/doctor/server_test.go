@@ -15,6 +15,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -38,6 +39,7 @@ func emptyLists() map[string]runtime.Object {
 		"services": &corev1.ServiceList{}, "persistentvolumes": &corev1.PersistentVolumeList{},
 		"poddisruptionbudgets": &policyv1.PodDisruptionBudgetList{}, "deployments": &appsv1.DeploymentList{},
 		"replicasets": &appsv1.ReplicaSetList{}, "statefulsets": &appsv1.StatefulSetList{}, "daemonsets": &appsv1.DaemonSetList{},
+		"targetgroupbindings":             &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": "elbv2.k8s.aws/v1beta1", "kind": "TargetGroupBindingList"}},
 		"horizontalpodautoscalers":        &autoscalingv2.HorizontalPodAutoscalerList{},
 		"mutatingwebhookconfigurations":   &admissionv1.MutatingWebhookConfigurationList{},
 		"validatingwebhookconfigurations": &admissionv1.ValidatingWebhookConfigurationList{},
@@ -61,6 +63,13 @@ func (s *apiServer) add(tb testing.TB, objects ...runtime.Object) {
 
 func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.requests.Add(1)
+	// Discovery is open to every user. The CRD counts as installed if there is an object of it.
+	if r.URL.Path == "/apis/elbv2.k8s.aws/v1beta1" {
+		if len(s.objects["targetgroupbindings"]) == 0 {
+			http.NotFound(w, r)
+		}
+		return
+	}
 	resource := path.Base(r.URL.Path)
 	from, _ := strconv.Atoi(r.FormValue("continue"))
 	limit, _ := strconv.Atoi(r.FormValue("limit"))
@@ -75,6 +84,11 @@ func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if to < len(all) {
 		list.(metav1.ListInterface).SetContinue(strconv.Itoa(to))
+	}
+	if custom, ok := list.(*unstructured.UnstructuredList); ok {
+		w.Header().Set("Content-Type", runtime.ContentTypeJSON)
+		_ = unstructured.UnstructuredJSONScheme.Encode(custom, w)
+		return
 	}
 	kinds, _, _ := scheme.Scheme.ObjectKinds(list)
 	list.GetObjectKind().SetGroupVersionKind(kinds[0])

@@ -27,6 +27,7 @@ type snapshot struct {
 	daemonSets   []*appsv1.DaemonSet
 	autoscalers  []*autoscalingv2.HorizontalPodAutoscaler
 	webhooks     []webhook
+	bindings     []targetGroupBinding
 	groups       []asgtypes.AutoScalingGroup
 
 	failed map[resource]error
@@ -50,9 +51,9 @@ func (s *snapshot) missing(needs []resource) error {
 // index ties pods to their workloads and labels, so that no check compares everything with everything.
 func (s *snapshot) index() {
 	s.pods = slices.DeleteFunc(s.pods, func(p *pod) bool { return p.ended })
-	fargate := map[string]bool{}
+	onFargate := map[string]bool{}
 	for _, n := range s.nodes {
-		fargate[n.Name] = isFargate(n)
+		onFargate[n.Name] = computeType(n) == fargate
 	}
 	owners := make(map[Object]Object, len(s.replicaSets))
 	for _, rs := range s.replicaSets {
@@ -60,7 +61,7 @@ func (s *snapshot) index() {
 	}
 	s.byWorkload, s.byNamespace, s.byLabel = map[Object][]*pod{}, map[string][]*pod{}, map[podLabel][]*pod{}
 	for _, p := range s.pods {
-		p.stays = p.stays || fargate[p.node]
+		p.stays = p.stays || onFargate[p.node]
 		if owner, ok := owners[p.workload]; ok {
 			p.workload = owner
 		}
