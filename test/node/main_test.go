@@ -127,6 +127,8 @@ func TestNode(t *testing.T) {
 		{"update", quick, rollingUpdateNeitherStartsNorLosesADrain},
 		{"clock", quick, deadlineSurvivesAClockJump},
 		{"power-off", quick, powerOffDrains},
+		{"second-delete", quick, secondDeleteHurriesNoPod},
+		{"drop-in", quick, dropInYieldsToTheKubelet},
 		{"uninstall", enforcing, uninstallLeavesNothing},
 		{"spot", "balancers.linger=2m", spotNoticeRetiresTheNode},
 		// Last, because nothing undoes a termination.

@@ -4,10 +4,12 @@ package node_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,8 +62,16 @@ func spotNoticeRetiresTheNode(t *testing.T, r *rig) {
 		lastToNode.Sub(noticed).Round(time.Second), signalled.Sub(noticed).Round(time.Second), gone, deleted)
 	t.Logf("%d requests served by the node, %d by its peer, %d failed", byNode, byPeer, len(failed))
 
+	t.Run("reload", func(t *testing.T) {
+		before := r.restartDue(t)
+		r.sh(t, "systemctl daemon-reload")
+		// systemd reads the timer again from a unit file, which has whole milliseconds.
+		if moved := r.restartDue(t) - before; moved.Abs() > 10*time.Millisecond {
+			t.Errorf("a daemon-reload moved the kubelet's restart by %s", moved)
+		}
+	})
+
 	t.Run("survivor", func(t *testing.T) {
-		r.sh(t, "systemctl list-timers --no-pager | grep nodesteward-revive")
 		// The agent is killed, so that only the timer on the host can bring the kubelet back.
 		r.sh(t, "kill -9 $(busybox pidof nodesteward)")
 		awaitFor(t, 5*time.Minute+patience, "the kubelet to register a new Node", func() error {
@@ -80,6 +90,16 @@ func spotNoticeRetiresTheNode(t *testing.T, r *rig) {
 		r.runPod(t, "after-reprieve")
 		t.Logf("with the agent killed, the kubelet came back %s after the deadline; a new pod runs", back)
 	})
+}
+
+// restartDue returns when the timer will start the kubelet, counted from the node's boot.
+func (r *rig) restartDue(t *testing.T) time.Duration {
+	t.Helper()
+	// systemctl prints it as "1h 2min 3.456789s".
+	text := r.sh(t, "systemctl show --value -p NextElapseUSecMonotonic 'nodesteward-revive-*.timer'")
+	due, err := time.ParseDuration(strings.NewReplacer("min", "m", " ", "").Replace(text))
+	check(t, errors.Join(err, lab.Want(due > 0, "no timer is armed: %q", text)))
+	return due
 }
 
 // serveWeb puts a pod behind a NodePort that only it can answer, so that stopping it early fails requests.

@@ -97,6 +97,8 @@ func configure(root string, c Config) error {
 	for _, program := range []string{c.Kubelet, c.KubeProxy} {
 		errs = append(errs, copyFile(program, filepath.Join(root, "usr/local/bin", filepath.Base(program))))
 	}
+	// As in docs/install.md: this name comes after every numbered one, so it would win.
+	errs = append(errs, os.Symlink("/dev/null", filepath.Join(root, "etc/systemd/logind.conf.d/unattended-upgrades-logind-maxdelay.conf")))
 	units := filepath.Join(root, "etc/systemd/system")
 	for _, unit := range []string{"node-control.service", "kubelet.service", "kube-proxy.service"} {
 		errs = append(errs, os.Symlink("../"+unit, filepath.Join(units, "multi-user.target.wants", unit)))
