@@ -48,6 +48,10 @@ func joined(ago time.Duration) func(*cluster) {
 	return func(c *cluster) { c.node.CreationTimestamp = metav1.NewTime(time.Now().Add(-ago)) }
 }
 
+func annotatedDaemon(c *cluster) {
+	c.web[0].Annotations["cluster-autoscaler.kubernetes.io/daemonset-pod"] = "true"
+}
+
 // stoppedDaemons makes the web pods a DaemonSet's that a drain stops.
 func stoppedDaemons(c *cluster) {
 	for _, p := range c.web {
@@ -171,6 +175,12 @@ func leavingVariants() []variant {
 		orphan.but("on Fargate", onCompute("fargate"), ""),
 		closed.but("on Fargate", onCompute("fargate"), ""),
 		orphan.but("a mirror", func(c *cluster) { c.web[0].Annotations[corev1.MirrorPodAnnotationKey] = "x" }, ""),
+		orphan.but("annotated as a daemon", annotatedDaemon, ""),
+		orphan.but("annotated as a daemon that stops", func(c *cluster) {
+			annotatedDaemon(c)
+			c.web[0].Annotations[departure.StopOnDrainAnnotation] = "true"
+		}, ""),
+		scratch.but("annotated as a daemon", annotatedDaemon, ""),
 		scratch,
 		scratch.but("declared scratch", func(c *cluster) { c.web[0].Annotations[safeVolumesKey] = "tmp, data" }, ""),
 		scratch.but("in memory", func(c *cluster) { c.web[0].Spec.Volumes[0].EmptyDir.Medium = corev1.StorageMediumMemory }, ""),
