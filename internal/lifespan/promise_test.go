@@ -28,6 +28,12 @@ func ofDaemonSet(pod *corev1.Pod) {
 	pod.OwnerReferences = []metav1.OwnerReference{{Kind: "DaemonSet", Name: "shipper", Controller: new(true)}}
 }
 
+func annotatedAsDaemon(value string) func(*corev1.Pod) {
+	return func(pod *corev1.Pod) {
+		pod.Annotations = map[string]string{"cluster-autoscaler.kubernetes.io/daemonset-pod": value}
+	}
+}
+
 func inPhase(phase corev1.PodPhase) func(*corev1.Pod) {
 	return func(pod *corev1.Pod) { pod.Status.Phase = phase }
 }
@@ -101,6 +107,21 @@ func TestPromiseTracker(t *testing.T) {
 		if again := tracker.Ended(testState(), tc.pods, tc.departure, born.Add(tc.age)); len(again) != 0 {
 			t.Errorf("%s was counted twice", tc.cause)
 		}
+	}
+}
+
+func TestAnnotatedDaemonPods(t *testing.T) {
+	owned := runningPod("owned", "", 0, annotatedAsDaemon("true"))
+	owned.OwnerReferences = []metav1.OwnerReference{{Kind: "ExtendedDaemonSetReplicaSet", Name: "monitor", Controller: new(true)}}
+	bare, app := runningPod("bare", "", 0, annotatedAsDaemon("true")), runningPod("app", "", 0, annotatedAsDaemon("false"))
+	for pod, want := range map[*corev1.Pod]bool{owned: true, bare: true, app: false} {
+		if BelongsToNode(pod) != want {
+			t.Errorf("%s belongs to its node: want %t", pod.Name, want)
+		}
+	}
+	got := new(DaemonSetTracker).LockedOut(DefaultPolicy(), []*corev1.Pod{owned, bare, app}, born)
+	if want := []string{"jobs/bare", "jobs/monitor"}; !slices.Equal(got, want) {
+		t.Errorf("enforce would lock out %v, want %v", got, want)
 	}
 }
 

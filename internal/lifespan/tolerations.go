@@ -63,16 +63,23 @@ func (p Policy) ToleratesAnyInMode(spec *corev1.PodSpec, mode Mode) bool {
 	})
 }
 
-// daemonSetOf names the DaemonSet that controls a pod, as namespace/name.
+// daemonPodAnnotation is how other controllers that run one pod on each node declare that to cluster-autoscaler.
+const daemonPodAnnotation = "cluster-autoscaler.kubernetes.io/daemonset-pod"
+
+// daemonSetOf names the DaemonSet, or the controller like it, that owns a pod, as namespace/name.
+// An annotated pod with no owner goes by its own name.
 func daemonSetOf(pod *corev1.Pod) (name string, ok bool) {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil || owner.Kind != "DaemonSet" {
-		return "", false
+	switch annotated := pod.Annotations[daemonPodAnnotation] == "true"; {
+	case owner != nil && (annotated || owner.Kind == "DaemonSet"):
+		return pod.Namespace + "/" + owner.Name, true
+	case annotated:
+		return pod.Namespace + "/" + pod.Name, true
 	}
-	return pod.Namespace + "/" + owner.Name, true
+	return "", false
 }
 
-// BelongsToNode reports whether a pod is a DaemonSet's or a static one.
+// BelongsToNode reports whether a pod is a DaemonSet's, is annotated as one, or is static.
 // Such a pod cannot choose its node, and gets no promise.
 func BelongsToNode(pod *corev1.Pod) bool {
 	_, daemon := daemonSetOf(pod)

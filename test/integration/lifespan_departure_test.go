@@ -124,3 +124,24 @@ func TestLifespanExpiryRotatesAnOldFleetInTurn(t *testing.T) {
 	s.eventually("the next node to be replaced", onlyLeaving(2))
 	s.waitNode(young, "the young node to be left alone", func(n *corev1.Node) bool { return n.Annotations[departure.RecordAnnotation] == "" })
 }
+
+func TestLifespanAnnotatedDaemonPodsAreTreatedAsADaemonSets(t *testing.T) {
+	s := newScene(t)
+	node := lifespanNode(s, "a", 10.5)
+	daemon := lab.Annotation("cluster-autoscaler.kubernetes.io/daemonset-pod", "true")
+	s.pod("stays", daemon)
+	s.pod("stops-last", daemon, lab.Annotation(departure.StopOnDrainAnnotation, "true"))
+	s.pod("app", lab.ExitAfter(time.Second))
+	s.agent(node, "--lifespan=enforce")
+
+	if got := s.exec("drain", node.Name); got.Code != 0 {
+		t.Fatal(got)
+	}
+	if app, last := s.waitExited(node, "app"), s.waitSignalled(node, "stops-last"); last.Signalled.Before(app.Exited) {
+		t.Errorf("the daemon was signalled at %v, and the app exited at %v", last.Signalled, app.Exited)
+	}
+	if !node.Run("stays").Serving() {
+		t.Error("a daemon that did not ask to be stopped was evicted")
+	}
+	s.waitEvent(node, "LifespanNotEnforced", s.namespace+"/stays")
+}
