@@ -64,3 +64,12 @@ func TestIAMPoliciesGrantExactlyTheCallsInTheCode(t *testing.T) {
 		t.Errorf("-called +granted:\n%s", diff)
 	}
 }
+
+// China's ARNs begin with arn:aws-cn, and GovCloud's with arn:aws-us-gov.
+func TestIAMPoliciesFitEveryPartition(t *testing.T) {
+	readAll(t, "iam/*.json", func(path string, content []byte) {
+		if text := string(content); strings.Count(text, "arn:") != strings.Count(text, "arn:PARTITION:") {
+			t.Errorf("%s names a partition", path)
+		}
+	})
+}
