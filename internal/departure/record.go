@@ -209,6 +209,7 @@ type Target struct {
 	ID       string `json:"id"`
 	Port     int32  `json:"port,omitempty"`
 	Zone     string `json:"zone,omitempty"`
+	ServerID string `json:"serverID,omitempty"` // of a QUIC target
 }
 
 // IsLeaving reports whether the node should be out of its load balancers. A nil record is a node in service.
