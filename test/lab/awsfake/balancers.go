@@ -17,20 +17,24 @@ type Target struct {
 	ID   string
 	Port int32
 	Zone string
+	// QUICServerID is set on every target of a QUIC target group, and on no other.
+	QUICServerID string
 }
 
 type balancer struct {
 	name    string
 	classic bool
+	quic    bool
 	delay   time.Duration
 	// targets holds when each has finished draining, or zero while it is registered.
 	targets map[Target]time.Time
 }
 
 // AddTargetGroup adds a target group with a deregistration delay, and returns its ARN.
+// Its protocol is QUIC if the first target has a server ID.
 func (s *Server) AddTargetGroup(name string, delay time.Duration, targets ...Target) string {
 	arn := "arn:aws:elasticloadbalancing:us-east-1:123456789012:targetgroup/" + name + "/0123456789abcdef"
-	s.add(arn, &balancer{name: name, delay: delay}, targets)
+	s.add(arn, &balancer{name: name, delay: delay, quic: len(targets) > 0 && targets[0].QUICServerID != ""}, targets)
 	return arn
 }
 
@@ -114,7 +118,11 @@ func (s *Server) withTargetGroup(form url.Values, use func(*balancer, []Target) 
 	for i, id := range listed(form, "Targets", ".Id") {
 		key := memberKey("Targets", i+1)
 		port, _ := strconv.ParseInt(form.Get(key+".Port"), 10, 32)
-		targets = append(targets, Target{id, cmp.Or(int32(port), defaultPort), form.Get(key + ".AvailabilityZone")})
+		target := Target{id, cmp.Or(int32(port), defaultPort), form.Get(key + ".AvailabilityZone"), form.Get(key + ".QuicServerId")}
+		if b.quic != (target.QUICServerID != "") {
+			return refuse("ValidationError", "A QUIC server ID is required for QUIC and TCP_QUIC, and allowed for no other protocol")
+		}
+		targets = append(targets, target)
 	}
 	return use(b, targets), nil
 }
@@ -128,7 +136,8 @@ func (s *Server) describeTargetHealth(form url.Values) (string, *Fault) {
 				health = text("State", "draining") + text("Reason", "Target.DeregistrationInProgress")
 			}
 			members = append(members, element("member", element("TargetHealth", health),
-				element("Target", text("Id", t.ID), text("Port", strconv.Itoa(int(t.Port))), text("AvailabilityZone", t.Zone))))
+				element("Target", text("Id", t.ID), text("Port", strconv.Itoa(int(t.Port))),
+					text("AvailabilityZone", t.Zone), text("QuicServerId", t.QUICServerID))))
 		}
 		return element("TargetHealthDescriptions", members...)
 	})

@@ -88,6 +88,19 @@ func TestLeaveAndReturn(t *testing.T) {
 	same(t, "after returning", registered(), before)
 }
 
+func TestAQUICTargetReturnsWithItsServerID(t *testing.T) {
+	cloud, source := setUp(t)
+	own := awsfake.Target{ID: self, Port: 443, QUICServerID: "0x00000000000000a1"}
+	quic := cloud.AddTargetGroup("quic", 0, own)
+	set := New(source, Config{TargetGroups: []string{quic}})
+	targets, err := set.Find(t.Context())
+	must(t, err)
+	must(t, set.Deregister(t.Context(), targets))
+	same(t, "targets after leaving", len(cloud.Registered(quic)), 0)
+	must(t, set.Register(t.Context(), targets))
+	same(t, "after returning", cloud.Registered(quic), []awsfake.Target{own})
+}
+
 func TestATargetThatStaysRegisteredIsNotWaitedForLong(t *testing.T) {
 	cloud, source := setUp(t)
 	web := cloud.AddTargetGroup("web", time.Hour, awsfake.Target{ID: self})
