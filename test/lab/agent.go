@@ -96,7 +96,7 @@ func (a *Agent) Launch() error {
 	cmd.Path = cmp.Or(a.Options.Binary, cmd.Path)
 	cmd.Env = append(cmd.Env, "AWS_EC2_METADATA_SERVICE_ENDPOINT="+a.Node.IMDS.URL)
 	if a.Options.AWS != "" {
-		cmd.Env = append(cmd.Env, "AWS_ENDPOINT_URL="+a.Options.AWS)
+		cmd.Env = append(cmd.Env, "AWS_ENDPOINT_URL="+a.Options.AWS, "AWS_ENDPOINT_URL_STS="+a.Options.AWS)
 	}
 	if a.Options.Bus != "" {
 		cmd.Env = append(cmd.Env, "DBUS_SYSTEM_BUS_ADDRESS="+a.Options.Bus)

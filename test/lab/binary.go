@@ -63,6 +63,7 @@ func Command(home string, args ...string) (*exec.Cmd, error) {
 	cmd.Env = []string{
 		"HOME=" + home,
 		"AWS_ENDPOINT_URL=" + deadEndpoint,
+		"AWS_ENDPOINT_URL_STS=" + deadEndpoint,
 		"AWS_EC2_METADATA_SERVICE_ENDPOINT=" + deadEndpoint,
 		"AWS_ACCESS_KEY_ID=lab", "AWS_SECRET_ACCESS_KEY=lab-secret",
 		"DBUS_SYSTEM_BUS_ADDRESS=unix:path=" + filepath.Join(home, "no-bus"),

@@ -43,6 +43,7 @@ type Source func(context.Context) (Instance, error)
 func Load(ctx context.Context, imdsURL, region string) (aws.Config, error) {
 	client := awshttp.NewBuildableClient().WithTimeout(attemptTimeout).
 		WithTransportOptions(func(t *http.Transport) { t.Proxy = proxyUnlessLocal })
+	var cfg aws.Config
 	cfg, err := config.LoadDefaultConfig(ctx,
 		config.WithRegion(region),
 		config.WithHTTPClient(client),
@@ -51,6 +52,7 @@ func Load(ctx context.Context, imdsURL, region string) (aws.Config, error) {
 		// AWS_DEFAULTS_MODE=auto would ask the metadata service at its default address.
 		config.WithDefaultsMode(aws.DefaultsModeStandard),
 		config.WithEC2RoleCredentialOptions(func(o *ec2rolecreds.Options) { o.Client = metadataClient(imdsURL) }),
+		withSTSEndpoint(&cfg),
 	)
 	if err != nil {
 		return aws.Config{}, fmt.Errorf("load the AWS settings: %w", err)
