@@ -19,6 +19,13 @@ import (
 
 const probeTimeout = 20 * time.Second
 
+// Probes are slow and spread out, because all nodes share one allowance of calls to the cloud.
+var (
+	probeWhileWorking = retry.Backoff{First: 30 * time.Minute, Max: 30 * time.Minute, Jitter: 1}
+	probeUntilWorking = retry.Backoff{First: time.Second, Max: 5 * time.Minute, Jitter: 0.5}
+	probeAfterFailing = retry.Backoff{First: 30 * time.Second, Max: 5 * time.Minute, Jitter: 0.5}
+)
+
 // checks knows which parts work. It is the one place that logs a part's failure and its recovery.
 type checks struct {
 	log     *slog.Logger
@@ -77,23 +84,24 @@ func (c *checks) list() []departure.Check {
 	return slices.SortedFunc(maps.Values(c.results), func(a, b departure.Check) int { return strings.Compare(a.Name, b.Name) })
 }
 
-// probe checks a part at start-up, so that a fault shows on the day of the install, and again until it works.
+// probe checks a part at start-up, so that a fault shows on the day of the install, and from then
+// on, because a permission can be corrected or taken away.
 func (a *agent) probe(name string, try func(context.Context) error) {
-	// All nodes share one allowance of calls to the cloud.
-	backoff := retry.Backoff{First: time.Second, Max: 5 * time.Minute, Jitter: 0.5}
 	a.checks.expect(name)
 	a.loop(func(ctx context.Context) {
-		// Even a refusal is tried again, because someone may correct the permission.
-		for pause := backoff.Pauses(); ctx.Err() == nil; wake.Sleep(ctx, pause()) {
+		working, failing := probeWhileWorking.Pauses(), probeUntilWorking.Pauses()
+		for ctx.Err() == nil {
 			limited, cancel := context.WithTimeout(ctx, probeTimeout)
 			err := try(limited)
 			cancel()
 			if ctx.Err() == nil {
 				a.checks.set(name, err)
 			}
+			pause := failing
 			if err == nil {
-				return
+				pause, failing = working, probeAfterFailing.Pauses()
 			}
+			wake.Sleep(ctx, pause())
 		}
 	})
 }
