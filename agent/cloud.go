@@ -9,6 +9,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 // newProvider is the one place where the agent names a cloud.
@@ -40,6 +41,9 @@ func (a *agent) setUpCloud() {
 	a.checks.expect(departure.CheckIMDS)
 	a.checks.expect(departure.CheckIdentity)
 	a.loop(cloud.NewPoller(a.cloud, a.drain, a.setCloudCheck, a.registry).Run)
+	if a.cloud.Watch != nil {
+		a.loop(a.cloud.Watch)
+	}
 }
 
 func (a *agent) setCloudCheck(name string, err error) {
@@ -57,7 +61,8 @@ func (a *agent) probeGroup(ctx context.Context) error {
 		a.cloud.Machine.Update(func(d *cloud.Description) { d.Group = name })
 		hook, err = a.cloud.Group.Probe(ctx, a.DryRun != nil)
 	}
-	hook.Failing = err != nil
+	// Once the timeout is known, the heartbeats themselves show whether a passing failure matters.
+	hook.Failing = errors.Is(err, retry.ErrPermanent) || err != nil && hook.Timeout == 0
 	a.drain.Describe(func(m *departure.Machine) { m.Hook = hook })
 	return err
 }

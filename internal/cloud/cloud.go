@@ -18,6 +18,8 @@ type Provider struct {
 	Group         Group
 	// Balancers is nil unless the settings name some.
 	Balancers Balancers
+	// Watch, if set, is a loop that asks the cloud's API for what the metadata does not show.
+	Watch func(context.Context)
 }
 
 // Metadata is a cloud's metadata service. Its errors are ReadErrors.
@@ -63,9 +65,10 @@ func (e ReadError) Unwrap() error { return e.Err }
 type Group interface {
 	Name(ctx context.Context) (string, error)
 	// Probe finds out whether the lifecycle hook exists and, unless readOnly, whether the agent may hold it.
+	// Beside an error, it returns what it knew before.
 	Probe(ctx context.Context, readOnly bool) (departure.Hook, error)
-	// Heartbeat restarts the hook's timer, and reports whether the hook is holding the machine.
-	Heartbeat(ctx context.Context) (pending bool, err error)
+	// Heartbeat restarts the hook's timer, if the hook is holding the machine.
+	Heartbeat(ctx context.Context) (HookState, error)
 	// Complete lets the machine go. It is not done if the machine has yet to reach the hook.
 	Complete(ctx context.Context) (done bool, err error)
 	// Prefetch gets credentials that last until the given time.
@@ -74,6 +77,16 @@ type Group interface {
 	Protected(ctx context.Context) (bool, error)
 	Protect(ctx context.Context, on bool) error
 }
+
+// HookState is what a heartbeat finds.
+type HookState int
+
+// The states of a lifecycle hook.
+const (
+	HookNotPending HookState = iota // the machine has yet to reach the hook, or something else holds it now
+	HookPending                     // the hook holds the machine
+	HookReleased                    // nothing holds the machine any more
+)
 
 // Balancers are the load balancers that the agent leaves through the cloud's API.
 type Balancers interface {

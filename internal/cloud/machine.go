@@ -15,6 +15,8 @@ import (
 
 // Node is the watch on the agent's Node.
 type Node interface {
+	// Node is nil until the Node has been read, and once it is deleted.
+	Node() *corev1.Node
 	LastSeen(ctx context.Context) (*corev1.Node, error)
 	Changed() <-chan struct{}
 }

@@ -99,7 +99,7 @@ func TestASGHookIsHeldThenCompletedAlone(t *testing.T) {
 	s.budget("db", 1)
 	agent := teardownAgent(s, node, bus, aws.URL, "--asg-hook=ours")
 
-	aws.Fail(asgHeartbeat, awsfake.Throttled(4))
+	aws.Fail(asgHeartbeat, awsfake.Throttled(1))
 	asgEnter(aws, node, "Terminated", "Terminating:Wait", "theirs", "ours")
 	record := asgWaitBlocked(s, node)
 	// The hook's own limit, 100 heartbeats, is under --drain-timeout.

@@ -34,18 +34,19 @@ type Config struct {
 // New returns the provider. It makes no call.
 func New(config Config, node cloud.Node) (*cloud.Provider, error) {
 	machine := &cloud.Machine{Node: node}
+	api := &api{metadataURL: config.MetadataURL, machine: machine}
+	group := asg.New(api.instance, config.Hook)
+	provider := &cloud.Provider{Machine: machine, Terms: Terms, Group: group}
 	if config.MetadataURL != "" {
 		client, err := imds.New(config.MetadataURL)
 		if err != nil {
 			return nil, err
 		}
-		machine.Metadata = &metadata{client: client}
-	}
-	api := &api{metadataURL: config.MetadataURL, machine: machine}
-	group := asg.New(api.instance, config.Hook)
-	provider := &cloud.Provider{Machine: machine, Terms: Terms, Group: group}
-	if machine.Metadata != nil {
-		provider.ShutdownLimit = shutdownLimit
+		metadata := &metadata{client: client}
+		if config.Hook != "" {
+			metadata.rootVolume, provider.Watch = &rootVolume{group, node}, group.WatchRootVolume
+		}
+		machine.Metadata, provider.ShutdownLimit = metadata, shutdownLimit
 	}
 
 	balancers := balancer.Config{TargetGroups: config.TargetGroups, Classic: config.ClassicBalancers}
@@ -98,7 +99,7 @@ func (a *api) instance(ctx context.Context) (awsconfig.Instance, error) {
 		if err != nil {
 			return instance, err
 		}
-		a.config = &config
+		a.config = new(awsconfig.WithoutThrottleRetries(config))
 	}
 	instance.Config = *a.config
 	return instance, nil

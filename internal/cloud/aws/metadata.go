@@ -9,6 +9,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/imds"
 	"github.com/nodesteward/nodesteward/internal/cloud"
+	"github.com/nodesteward/nodesteward/internal/cloud/aws/asg"
 	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
@@ -35,7 +36,7 @@ func Terms(n departure.Notice) departure.Terms {
 			impact = departure.Terminates
 		case n.Kind == "Standby":
 			impact = departure.SetsAside
-		case strings.HasPrefix(n.Kind, "Warmed:"):
+		case strings.HasPrefix(n.Kind, "Warmed:"), n.Kind == asg.ReplacingRootVolume:
 			impact = departure.Stops
 		}
 	}
@@ -46,13 +47,14 @@ func Terms(n departure.Notice) departure.Terms {
 type metadata struct {
 	client                  *imds.Client
 	spotTime, rebalanceTime stableTime
+	rootVolume              *rootVolume // nil without a hook
 }
 
 func (m *metadata) Sources() []cloud.Source {
 	return []cloud.Source{
 		{Name: departure.Spot, Interval: 250 * time.Millisecond, Read: m.spot},
 		// With no lifecycle hook, a termination does not wait.
-		{Name: departure.ASG, Interval: 2 * time.Second, Read: m.targetState},
+		{Name: departure.ASG, Interval: 2 * time.Second, Read: m.group},
 		{Name: departure.Maintenance, Interval: 5 * time.Second, Read: m.maintenance},
 		{Name: departure.Rebalance, Interval: 5 * time.Second, Read: m.rebalance},
 	}
@@ -107,6 +109,14 @@ func (m *metadata) maintenance(ctx context.Context) (departure.Reading, error) {
 		})
 	}
 	return reading, readError(err)
+}
+
+func (m *metadata) group(ctx context.Context) (departure.Reading, error) {
+	reading, err := m.targetState(ctx)
+	if err == nil && len(reading.Notices) == 0 && m.rootVolume != nil {
+		reading = m.rootVolume.amend(reading)
+	}
+	return reading, err
 }
 
 func (m *metadata) targetState(ctx context.Context) (departure.Reading, error) {

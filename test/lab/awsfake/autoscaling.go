@@ -15,6 +15,8 @@ type Group struct {
 	Hooks []Hook
 	// TargetGroups (ARNs) and Classic (names) are the attached balancers. The stand-in only lists them.
 	TargetGroups, Classic []string
+	// Overrides are those of a mixed instances policy. Each is an image's ID, or "" if it names none.
+	Overrides []string
 }
 
 // Hook is a lifecycle hook. Its timers are reported, and never run out.
@@ -80,10 +82,21 @@ func (s *Server) describeGroups(form url.Values) (string, *Fault) {
 	for _, name := range listed(form, "AutoScalingGroupNames", "") {
 		if g, found := s.groups[name]; found {
 			members = append(members, element("member", text("AutoScalingGroupName", name),
-				texts("TargetGroupARNs", g.TargetGroups), texts("LoadBalancerNames", g.Classic)))
+				texts("TargetGroupARNs", g.TargetGroups), texts("LoadBalancerNames", g.Classic), mixedInstancesPolicy(g.Overrides)))
 		}
 	}
 	return s.page(form, "NextToken", "NextToken", "AutoScalingGroups", members)
+}
+
+func mixedInstancesPolicy(images []string) string {
+	if len(images) == 0 {
+		return ""
+	}
+	var overrides []string
+	for _, image := range images {
+		overrides = append(overrides, element("member", text("ImageId", image)))
+	}
+	return element("MixedInstancesPolicy", element("LaunchTemplate", element("Overrides", overrides...)))
 }
 
 func (s *Server) describeHooks(form url.Values) (string, *Fault) {

@@ -10,8 +10,10 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
@@ -24,6 +26,11 @@ type Group struct {
 
 	mu   sync.Mutex
 	name string
+	// state is the instance's last known, or "".
+	state state
+	// probed and replacesRootVolumes are what Probe last found.
+	probed              departure.Hook
+	replacesRootVolumes bool
 }
 
 // New returns the group of source's instance. hook names the only lifecycle hook that it touches.
@@ -52,6 +59,12 @@ func (g *Group) connect(ctx context.Context) (session, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return session{api: autoscaling.NewFromConfig(instance.Config), instance: instance.ID, group: g.name}, nil
+}
+
+func (g *Group) remember(change func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	change()
 }
 
 // named returns a session that knows the group's name, asking for it only the first time.
@@ -83,12 +96,12 @@ func (g *Group) describe(ctx context.Context) (session, member, error) {
 				continue
 			}
 			s.group = aws.ToString(found.AutoScalingGroupName)
-			g.mu.Lock()
-			g.name = s.group
-			g.mu.Unlock()
-			return s, member{state(aws.ToString(found.LifecycleState)), aws.ToBool(found.ProtectedFromScaleIn)}, nil
+			m := member{state(aws.ToString(found.LifecycleState)), aws.ToBool(found.ProtectedFromScaleIn)}
+			g.remember(func() { g.name, g.state = s.group, m.state })
+			return s, m, nil
 		}
 	}
+	g.remember(func() { g.state = "Detached" })
 	return s, member{}, retry.Permanent(fmt.Errorf("instance %s is %w", s.instance, errNoGroup))
 }
 
@@ -136,9 +149,14 @@ func (g *Group) Protect(ctx context.Context, on bool) error {
 
 // Balancers returns the ARNs of the target groups, and the names of the classic balancers, attached to the group.
 func (g *Group) Balancers(ctx context.Context) (targetGroups, classic []string, err error) {
+	group, err := g.describeGroup(ctx)
+	return group.TargetGroupARNs, group.LoadBalancerNames, err
+}
+
+func (g *Group) describeGroup(ctx context.Context) (none types.AutoScalingGroup, _ error) {
 	s, err := g.named(ctx)
 	if err != nil {
-		return nil, nil, err
+		return none, err
 	}
 	pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(s.api,
 		&autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{s.group}, IncludeInstances: aws.Bool(false)},
@@ -146,13 +164,13 @@ func (g *Group) Balancers(ctx context.Context) (targetGroups, classic []string, 
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
-			return nil, nil, awsconfig.Explain("autoscaling:DescribeAutoScalingGroups", err)
+			return none, awsconfig.Explain("autoscaling:DescribeAutoScalingGroups", err)
 		}
 		if groups := page.AutoScalingGroups; len(groups) > 0 {
-			return groups[0].TargetGroupARNs, groups[0].LoadBalancerNames, nil
+			return groups[0], nil
 		}
 	}
-	return nil, nil, retry.Permanent(fmt.Errorf("there is no Auto Scaling group %q", s.group))
+	return none, retry.Permanent(fmt.Errorf("there is no Auto Scaling group %q", s.group))
 }
 
 // Prefetch gets credentials that last until the given time, and the group's name,

@@ -8,8 +8,10 @@ import (
 	"testing"
 	"time"
 
+	provider "github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/asg"
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/test/lab/awsfake"
 )
@@ -62,30 +64,52 @@ func TestHook(t *testing.T) {
 	}
 }
 
+func TestProbeSeesEachLostPermissionAndKeepsWhatItKnew(t *testing.T) {
+	cloud, group := setUp(t, "ours")
+	want := departure.Hook{Limit: departure.Duration(100 * time.Minute), Timeout: departure.Duration(time.Minute), Deregisters: true}
+	if got, err := group.Probe(t.Context(), true); got != want || err != nil || len(cloud.Calls("RecordLifecycleActionHeartbeat")) > 0 {
+		t.Fatalf("got %+v, %v after %v", got, err, cloud.Calls())
+	}
+	for action, fails := range map[string]bool{
+		"DescribeAutoScalingInstances": true, "DescribeLifecycleHooks": true, "RecordLifecycleActionHeartbeat": true, "DescribeAutoScalingGroups": false,
+	} {
+		cloud.Fail(action, awsfake.Denied())
+		if got, err := group.Probe(t.Context(), false); got != want || isPermanent(err) != fails {
+			t.Errorf("without %s: got %+v, %v", action, got, err)
+		}
+		cloud.Fail(action, awsfake.Fault{})
+	}
+}
+
 func TestHeartbeatAndComplete(t *testing.T) {
 	for _, c := range []struct {
 		state      string
 		held, left []string
 		done       bool
+		hook       provider.HookState
 	}{
 		{state: "InService"},
 		{state: "Terminating"},
 		{state: "Standby"},
 		{state: "Some:New:Wait"},
 		{state: "Pending:Wait", held: []string{"boot"}, left: []string{"boot"}},
-		{state: "Terminating:Wait", held: []string{"theirs", "ours"}, left: []string{"theirs"}, done: true},
+		{state: "Terminating:Wait", held: []string{"theirs", "ours"}, left: []string{"theirs"}, done: true, hook: provider.HookPending},
 		{state: "Terminating:Wait", held: []string{"theirs"}, left: []string{"theirs"}, done: true},
-		{state: "Warmed:Terminating:Wait", held: []string{"ours"}, done: true},
-		{state: "Warmed:Pending:Wait", held: []string{"ours"}, done: true},
+		{state: "Warmed:Terminating:Wait", held: []string{"ours"}, done: true, hook: provider.HookPending},
+		{state: "Warmed:Pending:Wait", held: []string{"ours"}, done: true, hook: provider.HookPending},
 		{state: "Warmed:Pending:Wait", held: []string{"boot"}, left: []string{"boot"}, done: true},
-		{state: "Terminating:Proceed", done: true},
+		{state: "Terminating:Proceed", done: true, hook: provider.HookReleased},
+		{state: "Pending:Proceed"},
+		{state: "ReplacingRootVolume"},
+		{state: "ReplacingRootVolume:Wait", held: []string{"ours"}, done: true, hook: provider.HookPending},
+		{state: "ReplacingRootVolume:Proceed", done: true, hook: provider.HookReleased},
 		{state: "Terminating:Retained", done: true},
 		{state: "Warmed:Stopped", done: true},
 	} {
 		cloud, group := setUp(t, "ours")
 		cloud.SetState(id, c.state, c.held...)
-		if pending, err := group.Heartbeat(t.Context()); pending != slices.Contains(c.held, "ours") || err != nil {
-			t.Errorf("%+v: Heartbeat gives %v, %v", c, pending, err)
+		if got, err := group.Heartbeat(t.Context()); got != c.hook || err != nil {
+			t.Errorf("%+v: Heartbeat gives %v, %v", c, got, err)
 		}
 		if done, err := group.Complete(t.Context()); done != c.done || err != nil {
 			t.Errorf("%+v: Complete gives %v, %v", c, done, err)

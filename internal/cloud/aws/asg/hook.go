@@ -10,8 +10,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
+	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
-	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
@@ -56,26 +56,22 @@ func (g *Group) Hook(ctx context.Context) (Hook, error) {
 	return Hook{}, retry.Permanent(fmt.Errorf("group %q has %w %q; it has %q", s.group, ErrNoHook, g.hook, others))
 }
 
-// Probe finds out whether the hook exists and, unless readOnly, whether the agent may send heartbeats.
-func (g *Group) Probe(ctx context.Context, readOnly bool) (departure.Hook, error) {
-	if g.hook == "" {
-		return departure.Hook{}, nil
+// Heartbeat restarts the hook's timer, if the hook is holding the instance.
+func (g *Group) Heartbeat(ctx context.Context) (cloud.HookState, error) {
+	switch pending, err := g.sendHeartbeat(ctx); {
+	case err != nil:
+		return cloud.HookNotPending, err
+	case pending:
+		return cloud.HookPending, nil
 	}
-	hook, err := g.Hook(ctx)
-	if err != nil {
-		return departure.Hook{Missing: errors.Is(err, ErrNoHook)}, err
+	// AWS gives one error for "too early" and "too late". If the state is unreadable, the next heartbeat asks again.
+	if _, m, err := g.describe(ctx); err == nil && m.state.released() {
+		return cloud.HookReleased, nil
 	}
-	// With no action pending, a heartbeat changes nothing.
-	if !readOnly {
-		if _, err = g.Heartbeat(ctx); errors.Is(err, retry.ErrPermanent) {
-			hook.Limit = hook.Heartbeat
-		}
-	}
-	return departure.Hook{Limit: departure.Duration(hook.Limit)}, err
+	return cloud.HookNotPending, nil
 }
 
-// Heartbeat restarts the hook's timer, and reports whether the hook is holding the instance.
-func (g *Group) Heartbeat(ctx context.Context) (pending bool, err error) {
+func (g *Group) sendHeartbeat(ctx context.Context) (pending bool, err error) {
 	s, err := g.named(ctx)
 	if err != nil {
 		return false, err

@@ -73,6 +73,19 @@ func newRetryer() aws.Retryer {
 	})
 }
 
+// WithoutThrottleRetries is for callers that back off by themselves. All of an account's
+// nodes share one allowance in a Region, and the SDK would make three calls of each throttled one.
+func WithoutThrottleRetries(cfg aws.Config) aws.Config {
+	cfg.Retryer = func() aws.Retryer { return unlessThrottled{newRetryer()} }
+	return cfg
+}
+
+type unlessThrottled struct{ aws.Retryer }
+
+func (r unlessThrottled) IsErrorRetryable(err error) bool {
+	return !awsretry.IsErrorThrottles(awsretry.DefaultThrottles).IsErrorThrottle(err).Bool() && r.Retryer.IsErrorRetryable(err)
+}
+
 func metadataClient(endpoint string) ec2rolecreds.GetMetadataAPIClient {
 	if endpoint == "" {
 		return noMetadata{}

@@ -182,9 +182,14 @@ func byBalancer(targets []departure.Target) map[ref][]departure.Target {
 	return balancers
 }
 
+// Deleted reports whether a call about one balancer failed because there is no such balancer.
+func Deleted(err error) bool {
+	code := awsconfig.Code(err)
+	return code == "TargetGroupNotFound" || code == "LoadBalancerNotFound"
+}
+
 func ignoreGone(err error) error {
-	switch awsconfig.Code(err) {
-	case "TargetGroupNotFound", "LoadBalancerNotFound", "InvalidTarget", "InvalidInstance":
+	if code := awsconfig.Code(err); Deleted(err) || code == "InvalidTarget" || code == "InvalidInstance" {
 		return nil
 	}
 	return err
