@@ -21,6 +21,7 @@ type Controller struct {
 	config
 	clock        clock
 	store        store
+	heartbeats   heartbeats
 	factsChanged wake.Signal
 	// recovered is closed once the record of an earlier Node has been read, so that it may be overwritten.
 	recovered chan struct{}

@@ -40,8 +40,6 @@ const (
 	// localPoll is for what the agent can check without a request.
 	localPoll  = 2 * time.Second
 	firstPause = 250 * time.Millisecond
-	// heartbeatInterval is a third of the shortest heartbeat timeout that a lifecycle hook can have.
-	heartbeatInterval = 10 * time.Second
 )
 
 var (

@@ -92,7 +92,7 @@ func (c *Controller) newSteps(r *run) steps {
 		pods:      pods,
 		host:      hostSteps{r, c.Host, c.StopKubelet, pods, c.Group},
 		group:     groupSteps{r, c.Group, c.Slots},
-		hook:      hookSteps{r, c.Group, c.Describe},
+		hook:      hookSteps{r, c.Group, &c.heartbeats},
 		finish:    finishSteps{r, c.Node, c.History, c.recovered},
 	}
 }

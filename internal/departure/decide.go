@@ -14,9 +14,7 @@ func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
 	if d.record == nil {
 		d.record = &Record{Started: f.Now, NodeUID: f.NodeUID}
 	}
-	if !d.Hook.Missing && d.Hook.Limit == 0 {
-		d.Hook.Missing, d.Hook.Limit = d.record.Hook.Missing, d.record.Hook.Limit
-	}
+	d.Hook = d.Hook.merge(d.record.Hook)
 	d.record.Hook = d.Hook
 	// The window opens and closes on whole minutes, and someone may set the wall clock.
 	d.again = f.Now.Truncate(time.Minute).Add(time.Minute)

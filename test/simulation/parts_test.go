@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -230,8 +231,8 @@ func (a *agent) Load(ctx context.Context) (record *departure.Record, err error) 
 func (a *agent) Name(ctx context.Context) (string, error) {
 	return "group", a.call(ctx, awsAPI, nothing)
 }
-func (a *agent) Heartbeat(ctx context.Context) (bool, error) {
-	return true, a.call(ctx, awsAPI, func() error { a.w.lastHeartbeat = time.Now(); return nil })
+func (a *agent) Heartbeat(ctx context.Context) (cloud.HookState, error) {
+	return cloud.HookPending, a.call(ctx, awsAPI, func() error { a.w.lastHeartbeat = time.Now(); return nil })
 }
 func (a *agent) Prefetch(ctx context.Context, _ time.Time) error { return a.call(ctx, awsAPI, nothing) }
 
