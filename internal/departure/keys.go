@@ -23,4 +23,6 @@ const (
 	KeepUntilLabel = "nodesteward.dev/keep-until"
 	// NodeAnnotation names the Node on those Leases, whose own names may be shortened.
 	NodeAnnotation = "nodesteward.dev/node"
+	// ProviderIDAnnotation tells the machine of such a Lease from a later one that gets the same Node name.
+	ProviderIDAnnotation = "nodesteward.dev/provider-id"
 )

@@ -19,11 +19,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
-const (
-	keepFor = 24 * time.Hour
-	// machineAnnotation tells this machine from a later one that gets the same address, and so the same Node name.
-	machineAnnotation = "nodesteward.dev/provider-id"
-)
+const keepFor = 24 * time.Hour
 
 // History keeps the record of a deleted Node in a Lease for a day, because the last metrics scrape may have
 // missed the outcome. The status command reads it, and so does the next agent if the machine keeps running.
@@ -56,7 +52,7 @@ func (h History) Save(ctx context.Context, record *departure.Record) error {
 		Labels: map[string]string{departure.KeepUntilLabel: strconv.FormatInt(now.Add(keepFor).Unix(), 10)},
 		Annotations: map[string]string{
 			departure.RecordAnnotation: text, departure.ReportAnnotation: n.Annotations[departure.ReportAnnotation],
-			departure.NodeAnnotation: n.Name, machineAnnotation: n.Spec.ProviderID,
+			departure.NodeAnnotation: n.Name, departure.ProviderIDAnnotation: n.Spec.ProviderID,
 		},
 	}}
 	old, err := h.Leases.Get(ctx, lease.Name, metav1.GetOptions{})
@@ -84,10 +80,10 @@ func (h History) Load(ctx context.Context) (*departure.Record, error) {
 		return nil, err
 	}
 	lease, err := h.Leases.Get(ctx, h.name(), metav1.GetOptions{})
-	if err == nil && n.Spec.ProviderID == "" && lease.Annotations[machineAnnotation] != "" {
+	if err == nil && n.Spec.ProviderID == "" && lease.Annotations[departure.ProviderIDAnnotation] != "" {
 		err = errors.New("the cloud controller has yet to say which machine this Node is")
 	}
-	if apierrors.IsNotFound(err) || err == nil && lease.Annotations[machineAnnotation] != n.Spec.ProviderID {
+	if apierrors.IsNotFound(err) || err == nil && lease.Annotations[departure.ProviderIDAnnotation] != n.Spec.ProviderID {
 		return nil, nil
 	}
 	if err != nil {
