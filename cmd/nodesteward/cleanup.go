@@ -24,8 +24,9 @@ func newCleanupCommand() *cobra.Command {
 		Short: "Take back every taint, mark and protection that the agents have left",
 		Long: "Take back every taint, label, annotation, cordon, Lease and scale-in protection that the agents have set,\n" +
 			"and nothing that anyone else has. Run it once the agents are gone: a live agent puts its marks back.\n" +
+			"A node that goes back into service is registered again with the load balancers that its drain left.\n" +
 			"A node inside a hard deadline stays cordoned until a run after that deadline.\n" +
-			"It exits 1 if something could not be removed, and is safe to run again.",
+			"It exits 1 if something could not be undone, and is safe to run again.",
 		Args: cli.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			imdsURL, err := imds.Endpoint(endpoint)

@@ -111,3 +111,29 @@ func TestCleanupLeavesOnlyWhatOthersSet(t *testing.T) {
 	}
 	s.pod("afterwards")
 }
+
+func TestCleanupRegistersWhatADrainDeregistered(t *testing.T) {
+	s := newScene(t)
+	node, aws := s.node("a"), awsfake.ForTest(t)
+	own := []awsfake.Target{{ID: node.InstanceID, Port: 30080}}
+	web := aws.AddTargetGroup("web", 0, own...)
+	agent := asgAgent(s, node, aws, "--target-group=web")
+	lifespanStartDrain(s, node)
+	s.eventually("the node to leave its balancer", func() error { return lab.Want(len(aws.Registered(web)) == 0, "it has not") })
+	agent.Kill()
+	run := func() lab.Result {
+		result, err := lab.Exec(s.ctx, []string{"KUBECONFIG=" + s.Kubeconfig, "AWS_ENDPOINT_URL=" + aws.URL},
+			"cleanup", "--namespace="+s.namespace, "--selector="+sceneLabel+"="+s.namespace)
+		must(t, err)
+		return result
+	}
+
+	aws.Fail("RegisterTargets", awsfake.Denied())
+	if got := run(); got.Code != 1 || s.getNode(node).Spec.Unschedulable {
+		t.Errorf("while AWS refuses: %s", got)
+	}
+	aws.Fail("RegisterTargets", awsfake.Fault{})
+	if got := run(); got.Code != 0 || !slices.Equal(aws.Registered(web), own) || !asgInService(s.getNode(node)) {
+		t.Errorf("the targets are %v after the second run: %s", aws.Registered(web), got)
+	}
+}

@@ -12,12 +12,14 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/asg"
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/awsconfig"
+	"github.com/nodesteward/nodesteward/internal/cloud/aws/balancer"
+	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
 // zonedID finds the region in a providerID such as aws:///us-east-1a/i-0abc, or aws:///us-west-2-lax-1a/i-0abc.
 var zonedID = regexp.MustCompile(`^aws:///([a-z]+(?:-[a-z]+)+-\d+)`)
 
-// AWS lifts scale-in protection. It reads no credentials until a Node needs it.
+// AWS lifts scale-in protection and registers targets. It reads no credentials until a Node needs it.
 type AWS struct {
 	imdsURL string
 
@@ -33,10 +35,23 @@ func (a *AWS) unprotect(ctx context.Context, n *corev1.Node) error {
 	if id == "" {
 		return errors.New("the Node's providerID names no EC2 instance")
 	}
-	return asg.New(func(ctx context.Context) (awsconfig.Instance, error) {
+	return asg.New(a.instance(n), "").Protect(ctx, false)
+}
+
+// register reports whether the target's balancer still exists. Registering twice does no harm.
+func (a *AWS) register(ctx context.Context, n *corev1.Node, target departure.Target) (exists bool, err error) {
+	err = balancer.New(a.instance(n), balancer.Config{}).Register(ctx, []departure.Target{target})
+	if balancer.Deleted(err) {
+		return false, nil
+	}
+	return true, err
+}
+
+func (a *AWS) instance(n *corev1.Node) awsconfig.Source {
+	return func(ctx context.Context) (awsconfig.Instance, error) {
 		config, err := a.config(ctx, regionOf(n))
-		return awsconfig.Instance{ID: id, Config: config}, err
-	}, "").Protect(ctx, false)
+		return awsconfig.Instance{ID: aws.InstanceID(n.Spec.ProviderID), Config: config}, err
+	}
 }
 
 // config lets all the nodes of a region share one set of credentials.

@@ -4,17 +4,15 @@ package cleanup
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/retry"
@@ -54,9 +52,27 @@ func (c *Cleaner) Run(ctx context.Context) Report {
 	if !c.DryRun && !c.Agents.Empty() {
 		report.add(c.waitForAgents(ctx))
 	}
-	report.add(c.cleanNodes(ctx)...)
-	if c.Nodes.Empty() {
-		report.add(c.cleanLeases(ctx)...)
+	nodes, nodesErr := c.listNodes(ctx)
+	if nodesErr != nil {
+		report.add(Entry{Object: "nodes", Errors: []string{nodesErr.Error()}})
+	}
+	// Every Node takes pods again before the first call to AWS, which may be slow to fail.
+	forEach(ctx, nodes, c.unmark)
+	leases, err := c.listLeases(ctx, nodes, nodesErr == nil)
+	forEach(ctx, nodes, c.register)
+	forEach(ctx, nodes, c.unprotect)
+	for _, n := range nodes {
+		report.add(n.entry)
+	}
+	switch {
+	case err != nil && c.Nodes.Empty():
+		report.add(Entry{Object: "leases", Errors: []string{err.Error()}})
+	case err != nil:
+		report.add(Entry{Object: "leases", Notes: []string{"targets that only a Lease lists stay deregistered: " + err.Error()}})
+	case c.Nodes.Empty():
+		for _, l := range leases {
+			report.add(c.deleteLease(ctx, l))
+		}
 	}
 	return report
 }
@@ -86,52 +102,33 @@ func (c *Cleaner) waitForAgents(ctx context.Context) Entry {
 	return Entry{}
 }
 
-func (c *Cleaner) cleanNodes(ctx context.Context) []Entry {
-	nodes, err := kube.Collect(ctx, c.API.Nodes().List, metav1.ListOptions{LabelSelector: c.Nodes.String()},
-		func(n *corev1.Node) *corev1.Node { return &corev1.Node{ObjectMeta: n.ObjectMeta, Spec: n.Spec} })
-	if err != nil {
-		return []Entry{{Object: "nodes", Errors: []string{err.Error()}}}
-	}
-	entries := make([]Entry, len(nodes))
-	var group errgroup.Group
-	group.SetLimit(concurrency)
-	// Unmark every Node before the first call to AWS, which may be slow to fail.
-	for _, step := range []func(context.Context, *corev1.Node, *Entry) error{c.unmark, c.unprotect} {
-		for i, n := range nodes {
-			entries[i].Object = "node/" + n.Name
-			group.Go(func() error {
-				ctx, cancel := context.WithTimeout(ctx, callTimeout)
-				defer cancel()
-				entries[i].fail(step(ctx, n, &entries[i]))
-				return nil
-			})
-		}
-		_ = group.Wait() // failures are in the entries
-	}
-	return entries
+// nodeCleanup is the work on one Node.
+type nodeCleanup struct {
+	listed *corev1.Node
+	entry  Entry
+	// inService is set once the Node is rid of its departure's marks. Only then are targets registered.
+	inService bool
+	// targets are those that its record lists, and earlier is the Lease of the machine's deleted Node, if that lists any.
+	targets []departure.Target
+	earlier *lease
 }
 
-func (c *Cleaner) cleanLeases(ctx context.Context) []Entry {
-	api := c.API.Leases(c.Namespace)
-	leases, err := kube.Collect(ctx, api.List, metav1.ListOptions{}, func(l *coordinationv1.Lease) metav1.ObjectMeta { return l.ObjectMeta })
-	if err != nil {
-		return []Entry{{Object: "leases", Errors: []string{err.Error()}}}
-	}
-	var entries []Entry
-	for _, lease := range leases {
-		if !slices.ContainsFunc(slices.Collect(maps.Keys(lease.Labels)), func(key string) bool { return strings.HasPrefix(key, keyPrefix) }) {
-			continue
-		}
-		entry := Entry{Object: "lease/" + lease.Name}
-		if !c.DryRun {
+func (c *Cleaner) listNodes(ctx context.Context) ([]*nodeCleanup, error) {
+	return kube.Collect(ctx, c.API.Nodes().List, metav1.ListOptions{LabelSelector: c.Nodes.String()}, func(n *corev1.Node) *nodeCleanup {
+		return &nodeCleanup{listed: &corev1.Node{ObjectMeta: n.ObjectMeta, Spec: n.Spec}, entry: Entry{Object: "node/" + n.Name}}
+	})
+}
+
+func forEach(ctx context.Context, nodes []*nodeCleanup, step func(context.Context, *nodeCleanup) error) {
+	var group errgroup.Group
+	group.SetLimit(concurrency)
+	for _, n := range nodes {
+		group.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, callTimeout)
-			entry.fail(api.Delete(ctx, lease.Name, *metav1.NewPreconditionDeleteOptions(string(lease.UID))))
-			cancel()
-		}
-		if len(entry.Errors) == 0 {
-			entry.Removed = []string{"the Lease"}
-		}
-		entries = append(entries, entry)
+			defer cancel()
+			n.entry.fail(step(ctx, n))
+			return nil
+		})
 	}
-	return entries
+	_ = group.Wait() // failures are in the entries
 }

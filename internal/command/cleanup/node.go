@@ -17,36 +17,39 @@ import (
 )
 
 // unmark takes back all that is on the Node itself, in one write.
-func (c *Cleaner) unmark(ctx context.Context, listed *corev1.Node, entry *Entry) error {
-	var outcome Entry
-	restore := func(n *corev1.Node) error {
+func (c *Cleaner) unmark(ctx context.Context, work *nodeCleanup) error {
+	listed := work.listed
+	var outcome nodeCleanup
+	change := func(n *corev1.Node) error {
 		before := n.DeepCopy()
-		outcome = Entry{}
+		outcome = nodeCleanup{listed: listed, entry: Entry{Object: work.entry.Object}}
 		if err := errors.Join(c.undoDeparture(n, &outcome), node.RestoreLife(n, c.TaintKey, false)); err != nil {
 			return err
 		}
-		outcome.Removed = removed(before, n)
-		c.noteLeftovers(before, n, &outcome)
+		outcome.entry.Removed = removed(before, n)
+		c.noteLeftovers(before, n, &outcome.entry)
 		return nil
 	}
 	var err error
 	if c.DryRun {
-		err = restore(listed.DeepCopy())
+		err = change(listed.DeepCopy())
 	} else {
-		err = node.New(c.API, listed.Name).Update(ctx, restore)
+		err = node.New(c.API, listed.Name).Update(ctx, change)
 	}
 	if err == nil {
-		entry.Removed, entry.Notes, entry.Errors = outcome.Removed, outcome.Notes, outcome.Errors
+		*work = outcome
 	}
 	return err
 }
 
 // undoDeparture lets no pod onto a machine that is known to be going. The record then
 // stays with the marks, so that a later run still knows which are the agent's.
-func (c *Cleaner) undoDeparture(n *corev1.Node, entry *Entry) error {
-	state, _ := node.Load(n) // Restore moves an unreadable record aside, and noteLeftovers names it
+func (c *Cleaner) undoDeparture(n *corev1.Node, work *nodeCleanup) error {
+	entry := &work.entry
+	state, unreadable := node.Load(n) // Restore moves an unreadable record aside, and noteLeftovers names it
 	r := state.Record
 	if r == nil {
+		work.inService = unreadable == nil
 		return node.Restore(n)
 	}
 	switch {
@@ -67,14 +70,13 @@ func (c *Cleaner) undoDeparture(n *corev1.Node, entry *Entry) error {
 	case !r.Voluntary:
 		entry.note("it was leaving (%s), and its machine may still go", r.Cause)
 	}
-	for _, target := range r.ToUndo.Targets {
-		entry.note("register %s with %s %s again, if the node is to take its traffic", target.ID, target.Kind, target.Balancer)
-	}
-	return node.Restore(n)
+	work.inService, work.targets = true, r.ToUndo.Targets
+	return restore(n, r, r.ToUndo.Targets)
 }
 
 // unprotect removes the Node's note of the protection only after the protection, so that a second run finds it.
-func (c *Cleaner) unprotect(ctx context.Context, listed *corev1.Node, entry *Entry) error {
+func (c *Cleaner) unprotect(ctx context.Context, work *nodeCleanup) error {
+	listed, entry := work.listed, &work.entry
 	if state, _ := lifespan.Read(listed); !state.Own.ScaleIn {
 		return nil
 	}

@@ -21,8 +21,10 @@ type Report struct {
 type Entry struct {
 	Object  string   `json:"object"`
 	Removed []string `json:"removed,omitempty"`
-	Notes   []string `json:"notes,omitempty"`
-	Errors  []string `json:"errors,omitempty"`
+	// Registered holds the targets that are back in their load balancers.
+	Registered []string `json:"registered,omitempty"`
+	Notes      []string `json:"notes,omitempty"`
+	Errors     []string `json:"errors,omitempty"`
 }
 
 func (e *Entry) note(format string, args ...any) {
@@ -38,7 +40,7 @@ func (e *Entry) fail(err error) {
 
 func (r *Report) add(entries ...Entry) {
 	for _, entry := range entries {
-		if len(entry.Removed)+len(entry.Notes)+len(entry.Errors) > 0 {
+		if len(entry.Removed)+len(entry.Registered)+len(entry.Notes)+len(entry.Errors) > 0 {
 			r.Entries = append(r.Entries, entry)
 		}
 	}
@@ -49,11 +51,11 @@ func (r *Report) Failed() bool {
 	return slices.ContainsFunc(r.Entries, func(e Entry) bool { return len(e.Errors) > 0 })
 }
 
-// Print writes one line for each thing removed, noted or failed.
+// Print writes one line for each thing removed, registered, noted or failed.
 func (r *Report) Print(w io.Writer) error {
-	verb := "removed"
+	removed, registered := "removed", "registered"
 	if r.DryRun {
-		verb = "would remove"
+		removed, registered = "would remove", "would register"
 	}
 	var text strings.Builder
 	for _, entry := range r.Entries {
@@ -62,7 +64,8 @@ func (r *Report) Print(w io.Writer) error {
 				fmt.Fprintf(&text, "%s: %s %s\n", entry.Object, lead, cli.Escape(item))
 			}
 		}
-		lines(verb, entry.Removed)
+		lines(removed, entry.Removed)
+		lines(registered, entry.Registered)
 		lines("note:", entry.Notes)
 		lines("FAILED:", entry.Errors)
 	}
