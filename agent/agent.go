@@ -152,5 +152,8 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 	a.drain = drain.New(config)
 	a.describeBoot()
 	a.loop(a.drain.Run, a.watchRecord)
+	if a.NodeConditions && a.DryRun == nil {
+		a.loop(a.publishConditions)
+	}
 	return nil
 }

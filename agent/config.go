@@ -38,8 +38,9 @@ type Config struct {
 	// ProcRoot is the host's /proc, or empty if the agent sees only its own processes.
 	ProcRoot string
 
-	Policy        Policy
-	MaxConcurrent Limit
+	Policy         Policy
+	MaxConcurrent  Limit
+	NodeConditions bool
 
 	BalancerWait      time.Duration
 	Linger            time.Duration

@@ -43,12 +43,12 @@ const (
 )
 
 var (
-	// fastBackoff is for calls under a deadline, and slowBackoff for the others.
-	fastBackoff = retry.Backoff{First: firstPause, Max: 2 * time.Second}
-	slowBackoff = retry.Backoff{First: firstPause, Max: 30 * time.Second}
+	// fastBackoff is for calls under a deadline, and slowBackoff for the others. Many nodes may be throttled at once.
+	fastBackoff = retry.Backoff{First: firstPause, Max: 2 * time.Second, Jitter: 0.25}
+	slowBackoff = retry.Backoff{First: firstPause, Max: 30 * time.Second, Jitter: 0.5}
 	// A volume detaches in seconds, and the next steps wait for it.
 	volumePoll = retry.Backoff{First: firstPause, Max: time.Second}
-	targetPoll = retry.Backoff{First: firstPause, Max: 5 * time.Second}
+	targetPoll = retry.Backoff{First: firstPause, Max: 5 * time.Second, Jitter: 0.5}
 )
 
 // startTimeout starts the clock of --drain-timeout, unless an earlier run has.

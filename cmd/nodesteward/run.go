@@ -167,6 +167,7 @@ func addStepFlags(flags *pflag.FlagSet, c *agent.Config) {
 	cli.ListVar(flags, &c.TargetGroups, "target-group", "target group to deregister from, by ARN or name (repeatable)")
 	cli.ListVar(flags, &c.ClassicBalancers, "classic-lb", "classic load balancer to deregister from (repeatable)")
 	flags.BoolVar(&c.AttachedBalancers, "asg-balancers", false, "deregister from the balancers attached to the instance's Auto Scaling group")
+	flags.BoolVar(&c.NodeConditions, "node-conditions", false, "set the Node's conditions MaintenancePlanned, DrainInProgress and Drained")
 	flags.StringVar(&c.BeforeStopUnit, "before-stop-unit", "", "systemd unit to run once the pods are gone")
 	cli.DurationVar(flags, &c.BeforeStopTimeout, "before-stop-timeout", c.BeforeStopTimeout, "how long to wait for that unit")
 	flags.StringVar(&c.KubeletUnit, "kubelet-unit", c.KubeletUnit, "systemd unit to stop before the Node is deleted; empty turns both off")

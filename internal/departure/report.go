@@ -33,17 +33,18 @@ type Check struct {
 
 // The checks that every agent may report.
 const (
-	CheckAPI       = "api"       // the watches on its Node and pods
-	CheckIMDS      = "imds"      // the metadata service
-	CheckIdentity  = "identity"  // the Node and the metadata name the same instance
-	CheckRecord    = "record"    // the record and the request on the Node are readable
-	CheckSystemd   = "systemd"   // D-Bus and the units
-	CheckLogind    = "logind"    // the shutdown inhibitor
-	CheckASG       = "asg"       // the group, the hook and the permissions for them
-	CheckBalancers = "balancers" // the named balancers and the permissions for them
-	CheckCgroups   = "cgroups"   // the host's cgroup tree
-	CheckListen    = "listen"    // the node's port
-	CheckNodeWrite = "node"      // the right to patch the Node
+	CheckAPI        = "api"        // the watches on its Node and pods
+	CheckIMDS       = "imds"       // the metadata service
+	CheckIdentity   = "identity"   // the Node and the metadata name the same instance
+	CheckRecord     = "record"     // the record and the request on the Node are readable
+	CheckSystemd    = "systemd"    // D-Bus and the units
+	CheckLogind     = "logind"     // the shutdown inhibitor
+	CheckASG        = "asg"        // the group, the hook and the permissions for them
+	CheckBalancers  = "balancers"  // the named balancers and the permissions for them
+	CheckCgroups    = "cgroups"    // the host's cgroup tree
+	CheckListen     = "listen"     // the node's port
+	CheckConditions = "conditions" // the right to set the Node's conditions
+	CheckNodeWrite  = "node"       // the right to patch the Node
 )
 
 // RequiredForReadiness reports whether a notice would be missed while this check fails.

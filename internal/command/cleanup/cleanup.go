@@ -58,6 +58,7 @@ func (c *Cleaner) Run(ctx context.Context) Report {
 	}
 	// Every Node takes pods again before the first call to AWS, which may be slow to fail.
 	forEach(ctx, nodes, c.unmark)
+	forEach(ctx, nodes, c.removeConditions)
 	leases, err := c.listLeases(ctx, nodes, nodesErr == nil)
 	forEach(ctx, nodes, c.register)
 	forEach(ctx, nodes, c.unprotect)
@@ -115,7 +116,7 @@ type nodeCleanup struct {
 
 func (c *Cleaner) listNodes(ctx context.Context) ([]*nodeCleanup, error) {
 	return kube.Collect(ctx, c.API.Nodes().List, metav1.ListOptions{LabelSelector: c.Nodes.String()}, func(n *corev1.Node) *nodeCleanup {
-		return &nodeCleanup{listed: &corev1.Node{ObjectMeta: n.ObjectMeta, Spec: n.Spec}, entry: Entry{Object: "node/" + n.Name}}
+		return &nodeCleanup{listed: &corev1.Node{ObjectMeta: n.ObjectMeta, Spec: n.Spec, Status: corev1.NodeStatus{Conditions: n.Status.Conditions}}, entry: Entry{Object: "node/" + n.Name}}
 	})
 }
 

@@ -74,6 +74,22 @@ func (c *Cleaner) undoDeparture(n *corev1.Node, work *nodeCleanup) error {
 	return restore(n, r, r.ToUndo.Targets)
 }
 
+func (c *Cleaner) removeConditions(ctx context.Context, work *nodeCleanup) error {
+	if !work.inService {
+		return nil
+	}
+	changes := node.ConditionChanges(work.listed, nil)
+	if !c.DryRun {
+		if err := node.New(c.API, work.listed.Name).PatchConditions(ctx, changes); err != nil {
+			return err
+		}
+	}
+	for _, change := range changes {
+		work.entry.Removed = append(work.entry.Removed, "condition "+string(change.Type))
+	}
+	return nil
+}
+
 // unprotect removes the Node's note of the protection only after the protection, so that a second run finds it.
 func (c *Cleaner) unprotect(ctx context.Context, work *nodeCleanup) error {
 	listed, entry := work.listed, &work.entry

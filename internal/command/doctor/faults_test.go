@@ -155,6 +155,7 @@ func leavingVariants() []variant {
 		overlap,
 		overlap.but("with no selector", func(c *cluster) { c.more[0].(*policyv1.PodDisruptionBudget).Spec.Selector = nil }, ""),
 		{"do-not-disrupt", func(c *cluster) { c.web[0].Annotations[departure.DoNotDisruptAnnotation] = "true" }, "do-not-disrupt warning" + web},
+		{"not safe to evict", func(c *cluster) { c.web[0].Annotations[safeToEvictKey] = "false" }, timed.want},
 		timed,
 		timed.but("that has run out", func(c *cluster) { c.web[0].Status.StartTime.Time = time.Now().Add(-5 * time.Hour) }, ""),
 		promised,
