@@ -74,7 +74,7 @@ func outcomeOf(promise Promise, pod *corev1.Pod, departure string, now time.Time
 		return true, causeElapsed
 	case disruption == "" && hasFinished(pod):
 		return true, causeFinished
-	case pod != nil && pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodRunning:
+	case isActive(pod):
 		return true, causeWithdrawn
 	case departure != "":
 		return false, departure

@@ -16,12 +16,11 @@ type Promise struct {
 	Until     time.Time `json:"until"`
 }
 
-// Promise returns a running pod's promise, which may lie in the past: its start
+// Promise returns a started pod's promise, which may lie in the past: its start
 // plus the days it asked for, and never later than the node's expiry.
 func (s State) Promise(pod *corev1.Pod) (Promise, bool) {
-	running := pod.Status.Phase == corev1.PodRunning && pod.Status.StartTime != nil && pod.DeletionTimestamp == nil
 	_, refused := pod.Annotations[RefusedAnnotation]
-	if s.Mode == Off || !running || refused || BelongsToNode(pod) {
+	if s.Mode == Off || !isActive(pod) || refused || BelongsToNode(pod) {
 		return Promise{}, false
 	}
 	days, _, err := s.Policy.Request(pod.Labels)
@@ -30,6 +29,11 @@ func (s State) Promise(pod *corev1.Pod) (Promise, bool) {
 	}
 	until := Earliest(pod.Status.StartTime.Add(days.Duration()), s.Expires())
 	return Promise{Namespace: pod.Namespace, Pod: pod.Name, Days: days, Until: until}, true
+}
+
+// isActive includes Pending pods that the kubelet has accepted, because an init container may work for hours.
+func isActive(pod *corev1.Pod) bool {
+	return pod != nil && pod.Status.StartTime != nil && pod.DeletionTimestamp == nil && !hasFinished(pod)
 }
 
 // Promises returns the promises that still hold, the latest first.

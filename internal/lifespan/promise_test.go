@@ -55,7 +55,9 @@ func TestPromises(t *testing.T) {
 		runningPod("elapsed", "1", 9*day),
 		runningPod("greedy", "8", 9*day),
 		runningPod("nonsense", "soon", 9*day),
-		runningPod("pending", "7", 9*day, inPhase(corev1.PodPending)),
+		runningPod("in-its-init-container", "3", 9*day, inPhase(corev1.PodPending)),
+		runningPod("not-started", "7", 9*day, inPhase(corev1.PodPending), func(p *corev1.Pod) { p.Status.StartTime = nil }),
+		runningPod("failed", "7", 9*day, inPhase(corev1.PodFailed)),
 		runningPod("finished", "7", 9*day, inPhase(corev1.PodSucceeded)),
 		runningPod("leaving", "7", 9*day, deleting),
 		runningPod("daemon", "7", 9*day, ofDaemonSet),
@@ -64,6 +66,7 @@ func TestPromises(t *testing.T) {
 	}
 	want := []Promise{
 		{Namespace: "jobs", Pod: "outlives-the-node", Days: 7, Until: born.Add(14 * day)},
+		{Namespace: "jobs", Pod: "in-its-init-container", Days: 3, Until: born.Add(12 * day)},
 		{Namespace: "jobs", Pod: "short", Days: 2, Until: born.Add(11 * day)},
 	}
 	if diff := cmp.Diff(want, testState().Promises(pods, born.Add(10*day))); diff != "" {
@@ -85,6 +88,7 @@ func TestPromiseTracker(t *testing.T) {
 		{job(), "spot", 2 * day, true, "elapsed"},
 		{job(inPhase(corev1.PodSucceeded)), "spot", day, true, "finished"},
 		{job(func(p *corev1.Pod) { p.Labels = nil }), "", day, true, "withdrawn"},
+		{job(inPhase(corev1.PodPending), func(p *corev1.Pod) { p.Labels = nil }), "spot", day, true, "withdrawn"},
 		{job(deleting), "", day, true, "deleted"},
 		{nil, "", day, true, "deleted"},
 		{nil, "spot", day, false, "spot"},

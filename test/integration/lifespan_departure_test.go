@@ -62,6 +62,25 @@ func TestLifespanPromiseHoldsADrainUntilIgnored(t *testing.T) {
 	s.waitMetric(agent, 1, "promises_total", "outcome=broken", "cause=request")
 }
 
+func TestLifespanPromiseHoldsWhileAPodInitializes(t *testing.T) {
+	s := newScene(t)
+	node := lifespanNode(s, "a", 1)
+	pods := s.Client.CoreV1().Pods(s.namespace)
+	job, err := pods.Create(s.ctx, lab.Pod("job", lifespanAsk("3"), lab.OnNode(node), lab.ReadyAfter(time.Hour)), metav1.CreateOptions{})
+	must(t, err)
+	// A kubelet sets the start time when it accepts a pod, which stays Pending until its init containers have ended.
+	job.Status.StartTime = new(metav1.Now())
+	_, err = pods.UpdateStatus(s.ctx, job, metav1.UpdateOptions{})
+	must(t, err)
+	s.agent(node)
+
+	lifespanStartDrain(s, node)
+	lifespanWaitBlocked(s, node, "job", "promised")
+	if got := s.exec("can-retire", node.Name); got.Code != 1 || !strings.Contains(got.Stdout, "/job") {
+		t.Errorf("can-retire gives %s", got)
+	}
+}
+
 func TestLifespanScaleInProtection(t *testing.T) {
 	s := newScene(t)
 	node, aws := lifespanNode(s, "a", 1), awsfake.ForTest(t)
