@@ -22,6 +22,7 @@ var ErrUnpublished = errors.New("no lifespan is published: the agent has not run
 type State struct {
 	Version int `json:"version"`
 	// Mode is the one in effect: never Auto, and Prefer while Enforce is held back.
+	// It is Enforce on a young node too, whose taint is not yet NoSchedule.
 	Mode Mode      `json:"mode"`
 	Born time.Time `json:"born"`
 	// Ends is the node's expiry, or a scheduled stop if that comes sooner.

@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Effect is the effect of the mode's taint, or empty if it has no taint.
+// Effect is the strongest effect of the mode's taint, or empty if it has no taint.
 func (m Mode) Effect() corev1.TaintEffect {
 	switch m {
 	case Auto, Prefer:
@@ -19,8 +19,17 @@ func (m Mode) Effect() corev1.TaintEffect {
 	}
 }
 
+// Effect is the effect of the taint on a node with so many days left. A node that satisfies every
+// request has no pod to keep off, so it stays open to pods that the webhook has missed.
+func (s State) Effect(remaining Days) corev1.TaintEffect {
+	if s.Mode == Enforce && remaining >= s.Policy.MaxRequest {
+		return corev1.TaintEffectPreferNoSchedule
+	}
+	return s.Mode.Effect()
+}
+
 // AnyValue is the toleration of a pod that can run on a node of any age.
-// Like those of AtLeast it names no effect, so that it still matches after a change of mode.
+// Like those of AtLeast it names no effect, so that it still matches when the node's age or mode changes the effect.
 func (p Policy) AnyValue() corev1.Toleration {
 	return corev1.Toleration{Key: p.TaintKey, Operator: corev1.TolerationOpExists}
 }

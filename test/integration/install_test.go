@@ -109,7 +109,7 @@ func installRouteWebhook(s *scene, node *lab.Node) {
 // One release's whole life, in the mode that can do most harm, with each part under its own RBAC.
 func TestInstallEnforceAndUninstall(t *testing.T) {
 	s := newPrivateScene(t, lab.Options{})
-	node := s.node("a")
+	node := lifespanNode(s, "a", 8.5)
 	s.daemonSet("older")
 	_, err := installHelm(s, "install", "nodesteward", installChart, "--create-namespace",
 		"--set=imdsEndpoint="+node.IMDS.URL+",systemd.enabled=false,lifespan.mode=enforce,webhook.enabled=true,webhook.replicas=1")
@@ -125,7 +125,7 @@ func TestInstallEnforceAndUninstall(t *testing.T) {
 			return taint.Key == lifespan.DefaultTaintKey && taint.Effect == corev1.TaintEffectNoSchedule
 		})
 	})
-	s.pod("long-job", lab.Label(lifespan.DefaultRequestLabel, "5"))
+	s.pod("long-job", lab.Label(lifespan.DefaultRequestLabel, "4"))
 	s.daemonSet("newer")
 	s.waitNode(node, "the protection", func(n *corev1.Node) bool { return n.Annotations[lifespan.ProtectedUntilAnnotation] != "" })
 

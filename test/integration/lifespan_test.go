@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -48,12 +49,20 @@ func lifespanShown(n *corev1.Node) (shown []string) {
 	return shown
 }
 
-// lifespanWaitShown waits until the Node has the mark of that mode, and of no other.
+// lifespanWaitShown waits until the Node is in that mode, with its mark and no other.
 func lifespanWaitShown(s *scene, node *lab.Node, mode lifespan.Mode, days string) *corev1.Node {
 	s.t.Helper()
+	left, err := strconv.Atoi(days)
+	must(s.t, err)
 	return s.waitNode(node, fmt.Sprintf("%s days under %s", days, mode), func(n *corev1.Node) bool {
-		return slices.Equal(lifespanShown(n), []string{days + ":" + string(mode.Effect())})
+		state, _ := lifespan.Read(n)
+		return state.Mode == mode && slices.Equal(lifespanShown(n), []string{days + ":" + string(state.Effect(lifespan.Days(left)))})
 	})
+}
+
+func lifespanWaitPublished(s *scene, node *lab.Node) {
+	s.t.Helper()
+	s.waitNode(node, "the lifespan to be published", func(n *corev1.Node) bool { return n.Annotations[lifespan.StateAnnotation] != "" })
 }
 
 func lifespanWaitProtected(s *scene, node *lab.Node, want bool) *corev1.Node {
@@ -109,7 +118,7 @@ func TestLifespanTaintStaysCurrent(t *testing.T) {
 			break
 		}
 	}
-	if history = slices.Compact(history); !slices.Equal(history, []string{"10:NoSchedule", "2:NoSchedule", "10:NoSchedule"}) {
+	if history = slices.Compact(history); !slices.Equal(history, []string{"10:PreferNoSchedule", "2:NoSchedule", "10:PreferNoSchedule"}) {
 		t.Errorf("the Node showed %q in turn", history)
 	}
 

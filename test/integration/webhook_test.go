@@ -25,6 +25,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/test/lab"
 )
@@ -37,6 +38,7 @@ func TestWebhook(t *testing.T) {
 		run("places pods under "+string(mode), func(s *scene) { webhookPlacesPods(s, mode) })
 	}
 	run("outage", webhookOutage)
+	run("young nodes take pods in an outage", webhookOutageWithAYoungNode)
 	run("refusals", webhookRefusals)
 	run("evictions", webhookEvictions)
 	run("certificates", webhookCertificates)
@@ -106,20 +108,42 @@ func webhookOutage(s *scene) {
 		s.pod(name, func(pod *corev1.PodTemplateSpec) { pod.Spec.Tolerations = template.Spec.Tolerations })
 	}
 
-	webhookCreateUnschedulable(s, "plain")
-	webhookCreateUnschedulable(s, "job", lifespanAsk("7"))
-	webhookCreateUnschedulable(s, "greedy", lifespanAsk("30"))
+	onOld := lab.Select(corev1.LabelHostname, old.Name)
+	webhookCreateUnschedulable(s, "plain", onOld)
+	webhookCreateUnschedulable(s, "job", lifespanAsk("6"), onOld)
+	webhookCreateUnschedulable(s, "greedy", lifespanAsk("30"), onOld)
 	_, err := s.Client.AppsV1().DaemonSets(s.namespace).Create(s.ctx, lab.DaemonSet("late", s.pinned()...), metav1.CreateOptions{})
 	must(s.t, err)
 
 	rig.start()
 	webhookWaitRunning(s, s.namespace, "plain", 1)
 	webhookWaitRunning(s, s.namespace, "late", 2)
-	if job := webhookWaitRunning(s, s.namespace, "job", 1)[0]; job.Spec.NodeName != young.Name {
-		s.t.Errorf("the mended job landed on %s", job.Spec.NodeName)
+	if job := webhookWaitRunning(s, s.namespace, "job", 1)[0]; lifespan.DefaultPolicy().ToleratesAny(&job.Spec) {
+		s.t.Errorf("the mended job may run on a node of any age: %v", job.Spec.Tolerations)
 	}
 	if greedy := webhookWaitRunning(s, s.namespace, "greedy", 1)[0]; !strings.Contains(greedy.Annotations[lifespan.RefusedAnnotation], "0 to 7 days") {
 		s.t.Errorf("the pod that asked for too much has the annotations %v", greedy.Annotations)
+	}
+}
+
+// cluster-autoscaler adds one node after another for as long as a pod stays Pending.
+func webhookOutageWithAYoungNode(s *scene) {
+	webhookInstall(s, s.namespace, "lifespan.mode=enforce")
+	old := lifespanNode(s, "old", 7.1)
+	s.agent(old, "--lifespan=enforce")
+	lifespanWaitShown(s, old, lifespan.Enforce, "6")
+	webhookCreateUnschedulable(s, "plain")
+	webhookCreateUnschedulable(s, "job", lifespanAsk("7"))
+
+	// The cordon keeps the pods off the new node until it has its taint.
+	young := lifespanNode(s, "young", 0.5, func(n *corev1.Node) { n.Spec.Unschedulable = true })
+	s.agent(young, "--lifespan=enforce")
+	lifespanWaitPublished(s, young)
+	must(s.t, young.Update(s.ctx, func(n *corev1.Node) { n.Spec.Unschedulable = false }))
+	for _, app := range []string{"plain", "job"} {
+		if pod := webhookWaitRunning(s, s.namespace, app, 1)[0]; pod.Spec.NodeName != young.Name {
+			s.t.Errorf("%s landed on %s", app, pod.Spec.NodeName)
+		}
 	}
 }
 
@@ -152,9 +176,10 @@ func webhookEvictions(s *scene) {
 	config.BearerToken = token
 	agent, err := kubernetes.NewForConfig(config)
 	must(s.t, err)
+	options := &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}
 	evict := func(pod string) error {
 		return agent.CoreV1().Pods(s.namespace).EvictV1(s.ctx, &policyv1.Eviction{
-			ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: pod}, DeleteOptions: &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}},
+			ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: pod}, DeleteOptions: options,
 		})
 	}
 	s.pod("own", lab.OnNode(own))
@@ -165,6 +190,11 @@ func webhookEvictions(s *scene) {
 		err := evict("other")
 		return lab.Want(apierrors.IsForbidden(err) && strings.Contains(err.Error(), "not on that node"), "it gives %v", err)
 	})
+	options.Preconditions = metav1.NewUIDPreconditions("an-earlier-pod")
+	if err := evict("other"); err == nil || !strings.Contains(err.Error(), "evictions.nodesteward.dev") || !eviction.Explain(err).Gone {
+		s.t.Errorf("the agent does not learn from the webhook that its pod was replaced: %v", err)
+	}
+	options.Preconditions = nil
 	must(s.t, evict("own"))
 	if code := webhook.Stop(); code != 0 {
 		s.t.Errorf("SIGTERM ends the webhook with %d", code)

@@ -2,7 +2,7 @@
 {{- with .Values }}
 {{- $mode := include "nodesteward.lifespanMode" $ }}
 {{- if and (eq $mode "enforce") (not .webhook.enabled) }}
-{{- fail "lifespan.mode=enforce needs webhook.enabled=true: without the webhook no pod tolerates the taint, and nothing would schedule" }}
+{{- fail "lifespan.mode=enforce needs webhook.enabled=true: without the webhook no pod tolerates the taint, and nothing would schedule on older nodes" }}
 {{- end }}
 {{- if and .lifespan.asgProtect (not (and .lifespan.protect .webhook.enabled (ne $mode "off"))) }}
 {{- fail "lifespan.asgProtect needs lifespan.protect=true, webhook.enabled=true and a lifespan.mode other than off" }}

@@ -41,7 +41,7 @@ func MarkLife(n *corev1.Node, life Life) error {
 	state, days := life.State, life.Remaining.Value()
 	state.Own = lifespan.Marks{ScaleIn: state.Own.ScaleIn}
 
-	taint := corev1.Taint{Key: state.Policy.TaintKey, Value: days, Effect: state.Mode.Effect()}
+	taint := corev1.Taint{Key: state.Policy.TaintKey, Value: days, Effect: state.Effect(life.Remaining)}
 	if taint.Effect != "" {
 		state.Own.Taint = taint.Key
 		setTaint(n, taint, true)

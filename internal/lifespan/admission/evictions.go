@@ -9,6 +9,8 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/eviction"
 )
 
 // nodeClaim is where the API server puts the node of the pod that a token is bound to, from Kubernetes 1.30.
@@ -20,8 +22,8 @@ func (w *Webhook) reviewEviction(ctx context.Context, review *admissionv1.Admiss
 	if w.config.AgentUser == "" || review.UserInfo.Username != w.config.AgentUser {
 		return decision{}, nil
 	}
-	var eviction policyv1.Eviction
-	if err := decode(review, "Eviction", &eviction); err != nil {
+	var asked policyv1.Eviction
+	if err := decode(review, "Eviction", &asked); err != nil {
 		return decision{}, err
 	}
 	claim := review.UserInfo.Extra[nodeClaim]
@@ -41,8 +43,8 @@ func (w *Webhook) reviewEviction(ctx context.Context, review *admissionv1.Admiss
 		return decision{}, nil
 	}
 	// A StatefulSet may already have put a pod of the same name elsewhere. A conflict tells the agent that the old pod is gone.
-	if o := eviction.DeleteOptions; o != nil && o.Preconditions != nil && o.Preconditions.UID != nil && *o.Preconditions.UID != pod.UID {
-		return deny(http.StatusConflict, fmt.Sprintf("pod %s/%s has been replaced", pod.Namespace, pod.Name)), nil
+	if o := asked.DeleteOptions; o != nil && o.Preconditions != nil && o.Preconditions.UID != nil && *o.Preconditions.UID != pod.UID {
+		return deny(http.StatusConflict, fmt.Sprintf("pod %s/%s %s", pod.Namespace, pod.Name, eviction.ReplacedMessage)), nil
 	}
 	return deny(http.StatusForbidden, fmt.Sprintf("the agent of node %s may not evict pod %s/%s, which is not on that node", claim[0], pod.Namespace, pod.Name)), nil
 }

@@ -158,6 +158,27 @@ func TestOneWriteWhenTheDayTurns(t *testing.T) {
 	})
 }
 
+func TestEnforceBeginsWhenARequestCouldOutliveTheNode(t *testing.T) {
+	for held, want := range map[bool][]string{
+		false: {"7:PreferNoSchedule", "6:NoSchedule"},
+		true:  {"7:PreferNoSchedule", "6:PreferNoSchedule"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			w, mode := newWorld(7*day-time.Hour), lifespan.Enforce
+			if held {
+				owners := []metav1.OwnerReference{{Kind: "DaemonSet", Name: "intolerant", Controller: new(true)}}
+				w.pods, mode = []*corev1.Pod{{ObjectMeta: metav1.ObjectMeta{OwnerReferences: owners}}}, lifespan.Prefer
+			}
+			w.start(t, Config{Mode: lifespan.Enforce})
+			if state, err := lifespan.Read(w.Node()); err != nil || state.Mode != mode {
+				t.Errorf("the young node's mode is %q, want %q (%v)", state.Mode, mode, err)
+			}
+			time.Sleep(2 * time.Hour)
+			w.wantWrites(t, want...)
+		})
+	}
+}
+
 func TestARestartWithoutMetadataForgetsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(time.Hour)
@@ -168,7 +189,7 @@ func TestARestartWithoutMetadataForgetsNothing(t *testing.T) {
 		w.start(t, Config{Mode: lifespan.Enforce})
 		w.wantWrites(t, "2:NoSchedule")
 		w.after(func() { w.facts = Facts{Launched: time.Now(), StopsKnown: true} })
-		w.wantWrites(t, "2:NoSchedule", "8:NoSchedule")
+		w.wantWrites(t, "2:NoSchedule", "8:PreferNoSchedule")
 	})
 }
 

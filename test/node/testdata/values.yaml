@@ -1,4 +1,4 @@
-# The chart's defaults, but with every cloud endpoint a stand-in on the test's side of the link.
+# The chart's defaults, but with every cloud endpoint a stand-in on the test's side of the link, and with the taint.
 imdsEndpoint: http://10.77.0.1:1338
 extraEnv:
   - {name: AWS_ENDPOINT_URL, value: "http://10.77.0.1:4566"}
@@ -10,3 +10,8 @@ image:
 drain:
   # The agent starts only if the image knows this time zone.
   window: Mon-Fri 09:00-17:00 Europe/Berlin
+lifespan:
+  # Without the webhook, the default mode sets no taint.
+  mode: prefer
+  # More than the machine has left, so that enforce gives it NoSchedule.
+  maxRequest: 11d
