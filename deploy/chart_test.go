@@ -101,6 +101,19 @@ func TestValuesReachTheAgentAsText(t *testing.T) {
 	}
 }
 
+func TestTheTaintComesWithTheWebhook(t *testing.T) {
+	for values, want := range map[string]string{
+		"lifespan.mode=auto":                        "report",
+		"webhook.enabled=true":                      "auto",
+		"lifespan.mode=prefer":                      "prefer",
+		"lifespan.mode=report,webhook.enabled=true": "report",
+	} {
+		if args := agentPod(t, render(t, "--set="+values)).Containers[0].Args; !slices.Contains(args, "--lifespan="+want) {
+			t.Errorf("%s: --lifespan=%s is not among %q", values, want, args)
+		}
+	}
+}
+
 func TestBadValuesAreRefusedByName(t *testing.T) {
 	for values, want := range map[string]string{
 		"--set=lifespan.mode=enforce":                              "needs webhook.enabled=true",

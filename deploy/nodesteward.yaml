@@ -182,7 +182,7 @@ spec:
             - --cgroup-root=/host/cgroup
             - --proc-root=/proc
             - --kubelet-unit=kubelet.service
-            - "--lifespan=auto"
+            - "--lifespan=report"
             - "--lifespan-request-label=nodesteward.dev/lifespan-requested"
             - "--lifespan-taint-key=status-taint.cluster-autoscaler.kubernetes.io/lifespan-remaining"
             - "--log-format=json"

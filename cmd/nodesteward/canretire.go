@@ -73,7 +73,8 @@ func readRetirement(ctx context.Context, api *kube.Client, name string) (retirem
 		return retirement{}, fmt.Errorf("read Node %s: %w", name, err)
 	}
 	state, err := lifespan.Read(found)
-	if err == nil && state.Mode == lifespan.Off {
+	// That is what cleanup leaves of any mode, when it cannot lift the scale-in protection.
+	if err == nil && state.Mode == lifespan.Off && state.Own.ScaleIn {
 		err = lifespan.ErrUnpublished
 	}
 	if err != nil {

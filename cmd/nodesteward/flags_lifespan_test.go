@@ -23,7 +23,7 @@ func TestLifespanUsageErrors(t *testing.T) {
 		run + "--max-lifespan=36h":                 "want whole days",
 		run + "--max-lifespan=-1":                  "want whole days",
 		run + "--max-lifespan=5":                   "--max-lifespan-request is 7d: want 0d to 4d",
-		run + "--lifespan=strict":                  "auto, prefer, enforce, label or off",
+		run + "--lifespan=strict":                  "auto, report, prefer, enforce, label or off",
 		run + "--asg-protect":                      "needs --lifespan-protect",
 		run + "--asg-protect --lifespan-protect":   "needs a metadata service",
 		"webhook":                                  "one source of the certificate",

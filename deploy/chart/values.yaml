@@ -76,8 +76,8 @@ throttling:
   sampleInterval: 10s
 
 lifespan:
-  # auto (prefer, but label on Karpenter's nodes), prefer, enforce, label or off.
-  # enforce needs the webhook.
+  # auto, report, prefer, enforce, label or off. auto is prefer with the webhook, and
+  # report (no taint) without it; on Karpenter's nodes it is label. enforce needs the webhook.
   mode: auto
   max: 14d
   maxRequest: 7d
@@ -143,7 +143,7 @@ policy:
   # Further taints that agents may change: name the old key when you change lifespan.taintKey.
   extraTaintKeys: []
 
-# Turns lifespan requests into tolerations, and confines each agent's evictions to its node.
+# Turns the lifespan taint on and requests into tolerations, and confines each agent's evictions to its node.
 webhook:
   enabled: false
   replicas: 2

@@ -33,9 +33,10 @@ const (
 // Mode is how a node shows its remaining life to the scheduler.
 type Mode string
 
-// The modes. Auto is Prefer, except on Karpenter's nodes, where it is Label.
+// The modes. Auto is Prefer, and Report shows the scheduler nothing, but on Karpenter's nodes both are Label.
 const (
 	Auto    Mode = "auto"
+	Report  Mode = "report"
 	Prefer  Mode = "prefer"
 	Enforce Mode = "enforce"
 	Label   Mode = "label"

@@ -15,7 +15,7 @@ import (
 const Version = 1
 
 // ErrUnpublished means that a Node has no State.
-var ErrUnpublished = errors.New("no lifespan is published: the agent has not run there, or runs with --lifespan=off")
+var ErrUnpublished = errors.New("no lifespan is published: the agent has not run there, or has been removed")
 
 // State is what an agent publishes about its node's lifespan. It holds only fixed
 // times, so the passing of time never makes the agent write it again.

@@ -143,9 +143,7 @@ func TestLifespanModesCleanUpAfterEachOther(t *testing.T) {
 		agent.Stop()
 	}
 	s.agent(node, "--lifespan=off")
-	s.waitNode(node, "every mark to go", func(n *corev1.Node) bool {
-		return lifespanShown(n) == nil && n.Annotations[lifespan.StateAnnotation] == ""
-	})
+	s.waitNode(node, "the taint to go", func(n *corev1.Node) bool { return lifespanShown(n) == nil })
 }
 
 func TestLifespanPromiseHoldsTheNode(t *testing.T) {

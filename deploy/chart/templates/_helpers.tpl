@@ -37,9 +37,13 @@ imagePullPolicy: {{ .pullPolicy }}
 system:serviceaccount:{{ .Release.Namespace }}:{{ include "nodesteward.fullname" . }}
 {{- end -}}
 
-{{/* YAML reads a bare off as false. */}}
+{{/*
+YAML reads a bare off as false. Without the webhook no pod tolerates the taint,
+and the scheduler would crowd them all onto any node that lacks it.
+*/}}
 {{- define "nodesteward.lifespanMode" -}}
-{{- .Values.lifespan.mode | default "off" -}}
+{{- $mode := .Values.lifespan.mode | default "off" -}}
+{{- and (eq $mode "auto") (not .Values.webhook.enabled) | ternary "report" $mode -}}
 {{- end -}}
 
 {{/* Not empty when a feature needs the host's D-Bus. */}}

@@ -32,7 +32,7 @@ type Life struct {
 //
 // As in Mark, which marks are the agent's own is read from the Node and written with them.
 // A taint with the configured key becomes the agent's even if the node registered with it.
-// Under Off nothing stays, unless the instance's scale-in protection has yet to be lifted.
+// Under Off only the state stays, which tells a node without promises from one without an agent.
 func MarkLife(n *corev1.Node, life Life) error {
 	stored, err := lifespan.Read(n)
 	if err != nil {
@@ -66,10 +66,6 @@ func MarkLife(n *corev1.Node, life Life) error {
 		metav1.SetMetaDataAnnotation(&n.ObjectMeta, lifespan.ProtectedUntilAnnotation, life.ProtectedUntil.UTC().Format(time.RFC3339))
 	}
 
-	if state.Mode == lifespan.Off && !state.Own.ScaleIn {
-		delete(n.Annotations, lifespan.StateAnnotation)
-		return nil
-	}
 	text, err := json.Marshal(state)
 	if err == nil {
 		metav1.SetMetaDataAnnotation(&n.ObjectMeta, lifespan.StateAnnotation, string(text))
@@ -102,5 +98,9 @@ func RestoreLife(n *corev1.Node, taintKey string, scaleInLifted bool) error {
 	}
 	state.Mode, state.HeldBackBy = lifespan.Off, nil
 	state.Own.ScaleIn = state.Own.ScaleIn && !scaleInLifted
-	return MarkLife(n, Life{State: state})
+	err = MarkLife(n, Life{State: state})
+	if !state.Own.ScaleIn {
+		delete(n.Annotations, lifespan.StateAnnotation)
+	}
+	return err
 }

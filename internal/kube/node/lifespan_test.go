@@ -58,7 +58,7 @@ func TestMarkLifeLeavesNothingOfTheLastMode(t *testing.T) {
 	unprotected.Protect, unprotected.ProtectedUntil = false, time.Time{}
 	lives := []Life{
 		protectedLife(lifespan.Prefer), protectedLife(lifespan.Enforce), protectedLife(lifespan.Label),
-		otherKey, unprotected, {State: lifespan.State{Mode: lifespan.Off}},
+		protectedLife(lifespan.Report), otherKey, unprotected, {State: protectedLife(lifespan.Off).State},
 	}
 	for i, first := range lives {
 		for j, second := range lives {

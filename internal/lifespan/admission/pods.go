@@ -107,8 +107,11 @@ func (w *Webhook) schedulingPatch(spec *corev1.PodSpec, req request) decision {
 	return d
 }
 
-// tolerate treats a pod whose request is refused as one that made none.
+// tolerate treats a pod whose request is refused as one that made none. Under Report there is no taint to tolerate.
 func (w *Webhook) tolerate(spec *corev1.PodSpec, req request) patch {
+	if w.config.Mode == lifespan.Report {
+		return nil
+	}
 	wanted := []corev1.Toleration{w.config.Policy.AnyValue()}
 	if req.asked && req.refusal == nil {
 		wanted = w.config.Policy.AtLeast(req.days)

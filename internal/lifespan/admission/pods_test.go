@@ -132,6 +132,20 @@ func TestRequestsAreRefusedOrWarnedAbout(t *testing.T) {
 	}
 }
 
+func TestReportChecksRequestsAndAddsNoToleration(t *testing.T) {
+	w, _ := newWebhook(lifespan.Report)
+	if got := admit(t, w, podAsking("8")); got.Allowed {
+		t.Errorf("too many days give %+v", got)
+	}
+	if got := admit(t, w, podAsking("7")); !got.Allowed || got.Patch != nil {
+		t.Errorf("a request gives %+v", got)
+	}
+	w.config.Affinity = true
+	if got := string(admit(t, w, podAsking("7")).Patch); !strings.Contains(got, lifespan.RemainingLabel) || strings.Contains(got, "tolerations") {
+		t.Errorf("with the affinity, the patch is %s", got)
+	}
+}
+
 func TestNamespaceSelector(t *testing.T) {
 	w, api := newWebhook(lifespan.Enforce,
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs", Labels: map[string]string{"batch": "yes"}}},

@@ -172,7 +172,7 @@ func (k *Keeper) view(n *corev1.Node, pods []*corev1.Pod) View {
 	state.Ends = lifespan.Earliest(state.Expires(), facts.Stops)
 
 	switch {
-	case state.Mode == lifespan.Auto && node.IsKarpenters(n):
+	case (state.Mode == lifespan.Auto || state.Mode == lifespan.Report) && node.IsKarpenters(n):
 		state.Mode = lifespan.Label
 	case state.Mode == lifespan.Auto:
 		state.Mode = lifespan.Prefer

@@ -194,13 +194,29 @@ func TestARestartWithoutMetadataForgetsNothing(t *testing.T) {
 }
 
 func TestKarpentersNodesGetTheLabel(t *testing.T) {
+	for _, mode := range []lifespan.Mode{lifespan.Auto, lifespan.Report} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(time.Hour)
+			w.node.Labels = map[string]string{"karpenter.sh/nodepool": "default"}
+			w.start(t, Config{Mode: mode})
+			w.wantWrites(t, "")
+			if got := w.Node().Labels[lifespan.RemainingLabel]; got != "13" {
+				t.Errorf("under %s the label is %q", mode, got)
+			}
+		})
+	}
+}
+
+func TestReportRemovesTheTaintAndKeepsThePromise(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(time.Hour)
-		w.node.Labels = map[string]string{"karpenter.sh/nodepool": "default"}
-		w.start(t, Config{Mode: lifespan.Auto})
-		w.wantWrites(t, "")
-		if got := w.Node().Labels[lifespan.RemainingLabel]; got != "13" {
-			t.Errorf("the label is %q", got)
+		w := newWorld(2*day + time.Hour)
+		w.pods = jobEndingIn(time.Hour)
+		_, stop := w.start(t, Config{Mode: lifespan.Auto})
+		stop()
+		w.start(t, Config{Mode: lifespan.Report})
+		w.wantWrites(t, "11:PreferNoSchedule", "")
+		if n := w.Node(); len(n.Labels) > 0 || n.Annotations[lifespan.ProtectedUntilAnnotation] == "" {
+			t.Errorf("labels %v, annotations %v", n.Labels, n.Annotations)
 		}
 	})
 }
@@ -243,7 +259,8 @@ func TestTurningItOffLiftsProtectionOnceAWSAnswers(t *testing.T) {
 		})
 		w.after(func() { w.awsErr = nil })
 		w.locked(func() {
-			if len(w.node.Annotations) > 0 || w.protected || w.failing[checkProtect] {
+			state, _ := lifespan.Read(w.node)
+			if state.Mode != lifespan.Off || state.Own.ScaleIn || len(w.node.Annotations) > 1 || w.protected || w.failing[checkProtect] {
 				t.Errorf("afterwards: annotations %v, protected %t, checks %v", w.node.Annotations, w.protected, w.failing)
 			}
 		})

@@ -52,7 +52,7 @@ func (k *Keeper) publish(ctx context.Context, change func(*lifespan.Marks)) erro
 			State: view.State, Remaining: view.Remaining, ProtectedUntil: view.ProtectedUntil(),
 			Protect: k.config.Protect && len(view.Promises) > 0,
 		})
-		written, _ := lifespan.Read(n) // under Off there is none, and nothing is owned
+		written, _ := lifespan.Read(n) // MarkLife has just stored it
 		own = written.Own
 		return err
 	})
