@@ -7,40 +7,36 @@ import (
 	"fmt"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
-// fromCache lets the API server answer a list from memory. A stale entry costs only a conflict.
-const fromCache = "0"
+// pageSize bounds the objects in memory, of which a list holds up to three pages.
+// The lists name no resource version, because the API server ignores the limit at version 0.
+const pageSize = 50
 
 // backfillPods adds tolerations to the unscheduled pods that were created while the webhook was down.
 // It adds no affinity, because a pod's affinity is immutable.
 func (w *Webhook) backfillPods(ctx context.Context) error {
-	waiting, err := w.api.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{
-		FieldSelector: "spec.nodeName=,status.phase=Pending", ResourceVersion: fromCache,
-	})
-	if err != nil {
-		return fmt.Errorf("list Pending pods: %w", err)
-	}
-	var failures []error
-	for i := range waiting.Items {
-		pod := &waiting.Items[i]
+	const unscheduled = "spec.nodeName=,status.phase=Pending"
+	return forEach(ctx, "Pending pods", w.api.Pods(metav1.NamespaceAll).List, unscheduled, func(pod *corev1.Pod) error {
 		if isExempt(pod) || w.hasTolerations(pod) {
-			continue
+			return nil
 		}
 		req, checkErr := w.readRequest(ctx, pod.Namespace, pod.Labels)
 		p := w.tolerate(&pod.Spec, req)
 		if req.refusal != nil {
 			p = append(p, annotate(&pod.ObjectMeta, lifespan.RefusedAnnotation, req.refusal.Error())...)
 		}
-		failures = append(failures, checkErr, backfill(ctx, w, kindPod, &pod.ObjectMeta, p, w.api.Pods(pod.Namespace).Patch))
-	}
-	return summarize(failures)
+		return errors.Join(checkErr, backfill(ctx, w, kindPod, &pod.ObjectMeta, p, w.api.Pods(pod.Namespace).Patch))
+	})
 }
 
 // hasTolerations reports whether a pod needs no backfill. It saves reading the pod's namespace in every round.
@@ -54,24 +50,24 @@ func (w *Webhook) hasTolerations(pod *corev1.Pod) bool {
 
 // backfillWorkloads adds the toleration to workloads that were written before Enforce was set, or while the webhook was down.
 func (w *Webhook) backfillWorkloads(ctx context.Context) error {
-	var failures []error
-	all := metav1.ListOptions{ResourceVersion: fromCache}
-	if daemonSets, err := w.api.DaemonSets(metav1.NamespaceAll).List(ctx, all); err != nil {
-		failures = append(failures, fmt.Errorf("list DaemonSets: %w", err))
-	} else {
-		for _, set := range daemonSets.Items {
-			p := w.tolerateInTemplate(kindDaemonSet, &set.ObjectMeta, &set.Spec.Template)
-			failures = append(failures, backfill(ctx, w, kindDaemonSet, &set.ObjectMeta, p, w.api.DaemonSets(set.Namespace).Patch))
-		}
-	}
 	system := w.api.Deployments(metav1.NamespaceSystem)
-	if deployments, err := system.List(ctx, all); err != nil {
-		failures = append(failures, fmt.Errorf("list Deployments: %w", err))
-	} else {
-		for _, deployment := range deployments.Items {
+	return errors.Join(
+		forEach(ctx, "DaemonSets", w.api.DaemonSets(metav1.NamespaceAll).List, "", func(set *appsv1.DaemonSet) error {
+			p := w.tolerateInTemplate(kindDaemonSet, &set.ObjectMeta, &set.Spec.Template)
+			return backfill(ctx, w, kindDaemonSet, &set.ObjectMeta, p, w.api.DaemonSets(set.Namespace).Patch)
+		}),
+		forEach(ctx, "Deployments", system.List, "", func(deployment *appsv1.Deployment) error {
 			p := w.tolerateInTemplate(kindDeployment, &deployment.ObjectMeta, &deployment.Spec.Template)
-			failures = append(failures, backfill(ctx, w, kindDeployment, &deployment.ObjectMeta, p, system.Patch))
-		}
+			return backfill(ctx, w, kindDeployment, &deployment.ObjectMeta, p, system.Patch)
+		}),
+	)
+}
+
+// forEach lists in pages and visits every item, even after a visit has failed.
+func forEach[L runtime.Object, Item any](ctx context.Context, what string, list kube.ListFunc[L], fieldSelector string, visit func(*Item) error) error {
+	failures, err := kube.Collect(ctx, list, metav1.ListOptions{FieldSelector: fieldSelector, Limit: pageSize}, visit)
+	if err != nil {
+		return fmt.Errorf("list %s: %w", what, err)
 	}
 	return summarize(failures)
 }

@@ -16,6 +16,8 @@ import (
 // maxReviewSize holds an object and its old version, each of which the API server limits to 3 MiB.
 const maxReviewSize = 7 << 20
 
+var errTooLarge = fmt.Errorf("a review may be at most %d MiB", maxReviewSize>>20)
+
 // decision is the answer to one review. Its zero value allows the object as it is.
 type decision struct {
 	patch   patch
@@ -45,7 +47,7 @@ func (w *Webhook) reviewRoutes() http.Handler {
 func (w *Webhook) handle(hook string, decide reviewer) http.HandlerFunc {
 	return func(out http.ResponseWriter, in *http.Request) {
 		start := time.Now()
-		result, err := respond(out, in, decide)
+		result, err := w.respond(out, in, decide)
 		if err != nil {
 			result = resultError
 			w.log.Warn("review failed", "hook", hook, "error", err)
@@ -55,7 +57,18 @@ func (w *Webhook) handle(hook string, decide reviewer) http.HandlerFunc {
 	}
 }
 
-func respond(out http.ResponseWriter, in *http.Request, decide reviewer) (result string, err error) {
+func (w *Webhook) respond(out http.ResponseWriter, in *http.Request, decide reviewer) (result string, err error) {
+	if in.ContentLength > maxReviewSize {
+		http.Error(out, errTooLarge.Error(), http.StatusRequestEntityTooLarge)
+		return resultError, errTooLarge
+	}
+	release, err := w.inFlight.reserve(in.Context(), in.ContentLength)
+	if err != nil {
+		http.Error(out, err.Error(), http.StatusServiceUnavailable)
+		return resultError, err
+	}
+	defer release()
+
 	review, status, err := readReview(out, in)
 	if err != nil {
 		http.Error(out, err.Error(), status)
@@ -86,13 +99,9 @@ func respond(out http.ResponseWriter, in *http.Request, decide reviewer) (result
 }
 
 func readReview(out http.ResponseWriter, in *http.Request) (review admissionv1.AdmissionReview, status int, err error) {
-	tooLarge := fmt.Errorf("a review may be at most %d MiB", maxReviewSize>>20)
-	if in.ContentLength > maxReviewSize {
-		return review, http.StatusRequestEntityTooLarge, tooLarge
-	}
 	body, err := io.ReadAll(http.MaxBytesReader(out, in.Body, maxReviewSize))
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return review, http.StatusRequestEntityTooLarge, tooLarge
+		return review, http.StatusRequestEntityTooLarge, errTooLarge
 	}
 	if err == nil {
 		err = json.Unmarshal(body, &review)

@@ -58,9 +58,10 @@ type Webhook struct {
 	certificates Certificates
 	log          *slog.Logger
 	metrics      *metrics
+	inFlight     inFlight
 }
 
 // New returns a webhook that Run serves.
 func New(config Config, api API, certificates Certificates, log *slog.Logger) *Webhook {
-	return &Webhook{config: config, api: api, certificates: certificates, log: log, metrics: newMetrics(certificates)}
+	return &Webhook{config: config, api: api, certificates: certificates, log: log, metrics: newMetrics(certificates), inFlight: newInFlight()}
 }
