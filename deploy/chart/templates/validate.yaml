@@ -1,4 +1,4 @@
-{{- /* Refuses combinations that the schema cannot explain well. */ -}}
+{{- /* Refuses what the agent or the webhook would exit on, where the schema cannot tell or cannot explain it well. */ -}}
 {{- with .Values }}
 {{- $mode := include "nodesteward.lifespanMode" $ }}
 {{- if and (eq $mode "enforce") (not .webhook.enabled) }}
@@ -12,6 +12,64 @@
 {{- end }}
 {{- if and (eq .imdsEndpoint "none") (or .asg.hook .lifespan.asgProtect .balancers.targetGroups .balancers.classic .balancers.fromASG) }}
 {{- fail "asg.hook, lifespan.asgProtect and named balancers need the instance's identity, which imdsEndpoint=none does not give" }}
+{{- end }}
+{{- if and (eq .imdsEndpoint "none") (eq (toString .notices.expiry) "replace") }}
+{{- fail "notices.expiry=replace needs the instance's identity, which imdsEndpoint=none does not give" }}
+{{- end }}
+{{- if and .asg.hook (has .notices.asg (list "ignore" "mark" "cordon")) }}
+{{- fail (printf "notices.asg is %s, so asg.hook would never be completed; want drain or retire" .notices.asg) }}
+{{- end }}
+{{- $hasURL := or .notify.urlSecret.name (regexMatch "(?i)notify[-_]url" (toJson (list .extraArgs .extraEnv))) }}
+{{- if and (or .notify.template .notify.headers) (not $hasURL) }}
+{{- fail "notify.template and notify.headers need notify.urlSecret.name" }}
+{{- end }}
+{{- with include "nodesteward.windowFault" (.drain.window | default "") }}
+{{- fail (printf `drain.window: %s; want days, hours and a time zone, such as "Mon-Fri 09:00-17:00 Europe/Berlin"` .) }}
+{{- end }}
+
+{{- $days := dict }}
+{{- range $name, $default := dict "max" 14 "maxRequest" 7 }}
+{{- $text := get $.Values.lifespan $name | default $default | toString }}
+{{- $hours := mul (regexFind `^\d+` $text | atoi) (hasSuffix "h" $text | ternary 1 24) }}
+{{- if mod $hours 24 }}
+{{- fail (printf "lifespan.%s is %s; want whole days, such as 7d or 168h" $name $text) }}
+{{- end }}
+{{- $_ := set $days $name (div $hours 24) }}
+{{- end }}
+{{- if or (lt $days.max 1) (gt $days.max 365) }}
+{{- fail (printf "lifespan.max is %dd; want 1d to 365d" $days.max) }}
+{{- end }}
+{{- if ge $days.maxRequest $days.max }}
+{{- fail (printf "lifespan.maxRequest is %dd; want less than lifespan.max, which is %dd" $days.maxRequest $days.max) }}
+{{- end }}
+
+{{- /* Each duration, and the least that it may be in milliseconds. */}}
+{{- range list
+  (list "notices" "maintenanceLead" 1) (list "notices" "rebalanceTTL" 1) (list "notices" "rebalanceMinAge" 0)
+  (list "drain" "timeout" 1) (list "asg" "deadline" 0) (list "balancers" "wait" 0) (list "balancers" "linger" 0)
+  (list "systemd" "beforeStopTimeout" (empty .systemd.beforeStopUnit | ternary 0 1)) (list "throttling" "sampleInterval" 100) }}
+{{- $text := get (get $.Values (index . 0)) (index . 1) | default "" }}
+{{- $ms := 0.0 }}
+{{- range regexFindAll `[\d.]+[a-z]+` $text -1 }}
+{{- $ms = addf $ms (mulf (regexFind `[\d.]+` .) (get (dict "ms" 1 "s" 1e3 "m" 60e3 "h" 3600e3) (regexFind `[a-z]+` .))) }}
+{{- end }}
+{{- if and $text (or (lt $ms (float64 (last .))) (gt $ms (mulf 87600 3600e3))) }}
+{{- fail (printf "%s.%s is %s; want %dms to 87600h" (index . 0) (index . 1) $text (last .)) }}
+{{- end }}
+{{- end }}
+
+{{- if .webhook.enabled }}
+{{- $ports := list (int .webhook.port) (int .webhook.metricsPort) }}
+{{- if eq (first $ports) (last $ports) }}
+{{- fail "webhook.port and webhook.metricsPort must differ" }}
+{{- end }}
+{{- if and .webhook.hostNetwork (has (int .port) $ports) }}
+{{- fail "with webhook.hostNetwork, the webhook's ports must differ from the agent's port" }}
+{{- end }}
+{{- $requirement := `\s*(!\s*[\w./-]+|[\w./-]+(\s*(==?|!=)\s*[\w.-]*|\s*[<>]\s*\d+|\s+(in|notin)\s*\([\w.,\s-]*\))?)\s*` }}
+{{- if not (regexMatch (printf `^(\s*|%[1]s(,%[1]s)*)$` $requirement) (.webhook.requestNamespaces | default "")) }}
+{{- fail (printf "webhook.requestNamespaces is %q; want a label selector, such as team=batch" .webhook.requestNamespaces) }}
+{{- end }}
 {{- end }}
 {{- if has $.Release.Namespace (list "kube-system" "kube-node-lease") }}
 {{- fail (printf "install nodesteward in a namespace of its own: its agents may write every Lease there, and %s holds the cluster's" $.Release.Namespace) }}
