@@ -48,3 +48,23 @@ func TestTheChartCarriesTheDashboard(t *testing.T) {
 		t.Errorf("Grafana's sidecar would not find %+v", got.ObjectMeta)
 	}
 }
+
+// By default, kube-prometheus-stack takes only the objects that carry its release label, and mutes info alerts.
+func TestKubePrometheusStackWouldPassOnEveryAlert(t *testing.T) {
+	m := render(t, "--set=webhook.enabled=true,podMonitor.enabled=true,prometheusRule.enabled=true",
+		"--set=podMonitor.labels.release=stack,prometheusRule.labels.release=stack")
+	type object struct {
+		metav1.PartialObjectMetadata
+		Spec json.RawMessage
+	}
+	for name, kind := range map[string]string{"nodesteward-agent": "PodMonitor", "nodesteward-webhook": "PodMonitor", "nodesteward": "PrometheusRule"} {
+		if got := find[object](t, m, kind, name).Labels; got["release"] != "stack" {
+			t.Errorf("%s %s has the labels %v", kind, name, got)
+		}
+	}
+	for _, rule := range shippedRules(t) {
+		if severity := rule.Labels["severity"]; severity != "warning" && severity != "critical" {
+			t.Errorf("%s has the severity %q", rule.Alert, severity)
+		}
+	}
+}

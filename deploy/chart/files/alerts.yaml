@@ -164,7 +164,7 @@ groups:
           max by (job, node, namespace, pod, container) (nodesteward_container_verdict{verdict="throttled"}) == 1
         for: 15m
         labels:
-          severity: info
+          severity: warning
         annotations:
           summary: A busy container is held back by its CPU limit
           description: >-
