@@ -9,7 +9,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
 
 func TestTheManifestIsTheChart(t *testing.T) {
@@ -166,5 +170,61 @@ func TestProbesNeedNoPassword(t *testing.T) {
 	agent := agentPod(t, render(t, "--set=webConfigSecret=web")).Containers[0]
 	if agent.LivenessProbe.TCPSocket == nil || agent.ReadinessProbe.TCPSocket == nil {
 		t.Errorf("with a web config the probes are %v and %v", agent.LivenessProbe, agent.ReadinessProbe)
+	}
+}
+
+func TestTheAgentStaysOffNodesThatItCannotServe(t *testing.T) {
+	const onlyHybrid = `--set-json=affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms=` +
+		`[{"matchExpressions":[{"key":"eks.amazonaws.com/compute-type","operator":"In","values":["hybrid"]}]}]`
+	for values, want := range map[string][]string{
+		"--set=dryRun=false":                {"ec2"},
+		"--set-json=excludeComputeTypes=[]": {"ec2", "hybrid", "auto"},
+		"--set=excludeComputeTypes=null":    {"ec2", "hybrid", "auto"},
+		"--set=affinity=null":               {"ec2", "fargate", "hybrid", "auto"},
+		onlyHybrid:                          {"hybrid"},
+	} {
+		affinity := nodeaffinity.NewRequiredNodeAffinity(nil, agentPod(t, render(t, values)).Affinity)
+		got := slices.DeleteFunc([]string{"ec2", "fargate", "hybrid", "auto"}, func(computeType string) bool {
+			fits, _ := affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"eks.amazonaws.com/compute-type": computeType}}})
+			return !fits
+		})
+		if !slices.Equal(got, want) {
+			t.Errorf("%s: the agent runs on %v, want %v", values, got, want)
+		}
+	}
+}
+
+func TestCleanupReachesAWSWhenItHasSomethingToUndoThere(t *testing.T) {
+	for values, want := range map[string]bool{
+		"balancers.wait=1m":                             false,
+		"balancers.targetGroups={web}":                  true,
+		"balancers.classic={web}":                       true,
+		"balancers.fromASG=true":                        true,
+		"lifespan.asgProtect=true,webhook.enabled=true": true,
+	} {
+		m := render(t, "--set=serviceAccount.annotations.role=agent,extraEnv[0].name=AWS_REGION,"+values)
+		pod := find[batchv1.Job](t, m, "Job", "nodesteward-cleanup").Spec.Template.Spec
+		role := find[corev1.ServiceAccount](t, m, "ServiceAccount", "nodesteward-cleanup").Annotations["role"]
+		got := []bool{pod.HostNetwork, role == "agent", len(pod.Containers[0].Env) > 0, slices.Contains(pod.Containers[0].Args, "--imds-endpoint=ec2")}
+		if slices.Contains(got, !want) {
+			t.Errorf("%s: the host network, the role, the variables and the metadata are %v, want all %t", values, got, want)
+		}
+	}
+}
+
+func TestTheRightToSetNodeConditionsGoesWithItsFlag(t *testing.T) {
+	for values, want := range map[string]bool{"--set=dryRun=false": false, "--set=drain.nodeConditions=true": true} {
+		m := render(t, values)
+		if slices.Contains(agentPod(t, m).Containers[0].Args, "--node-conditions=true") != want {
+			t.Errorf("%s: the agent has the flag: want %t", values, want)
+		}
+		for _, role := range []string{"nodesteward", "nodesteward-cleanup"} {
+			granted := slices.ContainsFunc(find[rbacv1.ClusterRole](t, m, "ClusterRole", role).Rules, func(rule rbacv1.PolicyRule) bool {
+				return slices.Contains(rule.Resources, "nodes/status") && slices.Equal(rule.Verbs, []string{"patch"})
+			})
+			if granted != want {
+				t.Errorf("%s: %s may patch nodes/status: want %t", values, role, want)
+			}
+		}
 	}
 }

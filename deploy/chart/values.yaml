@@ -39,6 +39,8 @@ drain:
   # When expiry and rebalance may start, such as "Mon-Fri 09:00-17:00 Europe/Berlin".
   window: ""
   allowControlPlane: false
+  # Set the Node conditions DrainInProgress, Drained and MaintenancePlanned, which takes patch on nodes/status.
+  nodeConditions: false
 
 asg:
   # The lifecycle hook to complete once the node is empty (iam/lifecycle-hook.json).
@@ -129,6 +131,9 @@ affinity:
             - key: eks.amazonaws.com/compute-type
               operator: NotIn
               values: [fargate]
+# Added to that NotIn list, if your affinity has it. Hybrid nodes have no
+# instance metadata, and EKS Auto Mode drains its nodes by itself.
+excludeComputeTypes: [hybrid, auto]
 maxUnavailable: 10%
 podLabels: {}
 podAnnotations: {}
@@ -173,6 +178,7 @@ webhook:
 podMonitor:
   enabled: false
   interval: 30s
+  # By default, kube-prometheus-stack selects only those labelled release: ITS_RELEASE_NAME.
   labels: {}
   # Further fields of the agent's endpoint, such as scheme, tlsConfig and basicAuth.
   endpoint: {}
@@ -180,6 +186,7 @@ podMonitor:
 # The alerts of docs/troubleshooting.md. They need the PodMonitor.
 prometheusRule:
   enabled: false
+  # As for podMonitor.labels.
   labels: {}
   # Added to every alert.
   alertLabels: {}

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/crypto/bcrypt"
 	appsv1 "k8s.io/api/apps/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -94,6 +95,7 @@ func TestChartConfinesAnAgentToItsNode(t *testing.T) {
 		"remove an admin's taint":         patchNode(own, `{"spec":{"taints":null}}`),
 		"relabel its pod through status":  patchPod("own", `{"metadata":{"labels":{"app":"database"}}}`, "status"),
 		"change its pod":                  patchPod("own", `{"spec":{"activeDeadlineSeconds":1}}`),
+		"change its node's status":        errorOf(nodes.PatchStatus(s.ctx, own.Name, []byte(`{}`))),
 		"create a pod":                    errorOf(pods.Create(s.ctx, lab.Pod("new"), metav1.CreateOptions{DryRun: dryRun})),
 		"read a secret":                   errorOf(agent.CoreV1().Secrets(lab.AgentNamespace).Get(s.ctx, "any", metav1.GetOptions{})),
 		"take a leader's lease": errorOf(agent.CoordinationV1().Leases(metav1.NamespaceSystem).Create(s.ctx,
@@ -184,5 +186,49 @@ func TestChartFlagsStartAnAgentWithTLSAndAPassword(t *testing.T) {
 			defer response.Body.Close()
 			return lab.Want(response.StatusCode == want, "it is %s", response.Status)
 		}))
+	}
+}
+
+func TestChartConfinesAnAgentToItsOwnNodeConditions(t *testing.T) {
+	s := newScene(t)
+	own, other := s.node("own"), s.node("other")
+	// A release of its own, so that no other test's agents get the right. It is named after the namespace.
+	account := s.namespace + "-nodesteward"
+	manifest := webhookChart(s, s.namespace, "drain.nodeConditions=true")
+	must(t, s.Apply(s.ctx, bytes.NewReader(manifest), "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"))
+	pod := s.pod("agent", lab.OnNode(own), func(pod *corev1.PodTemplateSpec) { pod.Spec.ServiceAccountName = account })
+	token, err := s.Client.CoreV1().ServiceAccounts(s.namespace).CreateToken(s.ctx, account, &authenticationv1.TokenRequest{
+		Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name}},
+	}, metav1.CreateOptions{})
+	must(t, err)
+	nodes := chartClient(s, token.Status.Token).CoreV1().Nodes()
+	patch := func(node *lab.Node, text string, dryRun ...string) error {
+		_, err := nodes.Patch(s.ctx, node.Name, types.StrategicMergePatchType, []byte(text), metav1.PatchOptions{DryRun: dryRun}, "status")
+		return err
+	}
+	set := func(condition string) string {
+		return fmt.Sprintf(`{"status":{"conditions":[{"type":%q,"status":"Unknown","reason":"Test"}]}}`, condition)
+	}
+	remove := func(condition string) string {
+		return fmt.Sprintf(`{"status":{"conditions":[{"type":%q,"$patch":"delete"}]}}`, condition)
+	}
+	s.eventually("the policy", func() error {
+		err := patch(other, set("Drained"), metav1.DryRunAll)
+		return lab.Want(err != nil && strings.Contains(err.Error(), "may change only that node"), "another node's condition gives %v", err)
+	})
+
+	for _, change := range []func(string) string{set, remove} {
+		for _, condition := range []string{"DrainInProgress", "Drained", "MaintenancePlanned"} {
+			must(t, patch(own, change(condition)))
+		}
+	}
+	for _, text := range []string{
+		set("Ready"), remove("Ready"), set("MaintenanceInProgress"), `{"status":{"conditions":null}}`,
+		`{"status":{"allocatable":{"cpu":"999"}}}`, `{"status":{"allocatable":{"pods":null}}}`, `{"status":{"nodeInfo":{"bootID":"another"}}}`,
+		`{"status":{"volumesInUse":["disk"]}}`, `{"status":{"addresses":null}}`, `{"metadata":{"labels":{"tier":"trusted"}}}`,
+	} {
+		if err := patch(own, text, metav1.DryRunAll); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "an agent may change only") {
+			t.Errorf("%s gives %v", text, err)
+		}
 	}
 }

@@ -46,6 +46,19 @@ and the scheduler would crowd them all onto any node that lacks it.
 {{- and (eq $mode "auto") (not .Values.webhook.enabled) | ternary "report" $mode -}}
 {{- end -}}
 
+{{/* The agent's affinity, with excludeComputeTypes added to the compute types that it leaves out. */}}
+{{- define "nodesteward.affinity" -}}
+{{- $affinity := .Values.affinity | default dict | deepCopy }}
+{{- range (($affinity.nodeAffinity).requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms }}
+{{- range .matchExpressions }}
+{{- if and (eq .key "eks.amazonaws.com/compute-type") (eq .operator "NotIn") }}
+{{- $_ := set . "values" (concat .values ($.Values.excludeComputeTypes | default list) | uniq) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- toYaml $affinity }}
+{{- end -}}
+
 {{/* Not empty when a feature needs the host's D-Bus. */}}
 {{- define "nodesteward.usesDBus" -}}
 {{- with .Values.systemd -}}

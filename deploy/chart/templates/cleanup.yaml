@@ -10,7 +10,8 @@ annotations:
 
 {{- if .Values.cleanup.enabled }}
 {{- $name := printf "%s-cleanup" (include "nodesteward.fullname" .) }}
-{{- $aws := .Values.lifespan.asgProtect }}
+{{- $b := .Values.balancers }}
+{{- $aws := or .Values.lifespan.asgProtect $b.targetGroups $b.classic $b.fromASG }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -28,6 +29,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
+  {{- if .Values.drain.nodeConditions }}
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -34,8 +34,9 @@ spec:
       hostPID: true
       {{- end }}
       enableServiceLinks: false
+      {{- $fields := merge (dict "affinity" (include "nodesteward.affinity" . | fromYaml)) (pick $v "imagePullSecrets" "nodeSelector" "tolerations") }}
       {{- range $field := list "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
-      {{- with get $v $field }}
+      {{- with get $fields $field }}
       {{ $field }}:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -69,6 +70,7 @@ spec:
               "max-concurrent" (toString $v.drain.maxConcurrent)
               "window" $v.drain.window
               "allow-control-plane" $v.drain.allowControlPlane
+              "node-conditions" $v.drain.nodeConditions
               "asg-hook" $v.asg.hook
               "asg-deadline" $v.asg.deadline
               "lb-wait" $v.balancers.wait

@@ -14,7 +14,7 @@ spec:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [UPDATE, DELETE]
-        resources: [nodes, pods, pods/status]
+        resources: [nodes, nodes/status, pods, pods/status]
   matchConditions:
     - name: is-agent
       expression: request.userInfo.username == "{{ include "nodesteward.agentUser" . }}"
@@ -41,6 +41,24 @@ spec:
       expression: >-
         variables.taints.filter(t, !(t in variables.oldTaints)) +
         variables.oldTaints.filter(t, !(t in variables.taints))
+    - name: isNodeStatus
+      expression: variables.isNode && request.?subResource.orValue("") == "status"
+    - name: status
+      expression: dyn(object.status)
+    - name: oldStatus
+      expression: dyn(oldObject.status)
+    - name: changedStatus
+      expression: >-
+        variables.status.filter(k, !(k in variables.oldStatus) || variables.oldStatus[k] != variables.status[k]) +
+        variables.oldStatus.filter(k, !(k in variables.status))
+    - name: conditions
+      expression: variables.status.?conditions.orValue([])
+    - name: oldConditions
+      expression: variables.oldStatus.?conditions.orValue([])
+    - name: changedConditions
+      expression: >-
+        variables.conditions.filter(c, !(c in variables.oldConditions)) +
+        variables.oldConditions.filter(c, !(c in variables.conditions))
   validations:
     - expression: variables.ownNode != ""
       reason: Forbidden
@@ -60,6 +78,12 @@ spec:
         t.key in {{ prepend .Values.policy.extraTaintKeys .Values.lifespan.taintKey | toJson }})
       reason: Forbidden
       message: an agent may change only nodesteward's own taints (see the chart's policy.extraTaintKeys)
+    # The rest of a Node's status says whether it is alive, what fits on it, and at which address it is reached.
+    - expression: >-
+        !variables.isNodeStatus || variables.changedStatus.all(k, k == "conditions") &&
+        variables.changedConditions.all(c, c.type in ["DrainInProgress", "Drained", "MaintenancePlanned"])
+      reason: Forbidden
+      message: of a Node's status, an agent may change only the conditions DrainInProgress, Drained and MaintenancePlanned
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -22,6 +22,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch, delete]
+  {{- if .Values.drain.nodeConditions }}
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  {{- end }}
   # A pod is deleted only when its budget still refuses at a hard deadline.
   - apiGroups: [""]
     resources: [pods]
