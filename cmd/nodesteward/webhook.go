@@ -39,6 +39,7 @@ func newWebhookCommand() *cobra.Command {
 			if err := o.validate(); err != nil {
 				return err
 			}
+			o.LogLinesLost = cli.LinesLost(cmd)
 			return o.run(cmd.Context(), o.logging.Logger(cmd.ErrOrStderr()))
 		},
 	}

@@ -196,6 +196,9 @@ func TestLogStopsNoWebhook(t *testing.T) {
 				code, _, _ := lab.Get(t.Context(), "http://"+probes+"/readyz")
 				return errors.Join(err, lab.Want(failures > 1 && code == http.StatusOK, "%v rounds have failed, and /readyz is %d", failures, code))
 			}))
+			if name == "closed" {
+				logWaitLost(t, webhook, probes)
+			}
 			if code := webhook.Stop(); code != 0 {
 				t.Errorf("SIGTERM gives exit %d", code)
 			}

@@ -26,7 +26,7 @@ type metrics struct {
 	syncErrors *prometheus.CounterVec
 }
 
-func newMetrics(certificates Certificates) *metrics {
+func newMetrics(certificates Certificates, linesLost func() uint64) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), expiryCollector(certificates))
 	factory := promauto.With(registry)
@@ -49,6 +49,12 @@ func newMetrics(certificates Certificates) *metrics {
 			Name: "nodesteward_webhook_sync_errors_total",
 			Help: "Failed rounds of a background task.",
 		}, []string{"task"}),
+	}
+	if linesLost != nil {
+		factory.NewCounterFunc(prometheus.CounterOpts{
+			Name: "nodesteward_log_lines_lost_total",
+			Help: "Lines of the log that were dropped, because the output was full or closed.",
+		}, func() float64 { return float64(linesLost()) })
 	}
 	for _, hook := range []string{hookPods, hookWorkloads, hookEvictions} {
 		m.latency.WithLabelValues(hook)

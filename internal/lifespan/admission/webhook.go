@@ -33,6 +33,8 @@ type Config struct {
 	SyncInterval time.Duration
 	// ShutdownDelay is how long it keeps serving once told to stop, while its Service's endpoints are updated.
 	ShutdownDelay time.Duration
+	// LogLinesLost, if set, counts the lines that the log has dropped.
+	LogLinesLost func() uint64
 }
 
 // API is what the webhook reads and patches.
@@ -63,5 +65,5 @@ type Webhook struct {
 
 // New returns a webhook that Run serves.
 func New(config Config, api API, certificates Certificates, log *slog.Logger) *Webhook {
-	return &Webhook{config: config, api: api, certificates: certificates, log: log, metrics: newMetrics(certificates), inFlight: newInFlight()}
+	return &Webhook{config: config, api: api, certificates: certificates, log: log, metrics: newMetrics(certificates, config.LogLinesLost), inFlight: newInFlight()}
 }
