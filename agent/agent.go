@@ -19,6 +19,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/host/systemd"
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -115,15 +116,19 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 	host := systemd.New(a.KubeletUnit, a.BeforeStopUnit)
 	a.slots = fleet.New(fleet.Config{Leases: leases, Nodes: api.Nodes(), Node: a.NodeName, Limit: a.MaxConcurrent, Log: a.Log})
 	config := drain.Config{
-		Policy:       a.Policy,
-		Self:         types.NamespacedName{Namespace: a.Namespace, Name: a.PodName},
-		BalancerWait: a.BalancerWait,
-		Linger:       a.Linger,
-		StopKubelet:  a.KubeletUnit != "",
-		Preview:      a.DryRun,
+		Policy:        a.Policy,
+		Self:          types.NamespacedName{Namespace: a.Namespace, Name: a.PodName},
+		BalancerWait:  a.BalancerWait,
+		Linger:        a.Linger,
+		StopKubelet:   a.KubeletUnit != "",
+		Surge:         a.Surge,
+		SurgeOnCordon: a.SurgeOnCordon,
+		SurgeTimeout:  a.SurgeTimeout,
+		Preview:       a.DryRun,
 
 		Node:      a.node,
 		Pods:      eviction.Client{API: api, Node: a.NodeName},
+		Workloads: surge.Client{API: api},
 		Promises:  a.lifespan,
 		Slots:     a.slots,
 		Group:     a.cloud.Group,

@@ -42,6 +42,10 @@ type Config struct {
 	MaxConcurrent  Limit
 	NodeConditions bool
 
+	Surge         bool
+	SurgeOnCordon bool
+	SurgeTimeout  time.Duration
+
 	BalancerWait      time.Duration
 	Linger            time.Duration
 	TargetGroups      []string
@@ -92,6 +96,7 @@ func DefaultConfig() Config {
 			OnSpot: Retire, OnRebalance: Mark, OnMaintenance: Drain, OnASG: Retire, OnShutdown: Drain, OnExpiry: Ignore,
 			MaintenanceLead: time.Hour, RebalanceTTL: time.Hour, RebalanceMinAge: 10 * time.Minute, DrainTimeout: time.Hour,
 		},
+		Surge: true, SurgeTimeout: 10 * time.Minute,
 		BalancerWait: 30 * time.Second, Linger: 2 * time.Minute,
 		KubeletUnit: "kubelet.service", BeforeStopTimeout: 30 * time.Second,
 		Lifespan: LifespanConfig{Mode: lifespan.Auto, Policy: lifespan.DefaultPolicy()},

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/notify"
 )
 
@@ -23,7 +24,9 @@ type reporter struct {
 	notices    *prometheus.CounterVec
 	departures *prometheus.CounterVec
 	pods       *prometheus.CounterVec
+	surges     *prometheus.CounterVec
 	steps      *prometheus.HistogramVec
+	surgeTimes *prometheus.HistogramVec
 }
 
 func (a *agent) newReporter() (*reporter, error) {
@@ -36,6 +39,11 @@ func (a *agent) newReporter() (*reporter, error) {
 		notices:    counter("nodesteward_notices_total", "Notices seen, whether or not they led to an action.", "source"),
 		departures: counter("nodesteward_departures_total", "Drains that ended.", "cause", "outcome"),
 		pods:       counter("nodesteward_pods_total", "Pods evicted, deleted over their budget, or left at a deadline.", "outcome"),
+		surges:     counter("nodesteward_surges_total", "Pods whose replacement was to start before their eviction, by how that ended.", "outcome"),
+		surgeTimes: metrics.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "nodesteward_surge_duration_seconds", Help: "How long a pod waited for its replacement.",
+			Buckets: []float64{1, 5, 15, 30, 60, 120, 300, 600},
+		}, []string{"outcome"}),
 		steps: metrics.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "nodesteward_step_duration_seconds", Help: "How long each step of a drain took.",
 			Buckets: []float64{0.1, 1, 5, 15, 30, 60, 120, 600, 3600},
@@ -52,6 +60,9 @@ func (a *agent) newReporter() (*reporter, error) {
 	}
 	for _, outcome := range []string{"evicted", "overridden", "left"} {
 		r.pods.WithLabelValues(outcome)
+	}
+	for _, outcome := range surge.Outcomes() {
+		r.surges.WithLabelValues(string(outcome))
 	}
 
 	config := a.Notify
@@ -119,6 +130,18 @@ func (r *reporter) PodSignalled(pod *corev1.Pod, overridden bool) {
 	}
 	r.pods.WithLabelValues("evicted").Inc()
 	r.Log.Info("evicted a pod", "pod", eviction.Name(pod))
+}
+
+func (r *reporter) SurgeEnded(pod *corev1.Pod, outcome surge.Outcome, took time.Duration, why string) {
+	r.surges.WithLabelValues(string(outcome)).Inc()
+	if took > 0 {
+		r.surgeTimes.WithLabelValues(string(outcome)).Observe(took.Seconds())
+	}
+	if outcome == surge.Replaced || outcome == surge.Undone {
+		r.Log.Info("a surge ended", "pod", eviction.Name(pod), "outcome", outcome, "took", took.Round(time.Millisecond).String(), "detail", why)
+	} else {
+		r.event(corev1.EventTypeWarning, "SurgeFailed", fmt.Sprintf("%s: %s: %s", eviction.Name(pod), outcome, why))
+	}
 }
 
 func (r *reporter) Finished(record *departure.Record) {

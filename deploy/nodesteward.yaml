@@ -57,6 +57,19 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [get, list]
+  # A surge changes a pod's owner. The right to patch a pod is the right to change its image, so it needs the policy.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [get]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -183,6 +196,7 @@ spec:
             - --listen=[$(HOST_IP)]:9873
             - --cgroup-root=/host/cgroup
             - --proc-root=/proc
+            - --surge=true
             - --kubelet-unit=kubelet.service
             - "--lifespan=report"
             - "--lifespan-request-label=nodesteward.dev/lifespan-requested"
@@ -201,6 +215,7 @@ spec:
             - "--rebalance-min-age=10m"
             - "--rebalance-ttl=1h"
             - "--sample-interval=10s"
+            - "--surge-timeout=10m"
           env:
             - name: NODE_NAME
               valueFrom:
@@ -333,6 +348,16 @@ spec:
       expression: >-
         variables.conditions.filter(c, !(c in variables.oldConditions)) +
         variables.oldConditions.filter(c, !(c in variables.conditions))
+    - name: isPodUpdate
+      expression: '!variables.isNode && request.operation == "UPDATE" && request.?subResource.orValue("") == ""'
+    - name: annotations
+      expression: object.metadata.?annotations.orValue({})
+    - name: oldAnnotations
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: changedAnnotations
+      expression: >-
+        variables.annotations.filter(k, !(k in variables.oldAnnotations) || variables.oldAnnotations[k] != variables.annotations[k]) +
+        variables.oldAnnotations.filter(k, !(k in variables.annotations))
   validations:
     - expression: variables.ownNode != ""
       reason: Forbidden
@@ -352,6 +377,12 @@ spec:
         t.key in ["status-taint.cluster-autoscaler.kubernetes.io/lifespan-remaining"])
       reason: Forbidden
       message: an agent may change only nodesteward's own taints (see the chart's policy.extraTaintKeys)
+    - expression: >-
+        !variables.isPodUpdate || object.spec == oldObject.spec &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        variables.changedAnnotations.all(k, k == "nodesteward.dev/surged")
+      reason: Forbidden
+      message: of a pod, an agent may change only the owner and the annotation nodesteward.dev/surged
     # The rest of a Node's status says whether it is alive, what fits on it, and at which address it is reached.
     - expression: >-
         !variables.isNodeStatus || variables.changedStatus.all(k, k == "conditions") &&

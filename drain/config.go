@@ -19,6 +19,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 )
 
 // Config is a Controller's settings and the parts that it works through.
@@ -32,11 +33,15 @@ type Config struct {
 	HostHookTimeout time.Duration
 	// StopKubelet turns on the steps that stop the kubelet and delete the Node.
 	StopKubelet bool
+	// Surge starts replacements before evictions. SurgeOnCordon also does so for someone else's cordon.
+	Surge, SurgeOnCordon bool
+	SurgeTimeout         time.Duration
 	// Preview, if set, receives each drain's plan in place of the drain.
 	Preview io.Writer
 
 	Node      ownNode
 	Pods      podAPI
+	Workloads surge.API
 	Promises  promises
 	Slots     slots
 	Group     cloud.Group
@@ -106,6 +111,8 @@ type reporter interface {
 	Started(record *departure.Record)
 	StepEnded(step departure.Step, result departure.StepResult, took time.Duration)
 	PodSignalled(pod *corev1.Pod, overridden bool)
+	// SurgeEnded takes no time for a surge that never began, or that an earlier run began.
+	SurgeEnded(pod *corev1.Pod, outcome surge.Outcome, took time.Duration, why string)
 	// Finished takes a record whose progress has an outcome.
 	Finished(record *departure.Record)
 	Flush(ctx context.Context)

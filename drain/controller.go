@@ -150,6 +150,9 @@ func (c *Controller) Run(ctx context.Context) {
 		if first {
 			workers.Go(func() { c.store.persist(ctx) })
 			workers.Go(func() { c.recoverTargets(ctx) })
+			if c.Preview == nil {
+				workers.Go(func() { c.surgeBetweenDrains(ctx) })
+			}
 		}
 		select {
 		case <-ctx.Done():

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 )
 
 // preview prints what a run would do.
@@ -22,7 +23,8 @@ func (c *Controller) preview(ctx context.Context, r *run) {
 		return
 	}
 	fmt.Fprintf(c.Preview, "Dry run, nothing is changed. %s.\n", describe(r.Plan))
-	if err := r.rules.Preview(ctx, c.Pods, pods, r.now()).Print(c.Preview, r.applicable(), r.now()); err != nil {
+	preview := r.rules.Preview(ctx, c.Pods, pods, r.now(), surge.Preview(ctx, c.Workloads, r.Plan, c.Surge, r.now()))
+	if err := preview.Print(c.Preview, r.applicable(), r.now()); err != nil {
 		c.Log.Warn("cannot print the plan", "error", err)
 	}
 }

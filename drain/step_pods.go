@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
@@ -19,13 +20,14 @@ import (
 type podSteps struct {
 	*run
 	evictor *eviction.Evictor
+	surger  *surge.Surger
 	node    ownNode
 	api     podAPI
 }
 
-func (c *Controller) newEvictor(r *run) *eviction.Evictor {
+func (c *Controller) newEvictor(r *run, surger *surge.Surger) *eviction.Evictor {
 	return eviction.NewEvictor(eviction.Config{
-		Rules: r.rules, API: c.Pods, Cache: c.Node, Started: r.leaving, Now: r.now, Log: c.Log,
+		Rules: r.rules, API: c.Pods, Cache: c.Node, Surger: surger, Started: r.leaving, Now: r.now, Log: c.Log,
 		BalancersGone: func() time.Time { return r.markedAt().Add(c.BalancerWait) },
 		UpdateProgress: func(change func(*departure.Progress)) {
 			r.update(func(record *departure.Record) { change(&record.Progress) })
@@ -35,7 +37,10 @@ func (c *Controller) newEvictor(r *run) *eviction.Evictor {
 	})
 }
 
-func (s podSteps) evict(ctx context.Context) { s.evictor.Run(ctx) }
+func (s podSteps) evict(ctx context.Context) {
+	s.evictor.Run(ctx)
+	s.surger.Wait()
+}
 
 func (s podSteps) waitUntilGone(ctx context.Context) error {
 	return s.whileProgressing(ctx, s.evictor.WaitUntilEmpty)

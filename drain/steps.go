@@ -19,8 +19,8 @@ func table(s steps) []step {
 			does: "Cordons, taints and labels the Node, in one write."},
 		{name: departure.StepBalancers, when: always, run: s.balancers.leave, wait: noWait, undo: s.balancers.rejoin,
 			does: "Leaves the load balancers, beside the steps that follow."},
-		{name: departure.StepEvict, when: always, run: s.pods.waitUntilGone, keep: s.pods.evict, required: true,
-			does: "Evicts the pods, tier by tier, and later ones as they arrive."},
+		{name: departure.StepEvict, when: always, run: s.pods.waitUntilGone, keep: s.pods.evict, undo: s.surge.undo, required: true,
+			does: "Starts the pods' replacements where it can, and evicts the pods tier by tier."},
 		{name: departure.StepVolumes, when: podsGone, run: s.pods.waitForVolumes, required: true,
 			does: "Waits until the evicted pods' volumes are detached."},
 		{name: departure.StepHostHook, when: hasHostHook, run: s.host.runHook,
@@ -75,6 +75,7 @@ type steps struct {
 	mark      markStep
 	balancers balancerSteps
 	pods      podSteps
+	surge     surgeSteps
 	host      hostSteps
 	group     groupSteps
 	hook      hookSteps
@@ -83,13 +84,15 @@ type steps struct {
 
 func (c *Controller) newSteps(r *run) steps {
 	check := checkStep{r, c.Node, c.Group}
-	pods := podSteps{r, c.newEvictor(r), c.Node, c.Pods}
+	surger := c.newSurger(r)
+	pods := podSteps{r, c.newEvictor(r, surger), surger, c.Node, c.Pods}
 	return steps{
 		check:     check,
 		slot:      slotSteps{r, c.Slots, check},
 		mark:      markStep{r},
 		balancers: balancerSteps{r, c.Balancers, c.BalancerWait, c.Linger},
 		pods:      pods,
+		surge:     surgeSteps{r, c.newSurgeUndoer()},
 		host:      hostSteps{r, c.Host, c.StopKubelet, pods, c.Group},
 		group:     groupSteps{r, c.Group, c.Slots},
 		hook:      hookSteps{r, c.Group, &c.heartbeats},

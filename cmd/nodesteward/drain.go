@@ -16,10 +16,10 @@ import (
 )
 
 type drainOptions struct {
-	cluster                                cli.Cluster
-	format                                 cli.Format
-	retire, dryRun, cancel, ignorePromises bool
-	within, answerTimeout                  time.Duration
+	cluster                                       cli.Cluster
+	format                                        cli.Format
+	retire, dryRun, cancel, ignorePromises, surge bool
+	within, answerTimeout                         time.Duration
 
 	out, errOut io.Writer
 }
@@ -41,6 +41,7 @@ func newDrainCommand() *cobra.Command {
 	flags.BoolVar(&o.retire, "retire", false, "also stop the kubelet and delete the Node; needs --within")
 	cli.DurationVar(flags, &o.within, "within", 0, "hard deadline: near it, budgets and promises are overridden")
 	flags.BoolVar(&o.ignorePromises, "ignore-promises", false, "override lifespan promises, but not budgets")
+	flags.BoolVar(&o.surge, "surge", true, "start replacements before the pods are evicted, unless the agent has that turned off")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the plan and what might block it, and change nothing")
 	flags.BoolVar(&o.cancel, "cancel", false, "withdraw the request, and put the node back in service")
 	cli.DurationVar(flags, &o.answerTimeout, "answer-timeout", 15*time.Second, "how long to wait for the agent's first answer")
@@ -51,7 +52,7 @@ func newDrainCommand() *cobra.Command {
 
 func (o *drainOptions) run(ctx context.Context, name string) error {
 	switch {
-	case o.cancel && (o.retire || o.dryRun || o.ignorePromises || o.within > 0):
+	case o.cancel && (o.retire || o.dryRun || o.ignorePromises || !o.surge || o.within > 0):
 		return cli.Usagef("--cancel goes with no other choice, as in: nodesteward drain %s --cancel", name)
 	case o.retire && o.within == 0:
 		return cli.Usagef("--retire needs --within, the time until the machine is ended, such as --within 10m")
@@ -81,7 +82,7 @@ func (o *drainOptions) run(ctx context.Context, name string) error {
 }
 
 func (o *drainOptions) request() departure.Request {
-	r := departure.Request{Action: departure.Drain, Within: departure.Duration(o.within), IgnorePromises: o.ignorePromises}
+	r := departure.Request{Action: departure.Drain, Within: departure.Duration(o.within), IgnorePromises: o.ignorePromises, NoSurge: !o.surge}
 	if o.retire {
 		r.Action = departure.Retire
 	}

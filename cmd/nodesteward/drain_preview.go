@@ -12,6 +12,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/command/doctor"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
@@ -38,14 +39,14 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 		return err
 	}
 	now := time.Now().UTC()
-	plan := departure.Plan{Action: o.request().Action, Request: "preview", Since: now, Voluntary: true, IgnorePromises: o.ignorePromises}
+	plan := departure.Plan{Action: o.request().Action, Request: "preview", Since: now, Voluntary: true, IgnorePromises: o.ignorePromises, NoSurge: !o.surge}
 	if o.within > 0 {
 		plan.Deadline = now.Add(o.within)
 	}
 	report := doctor.ExamineNode(ctx, api, name)
 	preview := drainPreview{
 		Node: name, Action: plan.Action, Deadline: plan.Deadline, Steps: drain.Steps(&plan), Findings: report.Findings,
-		Pods: eviction.Rules{Plan: plan, Promised: eviction.PromisesOn(n)}.Preview(ctx, evictions, pods, now),
+		Pods: eviction.Rules{Plan: plan, Promised: eviction.PromisesOn(n)}.Preview(ctx, evictions, pods, now, surge.Preview(ctx, surge.Client{API: api}, plan, true, now)),
 	}
 	if err := report.Incomplete(); err != nil {
 		preview.Unchecked = err.Error()

@@ -42,6 +42,14 @@ drain:
   # Set the Node conditions DrainInProgress, Drained and MaintenancePlanned, which takes patch on nodes/status.
   nodeConditions: false
 
+surge:
+  # Start a Deployment's replacement pod before the old one is evicted. It needs policy.enabled.
+  enabled: true
+  # Without a deadline: how long a pod waits for its replacement.
+  timeout: 10m
+  # When someone else cordons a node, surge the pods that a closed budget holds.
+  onCordon: false
+
 asg:
   # The lifecycle hook to complete once the node is empty (iam/lifecycle-hook.json).
   hook: ""

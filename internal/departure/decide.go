@@ -195,7 +195,7 @@ func (d *decision) plan(demands []demand) (plan Plan) {
 			plan.RestartAt = Earliest(plan.RestartAt, demand.deadline.Add(Survival))
 		}
 		if demand.Source == Requested {
-			plan.Request, plan.IgnorePromises = demand.ID, demand.IgnorePromises
+			plan.Request, plan.IgnorePromises, plan.NoSurge = demand.ID, demand.IgnorePromises, demand.NoSurge
 		}
 		plan.Abrupt = plan.Abrupt || demand.Source == Spot || demand.Source == Shutdown
 		voluntary = voluntary && demand.voluntary

@@ -58,6 +58,7 @@ type Notice struct {
 	// Within is the time that the source allows from first sight, if any.
 	Within         Duration `json:"within,omitzero"`
 	IgnorePromises bool     `json:"ignorePromises,omitempty"`
+	NoSurge        bool     `json:"noSurge,omitempty"`
 
 	// Seen and BootID say when the notice came into force.
 	Seen   time.Time `json:"seen,omitzero"`

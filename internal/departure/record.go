@@ -38,6 +38,7 @@ type Plan struct {
 	// Voluntary departures are those of a machine that could stay.
 	Voluntary      bool `json:"voluntary,omitempty"`
 	IgnorePromises bool `json:"ignorePromises,omitempty"`
+	NoSurge        bool `json:"noSurge,omitempty"`
 	NeedsSlot      bool `json:"needsSlot,omitempty"`
 	// Cordon is set if the node must take no new pods even while its drain waits.
 	Cordon bool `json:"cordon,omitempty"`
@@ -80,6 +81,8 @@ type Progress struct {
 	Overridden int `json:"overridden,omitempty"`
 	// Blockers holds the first MaxBlockers of the pods that are held, and by what.
 	Blockers []Blocker `json:"blockers,omitempty"`
+	// Surges says, for the first MaxBlockers pods, what their replacement is doing or why there is none.
+	Surges []Blocker `json:"surges,omitempty"`
 	// HadVolumes is set once a pod with a volume claim has been among those to evict.
 	HadVolumes bool `json:"hadVolumes,omitempty"`
 	// StoppedDaemons holds the UIDs of DaemonSets whose pod was signalled. Their next pod is left alone.
@@ -188,10 +191,12 @@ type ToUndo struct {
 	Targets []Target `json:"targets,omitempty"`
 	Kubelet bool     `json:"kubelet,omitempty"`
 	Slot    bool     `json:"slot,omitempty"`
+	// Surge is set if pods may have been taken from their ReplicaSets. Each such pod has a mark.
+	Surge bool `json:"surge,omitempty"`
 }
 
 // Nothing reports whether all is undone.
-func (u ToUndo) Nothing() bool { return len(u.Targets) == 0 && !u.Kubelet && !u.Slot }
+func (u ToUndo) Nothing() bool { return len(u.Targets) == 0 && !u.Kubelet && !u.Slot && !u.Surge }
 
 // AddTargets adds those that are not yet listed.
 func (u *ToUndo) AddTargets(targets []Target) {
@@ -231,6 +236,7 @@ func (r *Record) Clone() *Record {
 	c.Notices = slices.Clone(r.Notices)
 	c.Progress.Steps = maps.Clone(r.Progress.Steps)
 	c.Progress.Blockers = slices.Clone(r.Progress.Blockers)
+	c.Progress.Surges = slices.Clone(r.Progress.Surges)
 	c.Progress.StoppedDaemons = slices.Clone(r.Progress.StoppedDaemons)
 	c.ToUndo.Targets = slices.Clone(r.ToUndo.Targets)
 	return &c

@@ -13,6 +13,7 @@ type Request struct {
 	// Within counts from when the agent sees the request, so the asker's clock does not matter.
 	Within         Duration `json:"within,omitzero"`
 	IgnorePromises bool     `json:"ignorePromises,omitempty"`
+	NoSurge        bool     `json:"noSurge,omitempty"`
 }
 
 const maxRequestID = 64
@@ -26,7 +27,7 @@ func ReadRequest(annotations map[string]string) (Reading, error) {
 	if err := r.validate(); err != nil {
 		return Reading{}, fmt.Errorf("annotation %s: %w", RequestAnnotation, err)
 	}
-	return Only(Notice{Source: Requested, ID: r.ID, Kind: r.Action.String(), Within: r.Within, IgnorePromises: r.IgnorePromises}), nil
+	return Only(Notice{Source: Requested, ID: r.ID, Kind: r.Action.String(), Within: r.Within, IgnorePromises: r.IgnorePromises, NoSurge: r.NoSurge}), nil
 }
 
 func (r *Request) validate() error {

@@ -40,11 +40,29 @@ type Cache interface {
 	RefreshPods(ctx context.Context) ([]*corev1.Pod, error)
 }
 
+// Surger holds pods back until their replacements are available. Package surge has one.
+type Surger interface {
+	// Check never blocks. Latest is the pod's last moment to wait, or zero if there is no deadline.
+	Check(ctx context.Context, pod *corev1.Pod, latest time.Time) SurgeStatus
+	Changed() <-chan struct{}
+}
+
+// SurgeStatus is what a Surger says about one pod.
+type SurgeStatus struct {
+	// Until is set while the pod waits, and is the end of that wait.
+	Until time.Time
+	// Note says what its replacement is doing, or why there is none.
+	Note string
+	// Kept is set if the drain must give up rather than evict the pod.
+	Kept bool
+}
+
 // Config is all that an Evictor works from.
 type Config struct {
 	Rules
-	API   API
-	Cache Cache
+	API    API
+	Cache  Cache
+	Surger Surger
 	// Started is when the drain began. A pod created since then may have replaced an evicted one.
 	Started time.Time
 	// BalancersGone returns when the pods that take load balancer traffic may go.
@@ -87,6 +105,9 @@ type Evictor struct {
 type trackedPod struct {
 	*corev1.Pod
 	Needs
+	// owner is the one at first sight, because a surge changes it.
+	owner string
+	surge SurgeStatus
 	// generation is 0 for a pod that was here first, 1 for its replacement, and so on.
 	generation int
 	// counted keeps a pod from counting twice when two calls for it succeed.
@@ -127,7 +148,7 @@ func (e *Evictor) Run(ctx context.Context) {
 	defer e.calls.Wait()
 	e.calls.Go(func() { e.checkCache(ctx) })
 	for {
-		changed, start := e.Cache.Changed(), time.Now()
+		changed, surged, start := e.Cache.Changed(), e.Surger.Changed(), time.Now()
 		var due <-chan time.Time
 		if pods, known := e.Cache.Pods(); known {
 			if next := e.reconcile(ctx, pods); !next.IsZero() {
@@ -139,6 +160,7 @@ func (e *Evictor) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-changed:
+		case <-surged:
 		case <-due:
 		case apply := <-e.results:
 			apply()
@@ -213,7 +235,7 @@ func (e *Evictor) track(pods []*corev1.Pod) (restartedDaemons []types.UID) {
 				restartedDaemons = append(restartedDaemons, pod.UID)
 				continue
 			}
-			tracked = &trackedPod{}
+			tracked = &trackedPod{owner: owner}
 			e.arrivals++
 			// An older pod was on its way here when the node was cordoned. Timestamps are whole seconds.
 			if !pod.CreationTimestamp.Time.Before(e.Started.Truncate(time.Second)) {
@@ -260,12 +282,22 @@ func (e *Evictor) reconcilePod(ctx context.Context, p pass, pod *trackedPod) tim
 
 // hold reports whether a pod that is not yet overdue waits, and until when if that is known.
 func (e *Evictor) hold(ctx context.Context, p pass, pod *trackedPod, times Times) (until time.Time, held bool) {
-	if pod.returning() || pod.Tier > p.tier {
+	if pod.returning() {
 		return time.Time{}, true
 	}
 	if reason := e.Protection(pod.Pod, p.now).String(); reason != "" {
 		pod.blocker = reason
 		return p.now.Add(protectionPoll), true
+	}
+	// All tiers surge at once.
+	if pod.surge = e.Surger.Check(ctx, pod.Pod, p.timetable.FullGraceUntil(pod.Needs)); pod.surge.Kept || p.now.Before(pod.surge.Until) {
+		if pod.blocker, pod.stopsBy = "", pod.surge.Until; pod.surge.Kept {
+			return time.Time{}, true
+		}
+		return pod.surge.Until, true
+	}
+	if pod.stopsBy = (time.Time{}); pod.Tier > p.tier {
+		return time.Time{}, true
 	}
 	until = departure.Earliest(p.balancersGone, times.HoldUntil)
 	if !p.now.Before(until) || Exited(pod.Pod) {

@@ -131,7 +131,7 @@ func (e *Evictor) send(ctx context.Context, call func(context.Context) error) <-
 
 // signal evicts a pod, and deletes it if its last safe moment comes with the eviction refused or unanswered.
 func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trackedPod) {
-	pod, needs, owner := tracked.Pod, tracked.Needs, Owner(tracked.Pod)
+	pod, needs, owner := tracked.Pod, tracked.Needs, tracked.owner
 	e.generations[owner] = max(e.generations[owner], tracked.generation+1)
 	tracked.busy = true
 
@@ -227,7 +227,7 @@ func (e *Evictor) refused(ctx context.Context, pod *trackedPod, err error, force
 		pause = min(pause, failurePause)
 	}
 	// This pod may have to be deleted, and a webhook may slow deletions down without slowing evictions.
-	if target, owner := pod.Pod, Owner(pod.Pod); e.Now().Before(forceAt) && apierrors.IsTooManyRequests(err) && !e.deletionTimed[owner] {
+	if target, owner := pod.Pod, pod.owner; e.Now().Before(forceAt) && apierrors.IsTooManyRequests(err) && !e.deletionTimed[owner] {
 		e.deletionTimed[owner] = true
 		e.send(ctx, func(ctx context.Context) error { return e.API.TryDelete(ctx, target) })
 	}

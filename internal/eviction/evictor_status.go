@@ -28,6 +28,8 @@ type Status struct {
 	// left names the pods that the drain waits for.
 	left     []string
 	blockers []departure.Blocker
+	// kept holds the pods for which the drain must give up.
+	kept []departure.Blocker
 	// staying holds the returning pods and the restarted daemons.
 	staying []types.UID
 }
@@ -53,6 +55,7 @@ func (e *Evictor) Status() *Status { return e.status.Load() }
 func (e *Evictor) publish(restartedDaemons []types.UID) {
 	s := Status{known: true, Arrivals: e.arrivals, staying: restartedDaemons}
 	var volumes bool
+	var waiting, released []departure.Blocker
 	for uid, pod := range e.pods {
 		name := Name(pod.Pod)
 		volumes, s.BusyUntil = volumes || pod.Volumes, departure.Later(s.BusyUntil, pod.stopsBy)
@@ -60,6 +63,14 @@ func (e *Evictor) publish(restartedDaemons []types.UID) {
 			s.Returning, s.staying = append(s.Returning, name), append(s.staying, uid)
 		} else {
 			s.left = append(s.left, name)
+		}
+		switch note := (departure.Blocker{Pod: name, Reason: pod.surge.Note}); {
+		case pod.surge.Kept:
+			s.kept = append(s.kept, note)
+		case !pod.surge.Until.IsZero() && !pod.terminating():
+			waiting = append(waiting, note)
+		case note.Reason != "":
+			released = append(released, note)
 		}
 		if pod.blocker == "" {
 			continue
@@ -73,11 +84,15 @@ func (e *Evictor) publish(restartedDaemons []types.UID) {
 	}
 	slices.Sort(s.left)
 	slices.Sort(s.Returning)
-	departure.SortBlockers(s.blockers)
+	for _, list := range [][]departure.Blocker{s.blockers, s.kept, waiting, released} {
+		departure.SortBlockers(list)
+	}
+	surges := slices.Concat(s.kept, waiting, released)
 
 	e.UpdateProgress(func(p *departure.Progress) {
 		p.PodsLeft, p.HadVolumes = len(s.left), p.HadVolumes || volumes
 		p.SetBlockers(s.blockers)
+		p.Surges = surges[:min(len(surges), departure.MaxBlockers)]
 	})
 	e.status.Store(&s)
 	e.statusChanged.Fire()
@@ -89,6 +104,9 @@ func (e *Evictor) WaitUntilEmpty(ctx context.Context) error {
 	for pause := (retry.Backoff{First: pauseStep / 2, Max: maxPauseInDeadline}).Pauses(); ; {
 		changed, status := e.statusChanged.Next(), e.Status()
 		var again <-chan time.Time
+		if len(status.kept) > 0 {
+			return errors.New(FirstFew(status.kept))
+		}
 		err := status.err()
 		if err == nil {
 			if err = e.confirmEmpty(ctx, status); err == nil {

@@ -41,6 +41,8 @@ func (n *stillNode) RefreshPods(context.Context) ([]*corev1.Pod, error) { return
 func (n *stillNode) MarkDisrupted(context.Context, *corev1.Pod) error   { return nil }
 func (n *stillNode) TryDelete(context.Context, *corev1.Pod) error       { return nil }
 
+func (n *stillNode) Check(context.Context, *corev1.Pod, time.Time) SurgeStatus { return SurgeStatus{} }
+
 func (n *stillNode) Evict(ctx context.Context, pod *corev1.Pod, grace time.Duration) error {
 	if pod.Labels["budget"] == "closed" {
 		return apierrors.NewTooManyRequests("closed", 0)
@@ -64,7 +66,7 @@ func evictWithin(t *testing.T, total time.Duration, pods ...*corev1.Pod) (n *sti
 		defer cancel()
 		NewEvictor(Config{
 			Rules: Rules{Plan: departure.Plan{Since: n.start, Deadline: n.start.Add(total)}},
-			API:   n, Cache: n, Now: time.Now, Log: slog.New(slog.DiscardHandler),
+			API:   n, Cache: n, Surger: n, Now: time.Now, Log: slog.New(slog.DiscardHandler),
 			BalancersGone:  func() time.Time { return n.start },
 			UpdateProgress: func(func(*departure.Progress)) {},
 			OnSignalled:    func(*corev1.Pod, bool) {},

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -25,11 +26,16 @@ type PreviewRow struct {
 	Grace            departure.Duration `json:"grace"`
 	WaitsForBalancer bool               `json:"waitsForBalancer"`
 	ForceAt          time.Time          `json:"forceAt,omitzero"`
+	Surges           bool               `json:"surges"`
+	NoSurgeBecause   string             `json:"noSurgeBecause,omitempty"`
 	HeldBecause      string             `json:"heldBecause,omitempty"`
 }
 
+// SurgePreview says whether a pod would surge, or else why not. Latest is as for Surger.Check.
+type SurgePreview func(pod *corev1.Pod, latest time.Time) (surges bool, why string)
+
 // Preview plans the eviction of the pods, and changes nothing.
-func (r Rules) Preview(ctx context.Context, api ServiceReader, pods []*corev1.Pod, now time.Time) Preview {
+func (r Rules) Preview(ctx context.Context, api ServiceReader, pods []*corev1.Pod, now time.Time, surges SurgePreview) Preview {
 	leaving, needs := r.Leaving(pods)
 	timetable := NewTimetable(r.Plan.Since, r.Plan.Deadline, needs)
 	traffic := map[string]Traffic{}
@@ -38,7 +44,9 @@ func (r Rules) Preview(ctx context.Context, api ServiceReader, pods []*corev1.Po
 		if _, read := traffic[pod.Namespace]; !read {
 			traffic[pod.Namespace] = ReadTraffic(ctx, api, pod.Namespace)
 		}
+		surged, why := surges(pod, timetable.FullGraceUntil(needs[i]))
 		preview = append(preview, PreviewRow{
+			Surges: surged, NoSurgeBecause: why,
 			Pod: Name(pod), Tier: needs[i].Tier, Grace: departure.Duration(timetable.Grace(needs[i], r.Plan.Since)),
 			WaitsForBalancer: traffic[pod.Namespace].Reaches(pod), ForceAt: timetable.Times(needs[i]).ForceAt,
 			HeldBecause: r.Protection(pod, now).String(),
@@ -56,11 +64,13 @@ func (p Preview) Print(w io.Writer, steps []departure.Step, now time.Time) error
 		return err
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "POD\tTIER\tGRACE\tEVICTED\tBUDGET OVERRIDDEN")
+	fmt.Fprintln(table, "POD\tTIER\tGRACE\tEVICTED\tBUDGET OVERRIDDEN\tSURGE")
 	for _, row := range p {
 		evicted, overridden := "at once", "never"
 		if row.HeldBecause != "" {
 			evicted = "held: " + row.HeldBecause
+		} else if row.Surges {
+			evicted = "once replaced"
 		} else if row.WaitsForBalancer {
 			evicted = "after --lb-wait"
 		} else if row.Tier > p[0].Tier {
@@ -69,7 +79,11 @@ func (p Preview) Print(w io.Writer, steps []departure.Step, now time.Time) error
 		if !row.ForceAt.IsZero() {
 			overridden = "in " + max(row.ForceAt.Sub(now), 0).Round(time.Second).String()
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", row.Pod, row.Tier, time.Duration(row.Grace), evicted, overridden)
+		surge := "yes"
+		if !row.Surges {
+			surge = "no: " + strings.Join(strings.FieldsFunc(row.NoSurgeBecause, unicode.IsControl), " ")
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", row.Pod, row.Tier, time.Duration(row.Grace), evicted, overridden, surge)
 	}
 	return table.Flush()
 }

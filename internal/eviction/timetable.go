@@ -26,7 +26,8 @@ type Timetable struct {
 
 	since, deadline time.Time
 	// afterwards is, for each tier, the time that the later tiers need.
-	afterwards [tiers]time.Duration
+	// afterwardsInFull is the same if none of their grace periods is cut.
+	afterwards, afterwardsInFull [tiers]time.Duration
 }
 
 // Times is one pod's times. All are zero without a deadline.
@@ -42,12 +43,14 @@ type Times struct {
 // NewTimetable shares the time from since to deadline among the pods.
 func NewTimetable(since, deadline time.Time, pods []Needs) Timetable {
 	t := Timetable{since: since, deadline: deadline}
-	var needed [tiers]time.Duration
+	var needed, inFull [tiers]time.Duration
 	for _, pod := range pods {
 		needed[pod.Tier] = max(needed[pod.Tier], t.reserve(pod)+tierGap)
+		inFull[pod.Tier] = max(inFull[pod.Tier], pod.Grace+tierGap)
 	}
 	for tier := tiers - 2; tier >= 0; tier-- {
 		t.afterwards[tier] = min(t.afterwards[tier+1]+needed[tier+1], t.total()/2)
+		t.afterwardsInFull[tier] = t.afterwardsInFull[tier+1] + inFull[tier+1]
 	}
 	return t
 }
@@ -88,6 +91,19 @@ func (t Timetable) Times(pod Needs) Times {
 		hold = min(window-pod.Grace, force)
 	}
 	return Times{HoldUntil: t.since.Add(max(hold-t.Delay, 0)), ForceAt: t.since.Add(max(force-t.Delay, 0)), GoneBy: t.since.Add(window)}
+}
+
+// FullGraceUntil is the last moment at which a pod can be signalled without costing it, or a later tier, any grace.
+// It is zero without a deadline, and may be before the notice.
+func (t Timetable) FullGraceUntil(pod Needs) time.Time {
+	if t.deadline.IsZero() {
+		return time.Time{}
+	}
+	needed := exitMargin + t.afterwardsInFull[pod.Tier] + max(pod.Grace, time.Second) + t.Delay
+	if pod.Volumes {
+		needed += detachMargin
+	}
+	return t.deadline.Add(-needed)
 }
 
 // Grace returns the grace period of a pod that is signalled now: its own, unless that does not fit.

@@ -15,6 +15,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
@@ -154,11 +155,12 @@ func (a *agent) Promised(p *corev1.Pod) (until time.Time) {
 // reporter is called under the Controller's locks and the world's, so it takes none where it can help it.
 type reporter struct{ *agent }
 
-func (reporter) Event(string, string, string)   {}
-func (reporter) Noticed(departure.Notice)       {}
-func (reporter) Started(*departure.Record)      {}
-func (reporter) PodSignalled(*corev1.Pod, bool) {}
-func (reporter) Flush(context.Context)          {}
+func (reporter) Event(string, string, string)                                 {}
+func (reporter) Noticed(departure.Notice)                                     {}
+func (reporter) Started(*departure.Record)                                    {}
+func (reporter) PodSignalled(*corev1.Pod, bool)                               {}
+func (reporter) SurgeEnded(*corev1.Pod, surge.Outcome, time.Duration, string) {}
+func (reporter) Flush(context.Context)                                        {}
 
 func (r reporter) StepEnded(step departure.Step, result departure.StepResult, _ time.Duration) {
 	r.locked(func(w *world) {

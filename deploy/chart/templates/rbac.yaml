@@ -47,6 +47,21 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [get, list]
+  {{- if and .Values.surge.enabled .Values.policy.enabled }}
+  # A surge changes a pod's owner. The right to patch a pod is the right to change its image, so it needs the policy.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [get]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

@@ -92,5 +92,8 @@ func describe(r *departure.Record) []line {
 	for _, blocker := range p.Blockers {
 		lines = append(lines, line{"pod " + blocker.Pod, "  " + blocker.String()})
 	}
+	for _, surge := range p.Surges {
+		lines = append(lines, line{"surge " + surge.Pod, "  " + surge.String()})
+	}
 	return lines
 }

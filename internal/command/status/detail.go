@@ -47,6 +47,9 @@ func (n Node) PrintDetail(w io.Writer, now time.Time) error {
 		for _, blocker := range r.Progress.Blockers {
 			line("Held", blocker.String())
 		}
+		for _, surge := range r.Progress.Surges {
+			line("Surge", surge.String())
+		}
 		line("Outcome", string(r.Progress.Outcome), r.Progress.Reason)
 	}
 	if last := n.Last; last.Outcome != "" {

@@ -1,0 +1,153 @@
+package surge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// surge takes a Deployment's pod from its ReplicaSet, and holds it until it is replaced.
+func (s *Surger) surge(ctx context.Context, pod *corev1.Pod, state *podState) {
+	mark := ReadMark(pod)
+	resumed := mark != nil && mark.Deployment.UID != ""
+	var err error
+	if !resumed {
+		err = try(ctx, func(ctx context.Context) (err error) {
+			mark, err = findOwners(ctx, s.API, pod)
+			return err
+		})
+	}
+	if err == nil {
+		w, release := s.watchDeployment(ctx, pod.Namespace, mark.Deployment)
+		defer release()
+		if !resumed {
+			err = s.detach(ctx, pod, mark, w, state)
+		}
+		if err == nil {
+			s.hold(ctx, pod, mark, w, state)
+			return
+		}
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	if !errors.As(err, new(Unfit)) {
+		s.OnEnded(pod, Refused, 0, err.Error())
+	}
+	s.set(state, false, noSurge(err))
+}
+
+// detach completes the mark from the first state of the Deployment, and sends the patch.
+func (s *Surger) detach(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workload, state *podState) (err error) {
+	start := time.Now()
+	each(ctx, w, func(v view) bool {
+		switch err = v.err; {
+		case s.overdue(state):
+			err = Unfit("the time to wait for a replacement is over")
+		case !v.known:
+			if err == nil {
+				err = errors.New("its Deployment and pods could not be read")
+			}
+			return isFinal(err) || time.Since(start) > retryFor
+		case v.deployment == nil:
+			err = errNoDeployment
+		default:
+			if err = CheckDeployment(v.deployment); err == nil && len(hardSpreads(v.deployment)) > 0 && !s.cordonTainted() {
+				return false // until a controller adds the cordon's taint, the scheduler still counts the pods here
+			}
+			mark.Revision, mark.Short = v.deployment.Annotations[revisionAnnotation], newReplicas(v.deployment, pod, v.pods, s.Now()).short()
+		}
+		return true
+	})
+	if err == nil {
+		if _, err = s.patch(ctx, pod, mark.detach()); err != nil {
+			err = fmt.Errorf("the patch failed: %w", err)
+		}
+	}
+	return err
+}
+
+func (s *Surger) cordonTainted() bool {
+	n := s.Node()
+	return n != nil && slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&cordonTaint) })
+}
+
+// hold follows a surged pod until it stops. A pod that is let go but not yet evicted is held again if its replacement fails.
+func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workload, state *podState) {
+	start, ended, reattached := time.Now(), false, false
+	end := func(outcome Outcome, why string) {
+		if !ended {
+			ended = true
+			s.OnEnded(pod, outcome, time.Since(start), why)
+		}
+	}
+	reattach := func(current *corev1.Pod) {
+		if !reattached && mark.detached(current) {
+			_, err := s.patch(ctx, pod, mark.reattach())
+			reattached = err == nil || isFinal(err)
+		}
+	}
+	each(ctx, w, func(v view) bool {
+		current := v.find(pod)
+		// Once the watch shows this pod's mark, it has also shown every mark that another agent set before.
+		if !v.known || current != nil && !IsMarked(current) {
+			if s.overdue(state) {
+				s.outOfTime(state, "its replacement could not be watched", true, end)
+			}
+			return false
+		}
+		if current == nil || v.deployment == nil {
+			end(Undone, "the pod or its Deployment is gone")
+			s.set(state, false, "")
+			return true
+		}
+
+		r := newReplicas(v.deployment, current, v.pods, s.Now())
+		what, inTheWay := r.waitingFor()
+		stopping := current.DeletionTimestamp != nil
+		leavesUnreplaced := !r.replaced(mark) && (!isReady(current) || (inTheWay || s.overdue(state)) && !(s.Plan.Automatic() && r.isLast()))
+		// A ReplicaSet that cannot create a pod backs off, and only the end of one of its own pods wakes it.
+		if r.escaped(mark) && !stopping || leavesUnreplaced && r.missing() {
+			reattach(current)
+		}
+		switch {
+		case replicasOf(v.deployment) == 0:
+			end(Undone, "its Deployment was scaled to 0")
+			s.set(state, false, "its Deployment was scaled to 0")
+		case r.replaced(mark):
+			end(Replaced, "")
+			s.set(state, false, "its replacement is available")
+		case s.overdue(state):
+			s.outOfTime(state, what, r.isLast() && isReady(current), end)
+		case !isReady(current):
+			end(Undone, "the pod stopped being ready")
+			s.set(state, false, "")
+		case leavesUnreplaced:
+			end(Blocked, what)
+			s.set(state, false, "it is in the way: "+what)
+		case !ended || !reattached:
+			s.set(state, true, what)
+		}
+		return stopping
+	})
+	if ctx.Err() == nil {
+		end(Undone, "")
+	}
+}
+
+// outOfTime lets the pod go, unless an automatic drain would take a Deployment's last ready pod with it.
+func (s *Surger) outOfTime(state *podState, what string, isLast bool, end func(Outcome, string)) {
+	end(TimedOut, what)
+	if isLast && s.Plan.Automatic() {
+		s.mu.Lock()
+		state.Kept = true
+		s.mu.Unlock()
+		s.set(state, true, "it is the last ready pod of its Deployment, and "+what)
+	} else {
+		s.set(state, false, "the time is up, and "+what)
+	}
+}

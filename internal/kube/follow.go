@@ -1,0 +1,90 @@
+package kube
+
+import (
+	"context"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+)
+
+// WatchBackoff is for a reflector, whose default grows to a minute. That is half of a spot notice.
+func WatchBackoff() *wait.Backoff {
+	return &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 3, Cap: time.Second}
+}
+
+// Follow watches the selected objects until ctx ends. After each change it shows all of them, and after a failed list the error.
+// Each object passes through slim as it arrives.
+func Follow[T, L any, PT object[T], PL list[L]](ctx context.Context, resource Resource[T, L], selected metav1.ListOptions, slim func(PT), show func([]PT, error)) {
+	slimAny := func(o runtime.Object) error {
+		if item, ok := o.(PT); ok {
+			slim(item)
+		}
+		return nil
+	}
+	source := &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			options.LabelSelector, options.FieldSelector = selected.LabelSelector, selected.FieldSelector
+			result, err := resource.List(ctx, options)
+			if err != nil {
+				show(nil, err)
+				return nil, err
+			}
+			return PL(result), meta.EachListItem(PL(result), slimAny)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.LabelSelector, options.FieldSelector = selected.LabelSelector, selected.FieldSelector
+			events, err := resource.Watch(ctx, options)
+			if apierrors.IsForbidden(err) {
+				show(nil, err)
+			}
+			if err != nil {
+				return nil, err
+			}
+			return slimWatch(events, func(event watch.Event) {
+				if event.Type != watch.Bookmark {
+					_ = slimAny(event.Object)
+				}
+			}), nil
+		},
+	}
+	store := cache.NewUndeltaStore(func(all []any) {
+		items := make([]PT, len(all))
+		for i, item := range all {
+			items[i] = item.(PT) // the reflector has checked the type
+		}
+		show(items, nil)
+	}, cache.MetaNamespaceKeyFunc)
+	cache.NewReflectorWithOptions(source, PT(new(T)), store, cache.ReflectorOptions{Backoff: WatchBackoff()}).RunWithContext(ctx)
+}
+
+// slimWatch is watch.Filter without its leak: that one's goroutine stays for good if an event is on its way when the watch is stopped.
+func slimWatch(events watch.Interface, slim func(watch.Event)) watch.Interface {
+	out := make(chan watch.Event)
+	proxy := watch.NewProxyWatcher(out)
+	go func() {
+		defer close(out)
+		defer events.Stop()
+		for {
+			select {
+			case <-proxy.StopChan():
+				return
+			case event, open := <-events.ResultChan():
+				if !open {
+					return
+				}
+				slim(event)
+				select {
+				case <-proxy.StopChan():
+				case out <- event:
+				}
+			}
+		}
+	}()
+	return proxy
+}
