@@ -61,7 +61,7 @@ type Cluster struct {
 // The attach-detach controller is left out: tests play the storage driver's part themselves.
 const controllers = "deployment,replicaset,statefulset,daemonset,job,disruption,endpointslice," +
 	"serviceaccount,root-ca-cert-publisher,nodelifecycle,taint-eviction-controller,podgc,garbagecollector," +
-	"namespace,persistentvolume-binder,pv-protection,pvc-protection,clusterrole-aggregation"
+	"namespace,persistentvolume-binder,pv-protection,pvc-protection,clusterrole-aggregation,resourcequota,horizontalpodautoscaling"
 
 // Start returns a control plane that is ready for use. The context bounds the start only.
 func Start(ctx context.Context, options Options) (*Cluster, error) {
@@ -106,7 +106,7 @@ func (c *Cluster) start(ctx context.Context, options Options) error {
 		"--service-account-key-file=" + c.path("sa.key"), "--service-account-signing-key-file=" + c.path("sa.key"),
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=10.96.0.0/16",
 		"--audit-policy-file=" + c.path("audit-policy.yaml"), "--audit-log-path=" + c.path("audit.log"),
-		"--allow-privileged", "--profiling=false",
+		"--allow-privileged", "--enable-admission-plugins=OwnerReferencesPermissionEnforcement", "--profiling=false",
 	}
 	if net.ParseIP(ip).IsLoopback() {
 		// Endpoints may not hold a loopback address.

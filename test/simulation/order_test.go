@@ -89,7 +89,7 @@ func (w *world) checkPrompt() {
 	w.reach("prompt")
 	w.require(w.node == nil || draining(w.node), "a spot notice has not marked the Node")
 	for _, p := range w.pods {
-		free := p.kind == ordinary && !p.hostPort && p.budgetOpens == 0 && p.arrived.Equal(w.start)
+		free := p.kind == ordinary && !p.hostPort && p.budgetOpens == 0 && p.arrived.Equal(w.start) && p.deployment == nil
 		w.require(!free || !p.signalled.IsZero(), "a spot notice has not signalled %s, which nothing holds", p.Name)
 	}
 }
@@ -150,6 +150,10 @@ func (w *world) checkNotStuck() {
 	since := w.lastProgress
 	for _, p := range w.pods {
 		since = departure.Later(since, p.signalled.Add(p.granted))
+	}
+	// Waiting for a replacement counts as progress.
+	if w.Surge && len(w.deployments) > 0 {
+		since = departure.Later(since, record.Progress.Leaving.Add(surgeTimeout))
 	}
 	w.require(time.Since(since) < stallTimeout+w.BalancerWait+5*time.Second, "an automatic drain keeps its slot %s after its last progress", time.Since(since))
 	w.after(10*time.Second, w.checkNotStuck)

@@ -15,6 +15,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
@@ -148,6 +149,13 @@ func (a podAPI) Evict(ctx context.Context, target *corev1.Pod, grace time.Durati
 	return a.onPod(ctx, "evict", target, func(p *pod) error {
 		if err := w.askBudget(p); err != nil {
 			return err
+		}
+		// Only the end of a surge that is being undone leaves the grace to the pod. It waits for no tier or balancer.
+		if grace == 0 {
+			w.say("pod %s is evicted by an undo", p.Name)
+			w.require(surge.IsMarked(p.Pod) && (w.serving(p.deployment, p) > 0 || time.Since(p.deployment.changed) <= w.slowest()), "surge: an undo evicts %s, which is not replaced", p.Name)
+			w.terminate(p, p.grace)
+			return nil
 		}
 		w.say("pod %s is evicted with %s", p.Name, grace)
 		w.reach("evicted")

@@ -32,14 +32,17 @@ type traits struct {
 	budgetOpens, promiseEnds                   time.Duration // from the start of the world
 	volume, hostPort, stuck, comesBack, pinned bool
 	// operated pods have a budget that their operator opens when it sees the cordon.
-	operated bool
+	operated   bool
+	deployment *deployment
 }
 
 type pod struct {
 	*corev1.Pod
 	traits
 	arrived, signalled time.Time
-	granted            time.Duration
+	// short and revision are those of its Deployment when it surged.
+	short, revision int
+	granted         time.Duration
 	// replacement is set on a pod that took the place of an evicted one.
 	replacement bool
 }
@@ -81,6 +84,10 @@ func (w *world) addPod(t traits) *pod {
 		p.Annotations[corev1.MirrorPodAnnotationKey] = "hash"
 	case theAgent:
 		p.Name = "agent"
+	}
+	if t.deployment != nil {
+		p.OwnerReferences[0] = t.deployment.owner()
+		setReady(p)
 	}
 	if t.pinned {
 		p.Annotations[departure.DoNotDisruptAnnotation] = "true"
@@ -126,6 +133,7 @@ func (w *world) terminate(p *pod, grace time.Duration) {
 	changed.DeletionTimestamp = &ends
 	p.Pod = &changed
 	w.publish()
+	w.syncSoon(p.deployment)
 	w.after(min(grace, p.needs), func() { w.finish(p) })
 }
 
@@ -138,6 +146,7 @@ func (w *world) finish(p *pod) {
 	w.lastProgress = time.Now()
 	w.pods = slices.DeleteFunc(slices.Clone(w.pods), func(other *pod) bool { return other == p })
 	w.publish()
+	w.syncSoon(p.deployment)
 	if p.volume {
 		w.after(15*time.Second, func() {
 			delete(w.attachments, p.Name)

@@ -146,6 +146,9 @@ func (w *world) checkSignal(p *pod, grace time.Duration, deleted bool) {
 	w.require(grace == p.grace || w.raised(func(n *notice) bool { return n.allowed > 0 }), "%s's grace is cut with no deadline", p.Name)
 	w.require(!deleted || w.pressing(p), "rule 3: the budget of %s is overridden before it must be", p.Name)
 	if p.signalled.IsZero() {
+		if p.deployment != nil {
+			w.checkSurgeEnded(p, grace)
+		}
 		w.checkTurn(p)
 	}
 	if p.signalled.IsZero() && (p.pinned || w.age() < p.promiseEnds) {
@@ -220,6 +223,7 @@ func (w *world) readStatus() {
 
 func (w *world) checkBackInService() {
 	w.reach("back in service")
+	w.checkNothingSurged()
 	w.require(w.node != nil && !w.kubeletStopped && w.agent != nil, "the machine runs, but is no node")
 	if w.node == nil {
 		return

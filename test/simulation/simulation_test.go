@@ -56,6 +56,7 @@ var milestones = []string{
 	"hook completed", "replaced", "registered again", "drained", "incomplete", "gave-up", "cancelled", "refused", "gone", "back in service",
 	"marked with a slot", "later tier in its turn", "waited for the balancers", "lingered", "prompt", "slot handed over", "hook kept waiting", "shutdown held",
 	"operator let go", "slow call succeeded", "list corrected the watch", "stalled", "request marked",
+	"surged", "replaced before its eviction", "surge undone", "last ready pod kept",
 }
 
 func simulate(t *testing.T, seed uint64, populate func(*world)) (w *world) {

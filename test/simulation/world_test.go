@@ -36,6 +36,9 @@ type world struct {
 	seenPods    []*corev1.Pod
 	changed     wake.Signal
 
+	deployments      []*deployment
+	workloadsChanged wake.Signal
+
 	agent      *agent
 	notices    []*notice
 	bootID     int
@@ -58,7 +61,7 @@ type setting struct {
 	ControlPlane, Karpenter, Direct, HostHook bool
 	AdminCordon, AdminLabel                   bool
 	SlotFreeAfter, WatchLag                   time.Duration
-	GroupRefuses                              bool
+	GroupRefuses, Surge                       bool
 	// Faults is the chance that a call to a part goes wrong, and Crashes that it kills the agent.
 	Faults  map[part]float64
 	Crashes float64
@@ -115,7 +118,7 @@ func newWorld(seed uint64) *world {
 	if w.chance(0.1) {
 		w.SilentFrom = 1 + w.upTo(2*time.Minute)
 	}
-	w.PodListLag = pick(w, 0, 50*time.Millisecond)
+	w.PodListLag, w.Surge = pick(w, 0, 50*time.Millisecond), w.chance(0.9)
 	return w
 }
 
@@ -141,8 +144,11 @@ func (w *world) after(d time.Duration, event func()) *time.Timer {
 
 // populate adds random pods, and schedules random notices and other writers.
 func (w *world) populate() {
-	for range w.IntN(7) {
+	for range w.IntN(6) {
 		w.addPod(w.randomPod())
+	}
+	for range pick(w, 0, 1, 1, 2) {
+		w.addDeployment()
 	}
 	for range pick(w, 0, 1, 1, 1, 1, 1, 1, 2, 2, 3) {
 		w.after(w.upTo(2*time.Minute), w.randomNotice)
@@ -159,6 +165,7 @@ func (w *world) live(populate func(*world)) {
 	w.addFixtures()
 	w.deliver()
 	w.after(w.OutageUntil, w.deliver)
+	w.after(w.OutageUntil, w.workloadsChanged.Fire)
 	w.after(quietAfter+w.Policy.DrainTimeout+10*time.Minute, func() {
 		w.checkBackInService()
 		w.end()

@@ -69,6 +69,7 @@ type Surger struct {
 	changed     wake.Signal
 	running     sync.WaitGroup
 	beforePatch sync.Once
+	recorded    chan struct{}
 
 	mu        sync.Mutex
 	pods      map[types.UID]*podState
@@ -85,7 +86,7 @@ type podState struct {
 
 // New returns a Surger that does nothing until Check.
 func New(config Config) *Surger {
-	return &Surger{Config: config, pods: map[types.UID]*podState{}, workloads: map[Owner]*workload{}}
+	return &Surger{Config: config, recorded: make(chan struct{}), pods: map[types.UID]*podState{}, workloads: map[Owner]*workload{}}
 }
 
 // Applies reports whether a plan leaves time for a surge. A machine with no known deadline may die at any moment.
@@ -215,7 +216,13 @@ func isFinal(err error) bool {
 }
 
 func (s *Surger) patch(ctx context.Context, pod *corev1.Pod, change Change) (version string, err error) {
-	s.beforePatch.Do(func() { _ = s.BeforePatch(ctx) }) // its only error is the end of ctx
+	s.beforePatch.Do(func() {
+		s.running.Go(func() {
+			defer close(s.recorded)
+			_ = s.BeforePatch(ctx) // its only error is the end of ctx
+		})
+	})
+	<-s.recorded
 	err = try(ctx, func(ctx context.Context) (err error) {
 		version, err = s.API.Patch(ctx, pod, change)
 		return err
