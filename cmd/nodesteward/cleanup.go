@@ -9,6 +9,7 @@ import (
 	"github.com/nodesteward/nodesteward/imds"
 	"github.com/nodesteward/nodesteward/internal/command/cleanup"
 	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
@@ -25,6 +26,7 @@ func newCleanupCommand() *cobra.Command {
 		Long: "Take back every taint, label, annotation, cordon, Lease and scale-in protection that the agents have set,\n" +
 			"and nothing that anyone else has. Run it once the agents are gone: a live agent puts its marks back.\n" +
 			"A node that goes back into service is registered again with the load balancers that its drain left.\n" +
+			"A surged pod goes back to its ReplicaSet, or is deleted if its replacement is ready.\n" +
 			"A node inside a hard deadline stays cordoned until a run after that deadline.\n" +
 			"It exits 1 if something could not be undone, and is safe to run again.",
 		Args: cli.Args(0, 0),
@@ -40,7 +42,7 @@ func newCleanupCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			cleaner.API, cleaner.AWS = api, cleanup.NewAWS(imdsURL)
+			cleaner.API, cleaner.Workloads, cleaner.AWS = api, surge.Client{API: api}, cleanup.NewAWS(imdsURL)
 
 			report := cleaner.Run(cmd.Context())
 			err = cli.Print(cmd.OutOrStdout(), format, report, report.Print)

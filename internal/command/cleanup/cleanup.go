@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/retry"
@@ -33,9 +34,11 @@ type API interface {
 // Cleaner is one run of the cleanup.
 type Cleaner struct {
 	API API
+	// Workloads gives surged pods back.
+	Workloads surge.API
 	// Namespace holds the agents' pods and Leases.
 	Namespace string
-	// Nodes selects the Nodes to clean. Leases go only if it selects all.
+	// Nodes selects the Nodes to clean, with their pods. Leases go only if it selects all.
 	Nodes labels.Selector
 	// Agents selects pods to wait for, for up to Wait. If it is empty, there is no wait.
 	Agents labels.Selector
@@ -59,6 +62,7 @@ func (c *Cleaner) Run(ctx context.Context) Report {
 	// Every Node takes pods again before the first call to AWS, which may be slow to fail.
 	forEach(ctx, nodes, c.unmark)
 	forEach(ctx, nodes, c.removeConditions)
+	report.add(c.endSurges(ctx, nodes)...)
 	leases, err := c.listLeases(ctx, nodes, nodesErr == nil)
 	forEach(ctx, nodes, c.register)
 	forEach(ctx, nodes, c.unprotect)

@@ -23,6 +23,8 @@ type Entry struct {
 	Removed []string `json:"removed,omitempty"`
 	// Registered holds the targets that are back in their load balancers.
 	Registered []string `json:"registered,omitempty"`
+	// ReturnedTo is the ReplicaSet that has a surged pod back.
+	ReturnedTo string   `json:"returnedTo,omitempty"`
 	Notes      []string `json:"notes,omitempty"`
 	Errors     []string `json:"errors,omitempty"`
 }
@@ -51,11 +53,11 @@ func (r *Report) Failed() bool {
 	return slices.ContainsFunc(r.Entries, func(e Entry) bool { return len(e.Errors) > 0 })
 }
 
-// Print writes one line for each thing removed, registered, noted or failed.
+// Print writes one line for each thing removed, registered, returned, noted or failed.
 func (r *Report) Print(w io.Writer) error {
-	removed, registered := "removed", "registered"
+	removed, registered, returned := "removed", "registered", "returned to"
 	if r.DryRun {
-		removed, registered = "would remove", "would register"
+		removed, registered, returned = "would remove", "would register", "would return to"
 	}
 	var text strings.Builder
 	for _, entry := range r.Entries {
@@ -66,6 +68,9 @@ func (r *Report) Print(w io.Writer) error {
 		}
 		lines(removed, entry.Removed)
 		lines(registered, entry.Registered)
+		if entry.ReturnedTo != "" {
+			lines(returned, []string{entry.ReturnedTo})
+		}
 		lines("note:", entry.Notes)
 		lines("FAILED:", entry.Errors)
 	}

@@ -1,0 +1,77 @@
+package cleanup
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
+	"github.com/nodesteward/nodesteward/test/lab/kubefake"
+)
+
+var errForbidden = apierrors.NewForbidden(corev1.Resource("pods"), "", errors.New("no rule allows it"))
+
+func TestWithoutTheRightToListAllPodsOnlyAKnownSurgeIsAFailure(t *testing.T) {
+	for name, tc := range map[string]struct {
+		err           error
+		surged, fails bool
+	}{
+		"forbidden":             {err: errForbidden},
+		"forbidden, with surge": {err: errForbidden, surged: true, fails: true},
+		"an outage":             {err: errors.New("etcd is down"), fails: true},
+	} {
+		n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}
+		record := &departure.Record{Plan: departure.Plan{Action: departure.Drain, Voluntary: true}, ToUndo: departure.ToUndo{Surge: tc.surged}}
+		if err := node.Mark(n, departure.State{Record: record}); err != nil {
+			t.Fatal(err)
+		}
+		api := kubefake.New(n)
+		api.PrependReactor("list", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			return action.GetNamespace() == metav1.NamespaceAll, nil, tc.err
+		})
+		report := newCleaner(api).Run(t.Context())
+		if text := printed(t, report); report.Failed() != tc.fails || !strings.Contains(text, "cannot look for surged pods") {
+			t.Errorf("%s:\n%s", name, text)
+		}
+	}
+}
+
+// refusingOne refuses the patch of the pod "a".
+type refusingOne struct{ surge.API }
+
+func (refusingOne) Patch(_ context.Context, pod *corev1.Pod, _ surge.Change) (string, error) {
+	if pod.Name == "a" {
+		return "", errForbidden
+	}
+	return "1", nil
+}
+
+func TestARefusedPodIsAFailureAndTheOthersAreStillUndone(t *testing.T) {
+	marked := func(name string, owners ...metav1.OwnerReference) *corev1.Pod {
+		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
+			Namespace: "shop", Name: name, OwnerReferences: owners, Annotations: map[string]string{surge.MarkAnnotation: "{"},
+		}}
+	}
+	api := kubefake.New(marked("a"), marked("b"), marked("c", metav1.OwnerReference{APIVersion: "apps/v1", Kind: "Deployment", Controller: new(true)}),
+		&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "unmarked"}})
+	cleaner := newCleaner(api)
+	cleaner.Workloads = refusingOne{}
+	report := cleaner.Run(t.Context())
+	want := "pod/shop/a: FAILED: give shop/a back to its controller: " + errForbidden.Error() + "\n" +
+		"pod/shop/b: removed annotation nodesteward.dev/surged\npod/shop/c: removed the pod\n"
+	if got := printed(t, report); got != want || !report.Failed() {
+		t.Errorf("got:\n%s", got)
+	}
+	if _, err := api.Pods("shop").Get(t.Context(), "c", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		t.Errorf("the pod that no ReplicaSet can take back gives %v", err)
+	}
+}
