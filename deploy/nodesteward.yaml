@@ -58,6 +58,7 @@ rules:
     resources: [volumeattachments]
     verbs: [get, list]
   # A surge changes a pod's owner. The right to patch a pod is the right to change its image, so it needs the policy.
+  # An agent with --surge=false keeps these rights, to give back the pods that are already surged.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
@@ -349,7 +350,7 @@ spec:
         variables.conditions.filter(c, !(c in variables.oldConditions)) +
         variables.oldConditions.filter(c, !(c in variables.conditions))
     - name: isPodUpdate
-      expression: '!variables.isNode && request.operation == "UPDATE" && request.?subResource.orValue("") == ""'
+      expression: request.resource.resource == "pods" && request.operation == "UPDATE"
     - name: annotations
       expression: object.metadata.?annotations.orValue({})
     - name: oldAnnotations
@@ -358,6 +359,14 @@ spec:
       expression: >-
         variables.annotations.filter(k, !(k in variables.oldAnnotations) || variables.oldAnnotations[k] != variables.annotations[k]) +
         variables.oldAnnotations.filter(k, !(k in variables.annotations))
+    - name: owners
+      expression: dyn(object.metadata).?ownerReferences.orValue([])
+    - name: oldOwners
+      expression: dyn(oldObject.metadata).?ownerReferences.orValue([])
+    - name: changedOwners
+      expression: >-
+        variables.owners.filter(o, !(o in variables.oldOwners)) +
+        variables.oldOwners.filter(o, !(o in variables.owners))
   validations:
     - expression: variables.ownNode != ""
       reason: Forbidden
@@ -377,12 +386,20 @@ spec:
         t.key in ["status-taint.cluster-autoscaler.kubernetes.io/lifespan-remaining"])
       reason: Forbidden
       message: an agent may change only nodesteward's own taints (see the chart's policy.extraTaintKeys)
+    # A patch of the status can change labels, annotations and finalizers too.
     - expression: >-
         !variables.isPodUpdate || object.spec == oldObject.spec &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?generateName == oldObject.metadata.?generateName &&
         variables.changedAnnotations.all(k, k == "nodesteward.dev/surged")
       reason: Forbidden
-      message: of a pod, an agent may change only the owner and the annotation nodesteward.dev/surged
+      message: of a pod, nodesteward may change only the owner and the annotation nodesteward.dev/surged
+    - expression: >-
+        !variables.isPodUpdate ||
+        variables.changedOwners.all(o, o.apiVersion == "apps/v1" && o.kind in ["ReplicaSet", "Deployment"])
+      reason: Forbidden
+      message: of a pod's owners, nodesteward may add or remove only a ReplicaSet or a Deployment
     # The rest of a Node's status says whether it is alive, what fits on it, and at which address it is reached.
     - expression: >-
         !variables.isNodeStatus || variables.changedStatus.all(k, k == "conditions") &&

@@ -45,7 +45,7 @@ drain:
 surge:
   # Start a Deployment's replacement pod before the old one is evicted. It needs policy.enabled.
   enabled: true
-  # Without a deadline: how long a pod waits for its replacement.
+  # Without a deadline: how long a pod waits for its replacement, or for its StatefulSet.
   timeout: 10m
   # When someone else cordons a node, surge the pods that a closed budget holds.
   onCordon: false
@@ -151,6 +151,7 @@ serviceAccount:
   annotations: {}
 
 # The ValidatingAdmissionPolicy that confines each agent to its own Node and pods.
+# Without it the chart grants no right to patch pods, and no pod surges.
 policy:
   enabled: true
   # Further taints that agents may change: name the old key when you change lifespan.taintKey.

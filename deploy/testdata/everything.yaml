@@ -4,6 +4,7 @@ imagePullSecrets: [{name: registry}]
 log: {level: debug, format: text}
 notices: {spot: drain, rebalance: replace, maintenance: cordon, asg: drain, shutdown: cordon, expiry: replace}
 drain: {maxConcurrent: 3, window: "Mon-Fri 09:00-17:00 Europe/Berlin", allowControlPlane: true}
+surge: {timeout: 5m, onCordon: true}
 asg: {hook: nodesteward}
 balancers:
   targetGroups: ["arn:aws:elasticloadbalancing:us-east-1:123456789012:targetgroup/web/0123456789abcdef"]

@@ -169,11 +169,18 @@ func TestInstallEnforceAndUninstall(t *testing.T) {
 	if code := cleanup.ExitCode(); code != 0 {
 		t.Fatalf("the cleanup exited with %d", code)
 	}
+	s.eventually("the cleanup's own policy", func() error {
+		return policyDenied(policyPods{s, chartClient(s, cleanup.token).CoreV1().Pods(s.namespace)}.delete("long-job"))
+	})
 	_, err = s.Client.CoreV1().Pods(lab.AgentNamespace).Patch(s.ctx, cleanup.name, types.MergePatchType,
 		[]byte(`{"status":{"phase":"Succeeded"}}`), metav1.PatchOptions{}, "status")
 	must(t, err)
 	must(t, <-uninstalled)
 
+	policies, err := s.Client.AdmissionregistrationV1().ValidatingAdmissionPolicies().List(s.ctx, metav1.ListOptions{})
+	if err != nil || len(policies.Items) > 0 {
+		t.Errorf("the policies left are %v: %v", policies, err)
+	}
 	left := s.getNode(node)
 	marks := fmt.Sprint(left.Spec.Taints, left.Annotations)
 	if strings.Contains(marks, "nodesteward") || strings.Contains(marks, "cluster-autoscaler") || strings.Contains(marks, "karpenter") {

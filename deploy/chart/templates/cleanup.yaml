@@ -25,6 +25,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
+    helm.sh/hook-weight: "-2"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -33,6 +34,54 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
+  {{- end }}
+  # To wait for the agents, and to find surged pods.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  {{- if .Values.policy.enabled }}
+  # To give a surged pod back, or to delete it if its replacement is ready.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch, delete]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get]
+---
+# The agents' policy is gone by now. Helm deletes hooks by falling weight after a success, and by rising
+# weight after a failure. This one is between the role and its binding, so one of those always goes first.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
+    helm.sh/hook-weight: "-1"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE, DELETE]
+        resources: [pods]
+  matchConditions:
+    - name: is-cleanup
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
+  variables:
+    {{- include "nodesteward.podVariables" . | nindent 4 }}
+  validations:
+    - expression: oldObject.metadata.?annotations[?"nodesteward.dev/surged"].orValue("") != ""
+      reason: Forbidden
+      message: the cleanup may change or delete only pods with the annotation nodesteward.dev/surged
+    {{- include "nodesteward.podValidations" . | nindent 4 }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
+    helm.sh/hook-weight: "-1"
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -47,9 +96,6 @@ metadata:
   namespace: {{ .Release.Namespace }}
   {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
 rules:
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, delete]

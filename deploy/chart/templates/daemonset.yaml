@@ -52,7 +52,7 @@ spec:
             - --listen=[$(HOST_IP)]:{{ $v.port }}
             - --cgroup-root={{ if $v.throttling.enabled }}/host/cgroup{{ end }}
             - --proc-root={{ if $gc }}/proc{{ end }}
-            - --surge={{ and $v.surge.enabled $v.policy.enabled }}
+            - --surge={{ include "nodesteward.surges" . }}
             - --kubelet-unit={{ if $dbus }}{{ $v.systemd.kubeletUnit }}{{ end }}
             {{- include "nodesteward.sharedFlags" . | trim | nindent 12 }}
             {{- include "nodesteward.flags" (dict
@@ -72,8 +72,8 @@ spec:
               "window" $v.drain.window
               "allow-control-plane" $v.drain.allowControlPlane
               "node-conditions" $v.drain.nodeConditions
-              "surge-timeout" $v.surge.timeout
-              "surge-on-cordon" $v.surge.onCordon
+              "surge-timeout" ($v.surge).timeout
+              "surge-on-cordon" ($v.surge).onCordon
               "asg-hook" $v.asg.hook
               "asg-deadline" $v.asg.deadline
               "lb-wait" $v.balancers.wait

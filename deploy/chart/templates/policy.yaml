@@ -59,16 +59,7 @@ spec:
       expression: >-
         variables.conditions.filter(c, !(c in variables.oldConditions)) +
         variables.oldConditions.filter(c, !(c in variables.conditions))
-    - name: isPodUpdate
-      expression: '!variables.isNode && request.operation == "UPDATE" && request.?subResource.orValue("") == ""'
-    - name: annotations
-      expression: object.metadata.?annotations.orValue({})
-    - name: oldAnnotations
-      expression: oldObject.metadata.?annotations.orValue({})
-    - name: changedAnnotations
-      expression: >-
-        variables.annotations.filter(k, !(k in variables.oldAnnotations) || variables.oldAnnotations[k] != variables.annotations[k]) +
-        variables.oldAnnotations.filter(k, !(k in variables.annotations))
+    {{- include "nodesteward.podVariables" . | nindent 4 }}
   validations:
     - expression: variables.ownNode != ""
       reason: Forbidden
@@ -88,12 +79,7 @@ spec:
         t.key in {{ prepend .Values.policy.extraTaintKeys .Values.lifespan.taintKey | toJson }})
       reason: Forbidden
       message: an agent may change only nodesteward's own taints (see the chart's policy.extraTaintKeys)
-    - expression: >-
-        !variables.isPodUpdate || object.spec == oldObject.spec &&
-        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
-        variables.changedAnnotations.all(k, k == "nodesteward.dev/surged")
-      reason: Forbidden
-      message: of a pod, an agent may change only the owner and the annotation nodesteward.dev/surged
+    {{- include "nodesteward.podValidations" . | nindent 4 }}
     # The rest of a Node's status says whether it is alive, what fits on it, and at which address it is reached.
     - expression: >-
         !variables.isNodeStatus || variables.changedStatus.all(k, k == "conditions") &&

@@ -47,8 +47,9 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [get, list]
-  {{- if and .Values.surge.enabled .Values.policy.enabled }}
+  {{- if .Values.policy.enabled }}
   # A surge changes a pod's owner. The right to patch a pod is the right to change its image, so it needs the policy.
+  # An agent with --surge=false keeps these rights, to give back the pods that are already surged.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]

@@ -19,6 +19,9 @@
 {{- if and .asg.hook (has .notices.asg (list "ignore" "mark" "cordon")) }}
 {{- fail (printf "notices.asg is %s, so asg.hook would never be completed; want drain or retire" .notices.asg) }}
 {{- end }}
+{{- if and (.surge).onCordon (ne (include "nodesteward.surges" $) "true") }}
+{{- fail "surge.onCordon needs surge.enabled=true and policy.enabled=true" }}
+{{- end }}
 {{- $hasURL := or .notify.urlSecret.name (regexMatch "(?i)notify[-_]url" (toJson (list .extraArgs .extraEnv))) }}
 {{- if and (or .notify.template .notify.headers) (not $hasURL) }}
 {{- fail "notify.template and notify.headers need notify.urlSecret.name" }}
@@ -46,9 +49,9 @@
 {{- /* Each duration, and the least that it may be in milliseconds. */}}
 {{- range list
   (list "notices" "maintenanceLead" 1) (list "notices" "rebalanceTTL" 1) (list "notices" "rebalanceMinAge" 0)
-  (list "drain" "timeout" 1) (list "asg" "deadline" 0) (list "balancers" "wait" 0) (list "balancers" "linger" 0)
+  (list "drain" "timeout" 1) (list "surge" "timeout" 1) (list "asg" "deadline" 0) (list "balancers" "wait" 0) (list "balancers" "linger" 0)
   (list "systemd" "beforeStopTimeout" (empty .systemd.beforeStopUnit | ternary 0 1)) (list "throttling" "sampleInterval" 100) }}
-{{- $text := get (get $.Values (index . 0)) (index . 1) | default "" }}
+{{- $text := get (get $.Values (index . 0) | default dict) (index . 1) | default "" }}
 {{- $ms := 0.0 }}
 {{- range regexFindAll `[\d.]+[a-z]+` $text -1 }}
 {{- $ms = addf $ms (mulf (regexFind `[\d.]+` .) (get (dict "ms" 1 "s" 1e3 "m" 60e3 "h" 3600e3) (regexFind `[a-z]+` .))) }}
