@@ -9,6 +9,8 @@ import (
 // The files under testdata/v1 set every field of format version 1. They are never edited.
 func TestStoredDocumentsOpenWhole(t *testing.T) {
 	opensWhole[Record](t, "testdata/v1/record.json")
+	opensWhole[Record](t, "testdata/v1/record-surge.json")
+	opensWhole[Request](t, "testdata/v1/request-surge.json")
 	opensWhole[History](t, "testdata/v1/history.json")
 	opensWhole[Request](t, "testdata/v1/request.json")
 	opensWhole[Report](t, "testdata/v1/report.json")
