@@ -10,6 +10,7 @@ import (
 	"github.com/nodesteward/nodesteward/drain"
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/command/doctor"
+	"github.com/nodesteward/nodesteward/internal/command/request"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/eviction/surge"
@@ -43,10 +44,15 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 	if o.within > 0 {
 		plan.Deadline = now.Add(o.within)
 	}
-	report := doctor.ExamineNode(ctx, api, name)
+	noSurge := surge.TimeLeft(plan, plan.Deadline, now)
+	if !o.surge {
+		noSurge = surge.Unfit("--surge is off")
+	}
+	report := doctor.ExamineNode(ctx, api, name, noSurge)
+	rules := eviction.Rules{Plan: plan, Promised: eviction.PromisesOn(n)}
 	preview := drainPreview{
 		Node: name, Action: plan.Action, Deadline: plan.Deadline, Steps: drain.Steps(&plan), Findings: report.Findings,
-		Pods: eviction.Rules{Plan: plan, Promised: eviction.PromisesOn(n)}.Preview(ctx, evictions, pods, now, surge.Preview(ctx, surge.Client{API: api}, plan, true, now)),
+		Pods: request.Preview(ctx, rules, surge.Client{API: api}, evictions, pods, report.NoSurge, now),
 	}
 	if err := report.Incomplete(); err != nil {
 		preview.Unchecked = err.Error()

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/test/lab"
 )
@@ -45,11 +46,33 @@ func doctorCases() map[string]doctorCase {
 			}
 		},
 		"closed": func(s doctorSite) func() []string {
-			s.deploy(lab.Deployment("web", 3))
+			s.deploy(lab.Deployment("web", 3, lab.Annotation(surge.OptOutAnnotation, "false")))
 			s.must(s.cluster.ApplyBudget(s.Context(), s.namespace, lab.Budget("web", 2)))
 			return func() []string {
 				s.patchWeb(`{"spec": {"replicas": 2}}`)
 				return []string{"budget-closed serious PodDisruptionBudget closed/web"}
+			}
+		},
+		"placement": func(s doctorSite) func() []string {
+			// A surge solves both the one replica and its budget.
+			s.deploy(lab.Deployment("web", 1))
+			s.must(s.cluster.ApplyBudget(s.Context(), s.namespace, lab.Budget("web", 1)))
+			return func() []string {
+				// This node has no agent, which would take a mark off at once.
+				alone, err := s.cluster.AddNode(s.Context(), "alone", lab.NodeLabel("pool", "alone"), func(n *corev1.Node) {
+					n.Spec.Taints = []corev1.Taint{{Key: "pool", Effect: corev1.TaintEffectNoSchedule}}
+				})
+				s.must(err)
+				s.deploy(lab.Deployment("pool", 2, lab.TolerateAll(), lab.Select("pool", "alone")))
+				s.deploy(lab.Deployment("fixed", 2, lab.OnNode(alone)))
+				marked := s.pods("app=pool")[0].Name
+				_, err = s.cluster.Client.CoreV1().Pods(s.namespace).Patch(s.Context(), marked, types.MergePatchType,
+					fmt.Appendf(nil, `{"metadata": {"annotations": {%q: "{}"}}}`, surge.MarkAnnotation), metav1.PatchOptions{})
+				s.must(err)
+				return []string{
+					"agent-missing warning Node alone", "no-room warning Node alone", "same-node warning Deployment placement/pool",
+					"pinned warning Deployment placement/fixed", "surge-leftover warning Pod placement/" + marked,
+				}
 			}
 		},
 		"overlap": func(s doctorSite) func() []string {
@@ -74,7 +97,7 @@ func doctorCases() map[string]doctorCase {
 		"pods": func(s doctorSite) func() []string {
 			s.deploy(lab.Deployment("web", 2, doctorVolume(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})))
 			return func() []string {
-				s.patchWeb(`{"spec": {"replicas": 1}}`)
+				s.patchWeb(`{"spec": {"replicas": 1, "strategy": {"rollingUpdate": {"maxSurge": 0}}}}`)
 				_, err := s.cluster.RunPod(s.Context(), s.namespace, lab.Pod("debug",
 					lab.Annotation(departure.DoNotDisruptAnnotation, "true"), doctorVolume(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})))
 				s.must(err)

@@ -49,7 +49,7 @@ func newDoctorRig(t *testing.T) *doctorRig {
 		r.agents[mode] = s.agent(node, "--lifespan="+mode)
 	}
 	// The agents run as processes. These simulated pods stand for the ones that they would run in.
-	r.must(cluster.RunDaemonSet(t.Context(), lab.AgentNamespace, lab.DaemonSet("agent", lab.TolerateAll(), lab.Select("agent", "yes"),
+	r.must(cluster.RunDaemonSet(t.Context(), lab.AgentNamespace, lab.DaemonSet("agent", lab.TolerateAll(), lab.Select("agent", "yes"), doctorRuns("nodesteward", "--surge=true"),
 		lab.Label("app.kubernetes.io/name", "nodesteward"), lab.Label("app.kubernetes.io/component", "agent"))))
 	return r
 }
@@ -98,6 +98,7 @@ func (r *doctorRig) expect(wantCode int, want ...string) (report doctor.Report) 
 	lab.Eventually(r, "doctor's findings", func() error {
 		var code int
 		report, code = r.examine("--aws")
+		dropStrayPlacements(&report)
 		var got []string
 		for _, f := range report.Findings {
 			got = append(got, fmt.Sprint(f.Check, " ", f.Severity, " ", f.Object))
@@ -107,6 +108,17 @@ func (r *doctorRig) expect(wantCode int, want ...string) (report doctor.Report) 
 		return lab.Want(diff == "" && code == wantCode, "exit %d, not run: %v, (-want +got):\n%s", code, report.Incomplete(), diff)
 	})
 	return report
+}
+
+// dropStrayPlacements keeps two checks to their own case. The others bind pods to nodes, or take what the scheduler gives.
+func dropStrayPlacements(report *doctor.Report) {
+	for _, check := range []string{"pinned", "same-node"} {
+		report.Findings = slices.DeleteFunc(report.Findings, func(f doctor.Finding) bool { return f.Check == check && f.Object.Namespace != "placement" })
+		result := &report.Checks[slices.IndexFunc(report.Checks, func(c doctor.Result) bool { return c.Name == check })]
+		if result.Status == doctor.Found && !slices.ContainsFunc(report.Findings, func(f doctor.Finding) bool { return f.Check == check }) {
+			result.Status = doctor.Passed
+		}
+	}
 }
 
 func (r *doctorRig) expectAll(report doctor.Report, status doctor.Status) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	quantity "k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
@@ -14,6 +15,7 @@ import (
 
 // largeCluster puts every workload in one namespace, the worst case for matching budgets to pods.
 // Each Deployment has 10 pods of about 4 KB, 5 ReplicaSets and a budget; each node has 50 pods.
+// Only the last node has room for more, the worst case for finding some.
 func largeCluster(b *testing.B, podCount int) *apiServer {
 	b.Helper()
 	s, base := &apiServer{}, healthyCluster()
@@ -27,10 +29,15 @@ func largeCluster(b *testing.B, podCount int) *apiServer {
 		p := runningPod("shop", fmt.Sprint("pod-", i), "ReplicaSet", app+"-0", app)
 		p.Labels["team"], p.Labels["pod-template-hash"] = "shop", app
 		p.Spec.NodeName, p.Spec.Containers[0].Env, p.ManagedFields = nodeName, env, managed
+		p.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: quantity.MustParse("80m")}
 		s.add(b, p)
 		if i%50 == 0 {
 			n, agent := &corev1.Node{ObjectMeta: named("", nodeName)}, agentPod("agent-"+nodeName)
 			n.Annotations[departure.ReportAnnotation], agent.Spec.NodeName = `{"version":1}`, nodeName
+			n.Status.Allocatable = spareNode("").Status.Allocatable
+			if i+50 >= podCount {
+				n.Status.Allocatable[corev1.ResourceCPU] = quantity.MustParse("8")
+			}
 			s.add(b, n, agent)
 		}
 		if i%10 != 0 {
@@ -38,6 +45,7 @@ func largeCluster(b *testing.B, podCount int) *apiServer {
 		}
 		d, budget := base.deployment.DeepCopy(), base.budget.DeepCopy()
 		d.Name, *d.Spec.Replicas, d.Spec.Template.Spec = app, 10, p.Spec
+		d.Spec.Template.Spec.NodeName = ""
 		budget.Name, budget.Spec.Selector = app, selecting("app", app)
 		s.add(b, d, budget)
 		for revision := range 5 {

@@ -13,6 +13,25 @@ func (s *snapshot) guarded(b *policyv1.PodDisruptionBudget) []*pod {
 	return filter(s.selected(b.Namespace, selectorOf(b.Spec.Selector)), func(p *pod) bool { return p.evictable() && !p.pending })
 }
 
+// replicasUnder is how many pods a budget covers once every surge has ended.
+func (s *snapshot) replicasUnder(b *policyv1.PodDisruptionBudget) (replicas int) {
+	counted := map[Object]bool{}
+	for _, p := range s.selected(b.Namespace, selectorOf(b.Spec.Selector)) {
+		if d := s.deploymentOf[p.workload]; d == nil {
+			replicas++
+		} else if !counted[d.Object] {
+			counted[d.Object], replicas = true, replicas+d.replicas
+		}
+	}
+	return replicas
+}
+
+const openRemedy = "Set maxUnavailable to 1 or more, or run more replicas than minAvailable."
+
+func neverOpens(status policyv1.PodDisruptionBudgetStatus, pods int) string {
+	return fmt.Sprintf("can never open: it wants %d of %s healthy", status.DesiredHealthy, plural(pods, "pod"))
+}
+
 // closedBudgets goes by each budget's status, as the eviction API does.
 func closedBudgets(s *snapshot) []Finding {
 	var found []Finding
@@ -24,6 +43,7 @@ func closedBudgets(s *snapshot) []Finding {
 		}
 		f := Finding{Severity: Serious, Object: objectOf("PodDisruptionBudget", b), pods: s.guarded(b)}
 		condition := meta.FindStatusCondition(status.Conditions, policyv1.DisruptionAllowedCondition)
+		noSurge, replicas := s.allSurge(f.pods), s.replicasUnder(b)
 		switch {
 		case len(f.pods) == 0:
 			continue
@@ -37,9 +57,14 @@ func closedBudgets(s *snapshot) []Finding {
 		case status.ExpectedPods == 0:
 			f.Problem = "can never open: its pods have no controller that says how many there should be"
 			f.Remedy = "Give minAvailable as a whole number below the number of pods."
-		case status.DesiredHealthy >= status.ExpectedPods:
-			f.Problem = fmt.Sprintf("can never open: it wants %d of %s healthy", status.DesiredHealthy, plural(int(status.ExpectedPods), "pod"))
-			f.Remedy = "Set maxUnavailable to 1 or more, or run more replicas than minAvailable."
+		case noSurge == nil && int(status.DesiredHealthy) > replicas:
+			f.Problem = neverOpens(status, replicas) + ", which a surge cannot give for good"
+			f.Remedy = openRemedy
+		case noSurge == nil && status.CurrentHealthy >= status.DesiredHealthy:
+			continue // a ready replacement is one healthy pod more than it wants
+		case noSurge != nil && status.DesiredHealthy >= status.ExpectedPods:
+			f.Problem, f.Remedy = neverOpens(status, int(status.ExpectedPods)), openRemedy
+			f = explainNoSurge(f, "a pod under it", noSurge)
 		default:
 			f.Severity = Warning
 			f.Problem = fmt.Sprintf("is closed for now: %d of %d pods are healthy and it wants %d", status.CurrentHealthy, status.ExpectedPods, status.DesiredHealthy)

@@ -14,6 +14,7 @@ import (
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	quantity "k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -24,7 +25,9 @@ import (
 
 // cluster has one of everything that the checks read, all of it healthy until a test changes it.
 type cluster struct {
-	node       *corev1.Node
+	node *corev1.Node
+	// other runs the second web pod.
+	other      *corev1.Node
 	report     departure.Report
 	lifespan   lifespan.State
 	agent      *corev1.Pod
@@ -51,7 +54,7 @@ func named(namespace, name string) metav1.ObjectMeta {
 }
 
 func ownedBy(kind, name string) []metav1.OwnerReference {
-	return []metav1.OwnerReference{{Kind: kind, Name: name, Controller: new(true)}}
+	return []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: name, Controller: new(true)}}
 }
 
 func runningPod(namespace, name, ownerKind, owner, app string) *corev1.Pod {
@@ -108,6 +111,14 @@ func (g groupPages) DescribeAutoScalingGroups(_ context.Context, in *autoscaling
 	return out, nil
 }
 
+// spareNode is of a kind that needs no agent.
+func spareNode(name string) *corev1.Node {
+	n := &corev1.Node{ObjectMeta: named("", name)}
+	n.Labels["eks.amazonaws.com/compute-type"] = hybrid
+	n.Status.Allocatable = corev1.ResourceList{corev1.ResourceCPU: quantity.MustParse("4"), corev1.ResourcePods: quantity.MustParse("2000")}
+	return n
+}
+
 func healthyCluster() *cluster {
 	c := &cluster{
 		node:       &corev1.Node{ObjectMeta: named("", "a"), Spec: corev1.NodeSpec{ProviderID: "aws:///us-east-1a/i-0a"}},
@@ -145,7 +156,10 @@ func healthyCluster() *cluster {
 	c.replicaSet.OwnerReferences = ownedBy("Deployment", "web")
 	c.daemonSet.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	c.autoscaler.Spec.Containers[0].Command = []string{"./cluster-autoscaler", "--balance-similar-node-groups"}
-	c.addWebPods(2)
+	c.other = spareNode("b")
+	c.node.Status.Allocatable = c.other.Status.Allocatable.DeepCopy()
+	c.node.Status.Allocatable[corev1.ResourceCPU] = quantity.MustParse("8")
+	c.addWebPods(2)[1].Spec.NodeName = c.other.Name
 	return c
 }
 
@@ -178,7 +192,7 @@ func (c *cluster) server(t *testing.T) *apiServer {
 	}
 	s := &apiServer{}
 	s.add(t, c.bindings...)
-	s.add(t, c.node, c.agent, c.autoscaler, c.hookPod, c.deployment, c.replicaSet, c.budget, c.hpa, c.daemonSet, c.service, c.webService)
+	s.add(t, c.node, c.other, c.agent, c.autoscaler, c.hookPod, c.deployment, c.replicaSet, c.budget, c.hpa, c.daemonSet, c.service, c.webService)
 	s.add(t, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named("", "policy"), Webhooks: []admissionv1.ValidatingWebhook{c.hook}})
 	s.add(t, c.more...)
 	for _, p := range c.web {

@@ -3,6 +3,7 @@ package doctor
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	"k8s.io/utils/ptr"
@@ -23,7 +24,9 @@ const (
 func failingReplicaSets(s *snapshot) []Finding {
 	var found []Finding
 	for _, rs := range s.replicaSets {
-		if rs.createError != "" && rs.replicas > 0 {
+		// A quota that refuses a surge's extra pod has room again once the old pod has gone.
+		extraPod := strings.Contains(rs.createError, "exceeded quota") && slices.ContainsFunc(s.byWorkload[rs.workload], func(p *pod) bool { return p.detached })
+		if rs.createError != "" && rs.replicas > 0 && !extraPod {
 			found = append(found, Finding{
 				Severity: Serious, Object: rs.Object, pods: s.byWorkload[rs.workload],
 				Problem: "cannot create pods, so evicted ones are not replaced: " + rs.createError,
@@ -147,7 +150,7 @@ func runawayReplicaSets(s *snapshot) []Finding {
 func crashingSurges(s *snapshot) []Finding {
 	var found []Finding
 	for _, d := range s.deployments {
-		pods := s.byWorkload[d.Object]
+		pods := filter(s.byWorkload[d.Object], func(p *pod) bool { return !p.detached })
 		surge := len(pods) - d.replicas
 		crashing := len(filter(pods, func(p *pod) bool { return p.crashLooping }))
 		if large := surge >= largeSurge || surge >= 2 && 2*surge >= d.replicas; large && 2*crashing >= surge {

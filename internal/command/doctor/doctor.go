@@ -6,6 +6,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -35,8 +36,9 @@ func checks() []check {
 		{"agent-missing", agentWorks, needs{nodes, pods}, missingAgents},
 		{"agent-faults", agentWorks, needs{nodes}, agentFaults},
 		{"other-handler", agentWorks, needs{pods}, otherHandlers},
+		{"surge-leftover", agentWorks, needs{pods, nodes}, leftoverMarks},
 
-		{"budget-closed", podsLeave, needs{pods, budgets}, closedBudgets},
+		{"budget-closed", podsLeave, needs{pods, budgets, deployments, replicaSets, claims}, closedBudgets},
 		{"budget-overlap", podsLeave, needs{pods, budgets}, overlappingBudgets},
 		{"do-not-disrupt", podsLeave, needs{pods}, annotatedPods},
 		{"promised", podsLeave, needs{pods, nodes}, promisedPods},
@@ -44,9 +46,12 @@ func checks() []check {
 		{"no-controller", podsLeave, needs{pods}, podsWithoutController},
 		{"local-data", podsLeave, needs{pods}, localData},
 		{"local-volume", podsLeave, needs{pods, volumes}, localVolumes},
-		{"single-replica", podsLeave, needs{pods, deployments, replicaSets, statefulSets}, singleReplicas},
+		{"single-replica", podsLeave, needs{pods, deployments, replicaSets, statefulSets, claims}, singleReplicas},
+		{"same-node", podsLeave, needs{pods, deployments, replicaSets, statefulSets}, replicasOnOneNode},
 		{"ip-target", podsLeave, needs{pods, services, bindings}, unpreparedIPTargets},
 
+		{"no-room", podsReturn, needs{pods, nodes, deployments, replicaSets, statefulSets}, nodesWithoutRoom},
+		{"pinned", podsReturn, needs{pods, deployments, replicaSets, statefulSets}, pinnedPods},
 		{"create-fails", podsReturn, needs{replicaSets}, failingReplicaSets},
 		{"rollout-stalled", podsReturn, needs{deployments}, stalledRollouts},
 		{"image-pull", podsReturn, needs{pods}, unpullableImages},
@@ -109,13 +114,31 @@ func Examine(ctx context.Context, api *kube.Client, opts Options) Report {
 	return report
 }
 
+// NodeReport is a Report on the pods of one node.
+type NodeReport struct {
+	Report
+	// NoSurge is why the plan or the node's agent would surge no pod, or nil.
+	NoSurge error
+}
+
 // ExamineNode reports what would keep the pods of one node from leaving it or from coming back.
-func ExamineNode(ctx context.Context, api *kube.Client, node string) Report {
+// noSurge is why the drain that is planned would surge no pod, or nil.
+func ExamineNode(ctx context.Context, api *kube.Client, node string, noSurge error) NodeReport {
 	wanted := slices.DeleteFunc(checks(), func(c check) bool { return c.question != podsLeave && c.question != podsReturn })
 	// A pod's fate depends on its siblings elsewhere, so the whole cluster is read.
 	s := load(ctx, api, nil, wanted)
 
-	report := newReport()
+	report := NodeReport{Report: newReport(), NoSurge: noSurge}
+	// A plan takes it that some agent carries it out.
+	if err := s.agentSurges(node); !errors.Is(err, errNoAgent) {
+		report.NoSurge = cmp.Or(noSurge, err)
+	}
+	s.nodeSurges = func(name string) error {
+		if name == node {
+			return report.NoSurge
+		}
+		return nil
+	}
 	for _, c := range wanted {
 		// Findings reach a node through its pods and their owners.
 		c.needs = append(c.needs, pods, replicaSets)

@@ -15,7 +15,7 @@ import (
 
 func variants() []variant {
 	healthy := variant{name: "a healthy cluster", change: func(*cluster) {}}
-	return slices.Concat([]variant{healthy}, agentVariants(), leavingVariants(), balancerVariants(), returningVariants(), scalingVariants())
+	return slices.Concat([]variant{healthy}, agentVariants(), leavingVariants(), balancerVariants(), returningVariants(), scalingVariants(), surgeVariants(), placementVariants())
 }
 
 func brief(report Report) string {
@@ -68,7 +68,7 @@ func TestADeniedListNeverTurnsAFaultIntoAPass(t *testing.T) {
 			if statusOf(report, check.name) == Passed {
 				t.Errorf("%s passed without %s", check.name, resource)
 			}
-			if report.Healthy() {
+			if report.Healthy() && resource != string(claims) {
 				t.Errorf("healthy without %s", resource)
 			}
 		}
@@ -119,7 +119,7 @@ func TestAnAbsentCRDNeedsNoPermission(t *testing.T) {
 
 func TestExamineNodeKeepsTheFindingsAboutItsPods(t *testing.T) {
 	c := healthyCluster()
-	c.web[1].Spec.NodeName = "b"
+	c.other.Labels = nil
 	waiting(c.web[1], "ErrImagePull")
 	c.web[1].Spec.TerminationGracePeriodSeconds = new(int64(600))
 	c.agent.Status.Conditions = nil
@@ -129,7 +129,7 @@ func TestExamineNodeKeepsTheFindingsAboutItsPods(t *testing.T) {
 		"b": "long-grace warning Deployment shop/web",
 		"c": "",
 	} {
-		if got := brief(ExamineNode(t.Context(), clients, node)); got != want {
+		if got := brief(ExamineNode(t.Context(), clients, node, nil).Report); got != want {
 			t.Errorf("node %s: got %q, want %q", node, got, want)
 		}
 	}

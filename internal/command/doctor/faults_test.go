@@ -41,7 +41,12 @@ func waiting(p *corev1.Pod, reason string) {
 }
 
 func onCompute(kind string) func(*cluster) {
-	return func(c *cluster) { c.node.Labels["eks.amazonaws.com/compute-type"] = kind }
+	return func(c *cluster) {
+		c.node.Labels["eks.amazonaws.com/compute-type"] = kind
+		if kind == fargate {
+			c.other.Labels = c.node.Labels
+		}
+	}
 }
 
 func joined(ago time.Duration) func(*cluster) {
@@ -329,6 +334,7 @@ func scalingVariants() []variant {
 	}, "group-zone-tag serious AutoScalingGroup spare")
 	tainted := func(key string) func(*cluster) {
 		return func(c *cluster) {
+			c.more = append(c.more, spareNode("c"))
 			c.node.Spec.Taints = []corev1.Taint{{Key: key, Effect: corev1.TaintEffectNoSchedule}}
 		}
 	}

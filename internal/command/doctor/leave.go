@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/command/status"
@@ -124,45 +123,27 @@ func localVolumes(s *snapshot) []Finding {
 	})
 }
 
-// pinnedToNode reports whether every term of a volume's node affinity names a single host.
 func pinnedToNode(v *corev1.PersistentVolume) bool {
-	if v.Spec.NodeAffinity == nil || v.Spec.NodeAffinity.Required == nil {
-		return false
-	}
-	hosts := map[string]bool{}
-	for _, term := range v.Spec.NodeAffinity.Required.NodeSelectorTerms {
-		requirements := slices.Concat(term.MatchExpressions, term.MatchFields)
-		at := slices.IndexFunc(requirements, func(r corev1.NodeSelectorRequirement) bool {
-			// Local CSI drivers have keys of their own, such as topology.topolvm.io/node.
-			namesHost := r.Key == corev1.LabelHostname || r.Key == "metadata.name" || strings.HasSuffix(r.Key, "/node") || strings.HasSuffix(r.Key, "/nodename")
-			return namesHost && r.Operator == corev1.NodeSelectorOpIn
-		})
-		if at < 0 {
-			return false
-		}
-		for _, host := range requirements[at].Values {
-			hosts[host] = true
-		}
-	}
-	return len(hosts) == 1
+	return v.Spec.NodeAffinity != nil && namesOneHost(v.Spec.NodeAffinity.Required, func(key string) bool {
+		// Local CSI drivers have keys of their own, such as topology.topolvm.io/node.
+		return isHostKey(key) || strings.HasSuffix(key, "/node") || strings.HasSuffix(key, "/nodename")
+	})
 }
 
 func singleReplicas(s *snapshot) []Finding {
-	single := map[Object]bool{}
-	for _, d := range s.deployments {
-		single[d.Object] = d.replicas == 1
-	}
-	for _, rs := range s.replicaSets {
-		single[rs.Object] = rs.replicas == 1
-	}
-	for _, set := range s.statefulSets {
-		single[objectOf("StatefulSet", set)] = ptr.Deref(set.Spec.Replicas, 1) == 1
-	}
-	return s.perWorkload(func(p *pod) bool { return p.moves() && single[p.workload] }, func([]*pod) Finding {
-		return Finding{
-			Severity: Warning,
-			Problem:  "has one replica, so it is down from its eviction until the new pod is ready",
-			Remedy:   "Run two replicas on different nodes, with a budget of maxUnavailable: 1.",
+	var found []Finding
+	for workload, all := range s.byWorkload {
+		if s.templates[workload].replicas != 1 {
+			continue
 		}
-	})
+		moving := filter(all, (*pod).moves)
+		if err := s.allSurge(moving); err != nil {
+			found = append(found, explainNoSurge(Finding{
+				Severity: Warning, Object: workload, pods: moving,
+				Problem: "has one replica, so it is down from its eviction until the new pod is ready",
+				Remedy:  "Run two replicas on different nodes, with a budget of maxUnavailable: 1.",
+			}, "its pod", err))
+		}
+	}
+	return found
 }

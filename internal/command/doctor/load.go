@@ -25,6 +25,7 @@ const (
 	namespaces   resource = "namespaces"
 	services     resource = "services"
 	volumes      resource = "persistentvolumes"
+	claims       resource = "persistentvolumeclaims"
 	budgets      resource = "poddisruptionbudgets"
 	deployments  resource = "deployments"
 	replicaSets  resource = "replicasets"
@@ -38,7 +39,8 @@ const (
 
 // load reads the lists that the checks need, all at once.
 func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) *snapshot {
-	s := &snapshot{failed: map[resource]error{}}
+	s := &snapshot{failed: map[resource]error{}, scheduling: newScheduling()}
+	s.nodeSurges = s.agentSurges
 	needed := map[resource]bool{}
 	for _, c := range wanted {
 		for _, r := range c.needs {
@@ -63,6 +65,7 @@ func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) 
 	}
 	wg.Wait()
 	s.index()
+	s.indexWorkloads()
 	return s
 }
 
@@ -75,11 +78,12 @@ func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI)
 		pods: func() error {
 			_ = readNodes() // a pod's promise depends on its Node; the checks that need one report the error
 			rules := s.voluntaryRules()
-			return into(ctx, &s.pods, api.Pods(all).List, func(p *corev1.Pod) *pod { return newPod(p, rules) })()
+			return into(ctx, &s.pods, api.Pods(all).List, func(p *corev1.Pod) *pod { return newPod(p, rules, &s.scheduling) })()
 		},
 		namespaces:   into(ctx, &s.namespaces, api.Namespaces().List, whole[corev1.Namespace]),
 		services:     into(ctx, &s.services, api.Services(all).List, whole[corev1.Service]),
 		volumes:      into(ctx, &s.volumes, api.PersistentVolumes().List, whole[corev1.PersistentVolume]),
+		claims:       into(ctx, &s.claims, api.PersistentVolumeClaims(all).List, newClaim),
 		budgets:      into(ctx, &s.budgets, api.PodDisruptionBudgets(all).List, whole[policyv1.PodDisruptionBudget]),
 		deployments:  into(ctx, &s.deployments, api.Deployments(all).List, newDeployment),
 		replicaSets:  into(ctx, &s.replicaSets, api.ReplicaSets(all).List, newReplicaSet),
@@ -114,6 +118,16 @@ func into[L runtime.Object, Item, Kept any](ctx context.Context, kept *[]Kept, l
 }
 
 func whole[T any](item *T) *T { return item }
+
+// claim is a PersistentVolumeClaim's access modes.
+type claim struct {
+	Object
+	modes []corev1.PersistentVolumeAccessMode
+}
+
+func newClaim(from *corev1.PersistentVolumeClaim) claim {
+	return claim{objectOf("PersistentVolumeClaim", from), from.Spec.AccessModes}
+}
 
 // slimNode drops the image list, which is most of a Node's size.
 func slimNode(n *corev1.Node) *corev1.Node {

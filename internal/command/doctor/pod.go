@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 )
 
 const (
@@ -33,6 +34,13 @@ type pod struct {
 	spreadsOverZones                    bool
 	delaysStop, gatedOnTarget           bool
 
+	// marked pods are in a surge, and detached ones have been taken from their ReplicaSet for it.
+	marked, detached bool
+	// unfit is why the pod itself rules a surge out.
+	unfit error
+
+	requests   amounts
+	placement  *placement // set if it moves
 	needs      eviction.Needs
 	protection eviction.Protection
 	images     []string
@@ -53,7 +61,7 @@ func (p *pod) daemon() bool { return p.needs.Tier == eviction.Daemon }
 // moves reports whether a drain would evict the pod for it to start elsewhere.
 func (p *pod) moves() bool { return p.evictable() && !p.daemon() }
 
-func newPod(from *corev1.Pod, rules eviction.Rules) *pod {
+func newPod(from *corev1.Pod, rules eviction.Rules, scheduling *scheduling) *pod {
 	needs, leaves := eviction.Classify(from, rules.Self)
 	p := &pod{
 		namespace:     from.Namespace,
@@ -71,6 +79,13 @@ func newPod(from *corev1.Pod, rules eviction.Rules) *pod {
 		program:       programOf(from),
 		delaysStop:    delaysStop(from),
 		gatedOnTarget: gatedOnTarget(from),
+		marked:        surge.IsMarked(from),
+		detached:      surge.IsDetached(from),
+		unfit:         surge.CheckPod(from),
+		requests:      scheduling.requestsOf(from),
+	}
+	if p.moves() {
+		p.placement = scheduling.placementOf(from)
 	}
 	p.ready = slices.ContainsFunc(from.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue

@@ -39,6 +39,7 @@ func emptyLists() map[string]runtime.Object {
 		"services": &corev1.ServiceList{}, "persistentvolumes": &corev1.PersistentVolumeList{},
 		"poddisruptionbudgets": &policyv1.PodDisruptionBudgetList{}, "deployments": &appsv1.DeploymentList{},
 		"replicasets": &appsv1.ReplicaSetList{}, "statefulsets": &appsv1.StatefulSetList{}, "daemonsets": &appsv1.DaemonSetList{},
+		"persistentvolumeclaims":          &corev1.PersistentVolumeClaimList{},
 		"targetgroupbindings":             &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": "elbv2.k8s.aws/v1beta1", "kind": "TargetGroupBindingList"}},
 		"horizontalpodautoscalers":        &autoscalingv2.HorizontalPodAutoscalerList{},
 		"mutatingwebhookconfigurations":   &admissionv1.MutatingWebhookConfigurationList{},

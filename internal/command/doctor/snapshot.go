@@ -20,6 +20,7 @@ type snapshot struct {
 	namespaces   []*corev1.Namespace
 	services     []*corev1.Service
 	volumes      []*corev1.PersistentVolume
+	claims       []claim
 	budgets      []*policyv1.PodDisruptionBudget
 	deployments  []deployment
 	replicaSets  []replicaSet
@@ -30,18 +31,27 @@ type snapshot struct {
 	bindings     []targetGroupBinding
 	groups       []asgtypes.AutoScalingGroup
 
-	failed map[resource]error
+	failed     map[resource]error
+	scheduling scheduling
+	// nodeSurges returns why a drain of the node would surge no pod, or nil.
+	nodeSurges func(node string) error
 
 	byWorkload  map[Object][]*pod
 	byNamespace map[string][]*pod
 	byLabel     map[podLabel][]*pod
+
+	agents       map[string]*pod // by node
+	templates    map[Object]template
+	deploymentOf map[Object]*deployment
+	accessModes  map[Object][]corev1.PersistentVolumeAccessMode
 }
 
 type podLabel struct{ namespace, key, value string }
 
 func (s *snapshot) missing(needs []resource) error {
 	for _, r := range needs {
-		if err := s.failed[r]; err != nil {
+		// Claims only clear findings. Without them a pod with one counts as unable to surge.
+		if err := s.failed[r]; err != nil && r != claims {
 			return err
 		}
 	}
@@ -60,7 +70,11 @@ func (s *snapshot) index() {
 		owners[rs.Object] = rs.workload
 	}
 	s.byWorkload, s.byNamespace, s.byLabel = map[Object][]*pod{}, map[string][]*pod{}, map[podLabel][]*pod{}
+	s.agents = map[string]*pod{}
 	for _, p := range s.pods {
+		if p.runs(ownAgent) && (p.ready || s.agents[p.node] == nil) {
+			s.agents[p.node] = p
+		}
 		p.stays = p.stays || onFargate[p.node]
 		if owner, ok := owners[p.workload]; ok {
 			p.workload = owner
@@ -71,6 +85,24 @@ func (s *snapshot) index() {
 			label := podLabel{p.namespace, key, value}
 			s.byLabel[label] = append(s.byLabel[label], p)
 		}
+	}
+}
+
+func (s *snapshot) indexWorkloads() {
+	s.templates, s.deploymentOf, s.accessModes = map[Object]template{}, map[Object]*deployment{}, map[Object][]corev1.PersistentVolumeAccessMode{}
+	for i, d := range s.deployments {
+		s.templates[d.Object], s.deploymentOf[d.Object] = d.template, &s.deployments[i]
+	}
+	for _, rs := range s.replicaSets {
+		if rs.workload == rs.Object {
+			s.templates[rs.Object] = rs.template
+		}
+	}
+	for _, set := range s.statefulSets {
+		s.templates[objectOf("StatefulSet", set)] = templateOf(set.Spec.Replicas, &set.Spec.Template)
+	}
+	for _, c := range s.claims {
+		s.accessModes[c.Object] = c.modes
 	}
 }
 

@@ -7,12 +7,28 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 )
+
+// template is what Deployments, ReplicaSets and StatefulSets have in common.
+type template struct {
+	replicas int
+	// namesNode is set if its pods get a nodeName, and so bypass the scheduler.
+	namesNode bool
+}
+
+func templateOf(replicas *int32, pod *corev1.PodTemplateSpec) template {
+	return template{int(ptr.Deref(replicas, 1)), pod.Spec.NodeName != ""}
+}
 
 // deployment is a Deployment without its pod template.
 type deployment struct {
 	Object
-	replicas, historyLimit, collisions int
+	template
+	historyLimit, collisions int
+	// unfit is why it rules a surge of its pods out.
+	unfit error
 	// stalled is the controller's message once the rollout has passed its deadline.
 	stalled string
 	// replicasAppliedBy names the tool whose manifest sets spec.replicas, if one does.
@@ -22,7 +38,8 @@ type deployment struct {
 func newDeployment(from *appsv1.Deployment) deployment {
 	d := deployment{
 		Object:            objectOf("Deployment", from),
-		replicas:          int(ptr.Deref(from.Spec.Replicas, 1)),
+		template:          templateOf(from.Spec.Replicas, &from.Spec.Template),
+		unfit:             surge.CheckDeployment(from),
 		historyLimit:      int(ptr.Deref(from.Spec.RevisionHistoryLimit, 10)),
 		collisions:        int(ptr.Deref(from.Status.CollisionCount, 0)),
 		replicasAppliedBy: replicasApplier(from),
@@ -65,8 +82,8 @@ func replicasApplier(d *appsv1.Deployment) string {
 // replicaSet is a ReplicaSet without its pod template.
 type replicaSet struct {
 	Object
+	template
 	workload Object
-	replicas int
 	// createError is why it last failed to create a pod.
 	createError string
 }
@@ -75,7 +92,7 @@ func newReplicaSet(from *appsv1.ReplicaSet) replicaSet {
 	rs := replicaSet{
 		Object:   objectOf("ReplicaSet", from),
 		workload: workloadOf("ReplicaSet", from),
-		replicas: int(ptr.Deref(from.Spec.Replicas, 1)),
+		template: templateOf(from.Spec.Replicas, &from.Spec.Template),
 	}
 	for _, c := range from.Status.Conditions {
 		if c.Type == appsv1.ReplicaSetReplicaFailure && c.Status == corev1.ConditionTrue && c.Reason == "FailedCreate" {

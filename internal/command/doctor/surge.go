@@ -1,0 +1,96 @@
+package doctor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
+)
+
+const errNoAgent = surge.Unfit("the node has no working agent")
+
+// agentSurges returns an error unless the node's agent is known to surge.
+func (s *snapshot) agentSurges(node string) error {
+	agent := s.agents[node]
+	if agent == nil || !agent.ready || agent.program.enabled("dry-run") {
+		return errNoAgent
+	}
+	has := func(flag string) bool { return agent.program.setting(flag) != "" }
+	switch {
+	case has("surge") && !agent.program.enabled("surge"):
+		return surge.Unfit("the node's agent runs with --surge=false")
+	case !slices.ContainsFunc([]string{"surge", "surge-timeout", "surge-on-cordon"}, has):
+		// The default is on, but only a flag tells such an agent from an older one: a release can have any name.
+		return surge.Unfit("the node's agent is not given --surge=true, so it may be of a release with no surge")
+	}
+	return nil
+}
+
+// podSurges returns why a drain would evict the pod before its replacement is ready, or nil.
+func (s *snapshot) podSurges(p *pod) error {
+	d := s.deploymentOf[p.workload]
+	switch {
+	case p.detached:
+		return nil
+	case d == nil:
+		return surge.Unfit("it does not belong to a Deployment")
+	case s.pinned(p):
+		return surge.Unfit("it is pinned to its node")
+	}
+	err := cmp.Or(p.unfit, d.unfit)
+	for _, name := range p.claims {
+		if modes, read := s.accessModes[Object{"PersistentVolumeClaim", p.namespace, name}]; read {
+			err = cmp.Or(err, surge.CheckClaim(name, modes))
+		} else {
+			err = cmp.Or(err, fmt.Errorf("its claim %s could not be read", name))
+		}
+	}
+	return cmp.Or(err, s.nodeSurges(p.node))
+}
+
+// allSurge is podSurges for the pods that serve. Beside them, one that is not ready may well be a replacement.
+func (s *snapshot) allSurge(pods []*pod) error {
+	if ready := filter(pods, func(p *pod) bool { return p.ready }); len(ready) > 0 {
+		pods = ready
+	}
+	for _, p := range pods {
+		if err := s.podSurges(p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// explainNoSurge adds to a finding why a surge does not solve it.
+func explainNoSurge(f Finding, subject string, err error) Finding {
+	f.Problem += fmt.Sprintf("; %s cannot surge: %v", subject, err)
+	if errors.Is(err, surge.ErrHardSpread) {
+		f.Remedy = "Set nodeTaintsPolicy: Honor in its DoNotSchedule topology spread constraints, and do not tolerate the cordon's taint."
+	}
+	return f
+}
+
+// leftoverMarks goes by the pods' own marks, so it needs no record.
+func leftoverMarks(s *snapshot) []Finding {
+	accounted := map[string]bool{}
+	for _, n := range s.nodes {
+		record, _ := departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation) // an unreadable one accounts for nothing
+		accounted[n.Name] = n.Spec.Unschedulable || record.IsLeaving()
+	}
+	var found []Finding
+	for _, p := range filter(s.pods, func(p *pod) bool { return p.marked && !accounted[p.node] }) {
+		harm := "other agents do not count on it"
+		if p.detached {
+			harm = "it is outside its ReplicaSet, where no rollout or scaling reaches it"
+		}
+		found = append(found, Finding{
+			Severity: Warning, Object: Object{"Pod", p.namespace, p.name},
+			Problem: fmt.Sprintf("has a surge's mark though %s is neither draining nor cordoned, and %s", p.node, harm),
+			Remedy:  "A running agent undoes this within seconds, so see to the node's agent. If the agents are uninstalled, run nodesteward cleanup.",
+		})
+	}
+	return found
+}

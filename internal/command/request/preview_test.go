@@ -1,0 +1,74 @@
+package request
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
+)
+
+// distantAPI answers each read after 100 ms.
+type distantAPI struct {
+	surge.API
+	reads atomic.Int64
+}
+
+func (a *distantAPI) read() {
+	a.reads.Add(1)
+	time.Sleep(100 * time.Millisecond)
+}
+
+func ownedBy(namespace, kind string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: "web", Controller: new(true)}}}
+}
+
+func (a *distantAPI) ReplicaSet(_ context.Context, namespace, _ string) (*appsv1.ReplicaSet, error) {
+	a.read()
+	return &appsv1.ReplicaSet{ObjectMeta: ownedBy(namespace, "Deployment")}, nil
+}
+
+func (a *distantAPI) Deployment(_ context.Context, namespace, _ string) (*appsv1.Deployment, error) {
+	a.read()
+	d := &appsv1.Deployment{}
+	if namespace == "team-7" {
+		d.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
+	}
+	return d, nil
+}
+
+func (a *distantAPI) LocalServices(context.Context, string) (eviction.LocalServices, error) {
+	a.read()
+	return nil, nil
+}
+
+func TestPreviewReadsEachObjectOnceAndSideBySide(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var pods []*corev1.Pod
+		for i := range 110 {
+			pod := &corev1.Pod{ObjectMeta: ownedBy(fmt.Sprint("team-", i%100), "ReplicaSet")}
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+			pods = append(pods, pod)
+		}
+		api, start := &distantAPI{}, time.Now()
+		rules := eviction.Rules{Plan: departure.Plan{Voluntary: true}, Promised: eviction.PromisesOn(&corev1.Node{})}
+		rows := Preview(t.Context(), rules, api, api, pods, nil, start)
+		if took, reads := time.Since(start), api.reads.Load(); len(rows) != 110 || took > 3*time.Second || reads != 300 {
+			t.Errorf("%d rows took %s and %d reads", len(rows), took, reads)
+		}
+		for _, row := range rows {
+			if row.Surges == (row.Pod == "team-7/") {
+				t.Errorf("got %+v", row)
+			}
+		}
+	})
+}
