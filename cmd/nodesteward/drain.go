@@ -12,6 +12,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/command/request"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
 )
 
@@ -30,7 +31,8 @@ func newDrainCommand() *cobra.Command {
 		Use:   "drain NODE",
 		Short: "Ask a node's agent to drain it, and wait for the outcome",
 		Long: "Ask a node's agent to drain it, and wait for the outcome: exit 0 once the node is empty and out of\n" +
-			"its load balancers, else 1. The node stays drained until --cancel. Interrupting the command cancels nothing.",
+			"its load balancers, else 1. It ends by naming the workloads that are not back yet.\n" +
+			"The node stays drained until --cancel. Interrupting the command cancels nothing.",
 		Args: cli.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			o.out, o.errOut = cmd.OutOrStdout(), cmd.ErrOrStderr()
@@ -78,7 +80,7 @@ func (o *drainOptions) run(ctx context.Context, name string) error {
 	if o.cancel {
 		return o.withdraw(ctx, client)
 	}
-	return o.ask(ctx, client)
+	return o.ask(ctx, api, client)
 }
 
 func (o *drainOptions) request() departure.Request {
@@ -89,7 +91,8 @@ func (o *drainOptions) request() departure.Request {
 	return r
 }
 
-func (o *drainOptions) ask(ctx context.Context, client *node.Client) error {
+func (o *drainOptions) ask(ctx context.Context, api *kube.Client, client *node.Client) error {
+	workloads := request.FindWorkloads(ctx, api, client)
 	id, err := request.Submit(ctx, client, o.request())
 	if err != nil {
 		return err
@@ -98,7 +101,11 @@ func (o *drainOptions) ask(ctx context.Context, client *node.Client) error {
 	if o.format == cli.JSON {
 		progress = o.errOut
 	}
-	result, err := request.Follow(ctx, client, id, o.answerTimeout, request.NewView(progress).Show)
+	view := request.NewView(progress)
+	result, err := request.Follow(ctx, client, id, o.answerTimeout, func(r *departure.Record) {
+		view.Show(r)
+		workloads.Observe(ctx, r)
+	})
 	switch {
 	case errors.Is(err, request.ErrNoAnswer):
 		// Left there, the request would drain the node whenever an agent next starts.
@@ -112,14 +119,12 @@ func (o *drainOptions) ask(ctx context.Context, client *node.Client) error {
 		return err
 	}
 
-	text := fmt.Sprintf("%s: %s", result.Node, result.Outcome)
-	if result.Deleted {
-		text += ", and the Node is deleted"
+	if result.Outcome != departure.Refused {
+		if result.NotBack, err = workloads.NotBack(ctx); err != nil {
+			result.Unchecked = err.Error()
+		}
 	}
-	if result.Reason != "" {
-		text += ": " + result.Reason
-	}
-	if err := printResult(o.out, o.format, result, text); err != nil || result.Succeeded() {
+	if err := cli.Print(o.out, o.format, result, result.Print); err != nil || result.Succeeded() {
 		return err
 	}
 	return cli.ErrNo
@@ -145,13 +150,8 @@ func (o *drainOptions) withdraw(ctx context.Context, client *node.Client) error 
 			text = fmt.Sprintf("cancelled, but a %s notice still calls for %s", r.Cause, r.Action)
 		}
 	}
-	return printResult(o.out, o.format, result, client.Name()+": "+text)
-}
-
-func printResult[T any](out io.Writer, format cli.Format, result T, text string) error {
-	if format == cli.JSON {
-		return cli.PrintJSON(out, result)
-	}
-	_, err := fmt.Fprintln(out, cli.Escape(text))
-	return err
+	return cli.Print(o.out, o.format, result, func(w io.Writer) error {
+		_, err := fmt.Fprintln(w, cli.Escape(client.Name()+": "+text))
+		return err
+	})
 }

@@ -26,6 +26,10 @@ type Result struct {
 	Deleted bool `json:"deleted"`
 	// Departure is the request's last record.
 	Departure *departure.Record `json:"departure,omitempty"`
+	// NotBack holds the workloads that had a pod on the node, and now have fewer ready pods than they want.
+	NotBack []Workload `json:"notBack,omitzero"`
+	// Unchecked says why NotBack may lack some.
+	Unchecked string `json:"unchecked,omitempty"`
 }
 
 // Succeeded reports whether the node is empty, and no step that the request stands for has failed.

@@ -3,6 +3,7 @@ package request
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -45,12 +46,27 @@ func (v *View) Show(r *departure.Record) {
 	if v.drawn > 0 {
 		fmt.Fprintf(&screen, "\x1b[%dA\x1b[J", v.drawn)
 	}
-	for _, l := range lines {
-		// A line that wrapped would put the next redraw off by one.
-		fmt.Fprintf(&screen, "%.*s\n", width-1, cli.Escape(l.text))
+	rows := fit(lines, width)
+	for _, row := range rows {
+		fmt.Fprintln(&screen, row)
 	}
-	v.drawn = len(lines)
+	v.drawn = len(rows)
 	fmt.Fprint(v.out, screen.String())
+}
+
+// fit breaks long lines while a terminal of 24 rows has room, and cuts the rest.
+// A line that the terminal wrapped, or that scrolled away, would put the next redraw off.
+func fit(lines []line, width int) (rows []string) {
+	const indent, maxRows = "      ", 23
+	spare, columns := maxRows-len(lines), width-1
+	for _, l := range lines {
+		text := []rune(cli.Escape(l.text))
+		for ; len(text) > columns && columns > len(indent) && spare > 0; spare-- {
+			rows, text = append(rows, string(text[:columns])), []rune(indent+string(text[columns:]))
+		}
+		rows = append(rows, string(text[:min(len(text), columns)]))
+	}
+	return rows
 }
 
 func describe(r *departure.Record) []line {
@@ -89,11 +105,39 @@ func describe(r *departure.Record) []line {
 	if p.PodsLeft+p.Evicted+p.Overridden > 0 {
 		lines = append(lines, line{"pods", fmt.Sprintf("pods: %d left, %d evicted, %d overridden", p.PodsLeft, p.Evicted, p.Overridden)})
 	}
-	for _, blocker := range p.Blockers {
-		lines = append(lines, line{"pod " + blocker.Pod, "  " + blocker.String()})
+	for _, note := range slices.Concat(p.Blockers, p.Surges) {
+		key := "pod " + note.Pod
+		if at := slices.IndexFunc(lines, func(l line) bool { return l.key == key }); at >= 0 {
+			lines[at].text += "; " + note.Reason
+		} else {
+			lines = append(lines, line{key, "  " + note.String()})
+		}
 	}
-	for _, surge := range p.Surges {
-		lines = append(lines, line{"surge " + surge.Pod, "  " + surge.String()})
+	if len(p.Surges) == departure.MaxBlockers && p.PodsLeft > departure.MaxBlockers {
+		lines = append(lines, line{"more", fmt.Sprintf("  only the first %d pods are shown", departure.MaxBlockers)})
 	}
 	return lines
+}
+
+// Print writes the outcome, and the workloads that are not back.
+func (r Result) Print(w io.Writer) error {
+	outcome := fmt.Sprintf("%s: %s", r.Node, r.Outcome)
+	if r.Deleted {
+		outcome += ", and the Node is deleted"
+	}
+	if r.Reason != "" {
+		outcome += ": " + r.Reason
+	}
+	lines := []string{cli.Escape(outcome)}
+	if len(r.NotBack) > 0 {
+		lines = append(lines, "workloads that are not back yet:")
+	}
+	for _, workload := range r.NotBack {
+		lines = append(lines, "  "+cli.Escape(workload.String()))
+	}
+	if r.Unchecked != "" {
+		lines = append(lines, "could not check whether all its workloads are back: "+cli.Escape(r.Unchecked))
+	}
+	_, err := fmt.Fprintln(w, strings.Join(lines, "\n"))
+	return err
 }

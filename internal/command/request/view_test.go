@@ -1,0 +1,39 @@
+package request
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+)
+
+func TestViewGivesEachPodOneLine(t *testing.T) {
+	record := &departure.Record{Plan: departure.Plan{Action: departure.Drain}, Progress: departure.Progress{
+		PodsLeft: 3,
+		Blockers: []departure.Blocker{{Pod: "shop/db", Reason: "a budget holds it"}, {Pod: "shop/web", Reason: "a budget holds it"}},
+		Surges:   []departure.Blocker{{Pod: "shop/web", Reason: "it does not surge: Recreate"}, {Pod: "shop/api", Reason: "its replacement is starting"}},
+	}}
+	var out strings.Builder
+	NewView(&out).Show(record)
+	const want = `plan: drain
+pods: 3 left, 0 evicted, 0 overridden
+  shop/db: a budget holds it
+  shop/web: a budget holds it; it does not surge: Recreate
+  shop/api: its replacement is starting
+`
+	if out.String() != want {
+		t.Errorf("got:\n%s", &out)
+	}
+}
+
+func TestANarrowTerminalStillShowsWhatAPodWaitsFor(t *testing.T) {
+	long := line{text: "  shop/web-69866fff47-zx9vb: its replacement web-69866fff47-59flj is in ImagePullBackOff"}
+	if rows := fit([]line{long}, 60); len(rows) != 2 || !strings.HasSuffix(rows[1], "ImagePullBackOff") {
+		t.Errorf("got %q", rows)
+	}
+	rows := fit(slices.Repeat([]line{long}, 20), 60)
+	if len(rows) != 23 || slices.ContainsFunc(rows, func(row string) bool { return len(row) >= 60 }) {
+		t.Errorf("got %q", rows)
+	}
+}
