@@ -9,6 +9,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/wake"
@@ -99,8 +100,9 @@ func (c *Controller) surgeForCordon(ctx context.Context, since time.Time) {
 	})
 	defer cancel()
 	ctx, timeout := c.clock.withDeadline(ctx, since.Add(c.SurgeTimeout))
+	rules := eviction.Rules{Plan: departure.Plan{Voluntary: true}, Promised: c.Promises.Promised}
 	surger := surge.New(surge.Config{
-		API: c.Workloads, Plan: departure.Plan{Voluntary: true}, Enabled: true, Started: since, Timeout: c.SurgeTimeout,
+		API: c.Workloads, Plan: rules.Plan, Enabled: true, Started: since, Timeout: c.SurgeTimeout,
 		Node: c.Node.Node, OnEnded: c.Reporter.SurgeEnded, Now: c.clock.now,
 		BeforePatch: func(context.Context) error { return nil }, // there is no record, and the pod's mark has all that an undo needs
 	})
@@ -110,7 +112,7 @@ func (c *Controller) surgeForCordon(ctx context.Context, since time.Time) {
 		pods, known := c.Node.Pods()
 		budgets := map[string][]policyv1.PodDisruptionBudget{}
 		for _, pod := range pods {
-			if !surge.IsDetached(pod) && surge.CheckPod(pod) != nil {
+			if !surge.IsDetached(pod) && (surge.CheckPod(pod) != nil || rules.Protection(pod, c.clock.now()).String() != "") {
 				continue
 			}
 			if _, read := budgets[pod.Namespace]; !read {

@@ -4,7 +4,10 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
-// table is a drain, from top to bottom. engine.go says what each column means.
+// table is a drain, from top to bottom. A step's run ends before the next one starts, unless it has a wait.
+// Its keep goes on for as long as the plan does, and its undo runs when the step no longer applies. If a
+// required step fails, a voluntary drain gives up. A deadline skips no step, but cuts each wait short.
+// A quiet step leaves no result on the Node.
 func table(s steps) []step {
 	return []step{
 		{name: "hold-hook", quiet: true, when: hookWaits, keep: s.hook.sendHeartbeats,
@@ -16,7 +19,7 @@ func table(s steps) []step {
 		{name: "slot", quiet: true, when: always, run: s.slot.acquire, keep: s.slot.renew, undo: s.slot.giveBack, required: true,
 			does: "Waits for a fleet slot, unless a deadline is near."},
 		{name: departure.StepMark, when: always, run: s.mark.wait, wait: s.mark.headStart, required: true,
-			does: "Cordons, taints and labels the Node, in one write."},
+			does: "Cordons, taints and labels the Node, in one write. The marks go when the record does."},
 		{name: departure.StepBalancers, when: always, run: s.balancers.leave, wait: noWait, undo: s.balancers.rejoin,
 			does: "Leaves the load balancers, beside the steps that follow."},
 		{name: departure.StepEvict, when: always, run: s.pods.waitUntilGone, keep: s.pods.evict, undo: s.surge.undo, required: true,

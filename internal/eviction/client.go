@@ -49,11 +49,24 @@ func (c Client) LocalServices(ctx context.Context, namespace string) (LocalServi
 
 // Evict asks for a pod's eviction, once. Explain reads its errors.
 func (c Client) Evict(ctx context.Context, pod *corev1.Pod, grace time.Duration) error {
+	return c.evict(ctx, pod, deleteOptions(pod, grace))
+}
+
+// TryEvict is Evict as a dry run. It passes the same admission webhooks, so it takes as long.
+func (c Client) TryEvict(ctx context.Context, pod *corev1.Pod) error {
+	return c.evict(ctx, pod, dryRunOptions(pod))
+}
+
+func (c Client) evict(ctx context.Context, pod *corev1.Pod, options metav1.DeleteOptions) error {
 	eviction := &policyv1.Eviction{
 		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		DeleteOptions: new(deleteOptions(pod, grace)),
+		DeleteOptions: &options,
 	}
 	request := c.API.Core().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction")
+	// Admission webhooks learn of a dry run from the URL, not from the body.
+	for _, stage := range options.DryRun {
+		request.Param("dryRun", stage)
+	}
 	// Left alone, client-go follows Retry-After ten times, which can take 100 s.
 	return request.Body(eviction).MaxRetries(0).Do(ctx).Error()
 }
@@ -63,11 +76,15 @@ func (c Client) Delete(ctx context.Context, pod *corev1.Pod, grace time.Duration
 	return c.API.Pods(pod.Namespace).Delete(ctx, pod.Name, deleteOptions(pod, grace))
 }
 
-// TryDelete is Delete as a dry run. It passes the same admission webhooks, so it takes as long.
+// TryDelete is Delete as a dry run.
 func (c Client) TryDelete(ctx context.Context, pod *corev1.Pod) error {
+	return c.API.Pods(pod.Namespace).Delete(ctx, pod.Name, dryRunOptions(pod))
+}
+
+func dryRunOptions(pod *corev1.Pod) metav1.DeleteOptions {
 	options := deleteOptions(pod, 0)
 	options.DryRun = []string{metav1.DryRunAll}
-	return c.API.Pods(pod.Namespace).Delete(ctx, pod.Name, options)
+	return options
 }
 
 // deleteOptions pins the UID, because a StatefulSet's next pod has the same name on another node.

@@ -30,6 +30,7 @@ type API interface {
 	Evict(ctx context.Context, pod *corev1.Pod, grace time.Duration) error
 	MarkDisrupted(ctx context.Context, pod *corev1.Pod) error
 	Delete(ctx context.Context, pod *corev1.Pod, grace time.Duration) error
+	TryEvict(ctx context.Context, pod *corev1.Pod) error
 	TryDelete(ctx context.Context, pod *corev1.Pod) error
 }
 
@@ -88,6 +89,8 @@ type Evictor struct {
 	traffic map[string]*Traffic
 	// deletionTimed holds the owners for which a deletion has been timed.
 	deletionTimed map[string]bool
+	// surgeTimed is set once the calls that end a surge have been timed.
+	surgeTimed bool
 	// finished holds the finished pods whose eviction has been sent, and whether it is still in flight.
 	finished map[types.UID]bool
 	// delay is the longest, in nanoseconds, that the API server has taken to answer an eviction or deletion.
@@ -294,6 +297,7 @@ func (e *Evictor) hold(ctx context.Context, p pass, pod *trackedPod, times Times
 		if pod.blocker, pod.stopsBy = "", pod.surge.Until; pod.surge.Kept {
 			return time.Time{}, true
 		}
+		e.timeSurgeEnd(ctx, pod.Pod)
 		return pod.surge.Until, true
 	}
 	if pod.stopsBy = (time.Time{}); pod.Tier > p.tier {

@@ -129,6 +129,21 @@ func (e *Evictor) send(ctx context.Context, call func(context.Context) error) <-
 	return result
 }
 
+// timeSurgeEnd makes dry runs, once in a drain. While all pods wait for replacements, nothing else
+// would show a slow webhook before their last safe moment.
+func (e *Evictor) timeSurgeEnd(ctx context.Context, pod *corev1.Pod) {
+	if e.surgeTimed || e.Plan.Deadline.IsZero() {
+		return
+	}
+	e.surgeTimed = true
+	for _, try := range []func(context.Context, *corev1.Pod) error{e.API.TryEvict, e.API.TryDelete} {
+		e.call(ctx, func() func() {
+			<-e.send(ctx, func(ctx context.Context) error { return try(ctx, pod) })
+			return func() {} // the next pass plans with the delay
+		})
+	}
+}
+
 // signal evicts a pod, and deletes it if its last safe moment comes with the eviction refused or unanswered.
 func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trackedPod) {
 	pod, needs, owner := tracked.Pod, tracked.Needs, tracked.owner

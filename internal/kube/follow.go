@@ -13,11 +13,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// WatchBackoff is for a reflector, whose default grows to a minute. That is half of a spot notice.
-func WatchBackoff() *wait.Backoff {
-	return &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 3, Cap: time.Second}
-}
-
 // Follow watches the selected objects until ctx ends. After each change it shows all of them, and after a failed list the error.
 // Each object passes through slim as it arrives.
 func Follow[T, L any, PT object[T], PL list[L]](ctx context.Context, resource Resource[T, L], selected metav1.ListOptions, slim func(PT), show func([]PT, error)) {
@@ -60,7 +55,9 @@ func Follow[T, L any, PT object[T], PL list[L]](ctx context.Context, resource Re
 		}
 		show(items, nil)
 	}, cache.MetaNamespaceKeyFunc)
-	cache.NewReflectorWithOptions(source, PT(new(T)), store, cache.ReflectorOptions{Backoff: WatchBackoff()}).RunWithContext(ctx)
+	// A node may have hundreds of these, so they must not press an API server that is failing.
+	backoff := &wait.Backoff{Duration: time.Second, Factor: 2, Jitter: 1, Steps: 5, Cap: 15 * time.Second}
+	cache.NewReflectorWithOptions(source, PT(new(T)), store, cache.ReflectorOptions{Backoff: backoff}).RunWithContext(ctx)
 }
 
 // slimWatch is watch.Filter without its leak: that one's goroutine stays for good if an event is on its way when the watch is stopped.

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
@@ -175,6 +176,18 @@ func TestSurgeEndsAtTheLastSafeMomentWithTheWholeGrace(t *testing.T) {
 	s.waitMetric(agent, 1, "surges_total", "outcome=timed-out")
 }
 
+func TestSurgeEndsEarlyEnoughForASlowWebhook(t *testing.T) {
+	s := newScene(t)
+	node := s.node("a")
+	s.service("web", 1, node)
+	s.deadWebhook(registrationv1.Create, "pods/eviction", 25*time.Second)
+	s.deadWebhook(registrationv1.Delete, "pods", 25*time.Second)
+	s.agent(node)
+
+	deadline := spotNotice(node, 2*time.Minute)
+	spotSignalledInTime(t, s.waitSignalled(node, "web"), deadline)
+}
+
 func TestSurgeTimeoutEvictsOnRequestButSavesALastPodFromARebalance(t *testing.T) {
 	s := newScene(t)
 	node, spare := s.node("a"), s.node("b")
@@ -218,13 +231,17 @@ func TestSurgeOnCordonLetsKubectlDrainFinish(t *testing.T) {
 	s.service("web", 1, node)
 	s.budget("web", 1)
 	s.service("free", 1, node)
+	s.service("protected", 1, node, template(lab.Annotation(departure.DoNotDisruptAnnotation, "true")))
+	s.budget("protected", 1)
 	s.agent(node, "--surge-on-cordon")
 	cordon := func(on bool) { must(t, node.Update(s.ctx, func(n *corev1.Node) { n.Spec.Unschedulable = on })) }
 
 	s.setFull(spare, true)
 	cordon(true)
 	s.waitSurged("web", 2)
-	s.waitSettled("free", 1)
+	s.consistently(2*time.Second, "only the held pod to surge", func() error {
+		return lab.Want(len(s.livePods("free")) == 1 && len(s.livePods("protected")) == 1, "another has")
+	})
 	cordon(false)
 	s.waitSettled("web", 1)
 	old := slices.ContainsFunc(node.RunsOf("web"), lab.PodRun.Serving)

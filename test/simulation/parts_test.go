@@ -136,6 +136,10 @@ func (w *world) askBudget(p *pod) error {
 	return nil
 }
 
+func (a podAPI) TryEvict(ctx context.Context, target *corev1.Pod) error {
+	return a.onPod(ctx, "evict", target, a.w.askBudget)
+}
+
 func (a podAPI) TryDelete(ctx context.Context, target *corev1.Pod) error {
 	return a.onPod(ctx, "delete", target, func(*pod) error { return nil })
 }

@@ -107,7 +107,7 @@ func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workl
 		}
 
 		r := newReplicas(v.deployment, current, v.pods, s.Now())
-		what, inTheWay := r.waitingFor()
+		what, inTheWay := r.waitingFor(s.Started)
 		stopping := current.DeletionTimestamp != nil
 		leavesUnreplaced := !r.replaced(mark) && (!isReady(current) || (inTheWay || s.overdue(state)) && !(s.Plan.Automatic() && r.isLast()))
 		// A ReplicaSet that cannot create a pod backs off, and only the end of one of its own pods wakes it.

@@ -103,13 +103,14 @@ func (r replicas) escaped(mark *Mark) bool {
 }
 
 // waitingFor says what the replacement is doing, in its own words, and whether only the old pod's end can help it.
-func (r replicas) waitingFor() (what string, oldPodInTheWay bool) {
-	starting := slices.DeleteFunc(slices.Clone(r.others), func(other *corev1.Pod) bool { return IsMarked(other) || r.isAvailable(other) && r.stays(other) })
-	// The newest is the replacement. An older one may have been broken all along.
+func (r replicas) waitingFor(since time.Time) (what string, oldPodInTheWay bool) {
+	// A pod from before the drain is no replacement, even if it has been broken all along. Timestamps are whole seconds.
+	starting := slices.DeleteFunc(slices.Clone(r.others), func(other *corev1.Pod) bool {
+		return IsMarked(other) || r.isAvailable(other) && r.stays(other) || other.CreationTimestamp.Time.Before(since.Truncate(time.Second))
+	})
 	slices.SortFunc(starting, func(a, b *corev1.Pod) int {
 		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
 	})
-	starting = slices.DeleteFunc(starting, func(other *corev1.Pod) bool { return isReady(other) && other.Spec.NodeName == r.pod.Spec.NodeName })
 	if len(starting) == 0 {
 		for _, c := range r.deployment.Status.Conditions {
 			if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue {
@@ -121,7 +122,8 @@ func (r replicas) waitingFor() (what string, oldPodInTheWay bool) {
 	replacement := starting[0]
 	state := "is starting"
 	if scheduled := condition(replacement, corev1.PodScheduled); scheduled.Status == corev1.ConditionFalse {
-		state = "is unschedulable: " + scheduled.Message
+		reasons, _, _ := strings.Cut(scheduled.Message, ". ") // the rest is about preemption
+		state = "is unschedulable: " + reasons
 		oldPodInTheWay = strings.Contains(scheduled.Message, "anti-affinity") && r.repelsItself()
 	} else if !r.stays(replacement) {
 		state, oldPodInTheWay = "has landed on this node", true

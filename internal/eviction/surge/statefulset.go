@@ -40,6 +40,9 @@ func (s *Surger) takeTurn(ctx context.Context, pod *corev1.Pod, state *podState)
 		if s.timedOut() || s.overdue(state) || v.known && (current == nil || !isReady(current)) {
 			return true
 		}
+		if v.known && turn == "" && IsMarked(current) {
+			turn = s.queue(ctx, pod) // other nodes wait for a mark that has no turn
+		}
 		if !v.known || turn != "" && turnOf(current) != turn {
 			return false
 		}

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 // Marked returns the pods that Undo has work with, in the order in which to undo them.
@@ -41,6 +42,9 @@ func Undo(ctx context.Context, api API, pod *corev1.Pod, remove func(context.Con
 		return err == nil, err
 	}
 	if _, err := api.Patch(ctx, pod, change); err != nil && !apierrors.IsNotFound(err) {
+		if isFinal(err) {
+			err = retry.Permanent(err)
+		}
 		return false, fmt.Errorf("give %s back to its controller: %w", eviction.Name(pod), err)
 	}
 	return false, nil
@@ -52,7 +56,7 @@ func isReplaced(ctx context.Context, api API, pod *corev1.Pod, mark *Mark) (bool
 		return false, err
 	}
 	pods, err := api.SelectedPods(ctx, pod.Namespace, deployment.Spec.Selector)
-	// The ReplicaSet goes by readiness, whatever minReadySeconds says.
+	// The ReplicaSet deletes an unready pod first, whatever minReadySeconds says and however short it was before.
 	deployment.Spec.MinReadySeconds = 0
-	return err == nil && newReplicas(deployment, pod, pods, time.Now()).replaced(mark), err
+	return err == nil && newReplicas(deployment, pod, pods, time.Now()).replaced(&Mark{}), err
 }

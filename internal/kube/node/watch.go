@@ -8,10 +8,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
@@ -62,5 +62,7 @@ func runWatch[T object, L runtime.Object](
 			return result, err
 		},
 	}
-	cache.NewReflectorWithOptions(source, example, store, cache.ReflectorOptions{Backoff: kube.WatchBackoff()}).RunWithContext(ctx)
+	// The reflector's default back-off grows to a minute, which is half of a spot notice.
+	backoff := &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 3, Cap: time.Second}
+	cache.NewReflectorWithOptions(source, example, store, cache.ReflectorOptions{Backoff: backoff}).RunWithContext(ctx)
 }
