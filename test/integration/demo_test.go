@@ -36,11 +36,15 @@ func TestDemoShowsAWholeDeparture(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v\n%s", err, &out)
 	}
-	if !containsAll(out.String(), "the scheduler picks node-c", "last safe moment", "kubelet stopped", "Node deleted", "8 pods", "\n0 of ") {
+	if !containsAll(out.String(), "the scheduler picks node-c", "last safe moment", "kubelet stopped", "Node deleted", "9 pods",
+		"while the old pod still serves", "requests to search FAIL", "requests to search are served again") {
 		t.Errorf("the demo printed:\n%s", &out)
 	}
-	if len(timeline.Served) == 0 || timeline.OutOfBalancer.IsZero() {
-		t.Errorf("%d requests were served, and the node left the balancer at %v", len(timeline.Served), timeline.OutOfBalancer)
+	if on, off := timeline.Requests["checkout"], timeline.Requests["search"]; len(on.Served) == 0 || len(on.Failed) > 0 || len(off.Failed) < 50 {
+		t.Errorf("with surge %s, and with surge off %s", on, off)
+	}
+	if timeline.OutOfBalancer.IsZero() {
+		t.Error("the node never left the balancer")
 	}
 	must(t, xml.Unmarshal(timeline.SVG(), new(struct{})))
 }

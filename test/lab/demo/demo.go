@@ -8,16 +8,21 @@ import (
 	"io"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/test/lab"
 )
 
-// The waits are shortened, so that a whole departure fits in a minute.
+// The waits are shortened, so that the whole demo fits in about a minute.
 const (
-	notice       = 44 * time.Second
+	// notice is long enough for a surge, and puts the last safe moment of the pod that a budget holds at 15 s.
+	notice       = 75 * time.Second
+	slowStart    = 10 * time.Second
 	balancerLag  = 3 * time.Second
 	balancerWait = 6 * time.Second
-	linger       = 18 * time.Second
+	linger       = 21 * time.Second
 )
 
 const cast = `nodesteward on one machine, all on loopback
@@ -72,7 +77,10 @@ func (s *stage) showLifespan(ctx context.Context) error {
 func (s *stage) showDeparture(ctx context.Context) (*Timeline, error) {
 	doomed := s.doomed()
 	fmt.Fprintf(s.out, "\n2. EC2 takes %s back\n\n", doomed.Name)
-	fmt.Fprintf(s.out, "  To save time, the notice gives %s instead of 2 minutes, with --lb-wait=%s and --lb-linger=%s.\n", notice, balancerWait, linger)
+	fmt.Fprintf(s.out, "  %s and %s each have one pod, on %s, and a new one takes %s to be ready.\n", surgeOn, surgeOff, doomed.Name, slowStart)
+	fmt.Fprintf(s.out, "  %s surges, as Deployments do by default: its new pod starts before the old one is evicted.\n", surgeOn)
+	fmt.Fprintf(s.out, "  %s is annotated %s: \"false\", so it is evicted first, as kubectl drain would do.\n\n", surgeOff, surge.OptOutAnnotation)
+	fmt.Fprintf(s.out, "  To save time, the notice gives %.0fs instead of 2 minutes, with --lb-wait=%s and --lb-linger=%s.\n", notice.Seconds(), balancerWait, linger)
 	fmt.Fprintln(s.out, "  A budget holds until its pod, and those after it, could no longer be gone 20s before the deadline.")
 	if err := s.startTraffic(ctx); err != nil {
 		return nil, err
@@ -83,7 +91,7 @@ func (s *stage) showDeparture(ctx context.Context) (*Timeline, error) {
 	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
 	t := &Timeline{Node: doomed.Name, Notice: time.Now()}
 	t.Deadline = doomed.IMDS.SetSpot("terminate", t.Notice.Add(notice))
-	n := &narrator{stage: s, timeline: t, told: map[string]bool{}}
+	n := &narrator{stage: s, timeline: t, told: map[string]bool{}, seen: map[types.UID]time.Time{}}
 	n.note(t.Notice, "EC2", "spot notice: terminate")
 	if err := n.followUntil(ctx, "the Node to be deleted", func() bool { return !t.Deleted.IsZero() }); err != nil {
 		return nil, fmt.Errorf("%w\nThe agent's log ends:\n%s", err, lab.Tail(s.agents[0].Logs(), 15))
@@ -96,8 +104,8 @@ func (s *stage) showDeparture(ctx context.Context) (*Timeline, error) {
 		return nil, err
 	}
 	t.End = time.Now()
-	s.load.Stop()
-	t.Served, t.Failed = s.load.Replies()
+	s.stopTraffic()
+	n.lookAtRequests()
 	fmt.Fprintf(s.out, "\n%s\n", t.Summary())
-	return t, lab.Want(len(t.Served) > 0 && len(t.Failed) == 0, "%d requests were served, and %d failed", len(t.Served), len(t.Failed))
+	return t, t.check()
 }

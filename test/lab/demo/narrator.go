@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/test/lab"
 )
@@ -19,6 +20,8 @@ type narrator struct {
 	timeline *Timeline
 	told     map[string]bool
 	untold   []line
+	// seen is when each replacement was first seen on its node.
+	seen map[types.UID]time.Time
 }
 
 type line struct {
@@ -34,6 +37,7 @@ func (n *narrator) followUntil(ctx context.Context, what string, done func() boo
 			return fmt.Errorf("waiting for %s: %w", what, err)
 		}
 		n.lookAtPods()
+		n.lookAtRequests()
 		n.print()
 		if done() {
 			return nil
@@ -56,7 +60,7 @@ func (n *narrator) lookAtNode(ctx context.Context) error {
 		return *at
 	}
 	t.KubeletStopped = n.doomed().KubeletStopped()
-	down := strings.Contains(n.haproxy.Logs(), "is DOWN")
+	down := strings.Contains(n.traffic[ingress].haproxy.Logs(), "is DOWN")
 	n.note(firstSeen(&t.Marked, !gone && node.Spec.Unschedulable), t.Node, "cordoned, tainted and labelled in one write; /lb-health is 503")
 	n.note(firstSeen(&t.OutOfBalancer, down), "HAProxy", "sends "+t.Node+" no more requests")
 	n.note(t.KubeletStopped, t.Node, "kubelet stopped over D-Bus, with a timer to start it if the machine lives on")
@@ -75,6 +79,16 @@ func (n *narrator) lookAtPods() {
 	slices.SortFunc(t.Pods, func(a, b Move) int { return a.Signalled.Compare(b.Signalled) })
 
 	arrivals := n.arrivals()
+	for _, run := range arrivals {
+		pod := run.Pod
+		if n.seen[pod.UID].IsZero() {
+			n.seen[pod.UID] = time.Now()
+		}
+		if pod.Labels[lab.AppLabel] == surgeOn {
+			n.note(n.seen[pod.UID], shortName(pod), "replacement starts on "+pod.Spec.NodeName+" while the old pod still serves")
+		}
+		n.note(run.Started, shortName(pod), "  replacement ready on "+pod.Spec.NodeName)
+	}
 	for i := range t.Pods {
 		move := &t.Pods[i]
 		how := "evicted"
@@ -84,19 +98,36 @@ func (n *narrator) lookAtPods() {
 		n.note(move.Signalled, shortName(move.Pod), how+": "+roles[move.App])
 		n.note(move.Exited, shortName(move.Pod), "  exited")
 		if j := slices.IndexFunc(arrivals, func(run lab.PodRun) bool { return run.Pod.Labels[lab.AppLabel] == move.App }); j >= 0 {
-			move.To, move.Replaced = arrivals[j].Pod.Spec.NodeName, arrivals[j].Started
-			n.note(move.Replaced, shortName(arrivals[j].Pod), "  ready on "+move.To)
+			next := arrivals[j]
+			move.To, move.Scheduled, move.Replaced = next.Pod.Spec.NodeName, n.seen[next.Pod.UID], next.Started
 			arrivals = slices.Delete(arrivals, j, j+1)
 		}
 	}
 }
 
-// arrivals returns the pods that have started on other nodes since the notice, in that order.
+func (n *narrator) lookAtRequests() {
+	n.timeline.Requests = map[string]Requests{}
+	for app, t := range n.traffic {
+		var r Requests
+		r.Served, r.Failed = t.load.Replies()
+		n.timeline.Requests[app] = r
+		if len(r.Failed) == 0 {
+			continue
+		}
+		first, last := r.outage()
+		n.note(first, "HAProxy", "requests to "+app+" FAIL")
+		if i := slices.IndexFunc(r.Served, func(reply lab.Reply) bool { return reply.At.After(last) }); i >= 0 {
+			n.note(r.Served[i].At, "HAProxy", "requests to "+app+" are served again")
+		}
+	}
+}
+
+// arrivals returns the pods that have come to other nodes since the notice, in the order in which they were ready.
 func (n *narrator) arrivals() (runs []lab.PodRun) {
 	for _, node := range n.nodes[1:] {
 		runs = append(runs, node.Runs()...)
 	}
-	runs = slices.DeleteFunc(runs, func(run lab.PodRun) bool { return !run.Started.After(n.timeline.Notice) })
+	runs = slices.DeleteFunc(runs, func(run lab.PodRun) bool { return !run.Started.IsZero() && run.Started.Before(n.timeline.Notice) })
 	slices.SortFunc(runs, func(a, b lab.PodRun) int { return a.Started.Compare(b.Started) })
 	return runs
 }
@@ -112,7 +143,7 @@ func (n *narrator) note(at time.Time, who, what string) {
 func (n *narrator) print() {
 	slices.SortStableFunc(n.untold, func(a, b line) int { return a.at.Compare(b.at) })
 	for _, l := range n.untold {
-		fmt.Fprintf(n.out, "  %5.1f s  %-14s %s\n", n.timeline.since(l.at), l.who, l.what)
+		fmt.Fprintf(n.out, "  %5.1f s  %-15s %s\n", n.timeline.since(l.at), l.who, l.what)
 	}
 	n.untold = nil
 }

@@ -11,6 +11,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/test/lab"
 	"github.com/nodesteward/nodesteward/test/lab/dbusfake"
 	"github.com/nodesteward/nodesteward/test/lab/parts"
@@ -21,6 +22,13 @@ const (
 	day       = 24 * time.Hour
 )
 
+// The workloads that take requests. The first two differ only in whether they surge.
+const (
+	surgeOn  = "checkout"
+	surgeOff = "search"
+	ingress  = "ingress"
+)
+
 // stage is the cluster and all that runs on it. The first node is the oldest, and gets the notice.
 type stage struct {
 	out     io.Writer
@@ -28,6 +36,11 @@ type stage struct {
 	nodes   []*lab.Node
 	agents  []*lab.Agent
 	buses   []*dbusfake.Bus
+	traffic map[string]*traffic // by app
+}
+
+// traffic is one service's balancer, and the requests that go through it.
+type traffic struct {
 	haproxy *lab.Process
 	load    *lab.Load
 }
@@ -70,12 +83,13 @@ func (s *stage) build(ctx context.Context) (err error) {
 
 // roles says why each workload leaves when it does.
 var roles = map[string]string{
-	"web":     "its budget lets one go at a time",
-	"worker":  "no budget holds it",
-	"ingress": "it takes traffic on a host port",
-	"legacy":  "its budget allows no disruption",
-	"dns":     "system-critical, so after the others",
-	"logs":    "a daemon that asked to stop last",
+	surgeOn:  "one replica, with surge",
+	surgeOff: "one replica, with surge off",
+	"web":    "three replicas under a budget",
+	ingress:  "it takes traffic on a host port",
+	"legacy": "no surge, and a closed budget",
+	"dns":    "system-critical, so after the others",
+	"logs":   "a daemon that asked to stop last",
 }
 
 func (s *stage) startWorkloads(ctx context.Context) error {
@@ -86,13 +100,16 @@ func (s *stage) startWorkloads(ctx context.Context) error {
 	here, brief := lab.PreferNode(s.doomed()), lab.Grace(2*time.Second)
 	starting := lab.ReadyAfter(1500 * time.Millisecond)
 	exit := func(seconds int) lab.PodOption { return lab.ExitAfter(time.Duration(seconds) * time.Second) }
+	slow, noSurge := lab.ReadyAfter(slowStart), lab.Annotation(surge.OptOutAnnotation, "false")
 	var workloads errgroup.Group
 	for _, deployment := range []*appsv1.Deployment{
+		lab.Deployment(surgeOn, 1, here, slow, brief, exit(1)),
+		lab.Deployment(surgeOff, 1, here, slow, brief, exit(1), noSurge),
 		lab.Deployment("web", 3, here, starting, brief, exit(1)),
-		lab.Deployment("worker", 1, here, starting, lab.Grace(5*time.Second), exit(4)),
-		lab.Deployment("legacy", 1, here, starting, lab.Grace(3*time.Second), exit(2)),
+		lab.Deployment("legacy", 1, here, starting, exit(2), noSurge),
 		lab.Deployment("dns", 1, here, starting, brief, exit(1), lab.Critical()),
-		lab.Deployment("ingress", 3, brief, exit(1), lab.HostPort(80)),
+		// Every node has one, so an extra pod would find no free port.
+		lab.Deployment(ingress, 3, brief, exit(1), lab.HostPort(80), noSurge),
 	} {
 		workloads.Go(func() error { return c.RunDeployment(ctx, namespace, deployment) })
 	}
@@ -122,28 +139,50 @@ func (s *stage) startAgent(ctx context.Context, node *lab.Node) error {
 }
 
 func (s *stage) startTraffic(ctx context.Context) error {
-	const perSecond = 50
-	fmt.Fprintf(s.out, "  Real HAProxy sends %d requests a second to the nodes, and takes up to %s to believe /lb-health.\n", perSecond, balancerLag)
+	const perSecond = 25
+	fmt.Fprintf(s.out, "  Real HAProxy sends %d requests a second to each of %s, %s and %s, and retries none.\n", perSecond, surgeOn, surgeOff, ingress)
+	fmt.Fprintf(s.out, "  It takes up to %s to believe a node's /lb-health.\n", balancerLag)
+	s.traffic = map[string]*traffic{surgeOn: {}, surgeOff: {}, ingress: {}}
+	var starts errgroup.Group
+	for app, t := range s.traffic {
+		starts.Go(func() error {
+			url, haproxy, err := s.startBalancer(ctx, app)
+			if err == nil {
+				t.haproxy, t.load = haproxy, lab.StartLoad(ctx, url, perSecond)
+			}
+			return err
+		})
+	}
+	return starts.Wait()
+}
+
+// startBalancer reaches the ingress on its host port, and any other app on a NodePort.
+func (s *stage) startBalancer(ctx context.Context, app string) (url string, haproxy *lab.Process, err error) {
 	var backends []lab.Backend
 	for i, node := range s.nodes {
-		address, err := node.ServePort("ingress", node)
+		from := s.nodes
+		if app == ingress {
+			from = []*lab.Node{node}
+		}
+		address, err := node.ServePort(app, from...)
 		if err != nil {
-			return err
+			return "", nil, err
 		}
 		backends = append(backends, lab.Backend{Address: address, Health: s.agents[i].Address})
 	}
-	url, haproxy, err := s.cluster.StartHAProxy(ctx, balancerLag, backends...)
-	if err != nil {
-		return err
+	return s.cluster.StartHAProxy(ctx, balancerLag, backends...)
+}
+
+func (s *stage) stopTraffic() {
+	for _, t := range s.traffic {
+		if t.load != nil {
+			t.load.Stop()
+		}
 	}
-	s.haproxy, s.load = haproxy, lab.StartLoad(ctx, url, perSecond)
-	return nil
 }
 
 func (s *stage) close() {
-	if s.load != nil {
-		s.load.Stop()
-	}
+	s.stopTraffic()
 	if s.cluster != nil {
 		s.cluster.Close()
 	}

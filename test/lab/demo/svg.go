@@ -19,7 +19,8 @@ const style = `<style>
 text { font: 12px system-ui, "Segoe UI", Helvetica, Arial, sans-serif; fill: #1f2328 }
 .title { font-size: 16px; font-weight: 600 } .name { font-weight: 600 } .note { fill: #59636e }
 .up { fill: #a8c7e8 } .stopping { fill: #e69f00 } .forced { fill: #c2410c } .out { fill: #d8dde3 }
-.ready { fill: #00795c } .grid { stroke: #e6e9ed } .notice { stroke: #1f2328 }
+.ready { fill: #00795c } .served { fill: #8fd3bd } .failed { fill: #a40e26 } .inverse { fill: #fff; font-weight: 600 }
+.starting { stroke: #00795c; stroke-width: 2 } .grid { stroke: #e6e9ed } .notice { stroke: #1f2328 }
 </style>
 `
 
@@ -33,23 +34,26 @@ type canvas struct {
 // SVG draws the timeline.
 func (t *Timeline) SVG() []byte {
 	c := &canvas{Timeline: t, y: plotTop}
-	rows := len(t.Pods) + 3
-	bottom := float64(plotTop + rows*rowHeight + rowHeight/2)
+	rows := len(t.Pods) + 6
+	bottom := float64(plotTop + rows*rowHeight)
 	fmt.Fprintf(c, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %.0f" role="img">`+"\n", width, bottom+52)
-	fmt.Fprintf(c, "<title>%s</title>\n%s", html.EscapeString(t.Summary()), style)
+	fmt.Fprintf(c, "<title>%s</title>\n%s", html.EscapeString(strings.Join(strings.Fields(t.Summary()), " ")), style)
 	c.WriteString(`<rect width="100%" height="100%" rx="6" fill="#fff"/>` + "\n")
-	c.text(20, 30, "title", "A node leaves on a spot notice")
+	c.text(20, 30, "title", "A node leaves on a spot notice. With surge, its single-replica service loses no request")
 	c.text(20, 70, "note", fmt.Sprintf("One run of make demo: a real control plane, simulated kubelets, short waits and a notice of %.0f s.", t.since(t.Deadline)))
-	c.text(20, 52, "summary", strings.ReplaceAll(t.Summary(), "\n", " "))
+	c.text(20, 52, "summary", t.podSummary())
 	c.axis(bottom)
 
-	c.row("traffic", "HAProxy follows /lb-health")
-	c.bar(time.Time{}, t.OutOfBalancer, "up")
-	c.after(t.OutOfBalancer, "note", "out of the balancer")
+	c.requests(surgeOn, "requests, with surge")
+	c.requests(surgeOff, "requests, with surge off")
+	c.y += rowHeight / 2
 	for _, move := range t.Pods {
 		c.pod(move)
 	}
 	c.y += rowHeight / 2
+	c.row("traffic", "HAProxy follows /lb-health")
+	c.bar(time.Time{}, t.OutOfBalancer, "up")
+	c.after(t.OutOfBalancer, "note", "out of the balancer")
 	c.row("kubelet", "stopped once the node is empty")
 	c.bar(time.Time{}, t.KubeletStopped, "up")
 	c.after(t.KubeletStopped, "note", "stopped")
@@ -80,6 +84,19 @@ func (c *canvas) axis(bottom float64) {
 	}
 }
 
+func (c *canvas) requests(app, note string) {
+	r := c.Requests[app]
+	c.row(app, note)
+	c.bar(time.Time{}, c.End, "served")
+	from, class := c.Notice, "name"
+	if len(r.Failed) > 0 {
+		first, last := r.outage()
+		c.bar(first, last, "failed")
+		from, class = first, "inverse"
+	}
+	c.after(from, class, r.String())
+}
+
 func (c *canvas) pod(move Move) {
 	c.row(move.App, roles[move.App])
 	c.bar(time.Time{}, move.Signalled, "up")
@@ -91,7 +108,7 @@ func (c *canvas) pod(move Move) {
 	if move.To == "" {
 		return
 	}
-	c.dot(c.x(move.Replaced), c.y-rowHeight/2)
+	c.replacement(c.x(move.Scheduled), c.x(move.Replaced), c.y-rowHeight/2)
 	last := move.Exited
 	if move.Replaced.After(last) {
 		last = move.Replaced
@@ -108,15 +125,15 @@ func (c *canvas) legend(y float64) {
 		c.text(x+24, y, "note", entry[1])
 		x += 56 + 6*float64(len(entry[1]))
 	}
-	c.dot(x+9, y-4)
-	c.text(x+20, y, "note", "replacement ready")
+	c.replacement(x, x+24, y-4)
+	c.text(x+35, y, "note", "replacement starting, then ready")
 }
 
 // row starts the next row. The calls that follow draw in it.
 func (c *canvas) row(name, note string) {
 	c.y += rowHeight
 	c.text(20, c.baseline(), "name", name)
-	c.text(86, c.baseline(), "note", note)
+	c.text(92, c.baseline(), "note", note)
 }
 
 func (c *canvas) baseline() float64 { return c.y - rowHeight/2 + 4 }
@@ -126,8 +143,9 @@ func (c *canvas) bar(from, to time.Time, class string) {
 		class, c.x(from), c.y-(rowHeight+barHeight)/2, c.x(to)-c.x(from), barHeight)
 }
 
-func (c *canvas) dot(x, y float64) {
-	fmt.Fprintf(c, `<circle class="ready" cx="%.1f" cy="%.0f" r="5" stroke="#fff" stroke-width="1.5"/>`+"\n", x, y)
+func (c *canvas) replacement(from, to, y float64) {
+	fmt.Fprintf(c, `<path class="starting" d="M%.1f %.0fH%.1f"/>`+"\n", from, y, to)
+	fmt.Fprintf(c, `<circle class="ready" cx="%.1f" cy="%.0f" r="5" stroke="#fff" stroke-width="1.5"/>`+"\n", to, y)
 }
 
 func (c *canvas) after(at time.Time, class, text string) {

@@ -1,7 +1,9 @@
 package demo
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nodesteward/nodesteward/test/lab"
@@ -15,8 +17,8 @@ type Timeline struct {
 
 	// Pods holds those that were signalled, in that order.
 	Pods []Move
-	// Served and Failed are the requests that were sent through HAProxy.
-	Served, Failed []lab.Reply
+	// Requests is by app.
+	Requests map[string]Requests
 }
 
 // Move is one pod leaving, and the one that took its place.
@@ -25,21 +27,51 @@ type Move struct {
 	App string
 	// Overridden is set if it was deleted past its budget.
 	Overridden bool
-	// To is the node of its replacement, which was ready at Replaced.
-	To       string
-	Replaced time.Time
+	// To is the node of its replacement, which came there at Scheduled and was ready at Replaced.
+	To                  string
+	Scheduled, Replaced time.Time
 }
 
-// Summary says in two lines what the departure achieved.
+// Requests are those that were sent to one app through HAProxy.
+type Requests struct{ Served, Failed []lab.Reply }
+
+func (r Requests) String() string {
+	return fmt.Sprintf("%d of %d requests failed", len(r.Failed), len(r.Served)+len(r.Failed))
+}
+
+// outage returns when the first and the last failed request were sent. There must be one.
+func (r Requests) outage() (first, last time.Time) {
+	byTime := func(a, b lab.Reply) int { return a.At.Compare(b.At) }
+	return slices.MinFunc(r.Failed, byTime).At, slices.MaxFunc(r.Failed, byTime).At
+}
+
+// Summary says what the departure achieved.
 func (t *Timeline) Summary() string {
+	text := t.podSummary() + "\n"
+	for _, app := range [][2]string{{ingress, "on a host port"}, {surgeOff, "with surge off"}, {surgeOn, "with surge"}} {
+		text += fmt.Sprintf("\n  %-24s %s", app[0]+", "+app[1]+":", t.Requests[app[0]])
+	}
+	return text
+}
+
+func (t *Timeline) podSummary() string {
 	overridden := 0
 	for _, move := range t.Pods {
 		if move.Overridden {
 			overridden++
 		}
 	}
-	return fmt.Sprintf("Cordoned %.2f s after the notice. %d pods got SIGTERM and their grace, %d of them past a budget.\n%d of %d requests failed.",
-		t.since(t.Marked), len(t.Pods), overridden, len(t.Failed), len(t.Served)+len(t.Failed))
+	return fmt.Sprintf("Cordoned %.2f s after the notice. %d pods got SIGTERM and their grace, %d of them past a budget.",
+		t.since(t.Marked), len(t.Pods), overridden)
+}
+
+// check fails if the run did not show what the demo says that it does.
+func (t *Timeline) check() (err error) {
+	for app, r := range t.Requests {
+		lost := len(r.Failed) > 0
+		err = errors.Join(err, lab.Want(len(r.Served) > 0 && lost == (app == surgeOff), "only %s should lose some requests, but for %s %s", surgeOff, app, r))
+	}
+	return err
 }
 
 // since returns the seconds from the notice.
