@@ -1,5 +1,5 @@
 .PHONY: bench
 
-bench: ## Measure the release binary (needs root; NTH=path CADVISOR=path ROWS=cordon,drain,budget,steady PODS=110,1100)
-	@$(call with,$(CONTROL_PLANE)) go run ./tools/lab bench --nth='$(NTH)' --cadvisor='$(CADVISOR)' \
+bench: ## Measure the release binary (needs root; NTH=path CADVISOR=path ROWS=short,surge,cordon,drain,budget,steady PODS=110,1100)
+	@$(call with,$(CONTROL_PLANE) kubectl) go run ./tools/lab bench --nth='$(NTH)' --cadvisor='$(CADVISOR)' \
 		$(if $(ROWS),--rows='$(ROWS)') $(if $(PODS),--pods='$(PODS)') $(BENCHFLAGS)

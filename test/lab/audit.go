@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"net/url"
 	"os"
 	"slices"
 	"time"
@@ -23,8 +24,9 @@ type Request struct {
 	At   time.Time
 	Verb string
 	// Resource includes the subresource, as in "pods/eviction".
-	Resource, Namespace, Name string
-	Code                      int
+	Resource, Namespace, Name    string
+	LabelSelector, FieldSelector string
+	Code                         int
 }
 
 // IsWrite reports whether the request could change something.
@@ -35,7 +37,7 @@ func (r Request) String() string {
 }
 
 type auditEvent struct {
-	Stage, Verb              string
+	Stage, Verb, RequestURI  string
 	RequestReceivedTimestamp time.Time
 	User                     struct{ Extra map[string][]string }
 	ObjectRef                struct{ Resource, Subresource, Namespace, Name string }
@@ -66,9 +68,14 @@ func (n *Node) Requests() ([]Request, error) {
 		if object.Subresource != "" {
 			object.Resource += "/" + object.Subresource
 		}
+		uri, err := url.ParseRequestURI(event.RequestURI)
+		if err != nil {
+			return nil, fmt.Errorf("read the audit log: %w", err)
+		}
 		requests = append(requests, Request{
 			At: event.RequestReceivedTimestamp, Verb: event.Verb, Code: event.ResponseStatus.Code,
 			Resource: object.Resource, Namespace: object.Namespace, Name: object.Name,
+			LabelSelector: uri.Query().Get("labelSelector"), FieldSelector: uri.Query().Get("fieldSelector"),
 		})
 	}
 	slices.SortStableFunc(requests, func(a, b Request) int { return a.At.Compare(b.At) })

@@ -20,6 +20,8 @@ import (
 
 // The groups of rows.
 const (
+	Short  = "short"
+	Surge  = "surge"
 	Cordon = "cordon"
 	Drain  = "drain"
 	Budget = "budget"
@@ -67,6 +69,12 @@ func Run(ctx context.Context, options Options) (*Table, error) {
 
 	// What is timed runs alone. What mostly waits for a deadline runs beside the count of steady CPU time.
 	var failures []error
+	if r.wants(Short) {
+		failures = append(failures, r.short(ctx))
+	}
+	if r.wants(Surge) {
+		failures = append(failures, r.surge(ctx))
+	}
 	var waiting []func() error
 	for _, c := range r.drainers() {
 		if r.wants(Cordon) {

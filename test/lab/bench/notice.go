@@ -19,7 +19,9 @@ import (
 const (
 	spotWarning = 2 * time.Minute
 	// pollCycle is NTH's polling period, and a whole number of the agent's.
-	pollCycle   = 2 * time.Second
+	pollCycle = 2 * time.Second
+	// midCycle is a point near the middle of NTH's polling period, and in the middle of the agent's.
+	midCycle    = 0.5 + 1.0/16
 	blockedPods = 10
 )
 

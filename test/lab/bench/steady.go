@@ -43,7 +43,7 @@ func (r *run) steady(ctx context.Context, pods int) (err error) {
 	defer func() { err = blame(fmt.Sprint(pods, " pods"), Steady, err) }()
 	tree, err := realcgroup.New()
 	if err != nil {
-		return fmt.Errorf("%w (ROWS=cordon,drain,budget leaves these out)", err)
+		return fmt.Errorf("%w (ROWS=short,surge,cordon,drain,budget leaves these out)", err)
 	}
 	work := &workload{tree: tree}
 	defer func() {

@@ -15,6 +15,7 @@ const (
 	ours          = "nodesteward"
 	nth           = "NTH"
 	nthTuned      = "NTH, tuned"
+	kubectl       = "kubectl drain"
 	cadvisor      = "cAdvisor"
 	cadvisorTuned = "cAdvisor, tuned"
 )
@@ -23,7 +24,13 @@ const (
 type measure int
 
 const (
-	cordonTime measure = iota
+	shortSingle measure = iota
+	shortSingleBudget
+	shortThreeBudget
+	patchTime
+	surgeRequests
+	surgeMemory
+	cordonTime
 	signalTime
 	drainRequests
 	budgetSignals
@@ -35,6 +42,9 @@ const (
 
 func (m measure) String() string {
 	return [...]string{
+		"Time below the replica count: 1 replica", "Time below the replica count: 1 replica, `minAvailable: 1`",
+		"Time below the replica count: 3 replicas, `minAvailable: 2`",
+		"Notice to the last surge patch", "API requests a pod in that surge", "Peak resident memory in that surge",
 		"Notice to cordon: median (slowest)", "Notice to the last pod signalled", "API requests a pod in that drain",
 		"Budget-blocked pods signalled before the deadline", "API requests when idle, watches aside",
 		"CPU, scraped every 15 s", "Resident memory (of which anonymous)", "One scrape",
@@ -83,7 +93,7 @@ func (t *Table) Markdown() string {
 	if len(rows) == 0 {
 		return ""
 	}
-	columns := slices.DeleteFunc([]string{ours, nth, nthTuned, cadvisor, cadvisorTuned}, func(column string) bool {
+	columns := slices.DeleteFunc([]string{ours, nth, nthTuned, kubectl, cadvisor, cadvisorTuned}, func(column string) bool {
 		return !slices.ContainsFunc(rows, func(r row) bool { return t.cells[r][column] != "" })
 	})
 	text := "| Work | " + strings.Join(columns, " | ") + " |\n|---|" + strings.Repeat("--:|", len(columns)) + "\n"
