@@ -66,7 +66,7 @@ func TestARefusedPodIsAFailureAndTheOthersAreStillUndone(t *testing.T) {
 	cleaner := newCleaner(api)
 	cleaner.Workloads = refusingOne{}
 	report := cleaner.Run(t.Context())
-	want := "pod/shop/a: FAILED: give shop/a back to its controller: " + errForbidden.Error() + "\n" +
+	want := "pod/shop/a: FAILED: give shop/a back to its controller: " + errForbidden.Error() + " (not retried)\n" +
 		"pod/shop/b: removed annotation nodesteward.dev/surged\npod/shop/c: removed the pod\n"
 	if got := printed(t, report); got != want || !report.Failed() {
 		t.Errorf("got:\n%s", got)
