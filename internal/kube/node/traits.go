@@ -19,3 +19,21 @@ func IsKarpenters(n *corev1.Node) bool {
 	_, labelled := n.Labels["karpenter.sh/nodepool"]
 	return labelled || slices.Contains(n.Finalizers, "karpenter.sh/termination")
 }
+
+// groupLabels are those of EKS, Karpenter, eksctl, kOps, AKS and GKE.
+var groupLabels = []string{
+	"eks.amazonaws.com/nodegroup", "karpenter.sh/nodepool", "alpha.eksctl.io/nodegroup-name",
+	"kops.k8s.io/instancegroup", "kubernetes.azure.com/agentpool", "cloud.google.com/gke-nodepool",
+}
+
+// GroupLabel returns the key of the label that names the Node's group: the chosen one if that is set,
+// else the first of the usual ones that the Node has, else "".
+func GroupLabel(n *corev1.Node, chosen string) string {
+	if i := slices.IndexFunc(groupLabels, func(key string) bool { return n.Labels[key] != "" }); i >= 0 && chosen == "" {
+		return groupLabels[i]
+	}
+	return chosen
+}
+
+// Group returns the value of the Node's GroupLabel.
+func Group(n *corev1.Node, chosenLabel string) string { return n.Labels[GroupLabel(n, chosenLabel)] }
