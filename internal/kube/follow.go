@@ -7,11 +7,40 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 )
+
+// firstEventWait is how long a watch may take to show an object that exists.
+const firstEventWait = 2 * time.Second
+
+// FollowOne is Follow for the object of one name, in one request if all goes well. A watch from resource
+// version 0 begins with the object as it is. It is silent about a missing one, so Follow then takes over.
+func FollowOne[T, L any, PT object[T], PL list[L]](ctx context.Context, resource Resource[T, L], name string, slim func(PT), show func([]PT, error)) {
+	selected := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String(), ResourceVersion: "0"}
+	if events, err := resource.Watch(ctx, selected); err == nil {
+		silence := time.AfterFunc(firstEventWait, events.Stop)
+		for event := range events.ResultChan() {
+			silence.Stop()
+			item, ok := event.Object.(PT)
+			if !ok || event.Type == watch.Deleted {
+				break
+			}
+			slim(item)
+			show([]PT{item}, nil)
+		}
+		events.Stop()
+	}
+	Follow[T, L, PT, PL](ctx, resource, selected, slim, show)
+}
+
+// listThenWatch costs two requests on every API server. A streamed list costs one, but three where it is refused.
+type listThenWatch struct{ *cache.ListWatch }
+
+func (listThenWatch) IsWatchListSemanticsUnSupported() bool { return true }
 
 // Follow watches the selected objects until ctx ends. After each change it shows all of them, and after a failed list the error.
 // Each object passes through slim as it arrives.
@@ -57,7 +86,7 @@ func Follow[T, L any, PT object[T], PL list[L]](ctx context.Context, resource Re
 	}, cache.MetaNamespaceKeyFunc)
 	// A node may have hundreds of these, so they must not press an API server that is failing.
 	backoff := &wait.Backoff{Duration: time.Second, Factor: 2, Jitter: 1, Steps: 5, Cap: 15 * time.Second}
-	cache.NewReflectorWithOptions(source, PT(new(T)), store, cache.ReflectorOptions{Backoff: backoff}).RunWithContext(ctx)
+	cache.NewReflectorWithOptions(listThenWatch{source}, PT(new(T)), store, cache.ReflectorOptions{Backoff: backoff}).RunWithContext(ctx)
 }
 
 // slimWatch is watch.Filter without its leak: that one's goroutine stays for good if an event is on its way when the watch is stopped.

@@ -3,7 +3,9 @@
 package integration
 
 import (
+	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -227,4 +229,28 @@ func TestSurgeDoesNotRepeatForAReplacementThatLandsHere(t *testing.T) {
 	if runs := node.RunsOf("web"); len(runs) > 8 || slices.ContainsFunc(runs[1:], func(r lab.PodRun) bool { return surge.IsMarked(r.Pod) }) {
 		t.Errorf("%d pods ran, or a replacement surged in turn", len(runs))
 	}
+}
+
+// A Deployment that was renamed by an orphaning delete keeps the ReplicaSet with the old name.
+func TestSurgeFindsTheDeploymentOfAnAdoptedReplicaSet(t *testing.T) {
+	s := newScene(t)
+	node, _ := s.node("a"), s.node("b")
+	s.service("web", 1, node)
+	deployments := s.Client.AppsV1().Deployments(s.namespace)
+	old, err := deployments.Get(s.ctx, "web", metav1.GetOptions{})
+	must(t, err)
+	must(t, deployments.Delete(s.ctx, "web", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)}))
+	s.eventually("the Deployment to go", func() error {
+		left, err := deployments.List(s.ctx, metav1.ListOptions{})
+		return errors.Join(err, lab.Want(err != nil || len(left.Items) == 0, "it is still there"))
+	})
+	must(t, s.RunDeployment(s.ctx, s.namespace, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "shop"}, Spec: old.Spec}))
+	s.agent(node)
+
+	spotNotice(node, 2*time.Minute)
+	mark := surge.ReadMark(s.waitSignalled(node, "web").Pod)
+	if mark == nil || mark.Deployment.Name != "shop" || !strings.HasPrefix(mark.ReplicaSet.Name, "web-") {
+		t.Errorf("the pod's mark is %+v", mark)
+	}
+	s.expectNeverBelow("web", 1)
 }

@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -70,7 +69,7 @@ func (c Client) WatchDeployment(ctx context.Context, namespace, name string, sho
 		spec := &d.Spec.Template.Spec
 		spec.Containers, spec.InitContainers, spec.Volumes = nil, nil, nil
 	}
-	kube.Follow(ctx, c.API.Deployments(namespace), metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}, slim, show)
+	kube.FollowOne(ctx, c.API.Deployments(namespace), name, slim, show)
 }
 
 func (c Client) WatchPods(ctx context.Context, namespace string, selector *metav1.LabelSelector, show func([]*corev1.Pod, error)) {

@@ -5,40 +5,61 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 )
 
 // surge takes a Deployment's pod from its ReplicaSet, and holds it until it is replaced.
 func (s *Surger) surge(ctx context.Context, pod *corev1.Pod, state *podState) {
-	mark := ReadMark(pod)
-	resumed := mark != nil && mark.Deployment.UID != ""
-	var err error
-	if !resumed {
-		err = try(ctx, func(ctx context.Context) (err error) {
-			mark, err = findOwners(ctx, s.API, pod)
-			return err
-		})
-	}
-	if err == nil {
+	if mark := ReadMark(pod); mark != nil && mark.Deployment.UID != "" {
 		w, release := s.watchDeployment(ctx, pod.Namespace, mark.Deployment)
 		defer release()
-		if !resumed {
-			err = s.detach(ctx, pod, mark, w, state)
-		}
-		if err == nil {
-			s.hold(ctx, pod, mark, w, state)
-			return
-		}
+		s.hold(ctx, pod, mark, w, state)
+		return
 	}
-	if ctx.Err() != nil {
+	err := s.findAndSurge(ctx, pod, state)
+	if err == nil || ctx.Err() != nil {
 		return
 	}
 	if !errors.As(err, new(Unfit)) {
 		s.OnEnded(pod, Refused, 0, err.Error())
 	}
 	s.set(state, false, noSurge(err))
+}
+
+// findAndSurge saves a request by going by names first. A Deployment names a ReplicaSet that it creates
+// after itself and the template's hash. Only one that it has adopted must be read.
+func (s *Surger) findAndSurge(ctx context.Context, pod *corev1.Pod, state *podState) error {
+	if err := try(ctx, func(ctx context.Context) error { return checkClaims(ctx, s.API, pod) }); err != nil {
+		return err
+	}
+	replicaSet := *controller(pod, "ReplicaSet")
+	if name, ok := strings.CutSuffix(replicaSet.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok {
+		if err := s.detachAndHold(ctx, pod, &Mark{ReplicaSet: replicaSet, Deployment: Owner{Name: name}}, state); !errors.Is(err, errNoDeployment) {
+			return err
+		}
+	}
+	var deployment *Owner
+	if err := try(ctx, func(ctx context.Context) (err error) {
+		deployment, err = findDeployment(ctx, s.API, pod)
+		return err
+	}); err != nil {
+		return err
+	}
+	return s.detachAndHold(ctx, pod, &Mark{ReplicaSet: replicaSet, Deployment: *deployment}, state)
+}
+
+func (s *Surger) detachAndHold(ctx context.Context, pod *corev1.Pod, mark *Mark, state *podState) error {
+	w, release := s.watchDeployment(ctx, pod.Namespace, mark.Deployment)
+	defer release()
+	err := s.detach(ctx, pod, mark, w, state)
+	if err == nil {
+		s.hold(ctx, pod, mark, w, state)
+	}
+	return err
 }
 
 // detach completes the mark from the first state of the Deployment, and sends the patch.
@@ -53,12 +74,13 @@ func (s *Surger) detach(ctx context.Context, pod *corev1.Pod, mark *Mark, w *wor
 				err = errors.New("its Deployment and pods could not be read")
 			}
 			return isFinal(err) || time.Since(start) > retryFor
-		case v.deployment == nil:
+		case v.deployment == nil, mark.Deployment.UID == "" && !selects(v.deployment.Spec.Selector, pod):
 			err = errNoDeployment
 		default:
 			if err = CheckDeployment(v.deployment); err == nil && len(hardSpreads(v.deployment)) > 0 && !s.cordonTainted() {
 				return false // until a controller adds the cordon's taint, the scheduler still counts the pods here
 			}
+			mark.Deployment.UID = v.deployment.UID
 			mark.Revision, mark.Short = v.deployment.Annotations[revisionAnnotation], newReplicas(v.deployment, pod, v.pods, s.Now()).short()
 		}
 		return true

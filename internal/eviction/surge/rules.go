@@ -97,11 +97,24 @@ func CheckClaim(name string, modes []corev1.PersistentVolumeAccessMode) error {
 
 func replicasOf(d *appsv1.Deployment) int { return int(ptr.Deref(d.Spec.Replicas, 1)) }
 
-// findOwners checks all but the Deployment, and returns a Mark that names the pod's ReplicaSet and Deployment.
-func findOwners(ctx context.Context, api API, pod *corev1.Pod) (*Mark, error) {
-	if err := CheckPod(pod); err != nil {
-		return nil, err
+// checkClaims returns an Unfit if only one node can mount one of the pod's claims.
+func checkClaims(ctx context.Context, api API, pod *corev1.Pod) error {
+	for _, volume := range pod.Spec.Volumes {
+		if source := volume.PersistentVolumeClaim; source != nil {
+			claim, err := api.Claim(ctx, pod.Namespace, source.ClaimName)
+			if err != nil {
+				return fmt.Errorf("read its claim: %w", err)
+			}
+			if err := CheckClaim(claim.Name, claim.Spec.AccessModes); err != nil {
+				return err
+			}
+		}
 	}
+	return nil
+}
+
+// findDeployment returns the Deployment that controls the pod's ReplicaSet.
+func findDeployment(ctx context.Context, api API, pod *corev1.Pod) (*Owner, error) {
 	owner := controller(pod, "ReplicaSet")
 	replicaSet, err := api.ReplicaSet(ctx, pod.Namespace, owner.Name)
 	if err != nil {
@@ -111,18 +124,7 @@ func findOwners(ctx context.Context, api API, pod *corev1.Pod) (*Mark, error) {
 	if deployment == nil || replicaSet.UID != owner.UID {
 		return nil, errNoDeployment
 	}
-	for _, volume := range pod.Spec.Volumes {
-		if source := volume.PersistentVolumeClaim; source != nil {
-			claim, err := api.Claim(ctx, pod.Namespace, source.ClaimName)
-			if err != nil {
-				return nil, fmt.Errorf("read its claim: %w", err)
-			}
-			if err := CheckClaim(claim.Name, claim.Spec.AccessModes); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return &Mark{ReplicaSet: *owner, Deployment: *deployment}, nil
+	return deployment, nil
 }
 
 // Preview says what a plan would do about each pod's replacement, and changes nothing.
@@ -136,15 +138,18 @@ func Preview(ctx context.Context, api API, plan departure.Plan, enabled bool, no
 		case !Applies(plan):
 			return Unfit("the machine may go at any moment")
 		}
-		mark, err := findOwners(ctx, api, pod)
+		if err := CheckPod(pod); err != nil {
+			return err
+		}
+		owner, err := findDeployment(ctx, api, pod)
 		if err != nil {
 			return err
 		}
-		deployment, err := api.Deployment(ctx, pod.Namespace, mark.Deployment.Name)
+		deployment, err := api.Deployment(ctx, pod.Namespace, owner.Name)
 		if err != nil {
 			return fmt.Errorf("read its Deployment: %w", err)
 		}
-		return cmp.Or(CheckDeployment(deployment), TimeLeft(plan, latest, now))
+		return cmp.Or(checkClaims(ctx, api, pod), CheckDeployment(deployment), TimeLeft(plan, latest, now))
 	}
 	return func(pod *corev1.Pod, latest time.Time) (bool, string) {
 		if err := check(pod, latest); err != nil {

@@ -33,7 +33,7 @@ func (s *Surger) takeTurn(ctx context.Context, pod *corev1.Pod, state *podState)
 	}
 
 	turn := s.queue(ctx, pod)
-	w, release := s.watch(ctx, *owner, func(ctx context.Context, w *workload) { s.watchPods(ctx, w, pod.Namespace, set.Spec.Selector) })
+	w, release := s.watch(ctx, workloadKey{pod.Namespace, *owner}, func(ctx context.Context, w *workload) { s.watchPods(ctx, w, pod.Namespace, set.Spec.Selector) })
 	defer release()
 	each(ctx, w, func(v view) bool {
 		current := v.find(pod)

@@ -73,7 +73,7 @@ type Surger struct {
 
 	mu        sync.Mutex
 	pods      map[types.UID]*podState
-	workloads map[Owner]*workload
+	workloads map[workloadKey]*workload
 }
 
 // podState is guarded by the Surger.
@@ -86,7 +86,7 @@ type podState struct {
 
 // New returns a Surger that does nothing until Check.
 func New(config Config) *Surger {
-	return &Surger{Config: config, recorded: make(chan struct{}), pods: map[types.UID]*podState{}, workloads: map[Owner]*workload{}}
+	return &Surger{Config: config, recorded: make(chan struct{}), pods: map[types.UID]*podState{}, workloads: map[workloadKey]*workload{}}
 }
 
 // Applies reports whether a plan leaves time for a surge. A machine with no known deadline may die at any moment.

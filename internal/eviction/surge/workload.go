@@ -22,6 +22,11 @@ type workload struct {
 	view view
 }
 
+type workloadKey struct {
+	namespace string
+	Owner
+}
+
 // view is what the watches have shown.
 type view struct {
 	// known is false until the pods have been listed.
@@ -55,13 +60,13 @@ func (w *workload) update(err error, change func(*view)) {
 }
 
 // watch returns the workload's watches, which start is given to start if this is their first user.
-func (s *Surger) watch(ctx context.Context, owner Owner, start func(context.Context, *workload)) (w *workload, release func()) {
+func (s *Surger) watch(ctx context.Context, key workloadKey, start func(context.Context, *workload)) (w *workload, release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if w = s.workloads[owner]; w == nil {
+	if w = s.workloads[key]; w == nil {
 		w = &workload{}
 		ctx, w.stop = context.WithCancel(ctx)
-		s.workloads[owner] = w
+		s.workloads[key] = w
 		s.running.Go(func() { start(ctx, w) })
 	}
 	w.users++
@@ -70,21 +75,22 @@ func (s *Surger) watch(ctx context.Context, owner Owner, start func(context.Cont
 		defer s.mu.Unlock()
 		if w.users--; w.users == 0 {
 			w.stop()
-			delete(s.workloads, owner)
+			delete(s.workloads, key)
 		}
 	}
 }
 
+// watchDeployment takes the first Deployment of that name that it sees, if the owner has no UID.
 func (s *Surger) watchDeployment(ctx context.Context, namespace string, owner Owner) (*workload, func()) {
-	return s.watch(ctx, owner, func(ctx context.Context, w *workload) {
+	return s.watch(ctx, workloadKey{namespace, owner}, func(ctx context.Context, w *workload) {
 		var podWatch sync.Once
 		s.API.WatchDeployment(ctx, namespace, owner.Name, func(found []*appsv1.Deployment, err error) {
 			w.update(err, func(v *view) {
-				if len(found) == 0 || found[0].UID != owner.UID {
+				if len(found) == 0 || owner.UID != "" && found[0].UID != owner.UID {
 					v.deployment, v.known = nil, true
 					return
 				}
-				v.deployment = found[0]
+				v.deployment, owner.UID = found[0], found[0].UID
 				// A Deployment's selector never changes.
 				podWatch.Do(func() { s.running.Go(func() { s.watchPods(ctx, w, namespace, found[0].Spec.Selector) }) })
 			})

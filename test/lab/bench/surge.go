@@ -62,7 +62,9 @@ func (r *run) recordSurgeRequests(node *lab.Node, given time.Time) error {
 	}
 	unselected := requirePodSelectors(requests)
 	requests = slices.DeleteFunc(requests, func(request lab.Request) bool { return request.At.Before(given) })
-	total, counts := 0, countRequests(requests)
+	counts, retries := countRequests(requests)
+	r.say("%5d retries", retries)
+	total := 0
 	for _, kind := range slices.Sorted(maps.Keys(counts)) {
 		r.say("%5d %s", counts[kind], kind)
 		total += counts[kind]
@@ -97,19 +99,22 @@ func peakResident(process *lab.Process) (float64, error) {
 	return float64(status.VmHWM) / (1 << 20), err
 }
 
-// countRequests counts by verb and resource. It leaves out Events, and a call for one object that repeats a failed one.
-// Every list and watch counts, because one that follows a failure may be a fallback and not a retry.
-func countRequests(requests []lab.Request) map[string]int {
-	counts, failed := map[string]int{}, map[string]bool{}
+// countRequests counts by verb and resource, and leaves out Events. A retry is a call for one object that repeats a failed
+// one, or a watch that is opened again. A watch that follows a refused one counts, because it may be a fallback.
+func countRequests(requests []lab.Request) (counts map[string]int, retries int) {
+	counts, wouldRetry := map[string]int{}, map[string]bool{}
 	for _, request := range requests {
 		kind := request.Verb + " " + request.Resource
-		call := kind + " " + request.Namespace + "/" + request.Name
-		if request.Resource != "events" && !failed[call] {
+		call := fmt.Sprintln(kind, request.Namespace, request.Name, request.LabelSelector, request.FieldSelector)
+		if wouldRetry[call] {
+			retries++
+		} else if request.Resource != "events" {
 			counts[kind]++
 		}
-		failed[call] = request.Code >= http.StatusBadRequest && !readsMany(request)
+		failed := request.Code >= http.StatusBadRequest
+		wouldRetry[call] = failed && !readsMany(request) || !failed && request.Verb == "watch"
 	}
-	return counts
+	return counts, retries
 }
 
 // lastPatch returns when the API server received the patch that surged the last of the pods.

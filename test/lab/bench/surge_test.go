@@ -9,7 +9,7 @@ import (
 )
 
 func TestCountRequestsLeavesOutOnlyRetriesAndEvents(t *testing.T) {
-	got := countRequests([]lab.Request{
+	got, retries := countRequests([]lab.Request{
 		{Verb: "create", Resource: "events", Code: 201},
 		{Verb: "create", Resource: "pods/eviction", Name: "a", Code: 429},
 		{Verb: "create", Resource: "pods/eviction", Name: "b", Code: 201},
@@ -19,9 +19,11 @@ func TestCountRequestsLeavesOutOnlyRetriesAndEvents(t *testing.T) {
 		{Verb: "patch", Resource: "nodes", Name: "n", Code: 200},
 		{Verb: "watch", Resource: "pods", Code: 500},
 		{Verb: "watch", Resource: "pods", Code: 200},
+		{Verb: "watch", Resource: "pods", Code: 200},
+		{Verb: "watch", Resource: "pods", LabelSelector: "app=web", Code: 200},
 	})
-	if want := map[string]int{"create pods/eviction": 2, "patch nodes": 2, "watch pods": 2}; !maps.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
+	if want := map[string]int{"create pods/eviction": 2, "patch nodes": 2, "watch pods": 3}; !maps.Equal(got, want) || retries != 3 {
+		t.Errorf("got %v and %d retries, want %v and 3", got, retries, want)
 	}
 }
 
