@@ -106,6 +106,9 @@ const (
 	ForSlot   Wait = "slot"
 	ForWindow Wait = "window"
 	Blocked   Wait = "blocked"
+	ForPause  Wait = "pause"
+	// ForWorkloads is a drained node's wait for the workloads that left it to be ready elsewhere.
+	ForWorkloads Wait = "workloads"
 )
 
 // Step is one part of a drain.

@@ -15,6 +15,7 @@ const (
 	roleLabel  = "nodesteward.dev/fleet"
 	roleSlot   = "slot"
 	roleFinder = "scout"
+	rolePause  = "pause"
 
 	handOverAnnotation = "nodesteward.dev/handed-over"
 	// handOverManager writes that annotation alone, so that its managedFields entry

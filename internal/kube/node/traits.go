@@ -37,3 +37,10 @@ func GroupLabel(n *corev1.Node, chosen string) string {
 
 // Group returns the value of the Node's GroupLabel.
 func Group(n *corev1.Node, chosenLabel string) string { return n.Labels[GroupLabel(n, chosenLabel)] }
+
+// IsReady reports whether the Node's Ready condition is true.
+func IsReady(n *corev1.Node) bool {
+	return slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
