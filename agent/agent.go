@@ -20,6 +20,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/eviction/surge"
+	"github.com/nodesteward/nodesteward/internal/eviction/workloads"
 	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/host/systemd"
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -39,6 +40,8 @@ type agent struct {
 	slots    *fleet.Slots
 	drain    *drain.Controller
 	lifespan *lifespanKeeper
+	// machine is what was known of the host at start-up.
+	machine departure.Machine
 
 	// loops run side by side until the agent stops. None ends the others.
 	loops []func(context.Context)
@@ -115,6 +118,7 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 	leases := api.Leases(a.Namespace)
 	host := systemd.New(a.KubeletUnit, a.BeforeStopUnit)
 	a.slots = fleet.New(fleet.Config{Leases: leases, Nodes: api.Nodes(), Node: a.NodeName, Limit: a.MaxConcurrent, Log: a.Log})
+	a.machine = a.readMachine()
 	config := drain.Config{
 		Policy:        a.Policy,
 		Self:          types.NamespacedName{Namespace: a.Namespace, Name: a.PodName},
@@ -124,11 +128,14 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 		Surge:         a.Surge,
 		SurgeOnCordon: a.SurgeOnCordon,
 		SurgeTimeout:  a.SurgeTimeout,
+		GroupLabel:    a.GroupLabel,
+		BootID:        a.machine.BootID,
 		Preview:       a.DryRun,
 
 		Node:      a.node,
 		Pods:      eviction.Client{API: api, Node: a.NodeName},
 		Workloads: surge.Client{API: api},
+		Moved:     workloads.Client{API: api},
 		Promises:  a.lifespan,
 		Slots:     a.slots,
 		Group:     a.cloud.Group,
@@ -155,8 +162,8 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 	}
 
 	a.drain = drain.New(config)
-	a.describeBoot()
-	a.loop(a.drain.Run, a.watchRecord)
+	a.drain.Describe(func(m *departure.Machine) { *m = a.machine })
+	a.loop(a.drain.Run, a.watchRecord, a.watchSentinel)
 	if a.NodeConditions && a.DryRun == nil {
 		a.loop(a.publishConditions)
 	}

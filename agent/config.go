@@ -40,6 +40,7 @@ type Config struct {
 
 	Policy         Policy
 	MaxConcurrent  Limit
+	GroupLabel     string
 	NodeConditions bool
 
 	Surge         bool
@@ -55,6 +56,7 @@ type Config struct {
 	KubeletUnit       string
 	BeforeStopUnit    string
 	BeforeStopTimeout time.Duration
+	RebootSentinel    string
 
 	Notify     NotifyConfig
 	Lifespan   LifespanConfig
@@ -77,12 +79,13 @@ type (
 	ContainersConfig = throttling.Settings
 )
 
-// The actions, weakest first.
+// The actions.
 const (
 	Ignore  = departure.Ignore
 	Mark    = departure.Mark
 	Cordon  = departure.Cordon
 	Drain   = departure.Drain
+	Reboot  = departure.Reboot
 	Replace = departure.Replace
 	Retire  = departure.Retire
 )
@@ -95,6 +98,7 @@ func DefaultConfig() Config {
 		Policy: Policy{
 			OnSpot: Retire, OnRebalance: Mark, OnMaintenance: Drain, OnASG: Retire, OnShutdown: Drain, OnExpiry: Ignore,
 			MaintenanceLead: time.Hour, RebalanceTTL: time.Hour, RebalanceMinAge: 10 * time.Minute, DrainTimeout: time.Hour,
+			WaitForJobs: 15 * time.Minute,
 		},
 		Surge: true, SurgeTimeout: 10 * time.Minute,
 		BalancerWait: 30 * time.Second, Linger: 2 * time.Minute,

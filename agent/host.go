@@ -11,6 +11,8 @@ import (
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
+const sentinelPoll = 5 * time.Second
+
 // watchShutdown holds logind's delay lock for as long as there is a bus.
 func (a *agent) watchShutdown(ctx context.Context, logind *systemd.Logind) {
 	backoff := retry.Backoff{First: time.Second, Max: time.Minute}
@@ -26,10 +28,28 @@ func (a *agent) watchShutdown(ctx context.Context, logind *systemd.Logind) {
 	}
 }
 
-func (a *agent) describeBoot() {
+// watchSentinel with no file to watch withdraws the notice that an earlier agent stored.
+func (a *agent) watchSentinel(ctx context.Context) {
+	if a.RebootSentinel == "" {
+		a.drain.Observe(departure.Sentinel, departure.Reading{})
+		return
+	}
+	for ; ctx.Err() == nil; wake.Sleep(ctx, sentinelPoll) {
+		reading, err := host.ReadSentinel(a.RebootSentinel)
+		if a.checks.set(departure.CheckSentinel, err); err == nil {
+			a.drain.Observe(departure.Sentinel, reading)
+		}
+	}
+}
+
+func (a *agent) readMachine() departure.Machine {
 	id, booted, err := host.Boot(a.ProcRoot)
 	if err != nil {
 		a.Log.Warn("cannot read when the machine booted, so a reboot may undo nothing", "error", err)
 	}
-	a.drain.Describe(func(m *departure.Machine) { m.BootID, m.Booted, m.ShutdownLimit = id, booted, a.cloud.ShutdownLimit })
+	return departure.Machine{
+		BootID: id, Booted: booted, ShutdownLimit: a.cloud.ShutdownLimit,
+		NoGroup: a.cloud.Group == nil || a.cloud.Machine.Metadata == nil,
+		NoBus:   a.KubeletUnit+a.BeforeStopUnit+a.RebootSentinel == "" && a.Policy.OnShutdown == departure.Ignore,
+	}
 }

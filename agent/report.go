@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
@@ -17,7 +18,20 @@ import (
 const reportSettle = 200 * time.Millisecond
 
 func (a *agent) report() departure.Report {
-	return departure.Report{Release: a.Release, Instance: a.cloud.Machine.Describe().Instance(), Checks: a.checks.list()}
+	return departure.Report{Release: a.Release, Instance: a.cloud.Machine.Describe().Instance(), Checks: a.checks.list(), Requests: a.acceptedRequests()}
+}
+
+// acceptedRequests lets a command say that a node cannot be rebooted or replaced before it asks for anything.
+func (a *agent) acceptedRequests() (requests []departure.Check) {
+	facts := departure.Facts{Machine: a.machine}
+	if n := a.node.Node(); n != nil {
+		facts.ControlPlane, facts.Karpenter = node.IsControlPlane(n), node.IsKarpenters(n)
+	}
+	for _, action := range []departure.Action{departure.Reboot, departure.Replace} {
+		why := a.Policy.Refusal(action, facts)
+		requests = append(requests, departure.Check{Name: action.String(), OK: why == "", Problem: why})
+	}
+	return requests
 }
 
 // publishReport keeps what the agent has found on its Node.

@@ -20,6 +20,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/eviction/surge"
+	"github.com/nodesteward/nodesteward/internal/fleet"
 )
 
 // Config is a Controller's settings and the parts that it works through.
@@ -36,12 +37,17 @@ type Config struct {
 	// Surge starts replacements before evictions. SurgeOnCordon also does so for someone else's cordon.
 	Surge, SurgeOnCordon bool
 	SurgeTimeout         time.Duration
+	// GroupLabel names the node's group. If it is empty, the usual labels do.
+	GroupLabel string
+	// BootID is the kernel's.
+	BootID string
 	// Preview, if set, receives each drain's plan in place of the drain.
 	Preview io.Writer
 
 	Node      ownNode
 	Pods      podAPI
 	Workloads surge.API
+	Moved     movedWorkloads
 	Promises  promises
 	Slots     slots
 	Group     cloud.Group
@@ -75,17 +81,24 @@ type podAPI interface {
 	Attached(ctx context.Context, name string) (bool, error)
 }
 
+type movedWorkloads interface {
+	Movable(ctx context.Context, pods []*corev1.Pod) ([]departure.Workload, error)
+	NotBack(ctx context.Context, left []departure.Workload) (short []departure.Workload, detail []string, err error)
+}
+
 type promises interface {
 	// Promised returns the time until which a pod was promised its node, or zero.
 	Promised(pod *corev1.Pod) time.Time
 }
 
 type slots interface {
-	Acquire(ctx context.Context) error
+	Acquire(ctx context.Context, claim fleet.Claim) error
 	Resume(ctx context.Context) error
 	Release(ctx context.Context) error
-	HandOver(ctx context.Context) error
+	HandOver(ctx context.Context, to fleet.Successor) error
 	UndoHandOver(ctx context.Context) error
+	Paused(ctx context.Context) (bool, error)
+	Halt(ctx context.Context, roll string) error
 }
 
 type host interface {
@@ -93,6 +106,8 @@ type host interface {
 	ArmRestart(ctx context.Context, after time.Duration) error
 	StopKubelet(ctx context.Context) error
 	StartKubelet(ctx context.Context) error
+	CanReboot(ctx context.Context) error
+	Reboot(ctx context.Context) error
 }
 
 type inhibitor interface{ Release() }

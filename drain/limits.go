@@ -55,7 +55,9 @@ var (
 func (r *run) startTimeout(p *departure.Progress) {
 	p.Trying = departure.Earliest(p.Trying, r.now())
 	if r.MayGiveUp() {
-		p.GiveUpAt = p.Trying.Add(r.policy.DrainTimeout)
+		if p.GiveUpAt = p.Trying.Add(r.policy.DrainTimeout); p.HadJobs {
+			p.GiveUpAt = p.GiveUpAt.Add(time.Duration(r.WaitForJobs))
+		}
 	}
 }
 

@@ -86,6 +86,16 @@ func (r *run) update(change func(*departure.Record)) {
 	})
 }
 
+// waitFor shows what the drain waits for. A pause gets an Event, because only a person can end it.
+func (r *run) waitFor(wait departure.Wait) {
+	r.update(func(record *departure.Record) {
+		if wait == departure.ForPause && record.Progress.Waiting != wait {
+			r.reporter.Event(corev1.EventTypeNormal, "Paused", "The drain waits until the fleet is resumed")
+		}
+		record.Progress.WaitFor(wait)
+	})
+}
+
 // commit stores a change before the call that it describes. An API server that is down does not
 // hold that call back, so the only error is that the run has been cancelled.
 func (r *run) commit(ctx context.Context, change func(*departure.Record)) error {
@@ -100,6 +110,9 @@ func (r *run) conclude(outcome departure.Outcome, reason string) {
 	r.update(func(record *departure.Record) {
 		p := &record.Progress
 		p.Outcome, p.Reason = outcome, fmt.Sprintf("%.1000s", reason)
+		if outcome == departure.GaveUp && r.InRoll() && !r.waiting() {
+			record.ToUndo.Halt = r.Request
+		}
 		if p.Reported != outcome {
 			p.Reported, changed = outcome, record.Clone()
 		}

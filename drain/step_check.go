@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -12,6 +13,9 @@ import (
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
+
+// requestCheckTimeout is short, because a person waits to hear that a request cannot be carried out.
+const requestCheckTimeout = 2 * time.Minute
 
 // wholeNode stands for the pod in a blocker that is about no pod.
 const wholeNode = "(node)"
@@ -22,13 +26,14 @@ type checkStep struct {
 	*run
 	node  ownNode
 	group cloud.Group
+	host  host
 }
 
 func (s checkStep) waitUntilUnprotected(ctx context.Context) error {
 	if !s.waiting() {
 		return nil
 	}
-	if err := s.checkGroup(ctx); err != nil {
+	if err := s.checkAction(ctx); err != nil {
 		return err
 	}
 	for blockers := s.blockers(); len(blockers) > 0; blockers = s.blockers() {
@@ -48,19 +53,26 @@ func (s checkStep) waitUntilUnprotected(ctx context.Context) error {
 	return nil
 }
 
-// checkGroup finds out before the drain that there is no group to ask for a replacement.
-func (s checkStep) checkGroup(ctx context.Context) error {
-	if s.Action != departure.Replace {
-		return nil
+// checkAction finds out before the drain that there is no group to ask for a replacement, or that the host will not reboot.
+func (s checkStep) checkAction(ctx context.Context) error {
+	timeout := s.policy.DrainTimeout
+	if s.Request != "" {
+		timeout = min(timeout, requestCheckTimeout)
 	}
-	ctx, cancel := context.WithTimeout(ctx, s.policy.DrainTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err := s.retry(ctx, "find the instance's group", func(ctx context.Context) error {
-		_, err := s.group.Name(ctx)
-		return err
-	})
-	if err != nil {
-		return fmt.Errorf("the instance cannot be replaced: %w", err)
+	switch s.Action {
+	case departure.Replace:
+		if err := s.retry(ctx, "find the instance's group", func(ctx context.Context) error {
+			_, err := s.group.Name(ctx)
+			return err
+		}); err != nil {
+			return fmt.Errorf("the instance cannot be replaced: %w", err)
+		}
+	case departure.Reboot:
+		if err := s.retry(ctx, "ask whether the host can reboot", s.host.CanReboot); err != nil {
+			return fmt.Errorf("the host cannot be rebooted: %w", err)
+		}
 	}
 	return nil
 }

@@ -27,7 +27,8 @@ type podSteps struct {
 
 func (c *Controller) newEvictor(r *run, surger *surge.Surger) *eviction.Evictor {
 	return eviction.NewEvictor(eviction.Config{
-		Rules: r.rules, API: c.Pods, Cache: c.Node, Surger: surger, Started: r.leaving, Now: r.now, Log: c.Log,
+		Rules: r.rules, API: c.Pods, Cache: c.Node, Surger: eviction.JobsFirst{Surger: surger, Rules: r.rules, Started: r.leaving},
+		Started: r.leaving, Now: r.now, Log: c.Log,
 		BalancersGone: func() time.Time { return r.markedAt().Add(c.BalancerWait) },
 		UpdateProgress: func(change func(*departure.Progress)) {
 			r.update(func(record *departure.Record) { change(&record.Progress) })
@@ -43,6 +44,12 @@ func (s podSteps) evict(ctx context.Context) {
 }
 
 func (s podSteps) waitUntilGone(ctx context.Context) error {
+	if pods, _ := s.node.Pods(); slices.ContainsFunc(pods, s.rules.WaitsForJob) {
+		s.update(func(record *departure.Record) {
+			record.Progress.HadJobs = true
+			s.startTimeout(&record.Progress)
+		})
+	}
 	return s.whileProgressing(ctx, s.evictor.WaitUntilEmpty)
 }
 
@@ -51,16 +58,17 @@ func (s podSteps) waitForVolumes(ctx context.Context) error {
 	return s.whileProgressing(ctx, s.volumesDetached)
 }
 
-// whileProgressing waits until the cutoff. An automatic drain stops sooner if it gets nowhere for stallTimeout.
+// whileProgressing waits until the cutoff. An automatic drain or a roll stops sooner if it gets nowhere for stallTimeout.
 func (s podSteps) whileProgressing(ctx context.Context, wait func(context.Context) error) error {
 	ctx, cancel := s.untilCutoff(ctx)
 	defer cancel()
+	unattended := s.Automatic() || s.InRoll() && s.MayGiveUp()
 	stalled := func() bool {
 		p := s.record().Progress
-		return s.Automatic() && s.until(departure.Later(departure.Later(p.Trying, p.Advanced), s.evictor.Status().BusyUntil)) <= -stallTimeout
+		return unattended && s.until(departure.Later(departure.Later(p.Trying, p.Advanced), s.evictor.Status().BusyUntil)) <= -stallTimeout
 	}
 	s.background.Go(func() {
-		for s.Automatic() && wake.Sleep(ctx, localPoll) {
+		for unattended && wake.Sleep(ctx, localPoll) {
 			if stalled() {
 				cancel()
 			}

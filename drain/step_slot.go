@@ -1,20 +1,26 @@
 package drain
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
 )
 
 // slotSteps limit how many nodes of the fleet drain at once.
 type slotSteps struct {
 	*run
-	slots slots
-	check checkStep
+	slots      slots
+	check      checkStep
+	groupLabel string
 }
 
 // acquire ends the wait. That changes the run's key, so a new run takes the steps that follow.
@@ -29,13 +35,20 @@ func (s slotSteps) acquire(ctx context.Context) error {
 		s.waitForLatestStart(limited)
 	})
 	// A protected pod may have arrived during the wait.
-	for s.waitForSlot(limited); s.MayGiveUp() && len(s.check.blockers()) > 0; s.waitForSlot(limited) {
+	halted := s.waitForSlot(limited)
+	for ; halted == nil && s.MayGiveUp() && len(s.check.blockers()) > 0; halted = s.waitForSlot(limited) {
 		s.giveBack(ctx)
 		if err := s.check.waitUntilUnprotected(ctx); err != nil {
 			return err
 		}
 	}
-	s.update(func(record *departure.Record) { record.Progress.Leave(s.now()) })
+	s.update(func(record *departure.Record) {
+		if p := &record.Progress; halted != nil {
+			p.Outcome, p.Reason = departure.Cancelled, halted.Error()
+		} else {
+			p.Leave(s.now())
+		}
+	})
 	return waitForNewPlan(ctx)
 }
 
@@ -64,17 +77,59 @@ func (s slotSteps) waitForLatestStart(ctx context.Context) {
 	}
 }
 
-// waitForSlot returns without a slot if ctx ends first.
-func (s slotSteps) waitForSlot(ctx context.Context) {
+// waitForSlot returns without a slot if ctx ends first, and with an error if the drain's roll is halted.
+func (s slotSteps) waitForSlot(ctx context.Context) (halted error) {
 	s.update(func(record *departure.Record) {
 		record.ToUndo.Slot = true
 		record.Progress.WaitFor(departure.ForSlot)
 	})
 	slow := time.AfterFunc(shortWait, func() {
-		s.reporter.Event(corev1.EventTypeNormal, "WaitingForSlot", "The drain waits for a fleet slot (--max-concurrent)")
+		if s.record().Progress.Waiting == departure.ForSlot {
+			s.reporter.Event(corev1.EventTypeNormal, "WaitingForSlot", "The drain waits for a fleet slot (--max-concurrent)")
+		}
 	})
 	defer slow.Stop()
-	_ = fastBackoff.Do(ctx, s.slots.Acquire)
+	claim := fleet.Claim{Pausable: s.MayGiveUp(), ReadyTimeout: time.Duration(s.ReadyTimeout), OnWait: func(paused bool) {
+		if paused {
+			s.waitFor(departure.ForPause)
+		} else {
+			s.waitFor(departure.ForSlot)
+		}
+	}}
+	if s.InRoll() && s.MayGiveUp() {
+		claim.Roll, claim.RollLimit = s.Request, s.RollLimit
+	}
+	_ = fastBackoff.Do(ctx, func(ctx context.Context) error {
+		err := s.slots.Acquire(ctx, claim)
+		if errors.As(err, new(fleet.Halted)) {
+			halted, err = err, nil
+		}
+		return err
+	})
+	return halted
+}
+
+// handOver keeps the slot taken while the machine is away. A drain that cannot give up goes on without.
+func (s slotSteps) handOver(ctx context.Context) error {
+	if !s.record().ToUndo.Slot {
+		return nil
+	}
+	to := fleet.Successor{Reboot: s.Action == departure.Reboot}
+	if n := s.check.node.Node(); n != nil {
+		to.GroupLabel = node.GroupLabel(n, cmp.Or(s.GroupLabel, s.groupLabel))
+		to.Group = n.Labels[to.GroupLabel]
+	}
+	err := s.retry(ctx, "hand the fleet slot over", func(ctx context.Context) error { return s.slots.HandOver(ctx, to) })
+	if err != nil && s.MayGiveUp() {
+		return fmt.Errorf("keep the fleet slot while the machine is away: %w", err)
+	}
+	return nil
+}
+
+func (s slotSteps) undoHandOver(ctx context.Context) {
+	if s.record().ToUndo.Slot {
+		s.withShortWait(ctx, "take the fleet slot back", s.slots.UndoHandOver)
+	}
 }
 
 func (s slotSteps) renew(ctx context.Context) {
@@ -96,8 +151,13 @@ func (s slotSteps) release(ctx context.Context) error {
 }
 
 // giveBack frees the slot of a node that returns to service, even if it was handed over.
+// A roll that failed here is halted first, or its next node would take the slot.
 func (s slotSteps) giveBack(ctx context.Context) {
-	if !s.record().ToUndo.Slot {
+	if roll := s.record().ToUndo.Halt; roll != "" {
+		halt := func(ctx context.Context) error { return s.slots.Halt(ctx, roll) }
+		s.retryUndo(ctx, "halt the roll", halt, func(u *departure.ToUndo) { u.Halt = "" })
+	}
+	if !s.record().ToUndo.Slot || ctx.Err() != nil {
 		return
 	}
 	release := func(ctx context.Context) error {

@@ -17,37 +17,43 @@ func table(s steps) []step {
 		{name: "check", quiet: true, when: undoable, run: s.check.waitUntilUnprotected, required: true,
 			does: "Waits until no promise or annotation protects a pod or the node."},
 		{name: "slot", quiet: true, when: always, run: s.slot.acquire, keep: s.slot.renew, undo: s.slot.giveBack, required: true,
-			does: "Waits for a fleet slot, unless a deadline is near."},
+			does: "Waits for a fleet slot, unless a deadline is near. A voluntary drain also waits out a pause."},
 		{name: departure.StepMark, when: always, run: s.mark.wait, wait: s.mark.headStart, required: true,
 			does: "Cordons, taints and labels the Node, in one write. The marks go when the record does."},
 		{name: departure.StepBalancers, when: always, run: s.balancers.leave, wait: noWait, undo: s.balancers.rejoin,
 			does: "Leaves the load balancers, beside the steps that follow."},
+		{name: departure.StepWorkloads, when: checksWorkloads, run: s.confirm.noteWorkloads, required: true,
+			does: "Notes the node's workloads, and how many ready pods each has."},
 		{name: departure.StepEvict, when: always, run: s.pods.waitUntilGone, keep: s.pods.evict, undo: s.surge.undo, required: true,
-			does: "Starts the pods' replacements where it can, and evicts the pods tier by tier."},
+			does: "Starts the pods' replacements where it can, lets Jobs finish, and evicts the pods tier by tier."},
 		{name: departure.StepVolumes, when: podsGone, run: s.pods.waitForVolumes, required: true,
 			does: "Waits until the evicted pods' volumes are detached."},
 		{name: departure.StepHostHook, when: hasHostHook, run: s.host.runHook,
 			does: "Runs `--before-stop-unit` for up to `--before-stop-timeout`."},
-		{name: "report", quiet: true, when: notReplacing, run: s.pods.report,
+		{name: "report", quiet: true, when: not(goesDown, "`drain`, `retire`"), run: s.pods.report,
 			does: "Reports the outcome."},
 		{name: departure.StepLinger, when: always, run: s.balancers.linger,
 			does: "Keeps forwarding traffic until `--lb-linger` after the mark."},
+		{name: "confirm", quiet: true, when: goesDown, run: s.confirm.wait, required: true,
+			does: "Waits until the noted workloads are ready elsewhere, and the fleet is not paused."},
 		{name: departure.StepReplace, when: replacing, run: s.group.replace, required: true,
 			does: "Asks the group for a new instance, and keeps the fleet slot for it."},
-		{name: "report", quiet: true, when: replacing, run: s.pods.report,
+		{name: "report", quiet: true, when: goesDown, run: s.pods.report,
 			does: "Reports the outcome."},
-		{name: "release-slot", quiet: true, when: notAutomatic, run: s.slot.release,
+		{name: "release-slot", quiet: true, when: freesSlot, run: s.slot.release,
 			does: "Frees the fleet slot."},
 		{name: "notify", quiet: true, when: always, run: s.finish.flushNotifications,
 			does: "Waits up to 2 s for the notification to be delivered."},
+		{name: departure.StepReboot, when: rebooting, run: s.reboot.reboot, required: true,
+			does: "Reboots the host, and keeps the fleet slot until the Node is Ready on a new boot."},
 		{name: departure.StepKubelet, when: retiring, run: s.host.stopKubelet, undo: s.host.startKubelet,
 			does: "Arms a timer that would start the kubelet again, and stops the kubelet of an empty node."},
 		{name: departure.StepDelete, when: retiring, run: s.finish.deleteNode,
 			does: "Deletes the Node, once the kubelet is seen stopped."},
 		{name: departure.StepHook, when: hookWaits, run: s.hook.complete,
 			does: "Completes the lifecycle hook, whatever failed before."},
-		{name: "finish", quiet: true, when: always, run: s.finish.save, keep: s.group.giveUpUnlessTerminated,
-			does: "Records the end. A node whose group does not terminate it as agreed goes back into service."},
+		{name: "finish", quiet: true, when: always, run: s.finish.save, keep: s.confirm.giveUpIfStillUp,
+			does: "Records the end. A node that is not terminated or rebooted as agreed goes back into service."},
 	}
 }
 
@@ -58,18 +64,26 @@ type condition struct {
 }
 
 var (
-	always       = condition{"Always", func(*run) bool { return true }}
-	windowClosed = condition{"Expiry and rebalance, outside `--window`", func(r *run) bool { return r.Closed }}
-	undoable     = condition{"Voluntary, with no deadline", (*run).MayGiveUp}
-	podsGone     = condition{"The pods are gone", func(r *run) bool { return r.result(departure.StepEvict) == nil }}
-	hasHostHook  = condition{"`--before-stop-unit` is set", func(r *run) bool { return r.hostHookTimeout > 0 }}
-	replacing    = condition{"`replace`", func(r *run) bool { return r.Action == departure.Replace }}
-	notReplacing = condition{"`drain`, `retire`", func(r *run) bool { return r.Action != departure.Replace }}
-	retiring     = condition{"`retire`", func(r *run) bool { return r.Action == departure.Retire }}
-	hookWaits    = condition{"The group terminates, under `--asg-hook`", (*run).holdsHook}
+	always          = condition{"Always", func(*run) bool { return true }}
+	windowClosed    = condition{"An automatic drain, outside `--window`", func(r *run) bool { return r.Closed }}
+	undoable        = condition{"Voluntary, with no deadline", (*run).MayGiveUp}
+	podsGone        = condition{"The pods are gone", func(r *run) bool { return r.result(departure.StepEvict) == nil }}
+	hasHostHook     = condition{"`--before-stop-unit` is set", func(r *run) bool { return r.hostHookTimeout > 0 }}
+	replacing       = condition{"`replace`", func(r *run) bool { return r.Action == departure.Replace }}
+	rebooting       = condition{"`reboot`", func(r *run) bool { return r.Action == departure.Reboot }}
+	goesDown        = condition{"`replace`, `reboot`", func(r *run) bool { return r.Action.ReplacesOrReboots() }}
+	checksWorkloads = condition{"A request to replace or reboot, without `--allow-downtime`", (*run).ChecksWorkloads}
+	retiring        = condition{"`retire`", func(r *run) bool { return r.Action == departure.Retire }}
+	hookWaits       = condition{"The group terminates, under `--asg-hook`", (*run).holdsHook}
 	// A node that the agent drained by itself keeps its slot while it is out, or the whole fleet would follow.
-	notAutomatic = condition{"Requests, and the group's terminations", func(r *run) bool { return r.Terminating || r.Request != "" }}
+	freesSlot = condition{"A request to drain or retire, and the group's terminations", func(r *run) bool {
+		return r.Terminating || r.Request != "" && !r.InRoll() && !r.Action.ReplacesOrReboots()
+	}}
 )
+
+func not(c condition, text string) condition {
+	return condition{text, func(r *run) bool { return !c.holds(r) }}
+}
 
 // steps holds the code of the steps. Each type has a file, and is given only the parts that it uses.
 type steps struct {
@@ -80,24 +94,29 @@ type steps struct {
 	pods      podSteps
 	surge     surgeSteps
 	host      hostSteps
+	confirm   confirmSteps
 	group     groupSteps
+	reboot    rebootStep
 	hook      hookSteps
 	finish    finishSteps
 }
 
 func (c *Controller) newSteps(r *run) steps {
-	check := checkStep{r, c.Node, c.Group}
+	check := checkStep{r, c.Node, c.Group, c.Host}
+	slot := slotSteps{r, c.Slots, check, c.GroupLabel}
 	surger := c.newSurger(r)
 	pods := podSteps{r, c.newEvictor(r, surger), surger, c.Node, c.Pods}
 	return steps{
 		check:     check,
-		slot:      slotSteps{r, c.Slots, check},
+		slot:      slot,
 		mark:      markStep{r},
 		balancers: balancerSteps{r, c.Balancers, c.BalancerWait, c.Linger},
 		pods:      pods,
 		surge:     surgeSteps{r, c.newSurgeUndoer()},
 		host:      hostSteps{r, c.Host, c.StopKubelet, pods, c.Group},
-		group:     groupSteps{r, c.Group, c.Slots},
+		confirm:   confirmSteps{r, c.Moved, c.Node, c.Slots, c.SurgeTimeout},
+		group:     groupSteps{r, c.Group, slot},
+		reboot:    rebootStep{r, c.Host, c.BootID, slot},
 		hook:      hookSteps{r, c.Group, &c.heartbeats},
 		finish:    finishSteps{r, c.Node, c.History, c.recovered},
 	}

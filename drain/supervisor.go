@@ -133,7 +133,7 @@ func (s *supervisor) releaseShutdown(r *departure.Record) {
 		return
 	}
 	shuttingDown := slices.ContainsFunc(r.Notices, func(n departure.Notice) bool { return n.Source == departure.Shutdown })
-	if shuttingDown && (r.Action < departure.Drain || !r.Progress.Finished.IsZero()) {
+	if shuttingDown && (r.Action < departure.Drain || !r.Progress.Finished.IsZero() || r.Progress.Rebooting != "") {
 		s.Inhibitor.Release()
 	}
 }

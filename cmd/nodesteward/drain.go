@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,10 +18,11 @@ import (
 )
 
 type drainOptions struct {
-	cluster                                       cli.Cluster
-	format                                        cli.Format
-	retire, dryRun, cancel, ignorePromises, surge bool
-	within, answerTimeout                         time.Duration
+	requestFlags
+	cluster                cli.Cluster
+	format                 cli.Format
+	retire, dryRun, cancel bool
+	within, answerTimeout  time.Duration
 
 	out, errOut io.Writer
 }
@@ -32,7 +34,8 @@ func newDrainCommand() *cobra.Command {
 		Short: "Ask a node's agent to drain it, and wait for the outcome",
 		Long: "Ask a node's agent to drain it, and wait for the outcome: exit 0 once the node is empty and out of\n" +
 			"its load balancers, else 1. It ends by naming the workloads that are not back yet.\n" +
-			"The node stays drained until --cancel. Interrupting the command cancels nothing.",
+			"The node stays drained until --cancel, unless it is replaced or rebooted.\n" +
+			"Interrupting the command cancels nothing.",
 		Args: cli.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			o.out, o.errOut = cmd.OutOrStdout(), cmd.ErrOrStderr()
@@ -42,8 +45,7 @@ func newDrainCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.BoolVar(&o.retire, "retire", false, "also stop the kubelet and delete the Node; needs --within")
 	cli.DurationVar(flags, &o.within, "within", 0, "hard deadline: near it, budgets and promises are overridden")
-	flags.BoolVar(&o.ignorePromises, "ignore-promises", false, "override lifespan promises, but not budgets")
-	flags.BoolVar(&o.surge, "surge", true, "start replacements before the pods are evicted, unless the agent has that turned off")
+	o.addTo(flags, 0)
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the plan and what might block it, and change nothing")
 	flags.BoolVar(&o.cancel, "cancel", false, "withdraw the request, and put the node back in service")
 	cli.DurationVar(flags, &o.answerTimeout, "answer-timeout", 15*time.Second, "how long to wait for the agent's first answer")
@@ -54,10 +56,15 @@ func newDrainCommand() *cobra.Command {
 
 func (o *drainOptions) run(ctx context.Context, name string) error {
 	switch {
-	case o.cancel && (o.retire || o.dryRun || o.ignorePromises || !o.surge || o.within > 0):
+	case o.cancel && (o.dryRun || o.request() != departure.Request{Action: departure.Drain}):
 		return cli.Usagef("--cancel goes with no other choice, as in: nodesteward drain %s --cancel", name)
+	case (o.replace || o.reboot) && (o.retire || o.within > 0):
+		return cli.Usagef("--replace and --reboot wait for the node to be empty, so they go with neither --retire nor --within")
 	case o.retire && o.within == 0:
 		return cli.Usagef("--retire needs --within, the time until the machine is ended, such as --within 10m")
+	}
+	if err := o.check(); err != nil {
+		return err
 	}
 	api, err := o.cluster.Connect()
 	if err != nil {
@@ -84,14 +91,19 @@ func (o *drainOptions) run(ctx context.Context, name string) error {
 }
 
 func (o *drainOptions) request() departure.Request {
-	r := departure.Request{Action: departure.Drain, Within: departure.Duration(o.within), IgnorePromises: o.ignorePromises, NoSurge: !o.surge}
-	if o.retire {
+	r := o.requestFlags.request()
+	if r.Within = departure.Duration(o.within); o.retire {
 		r.Action = departure.Retire
 	}
 	return r
 }
 
 func (o *drainOptions) ask(ctx context.Context, api *kube.Client, client *node.Client) error {
+	if n := client.Node(); n != nil && !request.InForce(n, o.request().Action) {
+		if err := request.CheckAgent(n, o.request()); err != nil {
+			return fmt.Errorf("cannot %s %s: %w", o.request().Action, n.Name, err)
+		}
+	}
 	workloads := request.FindWorkloads(ctx, api, client)
 	id, err := request.Submit(ctx, client, o.request())
 	if err != nil {
@@ -149,9 +161,23 @@ func (o *drainOptions) withdraw(ctx context.Context, client *node.Client) error 
 		if r := result.Departure; r != nil {
 			text = fmt.Sprintf("cancelled, but a %s notice still calls for %s", r.Cause, r.Action)
 		}
+	} else if n := client.Node(); n != nil {
+		state, _ := node.Load(n) // an unreadable record has no request to cancel either
+		result.Departure = state.Record
 	}
-	return cli.Print(o.out, o.format, result, func(w io.Writer) error {
+	var goesOn error
+	switch r := result.Departure; {
+	case r == nil || r.Action < departure.Drain:
+	case r.Irreversible():
+		text, goesOn = "it is too late: the node is being replaced or rebooted", cli.ErrNo
+	case r.Automatic():
+		text += fmt.Sprintf("; the agent goes on with its %s for %s, and only nodesteward pause holds that back", r.Action, r.Cause)
+		goesOn = cli.ErrNo
+	case !result.Withdrawn:
+		text += fmt.Sprintf("; the drain for a %s notice goes on", r.Cause)
+	}
+	return cmp.Or(cli.Print(o.out, o.format, result, func(w io.Writer) error {
 		_, err := fmt.Fprintln(w, cli.Escape(client.Name()+": "+text))
 		return err
-	})
+	}), goesOn)
 }

@@ -34,6 +34,9 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 	if err != nil {
 		return fmt.Errorf("read Node %s: %w", name, err)
 	}
+	if err := request.CheckAgent(n, o.request()); err != nil {
+		return fmt.Errorf("cannot %s %s: %w", o.request().Action, name, err)
+	}
 	evictions := eviction.Client{API: api, Node: name}
 	pods, err := evictions.Pods(ctx)
 	if err != nil {
@@ -41,6 +44,7 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 	}
 	now := time.Now().UTC()
 	plan := departure.Plan{Action: o.request().Action, Request: "preview", Since: now, Voluntary: true, IgnorePromises: o.ignorePromises, NoSurge: !o.surge}
+	plan.Options = o.request().Options
 	if o.within > 0 {
 		plan.Deadline = now.Add(o.within)
 	}

@@ -66,9 +66,9 @@ func (v *daysValue) Set(text string) error {
 type selectorValue struct{ target *labels.Selector }
 
 // selectorVar defines a flag that takes a label selector. Its default selects everything.
-func selectorVar(flags *pflag.FlagSet, target *labels.Selector, name, usage string) {
+func selectorVar(flags *pflag.FlagSet, target *labels.Selector, name, shorthand, usage string) {
 	*target = labels.Everything()
-	flags.Var(selectorValue{target}, name, usage)
+	flags.VarP(selectorValue{target}, name, shorthand, usage)
 }
 
 func (v selectorValue) Type() string   { return "selector" }

@@ -58,7 +58,8 @@ func newRootCommand() *cobra.Command {
 		return cli.Usagef("%w (see %s --help)", err, cmd.CommandPath())
 	})
 	for _, cmd := range []*cobra.Command{
-		cli.BufferOutput(newRunCommand()), newDrainCommand(), newStatusCommand(), newCanRetireCommand(), newTopCommand(),
+		cli.BufferOutput(newRunCommand()), newDrainCommand(), newRollCommand(), newPauseCommand(), newResumeCommand(),
+		newStatusCommand(), newCanRetireCommand(), newTopCommand(),
 		newDoctorCommand(), cli.BufferOutput(newWebhookCommand()), newCleanupCommand(), newVersionCommand(),
 	} {
 		cli.AcceptLooseValues(cmd.Flags())

@@ -128,7 +128,10 @@ func addPolicyFlags(flags *pflag.FlagSet, c *agent.Config) {
 	cli.DurationVar(flags, &p.ASGDeadline, "asg-deadline", p.ASGDeadline, "without --asg-hook: how long the instance is known to live once its group terminates it")
 	flags.BoolVar(&p.AllowControlPlane, "allow-control-plane", false, "treat a control-plane node like any other")
 	flags.Var(&c.MaxConcurrent, "max-concurrent", "nodes that may drain at once, unless a deadline is near: a number or a share")
-	flags.Var(&p.Window, "window", `when drains for expiry and rebalance may start, such as "Mon-Fri 09:00-17:00 Europe/Berlin"`)
+	flags.StringVar(&c.GroupLabel, "group-label", "", groupLabelHelp+" (default: that of EKS, Karpenter, eksctl, kOps, AKS or GKE)")
+	cli.DurationVar(flags, &p.WaitForJobs, "wait-for-jobs", p.WaitForJobs, "how long an automatic drain lets running Jobs finish")
+	flags.StringVar(&c.RebootSentinel, "reboot-sentinel", "", "drain and reboot the node when this file exists, such as /run/reboot-required")
+	flags.Var(&p.Window, "window", `when automatic drains may start, such as "Mon-Fri 09:00-17:00 Europe/Berlin"`)
 }
 
 func (o *runOptions) checkPolicy() error {
@@ -140,6 +143,12 @@ func (o *runOptions) checkPolicy() error {
 		if f.value == 0 {
 			return cli.Usagef("--%s is 0; want some time, such as 1h", f.name)
 		}
+	}
+	if err := checkGroupLabel(o.GroupLabel); err != nil {
+		return err
+	}
+	if o.RebootSentinel != "" && !path.IsAbs(o.RebootSentinel) {
+		return cli.Usagef("--reboot-sentinel is %q; want a whole path, such as /run/reboot-required", o.RebootSentinel)
 	}
 	if p.ASGHook != "" && p.OnASG < departure.Drain {
 		return cli.Usagef("--on-asg is %s, so --asg-hook would never be completed; want drain or retire", p.OnASG)
@@ -163,7 +172,7 @@ func (o *runOptions) checkPolicy() error {
 
 func addStepFlags(flags *pflag.FlagSet, c *agent.Config) {
 	flags.BoolVar(&c.Surge, "surge", c.Surge, "start a Deployment's replacement pod before the old one is evicted")
-	cli.DurationVar(flags, &c.SurgeTimeout, "surge-timeout", c.SurgeTimeout, "without a deadline: how long a pod waits for its replacement, or for its StatefulSet")
+	cli.DurationVar(flags, &c.SurgeTimeout, "surge-timeout", c.SurgeTimeout, "without a deadline: how long a pod waits for its replacement or its StatefulSet, and a node for its workloads")
 	flags.BoolVar(&c.SurgeOnCordon, "surge-on-cordon", false, "when someone else cordons the node, surge the pods that a closed budget holds")
 	cli.DurationVar(flags, &c.BalancerWait, "lb-wait", c.BalancerWait, "how long pods that take balancer traffic on this node wait after the mark")
 	cli.DurationVar(flags, &c.Linger, "lb-linger", c.Linger, "how long the node keeps forwarding after the mark")

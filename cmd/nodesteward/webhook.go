@@ -48,7 +48,7 @@ func newWebhookCommand() *cobra.Command {
 	o.logging.AddFlags(flags)
 	addSharedLifespanFlags(flags, &o.Mode, &o.Policy)
 	flags.BoolVar(&o.Affinity, "lifespan-affinity", false, "also add a preferred node affinity, for nodes in label mode (--lifespan=label implies it)")
-	selectorVar(flags, &o.Namespaces, "request-namespaces", "labels of the namespaces whose pods may ask for a lifespan (default all)")
+	selectorVar(flags, &o.Namespaces, "request-namespaces", "", "labels of the namespaces whose pods may ask for a lifespan (default all)")
 	flags.StringVar(&o.AgentUser, "agent-user", "", "user whose evictions are checked, such as system:serviceaccount:nodesteward:nodesteward")
 	flags.StringVar(&o.listen, "listen", "127.0.0.1:9443", "address for admission reviews, over TLS")
 	flags.StringVar(&o.metricsListen, "metrics-listen", "127.0.0.1:9874", "address for /metrics, /healthz and /readyz")

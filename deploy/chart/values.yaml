@@ -36,11 +36,21 @@ drain:
   timeout: 1h
   # How many nodes may leave at once when they have the choice: a number or a share.
   maxConcurrent: 10%
-  # When expiry and rebalance may start, such as "Mon-Fri 09:00-17:00 Europe/Berlin".
+  # The label whose value a new node must share to count as a replacement.
+  # Empty takes that of EKS, Karpenter, eksctl, kOps, AKS or GKE.
+  groupLabel: ""
+  # How long an automatic drain lets running Jobs finish.
+  waitForJobs: 15m
+  # When automatic drains may start, such as "Mon-Fri 09:00-17:00 Europe/Berlin".
   window: ""
   allowControlPlane: false
   # Set the Node conditions DrainInProgress, Drained and MaintenancePlanned, which takes patch on nodes/status.
   nodeConditions: false
+
+reboot:
+  # Drain and reboot a node when this file exists on it, such as /run/reboot-required.
+  # Its directory is mounted read-only. It needs systemd.enabled.
+  sentinel: ""
 
 surge:
   # Start a Deployment's replacement pod before the old one is evicted. It needs policy.enabled.

@@ -161,6 +161,24 @@ tests:
         exp_samples:
           - {labels: '{alertname="NodestewardRotationStuck"}', value: 1}
 
+  - name: a pause is forgotten, and is no stuck drain
+    interval: 1m
+    input_series:
+      - series: nodesteward_check_ok{job="monitoring/nodesteward-agent", node="a", check="api"}
+        values: 1x250
+      - series: nodesteward_departure_active{job="monitoring/nodesteward-agent", node="a", action="reboot", cause="request"}
+        values: 1x250
+      - series: nodesteward_departure_waiting{job="monitoring/nodesteward-agent", node="a", reason="pause"}
+        values: 1x250
+    promql_expr_test:
+      - eval_time: 239m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 241m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="NodestewardPaused"}', value: 1}
+
   - name: pods are overridden or left by nodes that then die
     interval: 1m
     input_series:

@@ -1,8 +1,8 @@
 package departure
 
 import (
+	"cmp"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -19,6 +19,9 @@ func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
 	// The window opens and closes on whole minutes, and someone may set the wall clock.
 	d.again = f.Now.Truncate(time.Minute).Add(time.Minute)
 
+	if d.record.Progress.Rebooting != "" && d.record.BootID != f.BootID {
+		d.history.RebootedInto = f.BootID
+	}
 	d.forgetRemovedRequests()
 	demands := d.inForce()
 	d.advance(d.plan(demands))
@@ -64,13 +67,13 @@ func (d *decision) notices() (merged []Notice) {
 			if i >= 0 {
 				held = held.updatedTo(reading.Notices[i])
 			}
-			if i >= 0 || !answered || reading.Partial || held.sticky() {
+			if i >= 0 || !answered || reading.Partial || held.sticky(d.record) {
 				merged = append(merged, held)
 			}
 		}
 		for _, n := range reading.Notices {
 			if !d.record.Holds(source, n.ID) && !slices.Contains(d.history.Spent, n.Key()) {
-				n.BootID = d.BootID
+				n.BootID = cmp.Or(n.BootID, d.BootID)
 				merged = append(merged, n)
 			}
 		}
@@ -95,7 +98,7 @@ func (n Notice) updatedTo(current Notice) Notice {
 func (d *decision) forgetRemovedRequests() {
 	reading, answered := d.Readings[Requested]
 	d.history.Spent = slices.DeleteFunc(d.history.Spent, func(key string) bool {
-		return answered && strings.HasPrefix(key, Notice{Source: Requested}.Key()) &&
+		return answered && isRequestKey(key) &&
 			!slices.ContainsFunc(reading.Notices, func(n Notice) bool { return n.Key() == key })
 	})
 }
@@ -129,7 +132,7 @@ func (d *decision) demandOf(n Notice) demand {
 
 // inForce returns the demands that apply now, and notes in the history those that have run their course.
 func (d *decision) inForce() (demands []demand) {
-	gaveUp := d.record.Progress.Outcome == GaveUp
+	gaveUp := d.record.Progress.Abandoned()
 	if gaveUp && d.record.Automatic() {
 		d.history.backOff(d.Now)
 	}
@@ -144,6 +147,7 @@ func (d *decision) inForce() (demands []demand) {
 			if held && n.Source != Shutdown {
 				d.history.spend(n)
 			}
+		case n.Source == Sentinel && !held && d.outlivedReboot(n):
 		case n.Source == Requested && demand.action == Ignore:
 			d.history.spend(n)
 			d.history.Last = Summary{Cause: Requested, Request: n.ID, Outcome: Refused, Reason: demand.limited, Ended: d.Now}
@@ -156,6 +160,12 @@ func (d *decision) inForce() (demands []demand) {
 	return demands
 }
 
+// outlivedReboot reports whether a sentinel file is from before this boot, or was written again while the host
+// came up from the agent's own reboot. Another reboot would end the same way.
+func (d *decision) outlivedReboot(n Notice) bool {
+	return n.At.Before(d.Booted) || d.history.RebootedInto == d.BootID && d.BootID != "" && n.At.Before(d.Booted.Add(bootTime))
+}
+
 // extends reports whether a drain under way keeps a rebalance in force past its time.
 // Undoing a half-finished drain would waste the disruption, so only --drain-timeout ends it.
 func (d *decision) extends(demand demand) bool {
@@ -166,19 +176,24 @@ func (d *decision) extends(demand demand) bool {
 
 // plan adds the demands up: the strongest action, and the earliest deadline of those that evict.
 func (d *decision) plan(demands []demand) (plan Plan) {
+	if d.record.Action == Reboot && d.record.Irreversible() {
+		// The shutdown is the reboot that the agent has asked for.
+		demands = slices.DeleteFunc(slices.Clone(demands), func(d demand) bool { return d.Source == Shutdown })
+	}
 	// Once the kubelet is being stopped, a shutdown is the end that was asked for.
 	returns := slices.ContainsFunc(demands, func(d demand) bool { return d.returns }) &&
 		(d.record.Action != Retire || !d.record.ToUndo.Kubelet)
 	drainsAnyway := slices.ContainsFunc(demands, func(d demand) bool { return d.action >= Drain && !d.automatic() })
+	mustDrain := slices.ContainsFunc(demands, func(d demand) bool { return d.action >= Drain && !d.voluntary })
 	voluntary, slotted, windowed := true, true, true
 	for _, demand := range demands {
 		if demand.voluntary && returns {
 			demand.limit(Drain, "the machine will stop and come back")
 		}
-		if demand.automatic() && drainsAnyway {
+		if demand.automatic() && drainsAnyway || demand.voluntary && demand.action.ReplacesOrReboots() && mustDrain {
 			demand.limit(Drain, "another notice is already draining the node")
 		}
-		if demand.action > plan.Action {
+		if demand.action.exceeds(plan.Action) {
 			plan.Action, plan.Cause, plan.Limited = demand.action, demand.Source, demand.limited
 		}
 		if demand.Source == ASG && demand.Impact != SetsAside {
@@ -196,11 +211,15 @@ func (d *decision) plan(demands []demand) (plan Plan) {
 		}
 		if demand.Source == Requested {
 			plan.Request, plan.IgnorePromises, plan.NoSurge = demand.ID, demand.IgnorePromises, demand.NoSurge
+			plan.Options = demand.Options
+		} else if demand.automatic() && plan.Request == "" {
+			plan.WaitForJobs = Duration(d.WaitForJobs)
 		}
+		plan.Rebooted = plan.Rebooted || demand.rebooted
 		plan.Abrupt = plan.Abrupt || demand.Source == Spot || demand.Source == Shutdown
 		voluntary = voluntary && demand.voluntary
 		slotted = slotted && !demand.slotless
-		windowed = windowed && (demand.Source == Expiry || demand.Source == Rebalance)
+		windowed = windowed && demand.automatic()
 	}
 	if plan.Action >= Drain {
 		plan.Voluntary, plan.NeedsSlot = voluntary, slotted
@@ -218,6 +237,7 @@ func (d demand) supersededBy(other demand) bool {
 // advance carries the record's progress over to a new plan.
 func (d *decision) advance(plan Plan) {
 	r := d.record
+	backUp := (r.Rebooted || r.BootID != d.BootID) && !plan.Rebooted
 	switch {
 	case r.Action == Cordon && plan.Action < Cordon:
 		d.close()
@@ -226,14 +246,18 @@ func (d *decision) advance(plan Plan) {
 			r.Started, r.Progress = d.Now, Progress{}
 		}
 	// If only an automatic drain is left, it must pass the window, the checks and the fleet limit like any other.
-	case plan.Action < Drain, r.Progress.Outcome == GaveUp, plan.Automatic() && !r.Automatic():
+	case plan.Action < Drain, r.Progress.Abandoned(), plan.Automatic() && !r.Automatic(), r.Action == Reboot && backUp && plan.Voluntary:
 		d.close()
 	case plan.TargetState != r.TargetState:
 		delete(r.Progress.Steps, StepHook)
 		fallthrough
-	case plan.Action > r.Action, plan.Cause != r.Cause, plan.Request != r.Request,
+	case plan.Action.exceeds(r.Action), plan.Cause != r.Cause, plan.Request != r.Request,
 		plan.Deadline.After(r.Deadline) && r.Progress.Outcome == Incomplete:
 		r.Progress.reopen()
+	}
+	if backUp {
+		r.Progress.Rebooting = ""
+		delete(r.Progress.Steps, StepReboot)
 	}
 	if r.NodeUID != d.NodeUID {
 		r.NodeUID, r.OwnMarks = d.NodeUID, OwnMarks{}
@@ -269,6 +293,9 @@ func (d *decision) close() {
 	d.history.Last = last
 	r.Started, r.Progress = d.Now, Progress{}
 }
+
+// Abandoned reports whether the drain has ended itself: it gave up, or its roll was halted before its turn.
+func (p *Progress) Abandoned() bool { return p.Outcome == GaveUp || p.Outcome == Cancelled }
 
 // Leave ends the waiting: the next write of the Node marks it.
 func (p *Progress) Leave(now time.Time) {

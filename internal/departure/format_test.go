@@ -14,6 +14,10 @@ func TestStoredDocumentsOpenWhole(t *testing.T) {
 	opensWhole[History](t, "testdata/v1/history.json")
 	opensWhole[Request](t, "testdata/v1/request.json")
 	opensWhole[Report](t, "testdata/v1/report.json")
+	opensWhole[Record](t, "testdata/v1/record-roll.json")
+	opensWhole[Request](t, "testdata/v1/request-roll.json")
+	opensWhole[History](t, "testdata/v1/history-roll.json")
+	opensWhole[Report](t, "testdata/v1/report-roll.json")
 }
 
 func opensWhole[D document](t *testing.T, path string) {
@@ -37,7 +41,7 @@ func TestUnreadableRequestNamesTheCause(t *testing.T) {
 		`{"id":"a","action":"drain"}`:              "no format version",
 		`{"version":2,"action":{"new":"shape"}}`:   "version is 2",
 		`{"version":1,"id":"a","action":"burn"}`:   `unknown action "burn"`,
-		`{"version":1,"id":"a","action":"mark"}`:   "not drain or retire",
+		`{"version":1,"id":"a","action":"mark"}`:   "not drain, reboot, replace or retire",
 		`{"version":1,"action":"drain"}`:           "id must have",
 		`{"version":1,"id":"a","action":"retire"}`: "needs within",
 	} {

@@ -2,6 +2,7 @@ package departure
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -28,6 +29,8 @@ type History struct {
 	Failures int       `json:"failures,omitempty"`
 	RetryAt  time.Time `json:"retryAt,omitzero"`
 	Last     Summary   `json:"last,omitzero"`
+	// RebootedInto is the ID of the boot that the agent's last reboot led to.
+	RebootedInto string `json:"rebootedInto,omitempty"`
 }
 
 // Summary is how the last drain ended.
@@ -42,7 +45,9 @@ type Summary struct {
 }
 
 // IsZero reports whether there is nothing to store.
-func (h History) IsZero() bool { return len(h.Spent) == 0 && h.Failures == 0 && h.Last == Summary{} }
+func (h History) IsZero() bool {
+	return len(h.Spent) == 0 && h.Failures == 0 && h.Last == Summary{} && h.RebootedInto == ""
+}
 
 const (
 	maxSpent     = 16
@@ -50,9 +55,19 @@ const (
 	maxBackoff   = 24 * time.Hour
 )
 
+// spend forgets the oldest key to make room, but never that of a request, which stays on the Node until someone removes it.
 func (h *History) spend(n Notice) {
 	h.Spent = append(h.Spent, n.Key())
-	h.Spent = h.Spent[max(0, len(h.Spent)-maxSpent):]
+	if i := slices.IndexFunc(h.Spent, func(key string) bool { return !isRequestKey(key) }); len(h.Spent) > maxSpent && i >= 0 {
+		h.Spent = slices.Delete(h.Spent, i, i+1)
+	}
+}
+
+func isRequestKey(key string) bool { return strings.HasPrefix(key, Notice{Source: Requested}.Key()) }
+
+// HasEnded reports whether the request with this ID has run its course.
+func (h History) HasEnded(request string) bool {
+	return slices.Contains(h.Spent, Notice{Source: Requested, ID: request}.Key())
 }
 
 func (h *History) backOff(now time.Time) {

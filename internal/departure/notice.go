@@ -14,11 +14,12 @@ const (
 	Shutdown    Source = "shutdown"
 	Expiry      Source = "expiry"
 	Requested   Source = "request"
+	Sentinel    Source = "reboot-required" // the file of --reboot-sentinel
 )
 
 // Sources lists every source, the most pressing first.
 func Sources() []Source {
-	return []Source{Spot, Shutdown, ASG, Maintenance, Requested, Rebalance, Expiry}
+	return []Source{Spot, Shutdown, ASG, Maintenance, Requested, Rebalance, Expiry, Sentinel}
 }
 
 // KubeletHandles is the kind of a shutdown during which the kubelet stops the pods itself.
@@ -59,6 +60,7 @@ type Notice struct {
 	Within         Duration `json:"within,omitzero"`
 	IgnorePromises bool     `json:"ignorePromises,omitempty"`
 	NoSurge        bool     `json:"noSurge,omitempty"`
+	Options
 
 	// Seen and BootID say when the notice came into force.
 	Seen   time.Time `json:"seen,omitzero"`

@@ -11,6 +11,8 @@ const (
 	SlotlessWithin = 15 * time.Minute
 	// shortestShutdown is the least time in which evicting beats letting systemd stop the pods.
 	shortestShutdown = 30 * time.Second
+	// bootTime is how long after a boot a new sentinel file is taken for the work of a start-up script.
+	bootTime = 15 * time.Minute
 )
 
 // Policy is the operator's choices.
@@ -25,6 +27,8 @@ type Policy struct {
 	DrainTimeout    time.Duration
 	ASGDeadline     time.Duration
 	ASGHook         string
+	// WaitForJobs applies to automatic drains. A request has its own.
+	WaitForJobs time.Duration
 
 	AllowControlPlane bool
 	Window            Window
@@ -39,6 +43,7 @@ type Facts struct {
 	NodeUID      string
 	ControlPlane bool
 	Karpenter    bool
+	Ready        bool
 	// Unreadable is set while the Node holds a record that this release cannot read.
 	Unreadable bool
 }
@@ -52,6 +57,8 @@ type Machine struct {
 	Hook Hook
 	// ShutdownLimit is how long the cloud lets a shutdown take before it cuts the power. Zero means no limit.
 	ShutdownLimit time.Duration
+	// NoGroup is set if no cloud can replace the machine, and NoBus if the agent is not to use D-Bus.
+	NoGroup, NoBus bool
 }
 
 // demand is what one notice asks for.
@@ -67,11 +74,13 @@ type demand struct {
 	// returns is set if the machine will stop and come back.
 	returns  bool
 	slotless bool
+	// rebooted is set on a demand for a reboot once there has been one.
+	rebooted bool
 	limited  string
 }
 
 func (d *demand) limit(action Action, why string) {
-	if d.action > action {
+	if d.action.exceeds(action) {
 		d.action, d.limited = action, why
 	}
 }
@@ -101,6 +110,11 @@ func (p Policy) demand(n Notice, f Facts) demand {
 		d.action, d.voluntary, d.from = p.OnExpiry, true, n.At
 	case Requested:
 		requested(&d)
+	case Sentinel:
+		d.action, d.voluntary = Reboot, true
+	}
+	if d.action == Reboot {
+		d.rebooted, d.over = rebooted, rebooted && f.Ready
 	}
 	p.applyLimits(&d, f)
 	return d
@@ -165,6 +179,11 @@ func (p Policy) shutdown(d *demand, f Facts, rebooted bool) {
 
 func requested(d *demand) {
 	d.action, d.voluntary = Drain, true
+	for _, action := range []Action{Replace, Reboot} {
+		if d.Kind == action.String() {
+			d.action = action
+		}
+	}
 	if d.Within > 0 {
 		d.deadline = d.Seen.Add(time.Duration(d.Within))
 		if d.Kind == Retire.String() {
@@ -177,14 +196,32 @@ func requested(d *demand) {
 
 const onControlPlane = "this is a control-plane node (see --allow-control-plane)"
 
+// Refusal says why a request to replace or reboot the node would be refused, or is empty.
+func (p Policy) Refusal(action Action, f Facts) string {
+	switch {
+	case f.ControlPlane && !p.AllowControlPlane:
+		return onControlPlane
+	case action == Replace && f.Karpenter:
+		return "Karpenter replaces its own nodes"
+	case action == Replace && f.NoGroup:
+		return "only an instance in an AWS Auto Scaling group can be replaced (see --imds-endpoint)"
+	case action == Reboot && f.NoBus:
+		return "the agent does not use D-Bus (see the chart's systemd.enabled)"
+	}
+	return ""
+}
+
 func (p Policy) applyLimits(d *demand, f Facts) {
+	if why := p.Refusal(d.action, f); why != "" && d.Source == Requested {
+		d.limit(Ignore, why)
+	}
 	if f.ControlPlane && !p.AllowControlPlane {
 		if d.voluntary {
 			d.limit(Ignore, onControlPlane)
 		}
 		d.limit(Drain, onControlPlane)
 	}
-	if f.Karpenter {
+	if f.Karpenter && d.action != Reboot {
 		if d.action == Replace && d.voluntary {
 			d.limit(Mark, "Karpenter replaces its own nodes")
 		}
@@ -199,7 +236,10 @@ func (p Policy) applyLimits(d *demand, f Facts) {
 }
 
 // sticky notices stay in force when their source stops showing them.
-func (n Notice) sticky() bool {
+func (n Notice) sticky(r *Record) bool {
+	if n.Source == Requested || n.Source == Sentinel {
+		return r.Irreversible() && r.Cause == n.Source
+	}
 	return n.Source == Spot || n.Source == Rebalance || n.Source == ASG && n.Impact == Terminates
 }
 

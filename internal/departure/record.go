@@ -52,6 +52,9 @@ type Plan struct {
 	Closed bool `json:"closed,omitempty"`
 	// Limited says why the action is weaker than a notice asked for.
 	Limited string `json:"limited,omitempty"`
+	Options
+	// Rebooted is set from the new boot that a reboot waits for until the Node is Ready.
+	Rebooted bool `json:"rebooted,omitempty"`
 }
 
 // Automatic reports whether nobody but the agent wants this departure.
@@ -59,6 +62,17 @@ func (p Plan) Automatic() bool { return p.Voluntary && p.Request == "" }
 
 // MayGiveUp reports whether the drain is one that is undone if it cannot finish.
 func (p Plan) MayGiveUp() bool { return p.Voluntary && p.Deadline.IsZero() }
+
+// InRoll reports whether the departure is one of a roll, whose ID is Request.
+func (p Plan) InRoll() bool { return p.RollLimit > 0 }
+
+// ChecksWorkloads reports whether the node's workloads must be ready elsewhere before it is replaced or rebooted.
+func (p Plan) ChecksWorkloads() bool {
+	return p.Request != "" && p.Action.ReplacesOrReboots() && !p.AllowDowntime
+}
+
+// KeepsLastPod reports whether the drain gives up rather than evict a Deployment's last ready pod.
+func (p Plan) KeepsLastPod() bool { return p.Automatic() || p.ChecksWorkloads() }
 
 // Progress is how far a drain has come.
 type Progress struct {
@@ -85,6 +99,12 @@ type Progress struct {
 	Surges []Blocker `json:"surges,omitempty"`
 	// HadVolumes is set once a pod with a volume claim has been among those to evict.
 	HadVolumes bool `json:"hadVolumes,omitempty"`
+	// HadJobs is set if the drain waits for a Job. That wait is added to --drain-timeout.
+	HadJobs bool `json:"hadJobs,omitempty"`
+	// Workloads are those that must be ready elsewhere before the node is replaced or rebooted.
+	Workloads []Workload `json:"workloads,omitempty"`
+	// Rebooting is set before the host is asked to reboot. It holds the kernel's boot ID.
+	Rebooting string `json:"rebooting,omitempty"`
 	// StoppedDaemons holds the UIDs of DaemonSets whose pod was signalled. Their next pod is left alone.
 	StoppedDaemons []string `json:"stoppedDaemons,omitempty"`
 
@@ -98,7 +118,16 @@ type Progress struct {
 	Finished time.Time `json:"finished,omitzero"`
 }
 
-// Wait says why a drain has not started.
+// Workload is a Deployment, StatefulSet or ReplicaSet that had a pod on the node.
+type Workload struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Ready is how many ready pods it had before the drain.
+	Ready int `json:"ready"`
+}
+
+// Wait says why a drain has not started, or why a drained node is not replaced or rebooted yet.
 type Wait string
 
 // The reasons to wait.
@@ -117,12 +146,14 @@ type Step string
 // The steps whose results are stored. Package drain has their order.
 const (
 	StepMark      Step = "mark"
+	StepWorkloads Step = "note-workloads"
 	StepBalancers Step = "leave-balancers"
 	StepEvict     Step = "evict"
 	StepVolumes   Step = "detach-volumes"
 	StepHostHook  Step = "host-hook"
 	StepLinger    Step = "linger"
 	StepReplace   Step = "replace"
+	StepReboot    Step = "reboot"
 	StepKubelet   Step = "stop-kubelet"
 	StepDelete    Step = "delete-node"
 	StepHook      Step = "complete-hook"
@@ -196,10 +227,14 @@ type ToUndo struct {
 	Slot    bool     `json:"slot,omitempty"`
 	// Surge is set if pods may have been taken from their ReplicaSets. Each such pod has a mark.
 	Surge bool `json:"surge,omitempty"`
+	// Halt is the ID of a roll that failed here. It must be halted before the slot is given back.
+	Halt string `json:"halt,omitempty"`
 }
 
 // Nothing reports whether all is undone.
-func (u ToUndo) Nothing() bool { return len(u.Targets) == 0 && !u.Kubelet && !u.Slot && !u.Surge }
+func (u ToUndo) Nothing() bool {
+	return len(u.Targets) == 0 && !u.Kubelet && !u.Slot && !u.Surge && u.Halt == ""
+}
 
 // AddTargets adds those that are not yet listed.
 func (u *ToUndo) AddTargets(targets []Target) {
@@ -225,6 +260,11 @@ func (r *Record) IsLeaving() bool {
 	return r != nil && r.Action >= Drain && !r.Progress.Leaving.IsZero()
 }
 
+// Irreversible reports whether the group has agreed to replace the machine, or the host has been asked to reboot.
+func (r *Record) Irreversible() bool {
+	return r != nil && (r.Progress.Steps[StepReplace].State == Done || r.Progress.Rebooting != "")
+}
+
 // Holds reports whether a notice with this source and ID is in force.
 func (r *Record) Holds(source Source, id string) bool {
 	return r != nil && slices.ContainsFunc(r.Notices, func(n Notice) bool { return n.Source == source && n.ID == id })
@@ -240,6 +280,7 @@ func (r *Record) Clone() *Record {
 	c.Progress.Steps = maps.Clone(r.Progress.Steps)
 	c.Progress.Blockers = slices.Clone(r.Progress.Blockers)
 	c.Progress.Surges = slices.Clone(r.Progress.Surges)
+	c.Progress.Workloads = slices.Clone(r.Progress.Workloads)
 	c.Progress.StoppedDaemons = slices.Clone(r.Progress.StoppedDaemons)
 	c.ToUndo.Targets = slices.Clone(r.ToUndo.Targets)
 	return &c

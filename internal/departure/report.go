@@ -10,6 +10,8 @@ type Report struct {
 	Instance Instance `json:"instance,omitzero"`
 	// Checks has an entry for each part that is turned on, sorted by name.
 	Checks []Check `json:"checks,omitempty"`
+	// Requests says whether the agent can "replace" and "reboot" its node. An agent that knows neither leaves it out.
+	Requests []Check `json:"requests,omitempty"`
 }
 
 // Instance is the machine, as its metadata describes it.
@@ -39,6 +41,7 @@ const (
 	CheckRecord     = "record"     // the record and the request on the Node are readable
 	CheckSystemd    = "systemd"    // D-Bus and the units
 	CheckLogind     = "logind"     // the shutdown inhibitor
+	CheckSentinel   = "sentinel"   // the folder of --reboot-sentinel
 	CheckASG        = "asg"        // the group, the hook and the permissions for them
 	CheckBalancers  = "balancers"  // the named balancers and the permissions for them
 	CheckCgroups    = "cgroups"    // the host's cgroup tree

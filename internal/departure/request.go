@@ -3,6 +3,7 @@ package departure
 import (
 	"errors"
 	"fmt"
+	"time"
 )
 
 // Request asks a node's agent for a drain. It stays on the Node; removing it cancels the drain.
@@ -14,6 +15,34 @@ type Request struct {
 	Within         Duration `json:"within,omitzero"`
 	IgnorePromises bool     `json:"ignorePromises,omitempty"`
 	NoSurge        bool     `json:"noSurge,omitempty"`
+	Options
+	// BootID is the Node's when a reboot was asked for. Any other boot fulfils the request.
+	BootID string `json:"bootID,omitempty"`
+	// Roll lets the command find its roll again. The requests of one roll have the same ID.
+	Roll Roll `json:"roll,omitzero"`
+}
+
+// Options go from a request to its notice, and from there to the plan.
+type Options struct {
+	// WaitForJobs is how long running Job pods may take to finish before they are evicted.
+	WaitForJobs Duration `json:"waitForJobs,omitzero"`
+	// AllowDowntime replaces or reboots the node even if its workloads cannot start elsewhere.
+	AllowDowntime bool `json:"allowDowntime,omitempty"`
+	// RollLimit is how many nodes of the roll may be out at once. It is 0 outside a roll.
+	RollLimit int `json:"rollLimit,omitempty"`
+	// ReadyTimeout is how long a node of the roll may take to come back, or to be replaced, before the roll is halted.
+	ReadyTimeout Duration `json:"readyTimeout,omitzero"`
+	// GroupLabel overrides the agent's --group-label.
+	GroupLabel string `json:"groupLabel,omitempty"`
+}
+
+// Roll says which nodes a roll was started on.
+type Roll struct {
+	// Selection is a hash of the selector or the names.
+	Selection string `json:"selection"`
+	Size      int    `json:"size"`
+	// Newest is when the last of those Nodes was created.
+	Newest time.Time `json:"newest"`
 }
 
 const maxRequestID = 64
@@ -27,17 +56,22 @@ func ReadRequest(annotations map[string]string) (Reading, error) {
 	if err := r.validate(); err != nil {
 		return Reading{}, fmt.Errorf("annotation %s: %w", RequestAnnotation, err)
 	}
-	return Only(Notice{Source: Requested, ID: r.ID, Kind: r.Action.String(), Within: r.Within, IgnorePromises: r.IgnorePromises, NoSurge: r.NoSurge}), nil
+	return Only(Notice{
+		Source: Requested, ID: r.ID, Kind: r.Action.String(), Within: r.Within, BootID: r.BootID,
+		IgnorePromises: r.IgnorePromises, NoSurge: r.NoSurge, Options: r.Options,
+	}), nil
 }
 
 func (r *Request) validate() error {
 	switch {
 	case r.ID == "" || len(r.ID) > maxRequestID:
 		return fmt.Errorf("id must have 1 to %d characters", maxRequestID)
-	case r.Action != Drain && r.Action != Retire:
-		return fmt.Errorf("action is %s, not drain or retire", r.Action)
-	case r.Within < 0:
-		return errors.New("within is negative")
+	case r.Action < Drain:
+		return fmt.Errorf("action is %s, not drain, reboot, replace or retire", r.Action)
+	case r.Within < 0 || r.WaitForJobs < 0 || r.RollLimit < 0:
+		return errors.New("within, waitForJobs or rollLimit is negative")
+	case r.Action.ReplacesOrReboots() && r.Within > 0:
+		return fmt.Errorf("%s takes no within", r.Action)
 	case r.Action == Retire && r.Within == 0:
 		return errors.New("retire needs within")
 	}

@@ -108,6 +108,13 @@ func Owner(pod *corev1.Pod) string {
 	return Name(pod)
 }
 
+// IsReady reports whether the pod is ready, and has not begun to stop.
+func IsReady(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
 // Exited reports whether the pod's containers have stopped for good.
 func Exited(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed

@@ -29,6 +29,7 @@ type PreviewRow struct {
 	Surges           bool               `json:"surges"`
 	NoSurgeBecause   string             `json:"noSurgeBecause,omitempty"`
 	HeldBecause      string             `json:"heldBecause,omitempty"`
+	WaitsForJob      bool               `json:"waitsForJob,omitempty"`
 }
 
 // SurgePreview says whether a pod would surge, or else why not. Latest is as for Surger.Check.
@@ -49,7 +50,7 @@ func (r Rules) Preview(ctx context.Context, api ServiceReader, pods []*corev1.Po
 			Surges: surged, NoSurgeBecause: why,
 			Pod: Name(pod), Tier: needs[i].Tier, Grace: departure.Duration(timetable.Grace(needs[i], r.Plan.Since)),
 			WaitsForBalancer: traffic[pod.Namespace].Reaches(pod), ForceAt: timetable.Times(needs[i]).ForceAt,
-			HeldBecause: r.Protection(pod, now).String(),
+			HeldBecause: r.Protection(pod, now).String(), WaitsForJob: r.WaitsForJob(pod),
 		})
 	}
 	slices.SortFunc(preview, func(a, b PreviewRow) int { return cmp.Or(cmp.Compare(a.Tier, b.Tier), cmp.Compare(a.Pod, b.Pod)) })
@@ -69,6 +70,8 @@ func (p Preview) Print(w io.Writer, steps []departure.Step, now time.Time) error
 		evicted, overridden := "at once", "never"
 		if row.HeldBecause != "" {
 			evicted = "held: " + row.HeldBecause
+		} else if row.WaitsForJob {
+			evicted = "after --wait-for-jobs"
 		} else if row.Surges {
 			evicted = "once replaced"
 		} else if row.WaitsForBalancer {

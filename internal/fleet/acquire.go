@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,25 +29,43 @@ const (
 	attemptTimeout = time.Minute
 )
 
+// Claim says which drain wants a slot.
+type Claim struct {
+	// Pausable drains wait while the fleet is paused.
+	Pausable bool
+	// Roll is the ID of the drain's roll, if it has one, and RollLimit is how many slots that roll may hold.
+	Roll      string
+	RollLimit int
+	// ReadyTimeout, if set, is how long a slot of the roll may wait for its successor before the roll is halted.
+	ReadyTimeout time.Duration
+	// OnWait, if set, is told after each attempt that fails whether a pause was the cause.
+	OnWait func(paused bool)
+}
+
 // waiter is one call of Acquire.
 type waiter struct {
 	*Slots
+	Claim
+	paused  bool
 	seen    observedVersions
 	nodes   int
 	counted time.Time
 }
 
-// Acquire blocks until this node holds a slot, or ctx ends. The slot is renewed until Release, HandOver or Close.
-func (s *Slots) Acquire(ctx context.Context) error {
+// Acquire blocks until this node holds a slot, its roll is Halted, or ctx ends. The slot is renewed until Release, HandOver or Close.
+func (s *Slots) Acquire(ctx context.Context, claim Claim) error {
 	defer s.oldestHandOver.Store(nil)
-	w := &waiter{Slots: s, seen: observedVersions{}}
+	w := &waiter{Slots: s, Claim: claim, seen: observedVersions{}}
 	var logged string
 	// The real maximum depends on the number of nodes, which only an attempt finds out.
 	pauses := retry.Backoff{First: firstPause, Max: time.Hour}.Pauses()
 	for {
 		held, err := w.try(ctx)
-		if held {
-			return nil
+		if held || errors.As(err, new(Halted)) {
+			return err
+		}
+		if w.OnWait != nil {
+			w.OnWait(w.paused)
 		}
 		if err != nil && ctx.Err() == nil && !isRace(err) && err.Error() != logged {
 			logged = err.Error()
@@ -68,33 +87,76 @@ func (w *waiter) maxPause() time.Duration {
 func (w *waiter) try(ctx context.Context) (held bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	slots, finder, err := w.list(ctx)
+	found, err := w.list(ctx)
 	if err != nil {
 		return false, err
 	}
-	if i := slices.IndexFunc(slots, func(l *lease) bool { return holder(l) == w.config.Node }); i >= 0 {
-		err := w.adopt(ctx, slots[i])
-		return err == nil, err
+	if slices.ContainsFunc(found.slots, w.isOwn) {
+		return w.confirm(ctx, found)
 	}
 	if err := w.countNodes(ctx); err != nil {
 		return false, err
 	}
-	if slots, err = w.removeExpired(ctx, slots); err != nil {
+	if open, err := w.mayStart(found); !open {
 		return false, err
 	}
-	limit := w.config.Limit.of(w.nodes)
-	if len(slots) >= limit {
-		if slots, err = w.removeReplaced(ctx, slots, finder); err != nil || len(slots) >= limit {
-			return false, err
+	slots, err := w.removeExpired(ctx, found.slots)
+	if err != nil {
+		return false, err
+	}
+	limit := w.config.Limit.Of(w.nodes)
+	full := func() bool { return len(slots) >= limit || w.rollIsFull(slots) }
+	if full() {
+		if slots, err = w.removeReplaced(ctx, slots, found.finder); err != nil || full() {
+			return false, cmp.Or(err, w.haltIfStuck(ctx, slots))
 		}
 	}
 	slot := newLease(pickFree(slots, min(limit, len(slots)+max(w.nodes, 1))), roleSlot)
 	claim(slot, w.config.Node)
+	if w.Roll != "" {
+		slot.Annotations = map[string]string{rollAnnotation: w.Roll}
+	}
 	if _, err := w.config.Leases.Create(ctx, slot, metav1.CreateOptions{}); err != nil {
 		return false, err
 	}
-	w.startRenewing(ctx, slot.Name)
-	return true, nil
+	if w.Roll == "" {
+		w.startRenewing(ctx, slot.Name)
+		return true, nil
+	}
+	// The slots' names keep the fleet's limit, but not a roll's. Of several that take its last place, the last sees the others.
+	if found, err = w.list(ctx); err != nil {
+		return false, err
+	}
+	return w.confirm(ctx, found)
+}
+
+func (w *waiter) isOwn(slot *lease) bool { return holder(slot) == w.config.Node }
+
+// mayStart is false under a pause, and with an error once the roll is halted.
+func (w *waiter) mayStart(found listing) (bool, error) {
+	if err := w.halted(found.halts); err != nil {
+		return false, err
+	}
+	w.paused = w.Pausable && found.paused
+	return !w.paused, nil
+}
+
+// confirm keeps the slot that is held in this node's name if the drain may start, and else gives it back.
+func (w *waiter) confirm(ctx context.Context, found listing) (held bool, err error) {
+	i := slices.IndexFunc(found.slots, w.isOwn)
+	if i < 0 {
+		return false, nil
+	}
+	own := found.slots[i]
+	open, err := w.mayStart(found)
+	if open && !w.rollIsFull(slices.Delete(found.slots, i, i+1)) {
+		err := w.adopt(ctx, own)
+		return err == nil, err
+	}
+	if !isHandedOver(own) {
+		err = cmp.Or(err, w.config.Leases.Delete(ctx, own.Name, ifUnchanged(own)))
+	}
+	return false, err
 }
 
 // adopt resumes a slot that is held in this node's name. A new machine can get an old one's address, and so its

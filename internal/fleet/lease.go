@@ -16,6 +16,10 @@ const (
 	roleSlot   = "slot"
 	roleFinder = "scout"
 	rolePause  = "pause"
+	roleHalt   = "halt"
+
+	// rollAnnotation holds a roll's ID, on the slots of its nodes and on the Lease that halts it.
+	rollAnnotation = "nodesteward.dev/roll"
 
 	handOverAnnotation = "nodesteward.dev/handed-over"
 	// handOverManager writes that annotation alone, so that its managedFields entry
@@ -32,6 +36,23 @@ type lease = coordinationv1.Lease
 type handOver struct {
 	Version int       `json:"version"`
 	At      time.Time `json:"at"`
+	Successor
+}
+
+// Successor says what a slot that is handed over waits for.
+type Successor struct {
+	// GroupLabel and Group are the label that a new Node must have to count. Without a Group, any counts.
+	GroupLabel string `json:"groupLabel,omitempty"`
+	Group      string `json:"group,omitempty"`
+	// Reboot is set if the node itself will come back, and free the slot. A waiter frees it only once that Node is gone.
+	Reboot bool `json:"reboot,omitempty"`
+}
+
+// successorOf takes an unreadable hand-over for one that any new Node ends.
+func successorOf(l *lease) Successor {
+	var stored handOver
+	_ = json.Unmarshal([]byte(l.Annotations[handOverAnnotation]), &stored)
+	return stored.Successor
 }
 
 func slotName(index int) string { return "slot-" + strconv.Itoa(index) }

@@ -43,8 +43,8 @@ func (l Limit) String() string {
 // Type names the value in a command's help.
 func (Limit) Type() string { return "number|share" }
 
-// of returns the number of slots in a cluster of the given size. A share is rounded down, to at least 1.
-func (l Limit) of(nodes int) int {
+// Of returns how many of so many nodes may drain. A share is rounded down, to at least 1.
+func (l Limit) Of(nodes int) int {
 	if l.count > 0 {
 		return l.count
 	}

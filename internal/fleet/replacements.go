@@ -7,9 +7,10 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/kube/node"
 )
 
 // Listing every Node is expensive, so only one waiter at a time looks for replacements: the one whose write
@@ -33,9 +34,16 @@ type newNode struct {
 	uid     types.UID
 	created time.Time
 	ready   bool
+	labels  map[string]string
 }
 
-// removeReplaced deletes the handed-over slots for which a new Node is Ready, and returns the others.
+// succeeds reports whether the Node can take the place of a slot's holder.
+func (n newNode) succeeds(slot *lease) bool {
+	wanted := successorOf(slot)
+	return !wanted.Reboot && n.ready && n.created.After(handedOverAt(slot)) && (wanted.Group == "" || n.labels[wanted.GroupLabel] == wanted.Group)
+}
+
+// removeReplaced deletes the handed-over slots for which a new Node takes pods, and returns the others.
 func (w *waiter) removeReplaced(ctx context.Context, slots []*lease, finder *lease) ([]*lease, error) {
 	handedOver := slices.DeleteFunc(slices.Clone(slots), func(l *lease) bool { return !isHandedOver(l) })
 	if len(handedOver) == 0 {
@@ -53,7 +61,7 @@ func (w *waiter) removeReplaced(ctx context.Context, slots []*lease, finder *lea
 	if err != nil {
 		return nil, err
 	}
-	newNodes, err := w.findNewNodes(ctx, oldest)
+	newNodes, created, err := w.findNewNodes(ctx, oldest)
 	if err != nil {
 		return nil, err
 	}
@@ -62,10 +70,14 @@ func (w *waiter) removeReplaced(ctx context.Context, slots []*lease, finder *lea
 		return nil, err
 	}
 	for _, slot := range handedOver {
+		why := "a new node is ready"
+		if at, exists := created[holder(slot)]; successorOf(slot).Reboot && (!exists || at.After(handedOverAt(slot))) {
+			paired[slot.UID], why = true, "its rebooting node is gone"
+		}
 		if !paired[slot.UID] {
 			continue
 		}
-		if err := w.free(ctx, slot, "freed a fleet slot because a new node is ready"); err != nil {
+		if err := w.free(ctx, slot, "freed a fleet slot because "+why); err != nil {
 			return nil, err
 		}
 	}
@@ -82,32 +94,27 @@ func (w *waiter) claimFinder(ctx context.Context, finder *lease) (*lease, error)
 	return w.config.Leases.Update(ctx, finder, metav1.UpdateOptions{})
 }
 
-// findNewNodes returns the Nodes created after the given second, oldest first.
+// findNewNodes returns the Nodes created after the given second, oldest first, and when each Node was created.
 // Timestamps are whole seconds, and a replacement never joins in the second in which it was requested.
-// It pages by hand, because kube.Collect would read pages ahead and keep an entry for every old Node.
-func (w *waiter) findNewNodes(ctx context.Context, since time.Time) ([]newNode, error) {
-	var found []newNode
+// It pages by hand, because kube.Collect reads pages ahead.
+func (w *waiter) findNewNodes(ctx context.Context, since time.Time) (found []newNode, created map[string]time.Time, _ error) {
+	created = map[string]time.Time{}
 	for options := (metav1.ListOptions{Limit: nodesPerPage}); ; {
 		page, err := w.config.Nodes.List(ctx, options)
 		if err != nil {
-			return nil, fmt.Errorf("look for new nodes: %w", err)
+			return nil, nil, fmt.Errorf("look for new nodes: %w", err)
 		}
 		for i := range page.Items {
-			if node := &page.Items[i]; node.CreationTimestamp.After(since) {
-				found = append(found, newNode{node.UID, node.CreationTimestamp.Time, isReady(node)})
+			n := &page.Items[i]
+			if created[n.Name] = n.CreationTimestamp.Time; n.CreationTimestamp.After(since) {
+				found = append(found, newNode{n.UID, n.CreationTimestamp.Time, node.TakesPods(n), n.Labels})
 			}
 		}
 		if options.Continue = page.Continue; page.Continue == "" {
 			slices.SortFunc(found, func(a, b newNode) int { return a.created.Compare(b.created) })
-			return found, nil
+			return found, created, nil
 		}
 	}
-}
-
-func isReady(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
 }
 
 // recordPairs pairs each Ready new Node that has freed no slot yet with the oldest slot that it can free, and returns
@@ -126,10 +133,10 @@ func (w *waiter) recordPairs(ctx context.Context, finder *lease, handedOver []*l
 		}
 	}
 	for _, node := range newNodes {
-		if _, used := after.Slots[node.uid]; used || !node.ready {
+		if _, used := after.Slots[node.uid]; used {
 			continue
 		}
-		i := slices.IndexFunc(handedOver, func(l *lease) bool { return !paired[l.UID] && node.created.After(handedOverAt(l)) })
+		i := slices.IndexFunc(handedOver, func(l *lease) bool { return !paired[l.UID] && node.succeeds(l) })
 		if i >= 0 {
 			after.Slots[node.uid], paired[handedOver[i].UID] = handedOver[i].UID, true
 		}

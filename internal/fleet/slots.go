@@ -48,7 +48,7 @@ func New(config Config) *Slots {
 	return &Slots{config: config, stopRenewing: func() {}}
 }
 
-// Keep resumes renewing a slot that this node held before a restart. It never takes a new one.
+// Resume goes on renewing a slot that this node held before a restart. It never takes a new one.
 func (s *Slots) Resume(ctx context.Context) error {
 	return s.withOwnSlot(ctx, "keep", func(slot *lease) error { return s.resume(ctx, slot) })
 }
@@ -64,13 +64,13 @@ func (s *Slots) Release(ctx context.Context) error {
 	})
 }
 
-// HandOver leaves this node's slot taken, with no need of renewal, until a Node created from now on is Ready.
-func (s *Slots) HandOver(ctx context.Context) error {
+// HandOver leaves this node's slot taken, with no need of renewal, until its successor is Ready.
+func (s *Slots) HandOver(ctx context.Context, to Successor) error {
 	return s.withOwnSlot(ctx, "hand over", func(slot *lease) error {
 		if isHandedOver(slot) {
 			return nil
 		}
-		value, err := json.Marshal(handOver{Version: 1, At: time.Now().UTC().Truncate(time.Second)})
+		value, err := json.Marshal(handOver{Version: 1, At: time.Now().UTC().Truncate(time.Second), Successor: to})
 		if err != nil {
 			return err
 		}
@@ -105,28 +105,39 @@ func (s *Slots) Close() {
 	s.stopRenewing()
 }
 
-// list returns the slots, and the finder Lease if there is one.
-func (s *Slots) list(ctx context.Context) (slots []*lease, finder *lease, err error) {
+// listing is the fleet's Leases at one moment.
+type listing struct {
+	slots, halts []*lease
+	// finder is nil until a waiter has looked for replacements.
+	finder *lease
+	paused bool
+}
+
+func (s *Slots) list(ctx context.Context) (found listing, err error) {
 	all, err := s.config.Leases.List(ctx, metav1.ListOptions{LabelSelector: roleLabel})
 	if err != nil {
-		return nil, nil, err
+		return found, err
 	}
 	for i := range all.Items {
 		switch l := &all.Items[i]; l.Labels[roleLabel] {
 		case roleSlot:
-			slots = append(slots, l)
+			found.slots = append(found.slots, l)
 		case roleFinder:
-			finder = l
+			found.finder = l
+		case rolePause:
+			found.paused = found.paused || pauseOf(l, time.Now()) != nil
+		case roleHalt:
+			found.halts = append(found.halts, l)
 		}
 	}
-	return slots, finder, nil
+	return found, nil
 }
 
 // withOwnSlot calls write with this node's slot, if it has one, and retries after a conflict.
 func (s *Slots) withOwnSlot(ctx context.Context, verb string, write func(*lease) error) error {
 	err := retry.OnError(retry.DefaultRetry, lostRace, func() error {
-		slots, _, err := s.list(ctx)
-		for _, slot := range slots {
+		found, err := s.list(ctx)
+		for _, slot := range found.slots {
 			if holder(slot) == s.config.Node {
 				err = errors.Join(err, write(slot))
 			}

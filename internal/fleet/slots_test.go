@@ -40,7 +40,7 @@ func (a *api) startWaiters(t *testing.T, size int, limit string) (holding *atomi
 	for i := size; i > 0; i-- {
 		s := a.agent(t, "waiter-"+strconv.Itoa(i), limit)
 		go func() {
-			if s.Acquire(t.Context()) == nil {
+			if s.Acquire(t.Context(), Claim{}) == nil {
 				holding.Add(1)
 			}
 		}()
@@ -64,11 +64,11 @@ func TestLimit(t *testing.T) {
 	}{{"3", 1, 3}, {"10%", 0, 1}, {"10%", 29, 2}, {"100%", 7, 7}} {
 		var l Limit
 		must(t, l.Set(c.text))
-		if l.of(c.nodes) != c.want || l.String() != c.text {
-			t.Errorf("%+v: %s gives %d", c, l, l.of(c.nodes))
+		if l.Of(c.nodes) != c.want || l.String() != c.text {
+			t.Errorf("%+v: %s gives %d", c, l, l.Of(c.nodes))
 		}
 	}
-	if l := (Limit{}); l.String() != "10%" || l.of(50) != 5 {
+	if l := (Limit{}); l.String() != "10%" || l.Of(50) != 5 {
 		t.Errorf("the zero value is %s", l)
 	}
 	for _, text := range []string{"", "0", "0%", "-1", "101%", "1.5", "%", "ten", "99999999999999999999"} {
@@ -85,7 +85,7 @@ func TestEveryoneGetsATurnWithinTheLimit(t *testing.T) {
 		for i := range 40 {
 			s := a.agent(t, strconv.Itoa(i), "10%")
 			agents.Go(func() {
-				err := s.Acquire(t.Context())
+				err := s.Acquire(t.Context(), Claim{})
 				time.Sleep(5 * time.Minute)
 				if err = errors.Join(err, s.Release(t.Context())); err != nil {
 					t.Error(err)
@@ -125,11 +125,12 @@ func TestASlotSurvivesARestartButNotADeath(t *testing.T) {
 		s := a.agent(t, "holder", "1")
 		must(t, s.Resume(t.Context()))
 		if len(a.leases) > 0 {
-			t.Fatal("Keep took a slot")
+			t.Fatal("Resume took a slot")
 		}
-		must(t, s.Acquire(t.Context()))
+		must(t, s.Acquire(t.Context(), Claim{}))
 		holding, _ := a.startWaiters(t, 2, "1")
-		for _, resume := range []func(*Slots, context.Context) error{(*Slots).Resume, (*Slots).Acquire} {
+		acquire := func(s *Slots, ctx context.Context) error { return s.Acquire(ctx, Claim{}) }
+		for _, resume := range []func(*Slots, context.Context) error{(*Slots).Resume, acquire} {
 			s.Close()
 			time.Sleep(time.Minute)
 			s = a.agent(t, "holder", "1")
@@ -168,7 +169,7 @@ func TestOneNewReadyNodeFreesOneSlot(t *testing.T) {
 			time.Sleep(time.Minute)
 			for _, name := range []string{"a", "b"} {
 				s := a.agent(t, name, "2")
-				must(t, errors.Join(s.Acquire(t.Context()), s.HandOver(t.Context()), s.HandOver(t.Context()), s.Release(t.Context())))
+				must(t, errors.Join(s.Acquire(t.Context(), Claim{}), s.HandOver(t.Context(), Successor{}), s.HandOver(t.Context(), Successor{}), s.Release(t.Context())))
 			}
 			holding, waiter := a.startWaiters(t, 10, "2")
 			makeOldNodeReady()
@@ -194,7 +195,7 @@ func TestTakeBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newAPI(3)
 		s := a.agent(t, "holder", "1")
-		must(t, errors.Join(s.Acquire(t.Context()), s.HandOver(t.Context()), s.UndoHandOver(t.Context())))
+		must(t, errors.Join(s.Acquire(t.Context(), Claim{}), s.HandOver(t.Context(), Successor{}), s.UndoHandOver(t.Context())))
 		holding, _ := a.startWaiters(t, 1, "1")
 		time.Sleep(time.Second)
 		a.addNode(true)
@@ -211,7 +212,7 @@ func TestAnOutageIsNoSlot(t *testing.T) {
 		s := a.agent(t, "a", "1")
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		if err := s.Acquire(ctx); !errors.Is(err, context.DeadlineExceeded) || s.Release(t.Context()) == nil {
+		if err := s.Acquire(ctx, Claim{}); !errors.Is(err, context.DeadlineExceeded) || s.Release(t.Context()) == nil {
 			t.Errorf("Acquire gives %v, or Release succeeds", err)
 		}
 		holding, _ := a.startWaiters(t, 1, "1")
@@ -226,7 +227,7 @@ func TestFiveThousandWaitersAreCheap(t *testing.T) {
 		const nodes, period = 5000, 10 * time.Minute
 		a := newAPI(nodes)
 		s := a.agent(t, "holder", "1")
-		must(t, errors.Join(s.Acquire(t.Context()), s.HandOver(t.Context())))
+		must(t, errors.Join(s.Acquire(t.Context(), Claim{}), s.HandOver(t.Context(), Successor{})))
 		holding, _ := a.startWaiters(t, nodes, "1")
 		time.Sleep(period)
 		a.with(func() { a.requests, a.nodesRead = 0, 0 })
@@ -245,7 +246,7 @@ func TestStoredFormats(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newAPI(1)
 		s := a.agent(t, "a", "1")
-		must(t, errors.Join(s.Acquire(t.Context()), s.HandOver(t.Context())))
+		must(t, errors.Join(s.Acquire(t.Context(), Claim{}), s.HandOver(t.Context(), Successor{})))
 		slot := a.leases["slot-0"]
 		if got := slot.Annotations["nodesteward.dev/handed-over"]; got != `{"version":1,"at":"2000-01-01T01:00:00Z"}` || slot.Labels["nodesteward.dev/fleet"] != "slot" {
 			t.Errorf("the slot is %+v", slot)
@@ -253,7 +254,7 @@ func TestStoredFormats(t *testing.T) {
 		slot.ManagedFields, slot.UID = nil, types.UID("slot-uid")
 		time.Sleep(time.Second)
 		a.addNode(true)
-		must(t, a.agent(t, "b", "1").Acquire(t.Context()))
+		must(t, a.agent(t, "b", "1").Acquire(t.Context(), Claim{}))
 		if got := a.leases["slot-scout"].Annotations["nodesteward.dev/replacements"]; got != `{"version":1,"slots":{"node-1":"slot-uid"}}` {
 			t.Errorf("the finder Lease has %s", got)
 		}
@@ -264,10 +265,10 @@ func TestAHandOverBelongsToTheMachineNotItsName(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newAPI(1)
 		s := a.agent(t, "a", "1")
-		must(t, errors.Join(s.Acquire(t.Context()), s.HandOver(t.Context())))
+		must(t, errors.Join(s.Acquire(t.Context(), Claim{}), s.HandOver(t.Context(), Successor{})))
 		for _, want := range []int{1, 0} {
 			s = a.agent(t, "a", "1")
-			must(t, errors.Join(s.Acquire(t.Context()), s.Release(t.Context())))
+			must(t, errors.Join(s.Acquire(t.Context(), Claim{}), s.Release(t.Context())))
 			if len(a.leases) != want {
 				t.Errorf("%d slots are left, want %d", len(a.leases), want)
 			}

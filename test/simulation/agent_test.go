@@ -51,7 +51,7 @@ func (w *world) startAgent() {
 		Policy: w.Policy, Self: types.NamespacedName{Namespace: "default", Name: "agent"},
 		BalancerWait: w.BalancerWait, Linger: w.Linger, StopKubelet: true,
 		Node: nodeAPI{a}, Pods: podAPI{a}, Promises: a, Slots: a, Group: a, Host: a, History: a, Terms: aws.Terms, Reporter: reporter{a},
-		Workloads: workloadAPI{a: a}, Surge: w.Surge, SurgeTimeout: surgeTimeout,
+		Workloads: workloadAPI{a: a}, Surge: w.Surge, SurgeTimeout: surgeTimeout, Moved: a, BootID: fmt.Sprint(w.bootID),
 		Inhibitor: logind{a}, Now: a.now, Log: slog.New(slog.DiscardHandler),
 	}
 	if w.Direct {
@@ -176,6 +176,7 @@ func (r reporter) Finished(record *departure.Record) {
 	r.locked(func(w *world) {
 		w.say("outcome %s: %s", record.Progress.Outcome, record.Progress.Reason)
 		w.reach(fmt.Sprint(record.Progress.Outcome))
+		w.rollFailed = w.rollFailed || record.InRoll() && record.IsLeaving() && record.Progress.Outcome == departure.GaveUp && w.calm()
 		if strings.Contains(record.Progress.Reason, "last ready pod") {
 			w.reach("last ready pod kept")
 		}

@@ -179,9 +179,13 @@ func (w *world) deployment(name string) *deployment {
 	return w.deployments[slices.IndexFunc(w.deployments, func(d *deployment) bool { return d.name == name || d.owner().Name == name })]
 }
 
-func read[T any](ctx context.Context, a *agent, get func(*world) T) (value T, err error) {
+func read[T any](ctx context.Context, a *agent, get func(*world) T) (T, error) {
+	return readFrom(ctx, a, apiServer, get)
+}
+
+func readFrom[T any](ctx context.Context, a *agent, from part, get func(*world) T) (value T, err error) {
 	var got T
-	if err = a.call(ctx, apiServer, func() error { got = get(a.w); return nil }); err == nil {
+	if err = a.call(ctx, from, func() error { got = get(a.w); return nil }); err == nil {
 		value = got
 	}
 	return value, err

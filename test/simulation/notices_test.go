@@ -30,7 +30,7 @@ func (n *notice) deadline() time.Time { return n.raised.Add(n.allowed) }
 
 func (w *world) randomNotice() {
 	if !w.off {
-		pick(w, w.spot, w.spot, w.spot, w.maintenance, w.terminating, w.standby, w.rebalance, w.expiry, w.request, w.request, w.shutdown)()
+		pick(w, w.spot, w.spot, w.spot, w.maintenance, w.terminating, w.standby, w.rebalance, w.expiry, w.request, w.request, w.shutdown, w.roll, w.roll, w.sentinel)()
 	}
 }
 
@@ -69,7 +69,7 @@ func (w *world) tell(source departure.Source) {
 		w.editNode(func(node *corev1.Node) {
 			delete(node.Annotations, departure.RequestAnnotation)
 			if i >= 0 {
-				request := departure.Request{ID: w.notices[i].ID, Within: w.notices[i].Within}
+				request := departure.Request{ID: w.notices[i].ID, Within: w.notices[i].Within, Options: w.notices[i].Options, BootID: w.notices[i].BootID}
 				_ = request.Action.UnmarshalText([]byte(w.notices[i].Kind))
 				node.Annotations[departure.RequestAnnotation], _ = departure.Encode(&request)
 			}

@@ -52,6 +52,7 @@ func (w *world) checkMark() {
 	w.after(stallTimeout, w.checkNotStuck)
 	if w.onlyOpenEnded() {
 		w.reach("marked with a slot")
+		w.require(!w.calm() || !w.paused() || w.age()-w.PauseFrom < time.Second, "pause: a voluntary drain starts")
 		// A slow write may land after its drain was cancelled. The next write undoes it.
 		w.require(w.holdsSlot || time.Since(w.slotReleased) < w.Slow["patch"], "slot: a voluntary drain starts without a fleet slot")
 	}
@@ -135,7 +136,7 @@ func (w *world) checkShutdownReleased() {
 // checkRequestMarks runs once a request has had the chance of a slot. Only a protected pod may still hold it, never a budget.
 func (w *world) checkRequestMarks(n *notice) {
 	protected := slices.ContainsFunc(w.pods, func(p *pod) bool { return p.pinned || p.promiseEnds > 0 })
-	if w.calm() && n.shown && len(w.notices) == 1 && !protected && !w.ControlPlane && w.Faults[leases] == 0 {
+	if w.calm() && n.shown && len(w.notices) == 1 && !protected && !w.ControlPlane && w.Faults[leases] == 0 && (w.PauseUntil == 0 || n.allowed > 0) {
 		w.reach("request marked")
 		w.require(!w.firstMarked.IsZero(), "a request that nothing protects against has not marked the Node")
 	}

@@ -200,34 +200,9 @@ func (a podAPI) Attached(ctx context.Context, name string) (attached bool, err e
 	return attached && err == nil, err
 }
 
-// The fleet.
-
-func (a *agent) Acquire(ctx context.Context) error {
-	w := a.w
-	return a.call(ctx, leases, func() error {
-		if err := w.hang(ctx, w.SlotFreeAfter-w.age()); err != nil {
-			return err
-		}
-		w.holdsSlot = true
-		return nil
-	})
-}
-
-func (a *agent) Release(ctx context.Context) error {
-	return a.call(ctx, leases, func() error { a.w.holdsSlot, a.w.slotReleased = a.w.handedOver, time.Now(); return nil })
-}
-
 func nothing() error { return nil }
 
-func (a *agent) Resume(ctx context.Context) error { return a.call(ctx, leases, nothing) }
-
-func (a *agent) HandOver(ctx context.Context) error {
-	return a.call(ctx, leases, func() error { a.w.handedOver = a.w.holdsSlot; return nil })
-}
-
-func (a *agent) UndoHandOver(ctx context.Context) error {
-	return a.call(ctx, leases, func() error { a.w.handedOver = false; return nil })
-}
+// The history.
 
 func (a *agent) Save(ctx context.Context, record *departure.Record) error {
 	return a.call(ctx, leases, func() error { a.w.history = record.Clone(); return nil })
@@ -270,6 +245,7 @@ func (a *agent) Replace(ctx context.Context) error {
 		w.require(!w.ControlPlane && !w.Karpenter, "rule 1: a node is replaced that is not the agent's to replace")
 		w.checkLingered("a replacement is asked for")
 		w.checkSlotHandedOver()
+		w.checkMayGoDown("a replacement is asked for")
 		w.say("the group agrees to replace the instance")
 		w.reach("replaced")
 		w.after(5*time.Second, w.terminating)

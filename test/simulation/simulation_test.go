@@ -57,6 +57,7 @@ var milestones = []string{
 	"marked with a slot", "later tier in its turn", "waited for the balancers", "lingered", "prompt", "slot handed over", "hook kept waiting", "shutdown held",
 	"operator let go", "slow call succeeded", "list corrected the watch", "stalled", "request marked",
 	"surged", "replaced before its eviction", "surge undone", "last ready pod kept",
+	"rebooted", "held by a pause", "stopped by a pause", "workloads checked", "roll halted", "roll halted elsewhere",
 }
 
 func simulate(t *testing.T, seed uint64, populate func(*world)) (w *world) {

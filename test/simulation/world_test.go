@@ -51,6 +51,11 @@ type world struct {
 	handedOver, lockReleased     bool
 	hookPendingAt, lastHeartbeat time.Time
 
+	// goingDown is set from the agent's call for a reboot until the host is up.
+	goingDown, rollFailed, rollHalted bool
+	reboots                           int
+	seenUnpaused                      time.Time
+
 	audit
 }
 
@@ -71,6 +76,11 @@ type setting struct {
 	SilentFrom, PodListLag time.Duration
 	// The API server is away from OutageFrom until OutageUntil, counted from the start.
 	OutageFrom, OutageUntil time.Duration
+	// The fleet is paused from PauseFrom until PauseUntil.
+	PauseFrom, PauseUntil time.Duration
+	// WorkloadsBackAfter is when the node's workloads are ready elsewhere. ReadyAfterBoot is how long its Node is not Ready.
+	WorkloadsBackAfter, ReadyAfterBoot time.Duration
+	RollFailedElsewhere                bool
 }
 
 type part string
@@ -118,6 +128,12 @@ func newWorld(seed uint64) *world {
 	if w.chance(0.1) {
 		w.SilentFrom = 1 + w.upTo(2*time.Minute)
 	}
+	if w.chance(0.2) {
+		w.PauseFrom = w.upTo(4 * time.Minute)
+		w.PauseUntil = w.PauseFrom + w.upTo(10*time.Minute)
+	}
+	w.WorkloadsBackAfter, w.ReadyAfterBoot = pick(w, 0, 0, 4*time.Minute, never), pick(w, 0, time.Minute)
+	w.RollFailedElsewhere = w.chance(0.1)
 	w.PodListLag, w.Surge = pick(w, 0, 50*time.Millisecond), w.chance(0.9)
 	return w
 }
@@ -207,7 +223,9 @@ func (w *world) reboot() {
 	w.disarm()
 	w.after(time.Minute, func() {
 		w.say("the machine is up")
-		w.off, w.booted = false, time.Now()
+		w.off, w.goingDown, w.booted = false, false, time.Now()
+		w.editNode(func(n *corev1.Node) { n.Status.Conditions = nil })
+		w.after(w.ReadyAfterBoot, func() { w.editNode(setNodeReady) })
 		w.bootID++
 		for _, n := range w.notices {
 			n.shown = n.shown && !n.endsWithBoot
@@ -243,6 +261,7 @@ func (w *world) register() {
 		CreationTimestamp: metav1.NewTime(w.start.Add(-time.Hour)),
 	}}
 	w.node.Status.NodeInfo.BootID = fmt.Sprint(w.bootID)
+	setNodeReady(w.node)
 	if w.age() > 0 {
 		w.AdminCordon, w.AdminLabel = false, false
 	}

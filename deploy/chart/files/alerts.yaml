@@ -54,9 +54,9 @@ groups:
     rules:
       - alert: NodestewardDrainStuck
         expr: |
-          max by (job, node) (nodesteward_departure_active{action=~"drain|replace|retire"}) == 1
+          max by (job, node) (nodesteward_departure_active{action=~"drain|reboot|replace|retire"}) == 1
           unless on (job, node) nodesteward_departure_finished == 1
-          unless on (job, node) nodesteward_departure_waiting{reason=~"slot|window"} == 1
+          unless on (job, node) nodesteward_departure_waiting{reason=~"slot|window|pause"} == 1
         for: 30m
         labels:
           severity: warning
@@ -84,8 +84,19 @@ groups:
         annotations:
           summary: No new node has come
           description: >-
-            A replaced node has had no successor for {{ $value | humanizeDuration }}, which halts the rotation.
+            A replaced or rebooted node has had no Ready successor for {{ $value | humanizeDuration }}, which halts the rotation.
           runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardrotationstuck
+      - alert: NodestewardPaused
+        expr: |
+          count by (job) (nodesteward_departure_waiting{reason="pause"} == 1) > 0
+        for: 4h
+        labels:
+          severity: warning
+        annotations:
+          summary: A pause holds drains back
+          description: >-
+            For over 4 hours, drains have waited for nodesteward resume. {{ $value }} wait now.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardpaused
       # A range still sees the last samples of a node that is gone, and no `for` needs them to last.
       - alert: NodestewardPodsOverridden
         expr: |

@@ -1,5 +1,6 @@
 {{- $v := .Values }}
 {{- $dbus := include "nodesteward.usesDBus" . }}
+{{- $sentinel := ($v.reboot).sentinel }}
 {{- $gc := and $v.throttling.enabled $v.throttling.gc }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -70,6 +71,9 @@ spec:
               "drain-timeout" $v.drain.timeout
               "max-concurrent" (toString $v.drain.maxConcurrent)
               "window" $v.drain.window
+              "group-label" $v.drain.groupLabel
+              "wait-for-jobs" $v.drain.waitForJobs
+              "reboot-sentinel" (and $sentinel (printf "/host/reboot/%s" (base (toString $sentinel))))
               "allow-control-plane" $v.drain.allowControlPlane
               "node-conditions" $v.drain.nodeConditions
               "surge-timeout" ($v.surge).timeout
@@ -170,6 +174,11 @@ spec:
               mountPath: /host/dbus
               readOnly: true
             {{- end }}
+            {{- if $sentinel }}
+            - name: reboot
+              mountPath: /host/reboot
+              readOnly: true
+            {{- end }}
             {{- if $v.notify.urlSecret.name }}
             - name: notify
               mountPath: /etc/nodesteward/notify
@@ -195,6 +204,13 @@ spec:
         - name: dbus
           hostPath:
             path: {{ $v.systemd.socketDir | quote }}
+            type: DirectoryOrCreate
+        {{- end }}
+        {{- if $sentinel }}
+        # The directory, because the file comes and goes.
+        - name: reboot
+          hostPath:
+            path: {{ dir $sentinel | quote }}
             type: DirectoryOrCreate
         {{- end }}
         {{- with $v.notify.urlSecret }}

@@ -47,6 +47,13 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [get, list]
+  # To tell whether a pod can surge, and whether its workload is ready elsewhere or can only run here.
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get]
   {{- if .Values.policy.enabled }}
   # A surge changes a pod's owner. The right to patch a pod is the right to change its image, so it needs the policy.
   # An agent with --surge=false keeps these rights, to give back the pods that are already surged.
@@ -55,10 +62,7 @@ rules:
     verbs: [patch]
   - apiGroups: [apps]
     resources: [deployments]
-    verbs: [get, list, watch]
-  - apiGroups: [apps]
-    resources: [replicasets, statefulsets]
-    verbs: [get]
+    verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
@@ -83,7 +87,7 @@ metadata:
   labels:
     {{- include "nodesteward.labels" . | nindent 4 }}
 rules:
-  # Fleet slots, and the records of deleted Nodes.
+  # Fleet slots, the pause, and the records of deleted Nodes.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, create, update, delete, deletecollection]

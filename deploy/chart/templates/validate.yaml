@@ -10,6 +10,14 @@
 {{- if and (not .systemd.enabled) (or .systemd.beforeStopUnit (not (has .notices.shutdown (list "" "ignore")))) }}
 {{- fail "systemd.beforeStopUnit and notices.shutdown need systemd.enabled=true" }}
 {{- end }}
+{{- with (.reboot).sentinel }}
+{{- if not $.Values.systemd.enabled }}
+{{- fail "reboot.sentinel needs systemd.enabled=true" }}
+{{- end }}
+{{- if or (not (isAbs .)) (hasSuffix "/" .) (eq (dir .) "/") }}
+{{- fail (printf "reboot.sentinel is %s; want the whole path of a file in a directory, such as /run/reboot-required" .) }}
+{{- end }}
+{{- end }}
 {{- if and (eq .imdsEndpoint "none") (or .asg.hook .lifespan.asgProtect .balancers.targetGroups .balancers.classic .balancers.fromASG) }}
 {{- fail "asg.hook, lifespan.asgProtect and named balancers need the instance's identity, which imdsEndpoint=none does not give" }}
 {{- end }}

@@ -30,6 +30,9 @@ type Result struct {
 	NotBack []Workload `json:"notBack,omitzero"`
 	// Unchecked says why NotBack may lack some.
 	Unchecked string `json:"unchecked,omitempty"`
+
+	// action is what was asked for.
+	action departure.Action
 }
 
 // Succeeded reports whether the node is empty, and no step that the request stands for has failed.
@@ -76,10 +79,10 @@ type follower struct {
 func (f *follower) observe(ctx context.Context, client *node.Client) error {
 	n := client.Node()
 	if f.seen == nil {
-		if n == nil || currentID(n) != f.Request {
+		if n == nil || Current(n).ID != f.Request {
 			return nil // the watch has yet to show the request
 		}
-		f.seen = n
+		f.seen, f.action = n, Current(n).Action
 	}
 	if n == nil || n.UID != f.seen.UID {
 		return f.deleted(ctx, client)
@@ -93,11 +96,13 @@ func (f *follower) observe(ctx context.Context, client *node.Client) error {
 	switch {
 	case last.Request == f.Request && (record == nil || record.Request != f.Request):
 		f.Outcome, f.Reason = last.Outcome, last.Reason
-	case currentID(n) != f.Request:
+	case Current(n).ID != f.Request:
 		f.Outcome, f.Reason = departure.Cancelled, "the request was withdrawn, or replaced by another"
 	case record != nil && record.Request == f.Request:
 		f.Departure = record
-		if !record.Progress.Finished.IsZero() {
+		if f.action == departure.Replace && record.Irreversible() {
+			f.Outcome = departure.Drained
+		} else if !record.Progress.Finished.IsZero() && !f.action.ReplacesOrReboots() {
 			f.Outcome, f.Reason = record.Progress.Outcome, record.Progress.Reason
 		} else if due := dueAt(record); !due.IsZero() && time.Since(due) > overdueAfter {
 			return fmt.Errorf("the agent should have ended the drain at %s; is it still running?", due.Local().Format(time.TimeOnly))

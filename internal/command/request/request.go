@@ -17,23 +17,27 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube/node"
 )
 
+// NewID returns an ID for a request.
+func NewID() string { return strings.ToLower(rand.Text()[:12]) }
+
 // Submit puts a request on the Node, and returns its ID. If an identical request is in progress, it returns
-// that request's ID, so that a script can run again without restarting the drain.
+// that request's ID, so that a script can run again without restarting the drain. Only a roll chooses the ID.
 func Submit(ctx context.Context, client *node.Client, wanted departure.Request) (id string, err error) {
-	newID := strings.ToLower(rand.Text()[:12])
+	newID := cmp.Or(wanted.ID, NewID())
 	err = update(ctx, client, func(n *corev1.Node) error {
 		state, err := node.Load(n)
 		if err != nil {
 			return fmt.Errorf("%w; is an agent of a newer release running there?", err)
 		}
-		current, _ := departure.Decode[departure.Request](n.Annotations, departure.RequestAnnotation) // an unreadable one is replaced
-		if current != nil && state.Record.Holds(departure.Requested, current.ID) {
-			if wanted.ID = current.ID; wanted == *current {
+		if current := Current(n); state.Record.Holds(departure.Requested, current.ID) {
+			if wanted.ID, wanted.BootID = current.ID, current.BootID; wanted == current {
 				id = current.ID
 				return nil
 			}
 		}
-		id, wanted.ID = newID, newID
+		if id, wanted.ID, wanted.BootID = newID, newID, ""; wanted.Action == departure.Reboot {
+			wanted.BootID = n.Status.NodeInfo.BootID
+		}
 		text, err := departure.Encode(&wanted)
 		metav1.SetMetaDataAnnotation(&n.ObjectMeta, departure.RequestAnnotation, text)
 		return err
@@ -45,7 +49,7 @@ func Submit(ctx context.Context, client *node.Client, wanted departure.Request) 
 // The ID is empty if there was none to remove.
 func Withdraw(ctx context.Context, client *node.Client, only string) (id string, err error) {
 	err = update(ctx, client, func(n *corev1.Node) error {
-		if current := currentID(n); only == "" || only == current {
+		if current := Current(n).ID; only == "" || only == current {
 			id = cmp.Or(current, id) // an earlier attempt may have removed it
 			delete(n.Annotations, departure.RequestAnnotation)
 		}
@@ -63,24 +67,25 @@ func update(ctx context.Context, client *node.Client, change func(*corev1.Node) 
 	return err
 }
 
-func currentID(n *corev1.Node) string {
+// Current returns the Node's request. It is empty if there is none that can be read.
+func Current(n *corev1.Node) departure.Request {
 	if current, _ := departure.Decode[departure.Request](n.Annotations, departure.RequestAnnotation); current != nil {
-		return current.ID
+		return *current
 	}
-	return ""
+	return departure.Request{}
 }
 
 // ErrNoAnswer means that no agent acted on a request, or on its withdrawal, in time.
 var ErrNoAnswer = errors.New("no agent answered")
 
-// WaitForWithdrawal waits until the agent has dropped a request, and returns what is still in force, if anything.
+// WaitForWithdrawal waits until the agent has dropped a request, or it is too late for that. It returns what is still in force, if anything.
 func WaitForWithdrawal(ctx context.Context, client *node.Client, id string, timeout time.Duration) (*departure.Record, error) {
 	timedOut := time.After(timeout)
 	for {
 		changed := client.Changed()
 		if n := client.Node(); n != nil {
 			state, err := node.Load(n)
-			if err != nil || !state.Record.Holds(departure.Requested, id) && (state.Record == nil || state.Record.Action > departure.Ignore) {
+			if err != nil || state.Record.Irreversible() || !state.Record.Holds(departure.Requested, id) && (state.Record == nil || state.Record.Action > departure.Ignore) {
 				return state.Record, err
 			}
 		}

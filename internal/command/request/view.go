@@ -12,64 +12,47 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
-// View shows a drain's progress: redrawn in place on a terminal, else as a line for each change.
-type View struct {
-	out   io.Writer
-	drawn int
-	said  map[string]string
-}
+// View shows a drain's progress.
+type View struct{ progress *cli.Progress }
 
 // NewView returns a View that writes to out.
-func NewView(out io.Writer) *View { return &View{out: out, said: map[string]string{}} }
-
-// line is one fact. Its key stays the same while its text changes.
-type line struct{ key, text string }
+func NewView(out io.Writer) View { return View{cli.NewProgress(out)} }
 
 // Show brings the view up to date.
-func (v *View) Show(r *departure.Record) {
+func (v View) Show(r *departure.Record) {
 	lines := describe(r)
-	width := cli.TerminalWidth(v.out)
-	if width == 0 {
-		for _, l := range lines {
-			if v.said[l.key] != l.text {
-				v.said[l.key] = l.text
-				fmt.Fprintln(v.out, cli.Escape(l.text))
-			}
-		}
-		return
+	if v.progress.Redraws() && !r.Deadline.IsZero() && r.Progress.Finished.IsZero() {
+		lines[0].Text += fmt.Sprintf(" (in %s)", max(time.Until(r.Deadline), 0).Round(time.Second))
 	}
-
-	if !r.Deadline.IsZero() && r.Progress.Finished.IsZero() {
-		lines[0].text += fmt.Sprintf(" (in %s)", max(time.Until(r.Deadline), 0).Round(time.Second))
-	}
-	var screen strings.Builder
-	if v.drawn > 0 {
-		fmt.Fprintf(&screen, "\x1b[%dA\x1b[J", v.drawn)
-	}
-	rows := fit(lines, width)
-	for _, row := range rows {
-		fmt.Fprintln(&screen, row)
-	}
-	v.drawn = len(rows)
-	fmt.Fprint(v.out, screen.String())
+	v.progress.Show(lines)
 }
 
-// fit breaks long lines while a terminal of 24 rows has room, and cuts the rest.
-// A line that the terminal wrapped, or that scrolled away, would put the next redraw off.
-func fit(lines []line, width int) (rows []string) {
-	const indent, maxRows = "      ", 23
-	spare, columns := maxRows-len(lines), width-1
-	for _, l := range lines {
-		text := []rune(cli.Escape(l.text))
-		for ; len(text) > columns && columns > len(indent) && spare > 0; spare-- {
-			rows, text = append(rows, string(text[:columns])), []rune(indent+string(text[columns:]))
-		}
-		rows = append(rows, string(text[:min(len(text), columns)]))
+func line(key, text string) cli.Line { return cli.Line{Key: key, Text: text} }
+
+// Waiting says what a drain waits for, or is empty.
+func Waiting(r *departure.Record) string {
+	switch r.Progress.Waiting {
+	case departure.ForSlot:
+		return "waiting for a fleet slot (--max-concurrent)"
+	case departure.ForWindow:
+		return "waiting for the window"
+	case departure.Blocked:
+		return "waiting: nothing is evicted while a pod or the node is protected"
+	case departure.ForPause:
+		return "waiting for the pause to end (nodesteward resume)"
+	case departure.ForWorkloads:
+		return "waiting for its workloads to be ready elsewhere"
 	}
-	return rows
+	switch {
+	case r.Rebooted:
+		return "waiting for the rebooted Node to be Ready"
+	case r.Action == departure.Reboot && r.Irreversible():
+		return "waiting for the host to come back"
+	}
+	return ""
 }
 
-func describe(r *departure.Record) []line {
+func describe(r *departure.Record) []cli.Line {
 	p := r.Progress
 	plan := "plan: " + r.Action.String()
 	if r.Limited != "" {
@@ -78,16 +61,8 @@ func describe(r *departure.Record) []line {
 	if !r.Deadline.IsZero() {
 		plan += ", by " + r.Deadline.Local().Format(time.TimeOnly)
 	}
-	lines := []line{{"plan", plan}}
+	lines := []cli.Line{line("plan", plan)}
 
-	switch p.Waiting {
-	case departure.ForSlot:
-		lines = append(lines, line{"waiting", "waiting for a fleet slot (--max-concurrent)"})
-	case departure.ForWindow:
-		lines = append(lines, line{"waiting", "waiting for the window"})
-	case departure.Blocked:
-		lines = append(lines, line{"waiting", "waiting: nothing is evicted while a pod or the node is protected"})
-	}
 	for _, step := range drain.Steps(nil) {
 		result, ended := p.Steps[step]
 		text := fmt.Sprintf("  %-16s %s", step, result.State)
@@ -100,21 +75,24 @@ func describe(r *departure.Record) []line {
 		default:
 			continue
 		}
-		lines = append(lines, line{string(step), text})
+		lines = append(lines, line(string(step), text))
 	}
 	if p.PodsLeft+p.Evicted+p.Overridden > 0 {
-		lines = append(lines, line{"pods", fmt.Sprintf("pods: %d left, %d evicted, %d overridden", p.PodsLeft, p.Evicted, p.Overridden)})
+		lines = append(lines, line("pods", fmt.Sprintf("pods: %d left, %d evicted, %d overridden", p.PodsLeft, p.Evicted, p.Overridden)))
 	}
 	for _, note := range slices.Concat(p.Blockers, p.Surges) {
 		key := "pod " + note.Pod
-		if at := slices.IndexFunc(lines, func(l line) bool { return l.key == key }); at >= 0 {
-			lines[at].text += "; " + note.Reason
+		if at := slices.IndexFunc(lines, func(l cli.Line) bool { return l.Key == key }); at >= 0 {
+			lines[at].Text += "; " + note.Reason
 		} else {
-			lines = append(lines, line{key, "  " + note.String()})
+			lines = append(lines, line(key, "  "+note.String()))
 		}
 	}
 	if len(p.Surges) == departure.MaxBlockers && p.PodsLeft > departure.MaxBlockers {
-		lines = append(lines, line{"more", fmt.Sprintf("  only the first %d pods are shown", departure.MaxBlockers)})
+		lines = append(lines, line("more", fmt.Sprintf("  only the first %d pods are shown", departure.MaxBlockers)))
+	}
+	if waiting := Waiting(r); waiting != "" {
+		lines = append(lines, line("waiting", waiting))
 	}
 	return lines
 }
@@ -122,6 +100,9 @@ func describe(r *departure.Record) []line {
 // Print writes the outcome, and the workloads that are not back.
 func (r Result) Print(w io.Writer) error {
 	outcome := fmt.Sprintf("%s: %s", r.Node, r.Outcome)
+	if r.Outcome == departure.Drained {
+		outcome += map[departure.Action]string{departure.Reboot: ", rebooted and back in service", departure.Replace: ", and its group is replacing it"}[r.action]
+	}
 	if r.Deleted {
 		outcome += ", and the Node is deleted"
 	}

@@ -1,7 +1,6 @@
 package request
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -24,16 +23,5 @@ pods: 3 left, 0 evicted, 0 overridden
 `
 	if out.String() != want {
 		t.Errorf("got:\n%s", &out)
-	}
-}
-
-func TestANarrowTerminalStillShowsWhatAPodWaitsFor(t *testing.T) {
-	long := line{text: "  shop/web-69866fff47-zx9vb: its replacement web-69866fff47-59flj is in ImagePullBackOff"}
-	if rows := fit([]line{long}, 60); len(rows) != 2 || !strings.HasSuffix(rows[1], "ImagePullBackOff") {
-		t.Errorf("got %q", rows)
-	}
-	rows := fit(slices.Repeat([]line{long}, 20), 60)
-	if len(rows) != 23 || slices.ContainsFunc(rows, func(row string) bool { return len(row) >= 60 }) {
-		t.Errorf("got %q", rows)
 	}
 }

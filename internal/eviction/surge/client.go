@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
@@ -80,7 +81,7 @@ func (c Client) WatchPods(ctx context.Context, namespace string, selector *metav
 func slimPod(pod *corev1.Pod) {
 	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return key != MarkAnnotation })
 	pod.ManagedFields, pod.Spec = nil, corev1.PodSpec{NodeName: pod.Spec.NodeName}
-	if isReady(pod) {
+	if eviction.IsReady(pod) {
 		pod.Status = corev1.PodStatus{Phase: pod.Status.Phase, Conditions: []corev1.PodCondition{condition(pod, corev1.PodReady)}}
 	}
 }

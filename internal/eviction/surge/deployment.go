@@ -10,6 +10,8 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/eviction"
 )
 
 // surge takes a Deployment's pod from its ReplicaSet, and holds it until it is replaced.
@@ -77,7 +79,7 @@ func (s *Surger) detach(ctx context.Context, pod *corev1.Pod, mark *Mark, w *wor
 		case v.deployment == nil, mark.Deployment.UID == "" && !selects(v.deployment.Spec.Selector, pod):
 			err = errNoDeployment
 		default:
-			if err = CheckDeployment(v.deployment); err == nil && len(hardSpreads(v.deployment)) > 0 && !s.cordonTainted() {
+			if err = checkInPlan(v.deployment, s.Plan); err == nil && len(hardSpreads(v.deployment)) > 0 && !s.cordonTainted() {
 				return false // until a controller adds the cordon's taint, the scheduler still counts the pods here
 			}
 			mark.Deployment.UID = v.deployment.UID
@@ -129,9 +131,9 @@ func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workl
 		}
 
 		r := newReplicas(v.deployment, current, v.pods, s.Now())
-		what, inTheWay := r.waitingFor(s.Started)
+		what, inTheWay := r.waitingFor(s.Started, s.Plan.AllowDowntime)
 		stopping := current.DeletionTimestamp != nil
-		leavesUnreplaced := !r.replaced(mark) && (!isReady(current) || (inTheWay || s.overdue(state)) && !(s.Plan.Automatic() && r.isLast()))
+		leavesUnreplaced := !r.replaced(mark) && (!eviction.IsReady(current) || (inTheWay || s.overdue(state)) && !(s.Plan.KeepsLastPod() && r.isLast()))
 		// A ReplicaSet that cannot create a pod backs off, and only the end of one of its own pods wakes it.
 		if r.escaped(mark) && !stopping || leavesUnreplaced && r.missing() {
 			reattach(current)
@@ -144,8 +146,8 @@ func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workl
 			end(Replaced, "")
 			s.set(state, false, "its replacement is available")
 		case s.overdue(state):
-			s.outOfTime(state, what, r.isLast() && isReady(current), end)
-		case !isReady(current):
+			s.outOfTime(state, what, r.isLast() && eviction.IsReady(current), end)
+		case !eviction.IsReady(current):
 			end(Undone, "the pod stopped being ready")
 			s.set(state, false, "")
 		case leavesUnreplaced:
@@ -161,10 +163,10 @@ func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workl
 	}
 }
 
-// outOfTime lets the pod go, unless an automatic drain would take a Deployment's last ready pod with it.
+// outOfTime lets the pod go, unless it is a Deployment's last ready pod and the plan keeps that.
 func (s *Surger) outOfTime(state *podState, what string, isLast bool, end func(Outcome, string)) {
 	end(TimedOut, what)
-	if isLast && s.Plan.Automatic() {
+	if isLast && s.Plan.KeepsLastPod() {
 		s.mu.Lock()
 		state.Kept = true
 		s.mu.Unlock()

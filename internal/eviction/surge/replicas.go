@@ -51,13 +51,9 @@ func condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodConditio
 	return corev1.PodCondition{}
 }
 
-func isReady(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && condition(pod, corev1.PodReady).Status == corev1.ConditionTrue
-}
-
 func (r replicas) isAvailable(pod *corev1.Pod) bool {
 	minReady := time.Duration(r.deployment.Spec.MinReadySeconds) * time.Second
-	return isReady(pod) && (minReady == 0 || r.now.After(condition(pod, corev1.PodReady).LastTransitionTime.Add(minReady)))
+	return eviction.IsReady(pod) && (minReady == 0 || r.now.After(condition(pod, corev1.PodReady).LastTransitionTime.Add(minReady)))
 }
 
 // stays is false for a pod that is on its way out itself, here or on another node.
@@ -89,7 +85,7 @@ func (r replicas) replaced(mark *Mark) bool {
 
 // isLast reports whether no ready pod would be left once the surged ones have gone.
 func (r replicas) isLast() bool {
-	return r.count(func(other *corev1.Pod) bool { return isReady(other) && r.stays(other) }) == 0
+	return r.count(func(other *corev1.Pod) bool { return eviction.IsReady(other) && r.stays(other) }) == 0
 }
 
 // missing reports whether the ReplicaSet has yet to create a pod.
@@ -103,7 +99,8 @@ func (r replicas) escaped(mark *Mark) bool {
 }
 
 // waitingFor says what the replacement is doing, in its own words, and whether only the old pod's end can help it.
-func (r replicas) waitingFor(since time.Time) (what string, oldPodInTheWay bool) {
+// If full is set, no node will be added for a replacement that is unschedulable.
+func (r replicas) waitingFor(since time.Time, full bool) (what string, oldPodInTheWay bool) {
 	// A pod from before the drain is no replacement, even if it has been broken all along. Timestamps are whole seconds.
 	starting := slices.DeleteFunc(slices.Clone(r.others), func(other *corev1.Pod) bool {
 		return IsMarked(other) || r.isAvailable(other) && r.stays(other) || other.CreationTimestamp.Time.Before(since.Truncate(time.Second))
@@ -124,7 +121,7 @@ func (r replicas) waitingFor(since time.Time) (what string, oldPodInTheWay bool)
 	if scheduled := condition(replacement, corev1.PodScheduled); scheduled.Status == corev1.ConditionFalse {
 		reasons, _, _ := strings.Cut(scheduled.Message, ". ") // the rest is about preemption
 		state = "is unschedulable: " + reasons
-		oldPodInTheWay = strings.Contains(scheduled.Message, "anti-affinity") && r.repelsItself()
+		oldPodInTheWay = full || strings.Contains(scheduled.Message, "anti-affinity") && r.repelsItself()
 	} else if !r.stays(replacement) {
 		state, oldPodInTheWay = "has landed on this node", true
 	}

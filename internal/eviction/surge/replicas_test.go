@@ -45,11 +45,11 @@ func webDeployment(replicas int32) *appsv1.Deployment {
 
 func TestAPodThatWasBrokenAllAlongIsNotTheReplacement(t *testing.T) {
 	deployment, broken := webDeployment(2), webPod("broken", "here", time.Hour, false)
-	if what, inTheWay := newReplicas(deployment, surgedPod(), []*corev1.Pod{broken}, drainStart).waitingFor(drainStart); inTheWay || strings.Contains(what, "broken") {
+	if what, inTheWay := newReplicas(deployment, surgedPod(), []*corev1.Pod{broken}, drainStart).waitingFor(drainStart, false); inTheWay || strings.Contains(what, "broken") {
 		t.Errorf("got %q, and in the way: %t", what, inTheWay)
 	}
 	deployment.Status.Conditions = []appsv1.DeploymentCondition{{Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Message: "exceeded quota"}}
-	if what, inTheWay := newReplicas(deployment, surgedPod(), []*corev1.Pod{broken}, drainStart).waitingFor(drainStart); !inTheWay || !strings.Contains(what, "quota") {
+	if what, inTheWay := newReplicas(deployment, surgedPod(), []*corev1.Pod{broken}, drainStart).waitingFor(drainStart, false); !inTheWay || !strings.Contains(what, "quota") {
 		t.Errorf("over quota, got %q, and in the way: %t", what, inTheWay)
 	}
 }

@@ -35,7 +35,7 @@ func CheckPod(pod *corev1.Pod) error {
 		return errNoDeployment
 	case optedOut(pod):
 		return Unfit("it is annotated " + OptOutAnnotation + `: "false"`)
-	case !isReady(pod):
+	case !eviction.IsReady(pod):
 		return Unfit("it is not ready")
 	case slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
 		return v.AWSElasticBlockStore != nil || v.GCEPersistentDisk != nil || v.AzureDisk != nil
@@ -72,6 +72,15 @@ func CheckDeployment(d *appsv1.Deployment) error {
 		return ErrHardSpread
 	}
 	return nil
+}
+
+// checkInPlan adds to CheckDeployment that a pod which can only run here need not wait if the node is to come back,
+// or a person has asked. Any other drain keeps it for as long as it can.
+func checkInPlan(d *appsv1.Deployment, plan departure.Plan) error {
+	if (plan.Request != "" || plan.Action == departure.Reboot) && eviction.SelectsOneHost(&d.Spec.Template.Spec) {
+		return Unfit("its Deployment names this node")
+	}
+	return CheckDeployment(d)
 }
 
 // hardSpreads returns the constraints that the old pod could upset for good, by pushing its replacement into another zone.
@@ -149,7 +158,7 @@ func Preview(ctx context.Context, api API, plan departure.Plan, enabled bool, no
 		if err != nil {
 			return fmt.Errorf("read its Deployment: %w", err)
 		}
-		return cmp.Or(checkClaims(ctx, api, pod), CheckDeployment(deployment), TimeLeft(plan, latest, now))
+		return cmp.Or(checkClaims(ctx, api, pod), checkInPlan(deployment, plan), TimeLeft(plan, latest, now))
 	}
 	return func(pod *corev1.Pod, latest time.Time) (bool, string) {
 		if err := check(pod, latest); err != nil {

@@ -10,6 +10,8 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/utils/ptr"
+
+	"github.com/nodesteward/nodesteward/internal/eviction"
 )
 
 // takeTurn makes a StatefulSet with no budget lose one pod at a time across all nodes, and only while its others are ready.
@@ -37,7 +39,7 @@ func (s *Surger) takeTurn(ctx context.Context, pod *corev1.Pod, state *podState)
 	defer release()
 	each(ctx, w, func(v view) bool {
 		current := v.find(pod)
-		if s.timedOut() || s.overdue(state) || v.known && (current == nil || !isReady(current)) {
+		if s.timedOut() || s.overdue(state) || v.known && (current == nil || !eviction.IsReady(current)) {
 			return true
 		}
 		if v.known && turn == "" && IsMarked(current) {
@@ -77,7 +79,7 @@ func waitsFor(set *appsv1.StatefulSet, pod *corev1.Pod, pods []*corev1.Pod) stri
 		if owner := controller(other, "StatefulSet"); owner == nil || owner.UID != set.UID {
 			continue
 		}
-		if !isReady(other) {
+		if !eviction.IsReady(other) {
 			return "it waits until " + other.Name + " of its StatefulSet is ready"
 		}
 		ready++

@@ -133,7 +133,7 @@ func (s *Surger) start(ctx context.Context, pod *corev1.Pod, state *podState) {
 	var work func(context.Context, *corev1.Pod, *podState)
 	switch {
 	case controller(pod, "StatefulSet") != nil:
-		if fresh && s.Plan.Voluntary && !optedOut(pod) && isReady(pod) {
+		if fresh && s.Plan.Voluntary && !optedOut(pod) && eviction.IsReady(pod) {
 			work, state.Note = s.takeTurn, "it waits for the other pods of its StatefulSet"
 		}
 	case mark != nil && mark.Deployment.UID != "":

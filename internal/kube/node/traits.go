@@ -2,6 +2,7 @@ package node
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -43,4 +44,17 @@ func IsReady(n *corev1.Node) bool {
 	return slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
+}
+
+// TakesPods reports whether the Node is Ready, schedulable and free of start-up taints.
+func TakesPods(n *corev1.Node) bool {
+	return IsReady(n) && !n.Spec.Unschedulable && !slices.ContainsFunc(n.Spec.Taints, isStartupTaint)
+}
+
+// isStartupTaint knows those of Kubernetes, the autoscalers, Cilium, Istio and AWS's CSI drivers.
+func isStartupTaint(t corev1.Taint) bool {
+	prefix, name, _ := strings.Cut(t.Key, "/")
+	return t.Effect != corev1.TaintEffectPreferNoSchedule && name != "lifespan-remaining" &&
+		(slices.Contains([]string{"not-ready", "agent-not-ready", "uninitialized", "unregistered", "network-unavailable"}, name) ||
+			slices.Contains([]string{"startup-taint.cluster-autoscaler.kubernetes.io", "ignore-taint.cluster-autoscaler.kubernetes.io", "readiness.k8s.io"}, prefix))
 }

@@ -52,7 +52,7 @@ type Bus struct {
 	inContainer bool
 }
 
-// Call is a call that changes something: StartUnit, StopUnit, StartTransientUnit or Inhibit.
+// Call is a call that changes something: StartUnit, StopUnit, StartTransientUnit, Inhibit or Reboot.
 type Call struct {
 	Method string
 	// Unit is the unit, or what an Inhibit holds back.

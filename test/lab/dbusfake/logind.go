@@ -1,6 +1,7 @@
 package dbusfake
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
@@ -8,6 +9,8 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/nodesteward/nodesteward/test/lab"
 )
 
 const (
@@ -21,6 +24,7 @@ type logindState struct {
 	shuttingDown bool
 	kubelet      bool
 	locks        []*inhibitor
+	onReboot     func()
 }
 
 type inhibitor struct {
@@ -104,6 +108,46 @@ func (l logind) Inhibit(call dbus.Message, what, who, why, mode string) *dbus.Er
 		dbus.FieldReplySerial: dbus.MakeVariant(call.Serial()),
 		dbus.FieldSignature:   dbus.MakeVariant(dbus.SignatureOf(fd)),
 	}}, nil)
+	return nil
+}
+
+// OnReboot sets what happens when the machine goes down for a reboot. SetShutdown(false) brings logind back.
+func (b *Bus) OnReboot(reboot func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.logind.onReboot = reboot
+}
+
+// CanReboot answers "challenge" to a caller whom polkit would ask for a password.
+func (l logind) CanReboot() (string, *dbus.Error) {
+	l.bus.mu.Lock()
+	defer l.bus.mu.Unlock()
+	if l.bus.denied["CanReboot"] {
+		return "challenge", nil
+	}
+	return "yes", nil
+}
+
+// Reboot answers at once, announces the shutdown, and goes down when the delay locks are released or their time is up.
+func (l logind) Reboot(bool) *dbus.Error {
+	b := l.bus
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if denied := b.admit("Reboot", ""); denied != nil {
+		return denied
+	}
+	if b.logind.shuttingDown {
+		return failure(logindName+".OperationInProgress", "There's already a shutdown or sleep operation in progress")
+	}
+	b.logind.shuttingDown = true
+	limit, reboot := b.logind.limit, b.logind.onReboot
+	go func() {
+		_ = b.SetShutdown(true) // a bus that has been closed has no client to tell
+		_ = lab.Wait(context.Background(), limit, "the locks", func() error { return lab.Want(b.Locks() == 0, "they are held") })
+		if reboot != nil {
+			reboot()
+		}
+	}()
 	return nil
 }
 

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/kube"
+)
+
+const maxPauseReason = 500
+
+// pauseOptions are the flags that pause and resume share.
+type pauseOptions struct {
+	cluster   cli.Cluster
+	format    cli.Format
+	namespace string
+}
+
+// pauseResult is the answer of both.
+type pauseResult struct {
+	Paused bool `json:"paused"`
+	fleet.Pause
+}
+
+func (o *pauseOptions) addTo(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&o.namespace, "namespace", "nodesteward", "namespace of the agents' pods and Leases")
+	o.cluster.AddFlags(cmd.Flags())
+	cli.FormatVar(cmd.Flags(), &o.format)
+}
+
+func (o *pauseOptions) connect() (*kube.Client, error) {
+	if o.namespace == "" {
+		return nil, cli.Usagef("--namespace is empty: name the agents' namespace, such as nodesteward")
+	}
+	return o.cluster.Connect()
+}
+
+func (o *pauseOptions) print(w io.Writer, result pauseResult, text string) error {
+	result.Namespace = o.namespace
+	return cli.Print(w, o.format, result, func(w io.Writer) error {
+		_, err := fmt.Fprintln(w, text)
+		return err
+	})
+}
+
+func newPauseCommand() *cobra.Command {
+	var (
+		o      pauseOptions
+		pause  fleet.Pause
+		length time.Duration
+	)
+	cmd := &cobra.Command{
+		Use:   "pause",
+		Short: "Keep voluntary drains from starting, on every node",
+		Long: "Keep voluntary drains from starting, on every node. One that is under way stops before it replaces or reboots its node.\n" +
+			"Terminations and drains with a hard deadline go ahead. A new pause replaces the one in force.",
+		Args: cli.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if utf8.RuneCountInString(pause.Reason) > maxPauseReason {
+				return cli.Usagef("--reason is longer than %d characters", maxPauseReason)
+			}
+			if cmd.Flags().Changed("for") && length == 0 {
+				return cli.Usagef("--for is 0; want some time, such as 2h, or leave it out")
+			}
+			api, err := o.connect()
+			if err != nil {
+				return err
+			}
+			if other := otherAgentNamespace(cmd.Context(), api, o.namespace); other != "" && !cmd.Flags().Changed("namespace") {
+				return fmt.Errorf("nothing is paused: the agents are in the namespace %s, so pass --namespace %[1]s", other)
+			} else if other != "" {
+				cmd.PrintErrf("nodesteward: the chart's agents are in the namespace %s, and this pause does not hold them\n", other)
+			}
+			until := "nodesteward resume"
+			if pause.Since = time.Now().UTC().Truncate(time.Second); length > 0 {
+				pause.Until = time.Now().UTC().Add(length).Round(time.Second)
+				until = pause.Until.Format(time.RFC3339)
+			}
+			if err := fleet.SetPause(cmd.Context(), api.Leases(o.namespace), pause); err != nil {
+				return fmt.Errorf("nothing is paused (is --namespace the agents'?): %w", err)
+			}
+			return o.print(cmd.OutOrStdout(), pauseResult{true, pause}, "Paused until "+until+". Terminations and hard deadlines still drain their nodes.")
+		},
+	}
+	cmd.Flags().StringVar(&pause.Reason, "reason", "", "why, for those who see the pause in status")
+	cli.DurationVar(cmd.Flags(), &length, "for", 0, "how long to pause (default: until resume)")
+	o.addTo(cmd)
+	return cmd
+}
+
+// otherAgentNamespace returns where the chart's agents run if none runs in this namespace. It is empty if that cannot be told.
+func otherAgentNamespace(ctx context.Context, api *kube.Client, namespace string) (other string) {
+	agents, err := api.DaemonSets(metav1.NamespaceAll).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=nodesteward"})
+	if err != nil {
+		return ""
+	}
+	for i := range agents.Items {
+		if other = agents.Items[i].Namespace; other == namespace {
+			return ""
+		}
+	}
+	return other
+}
+
+func newResumeCommand() *cobra.Command {
+	var o pauseOptions
+	cmd := &cobra.Command{
+		Use:   "resume",
+		Short: "End the pause",
+		Args:  cli.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			api, err := o.connect()
+			if err != nil {
+				return err
+			}
+			was, err := fleet.LiftPause(cmd.Context(), api.Leases(o.namespace))
+			if err != nil {
+				return err
+			}
+			if was {
+				return o.print(cmd.OutOrStdout(), pauseResult{}, "Resumed. The drains that waited go on.")
+			}
+			// Without the right to look elsewhere, there is no more to say.
+			if others, _ := fleet.Pauses(cmd.Context(), api.Leases(metav1.NamespaceAll), time.Now()); len(others) > 0 && !cmd.Flags().Changed("namespace") {
+				return fmt.Errorf("the namespace %s has no pause, but %s has: pass --namespace %[2]s", o.namespace, others[0].Namespace)
+			}
+			return o.print(cmd.OutOrStdout(), pauseResult{}, "There was no pause.")
+		},
+	}
+	o.addTo(cmd)
+	return cmd
+}

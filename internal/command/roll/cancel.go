@@ -1,0 +1,91 @@
+package roll
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/command/request"
+	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
+)
+
+// Cancellation is what Cancel did.
+type Cancellation struct {
+	Withdrawn []string `json:"withdrawn"`
+	// TooLate holds the nodes that are being terminated or rebooted.
+	TooLate []string `json:"tooLate"`
+}
+
+// Cancel withdraws the requests of every roll on the selected nodes, and waits until their agents have dropped them.
+func Cancel(ctx context.Context, api *kube.Client, selection Selection, timeout time.Duration) (Cancellation, error) {
+	result := Cancellation{Withdrawn: []string{}, TooLate: []string{}}
+	nodes, _, err := selection.list(ctx, api) // a named node may have been replaced by now
+	if err != nil {
+		return result, err
+	}
+	var waiting, leaving []*corev1.Node
+	for _, n := range nodes {
+		if asked := request.Current(n); asked.RollLimit > 0 {
+			switch state := stateOf(n, asked); {
+			case state.State == Waiting:
+				waiting = append(waiting, n)
+			case state.State == Leaving && state.record.Irreversible():
+				result.TooLate = append(result.TooLate, n.Name)
+			case state.State == Leaving:
+				leaving = append(leaving, n)
+			}
+		}
+	}
+	// Those that wait go first, or they would take the slots that the others give back.
+	for _, group := range [][]*corev1.Node{waiting, leaving} {
+		if err := each(group, func(n *corev1.Node) error {
+			_, err := request.Withdraw(ctx, node.New(api, n.Name), request.Current(n).ID)
+			return err
+		}); err != nil {
+			return result, fmt.Errorf("withdraw the request of %w", err)
+		}
+	}
+
+	var mu sync.Mutex
+	err = each(slices.Concat(leaving, waiting), func(n *corev1.Node) error {
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		client := node.New(api, n.Name)
+		go client.WatchNode(ctx)
+		record, err := request.WaitForWithdrawal(ctx, client, request.Current(n).ID, timeout)
+		mu.Lock()
+		defer mu.Unlock()
+		if record.Irreversible() {
+			result.TooLate = append(result.TooLate, n.Name)
+		} else {
+			result.Withdrawn = append(result.Withdrawn, n.Name)
+		}
+		return err
+	})
+	slices.Sort(result.Withdrawn)
+	slices.Sort(result.TooLate)
+	if err != nil {
+		err = fmt.Errorf("the requests are withdrawn, but a node is not back in service yet: %w", err)
+	}
+	return result, err
+}
+
+// Print writes one or two sentences.
+func (c Cancellation) Print(w io.Writer) error {
+	text := fmt.Sprintf("The roll is cancelled on %s.\n", count(len(c.Withdrawn), "node"))
+	if len(c.TooLate) > 0 {
+		text += "Already being replaced or rebooted: " + cli.Escape(strings.Join(c.TooLate, ", ")) + ".\n"
+	} else if len(c.Withdrawn) == 0 {
+		text = "No roll is under way on these nodes.\n"
+	}
+	_, err := io.WriteString(w, text)
+	return err
+}

@@ -1,0 +1,166 @@
+package roll
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/command/request"
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
+	"github.com/nodesteward/nodesteward/internal/wake"
+)
+
+const redrawEvery = 250 * time.Millisecond
+
+// Follow calls show with the roll's progress until every node has ended. A node whose agent does not take
+// its request up within answerTimeout fails, and loses the request: it would be rolled whenever an agent next starts.
+func (r *Roll) Follow(ctx context.Context, answerTimeout time.Duration, show func(Progress)) (Progress, error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	t := newTracker(r, time.Now())
+	// A replacement need not have the labels that were selected, so all Nodes are watched.
+	go kube.Follow(ctx, r.api.Nodes(), metav1.ListOptions{}, slim, func(nodes []*corev1.Node, err error) { t.observe(nodes, err, time.Now()) })
+	for {
+		for _, name := range t.expire(time.Now(), answerTimeout) {
+			if _, err := request.Withdraw(ctx, node.New(r.api, name), r.Request.ID); err != nil && !apierrors.IsNotFound(err) {
+				return Progress{}, fmt.Errorf("no agent answered on %s, and the request is still there: %w", name, err)
+			}
+		}
+		progress, known, err := t.progress()
+		if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+			return progress, fmt.Errorf("the roll goes on, but its nodes cannot be watched: %w", err)
+		}
+		if known {
+			if show(progress); progress.Waiting+progress.Leaving == 0 {
+				return progress, nil
+			}
+		}
+		if !wake.Sleep(ctx, redrawEvery) {
+			return progress, ctx.Err()
+		}
+	}
+}
+
+// tracker remembers what the Nodes of a roll have shown, because one that is replaced disappears.
+type tracker struct {
+	roll    *Roll
+	started time.Time
+
+	mu      sync.Mutex
+	members []*member
+	// used holds the new Nodes that have been counted as a replacement.
+	used  map[types.UID]bool
+	known bool
+	err   error
+}
+
+type member struct {
+	Node
+	// last is the latest copy of the Node, and asked the request that was seen on it.
+	last  *corev1.Node
+	asked departure.Request
+	// down is when the node was first seen to be terminated or rebooted.
+	down time.Time
+}
+
+func newTracker(r *Roll, now time.Time) *tracker {
+	t := &tracker{roll: r, started: now, used: map[types.UID]bool{}}
+	for _, n := range r.Nodes {
+		m := &member{Node: Node{Name: n.Name, State: Waiting}, last: n}
+		if !r.unasked(n) {
+			m.asked = departure.Request{ID: r.Request.ID}
+			m.update(n, r.Request.ID, now)
+		}
+		t.members = append(t.members, m)
+	}
+	return t
+}
+
+func (m *member) update(n *corev1.Node, id string, now time.Time) {
+	if current := request.Current(n); current.ID == id {
+		m.asked = current
+	}
+	// Until the watch shows the request, it is behind the write.
+	if m.last = n; m.asked.ID != "" {
+		m.Node = stateOf(n, m.asked)
+	}
+	if m.record.Irreversible() {
+		m.down = departure.Earliest(m.down, now)
+	}
+}
+
+func (t *tracker) observe(nodes []*corev1.Node, err error, now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.err = err; err != nil {
+		return
+	}
+	t.known = true
+	byUID := make(map[types.UID]*corev1.Node, len(nodes))
+	for _, n := range nodes {
+		byUID[n.UID] = n
+	}
+	for _, m := range t.members {
+		switch n := byUID[m.last.UID]; {
+		case m.State.ended() || n == m.last:
+		case n != nil:
+			m.update(n, t.roll.Request.ID, now)
+		case t.roll.Request.Action == departure.Replace && !m.down.IsZero():
+			t.findReplacement(m, nodes)
+		default:
+			m.Node = Node{Name: m.Name, State: Done, Detail: "its Node was removed"}
+		}
+	}
+}
+
+func (t *tracker) findReplacement(m *member, nodes []*corev1.Node) {
+	label := node.GroupLabel(m.last, t.roll.Request.GroupLabel)
+	group, since := m.last.Labels[label], m.record.Progress.Leaving.Truncate(time.Second)
+	i := slices.IndexFunc(nodes, func(n *corev1.Node) bool {
+		isNew := !t.used[n.UID] && !n.CreationTimestamp.Time.Before(since) && n.CreationTimestamp.After(t.roll.Request.Roll.Newest)
+		return isNew && node.TakesPods(n) && (group == "" || n.Labels[label] == group)
+	})
+	if i < 0 {
+		m.Step, m.PodsLeft, m.Detail = "", 0, "waiting for a new node to take its place"
+		return
+	}
+	t.used[nodes[i].UID] = true
+	m.Node = Node{Name: m.Name, State: Done, Detail: "replaced by " + nodes[i].Name}
+}
+
+// expire fails the nodes that have been waited for too long, and returns those whose agents never answered.
+func (t *tracker) expire(now time.Time, answerTimeout time.Duration) (unanswered []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	readyTimeout := time.Duration(t.roll.Request.ReadyTimeout)
+	for _, m := range t.members {
+		switch {
+		case m.State.ended() || !t.known || t.err != nil:
+		case m.record == nil && now.Sub(t.started) > answerTimeout:
+			m.Node = Node{Name: m.Name, State: Failed, Detail: fmt.Sprintf("no agent answered within %s, so its request is withdrawn", answerTimeout)}
+			unanswered = append(unanswered, m.Name)
+		case !m.down.IsZero() && readyTimeout > 0 && now.Sub(m.down) > readyTimeout:
+			m.Node = Node{Name: m.Name, State: Failed, Detail: fmt.Sprintf("after %s, %s", readyTimeout, m.Detail)}
+		}
+	}
+	return unanswered
+}
+
+func (t *tracker) progress() (_ Progress, known bool, _ error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	nodes := make([]Node, len(t.members))
+	for i, m := range t.members {
+		nodes[i] = m.Node
+	}
+	return t.roll.progressOf(nodes), t.known, t.err
+}

@@ -1,0 +1,103 @@
+package roll
+
+import (
+	"cmp"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/command/request"
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
+)
+
+// State is how far a node of a roll has come.
+type State string
+
+// The states. A roll is over when each of its nodes is Done, Failed or Skipped.
+const (
+	Waiting State = "waiting"
+	Leaving State = "leaving"
+	Done    State = "done"
+	Failed  State = "failed"
+	// Skipped nodes were not rolled, because the roll was halted or cancelled.
+	Skipped State = "skipped"
+)
+
+func (s State) ended() bool { return s != Waiting && s != Leaving }
+
+// Node is one node of a roll.
+type Node struct {
+	Name     string         `json:"name"`
+	State    State          `json:"state"`
+	Step     departure.Step `json:"step,omitempty"`
+	PodsLeft int            `json:"podsLeft,omitempty"`
+	Detail   string         `json:"detail,omitempty"`
+
+	// record is nil until the agent has taken the request up, and once it has ended it.
+	record *departure.Record
+}
+
+func (n Node) String() string {
+	text := fmt.Sprintf("%s: %s", n.Name, n.State)
+	if n.Step != "" {
+		text += ", at " + string(n.Step)
+	}
+	if n.PodsLeft > 0 {
+		text += ", " + count(n.PodsLeft, "pod") + " left"
+	}
+	if n.Detail != "" {
+		text += ": " + n.Detail
+	}
+	return text
+}
+
+// stateOf reads from a Node what has become of a request that it has or had.
+func stateOf(n *corev1.Node, asked departure.Request) Node {
+	state, err := node.Load(n)
+	is := func(s State, detail string) Node { return Node{Name: n.Name, State: s, Detail: detail} }
+	last := state.History.Last
+	switch {
+	case err != nil:
+		return is(Failed, err.Error())
+	case state.Record.Holds(departure.Requested, asked.ID):
+		return underWay(n.Name, state.Record)
+	case last.Request == asked.ID && (last.Outcome == departure.GaveUp || last.Outcome == departure.Refused):
+		return is(Failed, last.Reason)
+	case asked.Action == departure.Reboot && asked.BootID != n.Status.NodeInfo.BootID && (node.IsReady(n) || last.Request == asked.ID):
+		return is(Done, "rebooted")
+	case request.Current(n).ID != asked.ID:
+		return is(Skipped, "its request was withdrawn")
+	case last.Request == asked.ID:
+		return is(Skipped, last.Reason)
+	case state.History.HasEnded(asked.ID):
+		return is(Failed, "its drain has ended; see nodesteward history --node "+n.Name)
+	}
+	return is(Waiting, "its agent has not answered yet")
+}
+
+func underWay(name string, r *departure.Record) Node {
+	n := Node{Name: name, State: Waiting, record: r, Detail: cmp.Or(request.Waiting(r), r.Limited)}
+	if r.IsLeaving() {
+		n.State, n.Step, n.PodsLeft = Leaving, r.Progress.Step, r.Progress.PodsLeft
+	}
+	if notes := append(r.Progress.Blockers, r.Progress.Surges...); len(notes) > 0 && (n.PodsLeft > 0 || n.State == Waiting) {
+		n.Detail = notes[0].String()
+	}
+	if r.Progress.Waiting == departure.ForSlot {
+		n.Detail = ""
+	} else if r.Progress.Waiting != "" || r.Irreversible() {
+		n.Step = ""
+	}
+	if r.Progress.Steps[departure.StepReplace].State == departure.Done {
+		n.Detail = "its group is terminating it"
+	}
+	return n
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -1,0 +1,67 @@
+package fleet
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// keepHalts is far longer than a node of a halted roll waits before it looks.
+const keepHalts = 30 * 24 * time.Hour
+
+// Halted is the error of a node whose roll has failed on another.
+type Halted struct{ Node string }
+
+func (h Halted) Error() string { return "the roll stopped, because it failed on " + h.Node }
+
+// Halt keeps every further node of a roll from starting, after a failure on this one.
+func (s *Slots) Halt(ctx context.Context, roll string) error {
+	return s.halt(ctx, roll, s.config.Node)
+}
+
+// halt also deletes old halts, so that they do not add up.
+func (s *Slots) halt(ctx context.Context, roll, failed string) error {
+	halt := newLease(fmt.Sprintf("halt-%.8x", sha256.Sum256([]byte(roll))), roleHalt)
+	halt.Annotations, halt.Spec.HolderIdentity = map[string]string{rollAnnotation: roll}, &failed
+	if _, err := s.config.Leases.Create(ctx, halt, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("halt the roll: %w", err)
+	}
+	found, _ := s.list(ctx) // the next halt deletes what this one misses
+	for _, old := range found.halts {
+		if old.Name != halt.Name && time.Since(old.CreationTimestamp.Time) > keepHalts {
+			_ = s.config.Leases.Delete(ctx, old.Name, ifUnchanged(old))
+		}
+	}
+	return nil
+}
+
+func (w *waiter) inRoll(l *lease) bool {
+	return w.Roll != "" && l.Annotations[rollAnnotation] == w.Roll
+}
+
+func (w *waiter) halted(halts []*lease) error {
+	if i := slices.IndexFunc(halts, w.inRoll); i >= 0 {
+		return Halted{holder(halts[i])}
+	}
+	return nil
+}
+
+func (w *waiter) rollIsFull(slots []*lease) bool {
+	taken := slices.DeleteFunc(slices.Clone(slots), func(slot *lease) bool { return !w.inRoll(slot) })
+	return w.Roll != "" && len(taken) >= w.RollLimit
+}
+
+// haltIfStuck halts the roll if one of its nodes has neither come back nor been replaced in time. That node cannot do so itself.
+func (w *waiter) haltIfStuck(ctx context.Context, slots []*lease) error {
+	for _, slot := range slots {
+		if w.inRoll(slot) && isHandedOver(slot) && w.ReadyTimeout > 0 && w.seen.unchangedFor(slot) > w.ReadyTimeout {
+			return w.halt(ctx, w.Roll, holder(slot))
+		}
+	}
+	return nil
+}

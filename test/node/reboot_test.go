@@ -1,0 +1,56 @@
+//go:build node
+
+package node_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/test/lab"
+)
+
+// sentinel is on the disk, so it survives the reboot.
+const sentinel = "/var/lib/updates/reboot-required"
+
+func sentinelRebootsOnce(t *testing.T, r *rig) {
+	ctx := t.Context()
+	r.runPod(t, "before-boot")
+	oldBoot := r.node(t).Status.NodeInfo.BootID
+	states := r.watchNode(t)
+	slots := func() int {
+		list, err := r.client.CoordinationV1().Leases(namespace).List(ctx, metav1.ListOptions{LabelSelector: "nodesteward.dev/fleet=slot"})
+		check(t, err)
+		return len(list.Items)
+	}
+
+	written := time.Now()
+	r.sh(t, "touch "+sentinel+" && sync")
+	r.awaitNode(t, "the reboot to be asked for", func(node *corev1.Node) error {
+		return lab.Want(recordOf(node).Irreversible(), "the record is %+v", recordOf(node))
+	})
+	if err := r.podGone(ctx, "before-boot"); err != nil || slots() != 1 {
+		t.Errorf("the host reboots with %d slots taken: %v", slots(), err)
+	}
+	r.awaitNode(t, "a new boot", func(node *corev1.Node) error {
+		return lab.Want(node.Status.NodeInfo.BootID != oldBoot, "the boot ID is the old one")
+	})
+	r.awaitInService(t)
+	back, newBoot := since(written), r.node(t).Status.NodeInfo.BootID
+	if slices.ContainsFunc(states(), func(node *corev1.Node) bool {
+		return recordOf(node) != nil && recordOf(node).Cause == departure.Shutdown
+	}) {
+		t.Error("the agent took its own reboot for someone else's shutdown")
+	}
+
+	r.runPod(t, "after-boot")
+	r.sh(t, "rm "+sentinel)
+	if node := r.node(t); node.Status.NodeInfo.BootID != newBoot || recordOf(node) != nil || slots() > 0 {
+		t.Errorf("the file that survived led to %+v, and %d slots are taken", recordOf(node), slots())
+	}
+	t.Logf("rebooted and back in service %s after the file was written", back)
+}
