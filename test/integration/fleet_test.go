@@ -12,6 +12,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/test/lab"
@@ -68,11 +69,10 @@ func fleetOut(s *scene) (names []string) {
 	return names
 }
 
-// The control plane is private, because any new Node in the cluster counts as a replacement.
+// The control plane is private, because its nodes have no group, so any new Node in the cluster counts as a replacement.
 func TestFleetOfTwentyRebalancesWithinItsLimit(t *testing.T) {
 	s := newPrivateScene(t, lab.Options{})
-	nodes := fleetOf(s, 20)
-	s.budget("web", 20)
+	nodes := fleetOf(s, 20, lab.Annotation(departure.DoNotDisruptAnnotation, "true"))
 	aws := asgGroup(s, nodes...)
 	agents := map[string]*lab.Agent{}
 	for _, node := range nodes {
@@ -98,14 +98,18 @@ func TestFleetOfTwentyRebalancesWithinItsLimit(t *testing.T) {
 		fleetWaitWaiting(s, node, departure.Blocked)
 		versions[node.Name] = s.getNode(node).Annotations[departure.RecordAnnotation]
 	}
-	holdsAt(0, "under the budget")
+	holdsAt(0, "while the pods are protected")
 	for _, node := range nodes {
 		if n := s.getNode(node); !rebalanceOnlyMarked(n) || n.Annotations[departure.RecordAnnotation] != versions[node.Name] {
 			t.Errorf("a blocked node flaps: %+v, from %s to %s", n.Spec, versions[node.Name], n.Annotations[departure.RecordAnnotation])
 		}
 	}
 
-	asgLiftBudget(s, "web")
+	for _, node := range nodes {
+		unprotect := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, departure.DoNotDisruptAnnotation)
+		_, err := s.Client.CoreV1().Pods(s.namespace).Patch(s.ctx, node.Runs()[0].Pod.Name, types.MergePatchType, unprotect, metav1.PatchOptions{})
+		must(t, err)
+	}
 	holdsAt(2, "with no new node")
 	out := fleetOut(s)
 	waiter := nodes[slices.IndexFunc(nodes, func(n *lab.Node) bool { return !slices.Contains(out, n.Name) })]

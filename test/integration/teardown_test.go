@@ -166,7 +166,9 @@ func TestTeardownIsSkippedWhileAVolumeIsAttached(t *testing.T) {
 func TestTeardownIsSkippedWhileAPodIsLeft(t *testing.T) {
 	s := newScene(t)
 	node := s.node("a")
-	s.pod("stuck", func(pod *corev1.PodTemplateSpec) { pod.Finalizers = []string{"example.com/never"} })
+	// A pod that is already stopping keeps its grace period.
+	s.pod("stuck", lab.Grace(time.Hour), lab.ExitAfter(time.Hour))
+	must(t, s.Client.CoreV1().Pods(s.namespace).Delete(s.ctx, "stuck", metav1.DeleteOptions{}))
 	agent := teardownAgent(s, node, teardownBus(s, node), "")
 
 	spotNotice(node, 25*time.Second)
