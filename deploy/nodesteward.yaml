@@ -57,6 +57,13 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [get, list]
+  # To tell whether a pod can surge, and whether its workload is ready elsewhere or can only run here.
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get]
   # A surge changes a pod's owner. The right to patch a pod is the right to change its image, so it needs the policy.
   # An agent with --surge=false keeps these rights, to give back the pods that are already surged.
   - apiGroups: [""]
@@ -64,10 +71,7 @@ rules:
     verbs: [patch]
   - apiGroups: [apps]
     resources: [deployments]
-    verbs: [get, list, watch]
-  - apiGroups: [apps]
-    resources: [replicasets, statefulsets]
-    verbs: [get]
+    verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
@@ -104,7 +108,7 @@ metadata:
     app.kubernetes.io/instance: "nodesteward"
     app.kubernetes.io/version: "v0.1.0"
 rules:
-  # Fleet slots, and the records of deleted Nodes.
+  # Fleet slots, the pause, and the records of deleted Nodes.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, create, update, delete, deletecollection]
@@ -217,6 +221,7 @@ spec:
             - "--rebalance-ttl=1h"
             - "--sample-interval=10s"
             - "--surge-timeout=10m"
+            - "--wait-for-jobs=15m"
           env:
             - name: NODE_NAME
               valueFrom:

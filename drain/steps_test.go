@@ -17,7 +17,7 @@ func TestEachPlanTakesItsSteps(t *testing.T) {
 		drain + "report linger notify stop-kubelet delete-node finish":  {Action: departure.Retire, Deadline: deadline},
 		drain + "report linger notify finish":                           {Action: departure.Drain, Deadline: deadline},
 		"check " + drain + "report linger release-slot notify finish":   {Action: departure.Drain, Voluntary: true, Request: "r"},
-		"window check " + drain + "linger replace report notify finish": {Action: departure.Replace, Voluntary: true, Closed: true},
+		"window check " + drain + "linger confirm replace report notify finish": {Action: departure.Replace, Voluntary: true, Closed: true},
 	} {
 		if got := strings.Trim(fmt.Sprint(Steps(&plan)), "[]"); got != want {
 			t.Errorf("%+v takes\n%s, want\n%s", plan, got, want)

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
@@ -24,6 +25,8 @@ type audit struct {
 	leftUnrecorded bool
 	// stranded is set if an agent has died under a stopped kubelet, where nothing restarts it.
 	stranded bool
+	// unsurgedLeft is set once an ordinary pod has been signalled without a surge.
+	unsurgedLeft bool
 	// lastTier is the latest tier that any pod has been in.
 	lastTier kind
 	// firstMarked is when the Node first got the draining taint.
@@ -150,6 +153,7 @@ func (w *world) checkSignal(p *pod, grace time.Duration, deleted bool) {
 			w.checkSurgeEnded(p, grace)
 		}
 		w.checkTurn(p)
+		w.unsurgedLeft = w.unsurgedLeft || p.kind == ordinary && !surge.IsMarked(p.Pod)
 	}
 	if p.signalled.IsZero() && (p.pinned || w.age() < p.promiseEnds) {
 		w.require(w.raised(func(n *notice) bool { return !n.voluntary }) || w.pressing(p), "a voluntary drain takes the protected pod %s", p.Name)

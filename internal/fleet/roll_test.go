@@ -1,0 +1,87 @@
+package fleet
+
+import (
+	"errors"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// startClaims starts waiters that all look in the same instant, and counts those that get a slot and those that are halted.
+func (a *api) startClaims(t *testing.T, size int, claim Claim) (holding, halted *atomic.Int32) {
+	t.Helper()
+	holding, halted = new(atomic.Int32), new(atomic.Int32)
+	for i := range size {
+		s := a.agent(t, claim.Roll+strconv.Itoa(i), "50")
+		go func() {
+			if err := s.Acquire(t.Context(), claim); err == nil {
+				holding.Add(1)
+			} else if errors.As(err, new(Halted)) {
+				halted.Add(1)
+			}
+		}()
+	}
+	return holding, halted
+}
+
+func TestARollKeepsItsOwnLimitUntilItIsHalted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newAPI(60)
+		holding, halted := a.startClaims(t, 30, Claim{Roll: "a", RollLimit: 2})
+		other, _ := a.startClaims(t, 5, Claim{Roll: "b", RollLimit: 3})
+		expectAfter(t, 5*time.Minute, holding, 2, "in the first roll")
+		must(t, a.agent(t, "failed", "50").Halt(t.Context(), "a"))
+		expectAfter(t, time.Minute, halted, 28, "or is halted")
+		expectAfter(t, 0, other, 3, "in the second roll")
+	})
+}
+
+func TestAPauseHoldsOnlyPausableDrains(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newAPI(10)
+		must(t, SetPause(t.Context(), leaseClient{api: a}, Pause{Until: time.Now().Add(time.Hour)}))
+		voluntary, _ := a.startClaims(t, 2, Claim{Pausable: true})
+		terminating, _ := a.startWaiters(t, 2, "50")
+		expectAfter(t, 59*time.Minute, voluntary, 0, "during the pause")
+		expectAfter(t, 0, terminating, 2, "that must leave")
+		expectAfter(t, 2*time.Minute, voluntary, 2, "after the pause")
+	})
+}
+
+func TestARebootingNodeKeepsItsSlotUntilItIsDeleted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newAPI(3)
+		a.nodes[0].Name = "rebooting"
+		s := a.agent(t, "rebooting", "1")
+		must(t, errors.Join(s.Acquire(t.Context(), Claim{}), s.HandOver(t.Context(), Successor{Reboot: true})))
+		holding, _ := a.startWaiters(t, 2, "1")
+		time.Sleep(time.Minute)
+		a.addNode(true)
+		expectAfter(t, time.Hour, holding, 0, "beside a new node")
+		a.with(func() { a.nodes = a.nodes[1:] })
+		expectAfter(t, time.Minute, holding, 1, "once the Node is gone")
+	})
+}
+
+// These samples are format version 1, and are never edited.
+func TestStoredPauseAndSuccessorOpen(t *testing.T) {
+	stored := func(key, value string) *lease {
+		return &lease{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{key: value}}}
+	}
+	at := time.Date(2026, 1, 5, 9, 0, 0, 0, time.UTC)
+	pause := pauseOf(stored("nodesteward.dev/pause", `{"version":1,"reason":"incident","since":"2026-01-05T09:00:00Z","until":"2026-01-05T11:00:00Z"}`), at)
+	if pause == nil || *pause != (Pause{Reason: "incident", Since: at, Until: at.Add(2 * time.Hour)}) {
+		t.Errorf("the pause is %+v", pause)
+	}
+	if pauseOf(stored("nodesteward.dev/pause", "until lunch"), at) == nil {
+		t.Error("an unreadable pause is not in force")
+	}
+	slot := stored("nodesteward.dev/handed-over", `{"version":1,"at":"2026-01-05T09:00:00Z","groupLabel":"pool","group":"web","reboot":true}`)
+	if got := successorOf(slot); got != (Successor{GroupLabel: "pool", Group: "web", Reboot: true}) || !handedOverAt(slot).Equal(at) {
+		t.Errorf("the successor is %+v", got)
+	}
+}
