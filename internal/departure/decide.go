@@ -22,8 +22,8 @@ func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
 	if d.record.Progress.Rebooting != "" && d.record.BootID != f.BootID {
 		d.history.RebootedInto = f.BootID
 	}
-	d.forgetRemovedRequests()
 	demands := d.inForce()
+	d.forgetRemovedRequests()
 	d.advance(d.plan(demands))
 	d.record.Notices = nil
 	for _, demand := range demands {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/test/lab"
 )
 
@@ -53,7 +54,9 @@ func TestSlowNodeWriteIsWaitedFor(t *testing.T) {
 	s := newScene(t)
 	node := s.node("a")
 	s.agent(node)
-	s.waitNode(node, "the agent's report", func(n *corev1.Node) bool { return n.Annotations[departure.ReportAnnotation] != "" })
+	// A write that lands while the mark is held makes the API server ask the webhook again.
+	s.waitReported(node)
+	s.waitNode(node, "the lifespan", func(n *corev1.Node) bool { return lab.HasTaint(n, lifespan.DefaultTaintKey) })
 	s.deadWebhook(registrationv1.Update, "nodes", 25*time.Second)
 
 	deadline := spotNotice(node, 2*time.Minute)

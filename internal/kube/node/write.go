@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,9 +20,7 @@ const fieldManager = "nodesteward"
 // Labels, annotations, taints and the cordon can change. If someone else has changed one of the same
 // fields meanwhile, change runs again on a fresh copy. Updates do not wait for each other.
 func (c *Client) Update(ctx context.Context, change func(*corev1.Node) error) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
-	defer cancel()
-	current := c.Node()
+	start, current := time.Now(), c.Node()
 	if current == nil || c.unsure.Load() {
 		if current, err = c.get(ctx); err != nil {
 			return err
@@ -44,10 +43,16 @@ func (c *Client) Update(ctx context.Context, change func(*corev1.Node) error) (e
 		if apierrors.IsInvalid(refused) && patch.appliesTo(current) {
 			return refused
 		}
+		// Each call has its own limit, so that a slow one is not cut short by the time that earlier ones took.
+		if time.Since(start) > kube.CallTimeout {
+			return fmt.Errorf("others keep changing Node %s: %w", c.name, context.DeadlineExceeded)
+		}
 	}
 }
 
 func (c *Client) get(ctx context.Context) (*corev1.Node, error) {
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+	defer cancel()
 	c.unsure.Store(false)
 	n, err := c.api.Nodes().Get(ctx, c.name, metav1.GetOptions{})
 	if err != nil {
@@ -81,6 +86,8 @@ func (c *Client) patch(ctx context.Context, patch nodePatch) error {
 	if err := c.reverts.admit(patch); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+	defer cancel()
 	written, err := c.api.Nodes().Patch(ctx, c.name, types.JSONPatchType, body, metav1.PatchOptions{FieldManager: fieldManager})
 	if err != nil {
 		c.unsure.Store(true)
