@@ -1,7 +1,8 @@
 // Package kube is a typed Kubernetes client for just the API groups that nodesteward uses.
 //
 // Each of client-go's generated clients links and registers every API group, which costs memory on
-// every node. This one is built from the same generic parts, with a scheme of its own.
+// every node. Even its generic client and its Event recorder link the OpenAPI models, which cost 3 MiB.
+// This one uses only its REST client, with a scheme of its own.
 package kube
 
 import (

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/rest"
 )
 
@@ -68,8 +67,8 @@ type list[L any] interface {
 	runtime.Object
 }
 
-func open[T, L any, PT object[T], PL list[L]](c *Client, group rest.Interface, resource, namespace string) *gentype.ClientWithList[PT, PL] {
-	return gentype.NewClientWithList(resource, group, c.parameters, namespace, func() PT { return new(T) }, func() PL { return new(L) })
+func open[T, L any, PT object[T], PL list[L]](c *Client, group rest.Interface, resource, namespace string) typed[T, L, PT, PL] {
+	return typed[T, L, PT, PL]{endpoint{group, c.parameters, resource, namespace}}
 }
 
 func (c *Client) Nodes() Nodes {
