@@ -18,7 +18,10 @@ import (
 const reportSettle = 200 * time.Millisecond
 
 func (a *agent) report() departure.Report {
-	return departure.Report{Release: a.Release, Instance: a.cloud.Machine.Describe().Instance(), Checks: a.checks.list(), Requests: a.acceptedRequests()}
+	return departure.Report{
+		Release: a.Release, Instance: a.cloud.Machine.Describe().Instance(), Checks: a.checks.list(),
+		Requests: a.acceptedRequests(), GroupLabel: a.GroupLabel,
+	}
 }
 
 // acceptedRequests lets a command say that a node cannot be rebooted or replaced before it asks for anything.

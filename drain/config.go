@@ -83,6 +83,7 @@ type podAPI interface {
 
 type movedWorkloads interface {
 	Movable(ctx context.Context, pods []*corev1.Pod) ([]departure.Workload, error)
+	OnlyHere(ctx context.Context, pod *corev1.Pod, template *corev1.PodSpec) (bool, error)
 	NotBack(ctx context.Context, left []departure.Workload) (short []departure.Workload, detail []string, err error)
 }
 

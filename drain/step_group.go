@@ -22,7 +22,7 @@ func (s groupSteps) replace(ctx context.Context) error {
 	if err := s.slot.handOver(limited); err != nil {
 		return err
 	}
-	if err := s.retry(limited, "ask for a replacement", s.group.Replace); err != nil {
+	if err := s.retry(limited, "ask for a replacement", s.slot.unlessPaused(s.group.Replace)); err != nil {
 		s.slot.undoHandOver(ctx)
 		return fmt.Errorf("the group did not replace the instance: %w", err)
 	}

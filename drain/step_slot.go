@@ -89,7 +89,7 @@ func (s slotSteps) waitForSlot(ctx context.Context) (halted error) {
 		}
 	})
 	defer slow.Stop()
-	claim := fleet.Claim{Pausable: s.MayGiveUp(), ReadyTimeout: time.Duration(s.ReadyTimeout), OnWait: func(paused bool) {
+	claim := fleet.Claim{Pausable: s.MayGiveUp(), OnWait: func(paused bool) {
 		if paused {
 			s.waitFor(departure.ForPause)
 		} else {
@@ -114,7 +114,7 @@ func (s slotSteps) handOver(ctx context.Context) error {
 	if !s.record().ToUndo.Slot {
 		return nil
 	}
-	to := fleet.Successor{Reboot: s.Action == departure.Reboot}
+	to := fleet.Successor{Reboot: s.Action == departure.Reboot, Timeout: s.ReadyTimeout}
 	if n := s.check.node.Node(); n != nil {
 		to.GroupLabel = node.GroupLabel(n, cmp.Or(s.GroupLabel, s.groupLabel))
 		to.Group = n.Labels[to.GroupLabel]
@@ -124,6 +124,18 @@ func (s slotSteps) handOver(ctx context.Context) error {
 		return fmt.Errorf("keep the fleet slot while the machine is away: %w", err)
 	}
 	return nil
+}
+
+// unlessPaused reads the pause before each try of a call that cannot be undone.
+func (s slotSteps) unlessPaused(call func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if s.MayGiveUp() {
+			if paused, err := s.slots.Paused(ctx); paused || err != nil {
+				return cmp.Or[error](err, notYet("the fleet is paused"))
+			}
+		}
+		return call(ctx)
+	}
 }
 
 func (s slotSteps) undoHandOver(ctx context.Context) {

@@ -20,7 +20,7 @@ type surgeSteps struct {
 func (c *Controller) newSurger(r *run) *surge.Surger {
 	return surge.New(surge.Config{
 		API: c.Workloads, Plan: r.Plan, Enabled: c.Surge, Started: r.leaving, Timeout: c.SurgeTimeout,
-		Node: c.Node.Node, OnEnded: c.Reporter.SurgeEnded, Now: r.now,
+		Node: c.Node.Node, OnlyHere: c.Moved.OnlyHere, OnEnded: c.Reporter.SurgeEnded, Now: r.now,
 		BeforePatch: func(ctx context.Context) error {
 			return r.commit(ctx, func(record *departure.Record) { record.ToUndo.Surge = true })
 		},

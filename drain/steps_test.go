@@ -14,9 +14,9 @@ func TestEachPlanTakesItsSteps(t *testing.T) {
 	const drain = "slot mark leave-balancers evict detach-volumes "
 	deadline := time.Now()
 	for want, plan := range map[string]departure.Plan{
-		drain + "report linger notify stop-kubelet delete-node finish":  {Action: departure.Retire, Deadline: deadline},
-		drain + "report linger notify finish":                           {Action: departure.Drain, Deadline: deadline},
-		"check " + drain + "report linger release-slot notify finish":   {Action: departure.Drain, Voluntary: true, Request: "r"},
+		drain + "report linger notify stop-kubelet delete-node finish":          {Action: departure.Retire, Deadline: deadline},
+		drain + "report linger notify finish":                                   {Action: departure.Drain, Deadline: deadline},
+		"check " + drain + "report linger release-slot notify finish":           {Action: departure.Drain, Voluntary: true, Request: "r"},
 		"window check " + drain + "linger confirm replace report notify finish": {Action: departure.Replace, Voluntary: true, Closed: true},
 	} {
 		if got := strings.Trim(fmt.Sprint(Steps(&plan)), "[]"); got != want {

@@ -15,7 +15,7 @@ const groupLabelHelp = "label whose value a new node must share to count as a re
 // requestFlags are the choices that drain and roll share.
 type requestFlags struct {
 	replace, reboot, ignorePromises, surge, allowDowntime bool
-	waitForJobs                                           time.Duration
+	waitForJobs, readyTimeout                             time.Duration
 }
 
 func (o *requestFlags) addTo(flags *pflag.FlagSet, waitForJobs time.Duration) {
@@ -23,6 +23,7 @@ func (o *requestFlags) addTo(flags *pflag.FlagSet, waitForJobs time.Duration) {
 	flags.BoolVar(&o.reboot, "reboot", false, "after the drain, reboot the host and put the node back in service")
 	flags.BoolVar(&o.allowDowntime, "allow-downtime", false, "replace or reboot even if the workloads cannot start elsewhere")
 	cli.DurationVar(flags, &o.waitForJobs, "wait-for-jobs", waitForJobs, "how long running Jobs may take to finish before they are evicted")
+	cli.DurationVar(flags, &o.readyTimeout, "ready-timeout", 30*time.Minute, "how long a node may take to come back or be replaced")
 	flags.BoolVar(&o.ignorePromises, "ignore-promises", false, "override lifespan promises, but not budgets")
 	flags.BoolVar(&o.surge, "surge", true, "start replacements before the pods are evicted, unless the agent has that turned off")
 }
@@ -31,6 +32,8 @@ func (o *requestFlags) check() error {
 	switch {
 	case o.replace && o.reboot:
 		return cli.Usagef("choose one of --replace and --reboot")
+	case o.readyTimeout == 0:
+		return cli.Usagef("--ready-timeout is 0; want some time, such as 30m")
 	case o.allowDowntime && !o.replace && !o.reboot:
 		return cli.Usagef("--allow-downtime goes with --replace or --reboot")
 	}
@@ -46,6 +49,9 @@ func (o *requestFlags) request() departure.Request {
 		r.Action = departure.Replace
 	} else if o.reboot {
 		r.Action = departure.Reboot
+	}
+	if r.Action.ReplacesOrReboots() {
+		r.ReadyTimeout = departure.Duration(o.readyTimeout)
 	}
 	return r
 }

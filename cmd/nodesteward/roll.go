@@ -13,19 +13,18 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/command/roll"
-	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
 )
 
 type rollOptions struct {
 	requestFlags
-	cluster                     cli.Cluster
-	format                      cli.Format
-	selection                   roll.Selection
-	limit                       fleet.Limit
-	groupLabel                  string
-	yes, dryRun, wait, cancel   bool
-	readyTimeout, answerTimeout time.Duration
+	cluster                         cli.Cluster
+	format                          cli.Format
+	selection                       roll.Selection
+	limit                           fleet.Limit
+	groupLabel                      string
+	yes, dryRun, wait, join, cancel bool
+	answerTimeout                   time.Duration
 
 	in io.Reader
 	// progress is stderr if out is to hold JSON.
@@ -70,10 +69,10 @@ func newRollCommand() *cobra.Command {
 	_ = o.limit.Set("1")
 	flags.Var(&o.limit, "max-concurrent", "nodes of this roll that may be out at once, within the agents' own limit")
 	flags.StringVar(&o.groupLabel, "group-label", "", groupLabelHelp+" (default: as the agents')")
-	cli.DurationVar(flags, &o.readyTimeout, "ready-timeout", 30*time.Minute, "how long a node may take to come back or be replaced before the roll stops")
 	flags.BoolVarP(&o.yes, "yes", "y", false, "start without asking")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the nodes and what might block them, and change nothing")
 	flags.BoolVar(&o.wait, "wait", true, "follow the roll to its end")
+	flags.BoolVar(&o.join, "join", false, "only join the roll that is under way, and fail if there is none")
 	flags.BoolVar(&o.cancel, "cancel", false, "withdraw what is not yet terminated or rebooted, on the chosen nodes or else on all")
 	cli.DurationVar(flags, &o.answerTimeout, "answer-timeout", 2*time.Minute, "how long to wait for each agent's first answer")
 	o.cluster.AddFlags(flags)
@@ -94,8 +93,6 @@ func (o *rollOptions) check() error {
 		return cli.Usagef("choose the nodes, as in: nodesteward roll -l eks.amazonaws.com/nodegroup=web --replace")
 	case !o.replace && !o.reboot:
 		return cli.Usagef("choose one of --replace and --reboot")
-	case o.readyTimeout == 0:
-		return cli.Usagef("--ready-timeout is 0; want some time, such as 30m")
 	}
 	return cmp.Or(o.requestFlags.check(), checkGroupLabel(o.groupLabel))
 }
@@ -106,10 +103,13 @@ func (o *rollOptions) run(ctx context.Context) error {
 		return err
 	}
 	wanted := o.request()
-	wanted.GroupLabel, wanted.ReadyTimeout = o.groupLabel, departure.Duration(o.readyTimeout)
+	wanted.GroupLabel = o.groupLabel
 	r, err := roll.Plan(ctx, api, o.selection, wanted, o.limit)
 	if err != nil {
 		return err
+	}
+	if o.join && !r.Joined {
+		return errors.New("no roll is under way on these nodes; nodesteward history shows how the last one ended")
 	}
 	if o.dryRun {
 		preview := r.Preview(ctx)
@@ -123,7 +123,7 @@ func (o *rollOptions) run(ctx context.Context) error {
 	}
 	if !o.wait {
 		return cli.Print(o.out, o.format, r.Progress(), func(w io.Writer) error {
-			_, err := fmt.Fprintln(w, "The roll is under way. The same command without --wait=false follows it.")
+			_, err := fmt.Fprintln(w, "The roll is under way. The same command with --join in place of --wait=false follows it.")
 			return err
 		})
 	}
@@ -131,7 +131,7 @@ func (o *rollOptions) run(ctx context.Context) error {
 	view := cli.NewProgress(o.progress)
 	result, err := r.Follow(ctx, o.answerTimeout, func(p roll.Progress) { p.Show(view) })
 	if ctx.Err() != nil {
-		return errors.New("the roll goes on; the same command joins it again, and nodesteward roll --cancel ends it")
+		return errors.New("the roll goes on; the same command with --join follows it again, and nodesteward roll --cancel ends it")
 	} else if err != nil {
 		return err
 	}
@@ -141,11 +141,18 @@ func (o *rollOptions) run(ctx context.Context) error {
 	return cli.ErrNo
 }
 
-// confirm shows a new roll, and asks.
+// confirm asks before any node gets a request.
 func (o *rollOptions) confirm(ctx context.Context, r *roll.Roll) error {
 	if r.Joined {
-		_, err := fmt.Fprintf(o.progress, "Joining the roll that is under way, %d at a time. It keeps the flags that it was started with.\n", r.Request.RollLimit)
-		return err
+		fmt.Fprintf(o.progress, "Joining the roll that is under way, %d at a time. It keeps the flags that it was started with.\n", r.Request.RollLimit)
+		var names []string
+		for _, n := range r.ToAsk() {
+			names = append(names, n.Name)
+		}
+		if len(names) == 0 || o.yes {
+			return nil
+		}
+		return cli.Confirm(ctx, o.in, o.progress, "These selected nodes are not in it: "+strings.Join(names, ", ")+". Add them?")
 	}
 	preview := r.Preview(ctx)
 	if err := cmp.Or(preview.Print(o.progress), preview.Err()); err != nil || o.yes {

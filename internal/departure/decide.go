@@ -238,6 +238,14 @@ func (d demand) supersededBy(other demand) bool {
 func (d *decision) advance(plan Plan) {
 	r := d.record
 	backUp := (r.Rebooted || r.BootID != d.BootID) && !plan.Rebooted
+	if plan.Request != "" && plan.Action.ReplacesOrReboots() {
+		// A node that was drained for another reason must still wait its turn, and stays cordoned meanwhile.
+		same := r.Action == plan.Action && r.Request == plan.Request
+		plan.Cordon = plan.Cordon || same && r.Cordon || !same && r.IsLeaving()
+		if !same && r.IsLeaving() && !r.Irreversible() {
+			d.close()
+		}
+	}
 	switch {
 	case r.Action == Cordon && plan.Action < Cordon:
 		d.close()

@@ -18,6 +18,7 @@ func TestStoredDocumentsOpenWhole(t *testing.T) {
 	opensWhole[Request](t, "testdata/v1/request-roll.json")
 	opensWhole[History](t, "testdata/v1/history-roll.json")
 	opensWhole[Report](t, "testdata/v1/report-roll.json")
+	opensWhole[Report](t, "testdata/v1/report-group.json")
 }
 
 func opensWhole[D document](t *testing.T, path string) {

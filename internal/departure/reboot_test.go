@@ -101,3 +101,15 @@ func TestAFailedRequestIsNeverForgottenWhileItIsOnTheNode(t *testing.T) {
 		t.Errorf("it remembers %v", h.Spent)
 	}
 }
+
+func TestADrainedNodeWaitsItsTurnToBeReplaced(t *testing.T) {
+	s := newScene(t)
+	s.show(Notice{Source: Requested, Kind: "drain"})
+	s.Record.Progress.Leave(s.Now)
+	s.show(Notice{Source: Requested, Kind: "replace"})
+	s.pass(minute)
+	s.want(Replace, 0)
+	if s.wantLeaving(false); !s.Record.Cordon {
+		t.Error("it takes pods again while it waits")
+	}
+}

@@ -12,6 +12,8 @@ type Report struct {
 	Checks []Check `json:"checks,omitempty"`
 	// Requests says whether the agent can "replace" and "reboot" its node. An agent that knows neither leaves it out.
 	Requests []Check `json:"requests,omitempty"`
+	// GroupLabel is the agent's --group-label.
+	GroupLabel string `json:"groupLabel,omitempty"`
 }
 
 // Instance is the machine, as its metadata describes it.

@@ -30,7 +30,7 @@ type Options struct {
 	AllowDowntime bool `json:"allowDowntime,omitempty"`
 	// RollLimit is how many nodes of the roll may be out at once. It is 0 outside a roll.
 	RollLimit int `json:"rollLimit,omitempty"`
-	// ReadyTimeout is how long a node of the roll may take to come back, or to be replaced, before the roll is halted.
+	// ReadyTimeout is how long the node may take to come back or be replaced. Then its roll is halted, and its slot freed.
 	ReadyTimeout Duration `json:"readyTimeout,omitzero"`
 	// GroupLabel overrides the agent's --group-label.
 	GroupLabel string `json:"groupLabel,omitempty"`

@@ -36,8 +36,6 @@ type Claim struct {
 	// Roll is the ID of the drain's roll, if it has one, and RollLimit is how many slots that roll may hold.
 	Roll      string
 	RollLimit int
-	// ReadyTimeout, if set, is how long a slot of the roll may wait for its successor before the roll is halted.
-	ReadyTimeout time.Duration
 	// OnWait, if set, is told after each attempt that fails whether a pause was the cause.
 	OnWait func(paused bool)
 }
@@ -108,7 +106,7 @@ func (w *waiter) try(ctx context.Context) (held bool, err error) {
 	full := func() bool { return len(slots) >= limit || w.rollIsFull(slots) }
 	if full() {
 		if slots, err = w.removeReplaced(ctx, slots, found.finder); err != nil || full() {
-			return false, cmp.Or(err, w.haltIfStuck(ctx, slots))
+			return false, err
 		}
 	}
 	slot := newLease(pickFree(slots, min(limit, len(slots)+max(w.nodes, 1))), roleSlot)
@@ -195,7 +193,7 @@ func (w *waiter) removeExpired(ctx context.Context, slots []*lease) ([]*lease, e
 			live = append(live, slot)
 			continue
 		}
-		if err := w.free(ctx, slot, "freed a fleet slot that was not renewed"); err != nil {
+		if err := w.abandon(ctx, slot, "freed a fleet slot that was not renewed"); err != nil {
 			return nil, err
 		}
 	}

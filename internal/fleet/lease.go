@@ -8,6 +8,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
 const (
@@ -44,8 +46,10 @@ type Successor struct {
 	// GroupLabel and Group are the label that a new Node must have to count. Without a Group, any counts.
 	GroupLabel string `json:"groupLabel,omitempty"`
 	Group      string `json:"group,omitempty"`
-	// Reboot is set if the node itself will come back, and free the slot. A waiter frees it only once that Node is gone.
+	// Reboot is set if the node itself will come back, and free the slot. A new Node counts only once that one is gone.
 	Reboot bool `json:"reboot,omitempty"`
+	// Timeout, if set, is how long the slot waits. Then its roll is halted, and the slot is freed.
+	Timeout departure.Duration `json:"timeout,omitzero"`
 }
 
 // successorOf takes an unreadable hand-over for one that any new Node ends.

@@ -40,7 +40,7 @@ type newNode struct {
 // succeeds reports whether the Node can take the place of a slot's holder.
 func (n newNode) succeeds(slot *lease) bool {
 	wanted := successorOf(slot)
-	return !wanted.Reboot && n.ready && n.created.After(handedOverAt(slot)) && (wanted.Group == "" || n.labels[wanted.GroupLabel] == wanted.Group)
+	return n.ready && n.created.After(handedOverAt(slot)) && (wanted.Group == "" || n.labels[wanted.GroupLabel] == wanted.Group)
 }
 
 // removeReplaced deletes the handed-over slots for which a new Node takes pods, and returns the others.
@@ -65,23 +65,34 @@ func (w *waiter) removeReplaced(ctx context.Context, slots []*lease, finder *lea
 	if err != nil {
 		return nil, err
 	}
-	paired, err := w.recordPairs(ctx, finder, handedOver, newNodes)
+	gone := func(slot *lease) bool {
+		at, exists := created[holder(slot)]
+		return !exists || at.After(handedOverAt(slot))
+	}
+	// A node that is lost in a reboot may have a broken kernel, so no replacement lets its roll go on.
+	lost := func(slot *lease) bool {
+		return successorOf(slot).Reboot && gone(slot) && slot.Annotations[rollAnnotation] != ""
+	}
+	replaceable := slices.DeleteFunc(slices.Clone(handedOver), func(l *lease) bool { return successorOf(l).Reboot && !gone(l) || lost(l) })
+	paired, err := w.recordPairs(ctx, finder, replaceable, newNodes)
 	if err != nil {
 		return nil, err
 	}
 	for _, slot := range handedOver {
-		why := "a new node is ready"
-		if at, exists := created[holder(slot)]; successorOf(slot).Reboot && (!exists || at.After(handedOverAt(slot))) {
-			paired[slot.UID], why = true, "its rebooting node is gone"
-		}
-		if !paired[slot.UID] {
+		switch timeout := time.Duration(successorOf(slot).Timeout); {
+		case paired[slot.UID]:
+			err = w.free(ctx, slot, "freed a fleet slot because a new node is ready")
+		case lost(slot), timeout > 0 && time.Since(handedOverAt(slot)) > timeout:
+			err = w.abandon(ctx, slot, "freed a fleet slot whose node neither came back nor was replaced")
+		default:
 			continue
 		}
-		if err := w.free(ctx, slot, "freed a fleet slot because "+why); err != nil {
+		if err != nil {
 			return nil, err
 		}
+		slots = slices.DeleteFunc(slots, func(l *lease) bool { return l == slot })
 	}
-	return slices.DeleteFunc(slots, func(l *lease) bool { return isHandedOver(l) && paired[l.UID] }), nil
+	return slots, nil
 }
 
 func (w *waiter) claimFinder(ctx context.Context, finder *lease) (*lease, error) {

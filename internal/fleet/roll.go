@@ -56,12 +56,15 @@ func (w *waiter) rollIsFull(slots []*lease) bool {
 	return w.Roll != "" && len(taken) >= w.RollLimit
 }
 
-// haltIfStuck halts the roll if one of its nodes has neither come back nor been replaced in time. That node cannot do so itself.
-func (w *waiter) haltIfStuck(ctx context.Context, slots []*lease) error {
-	for _, slot := range slots {
-		if w.inRoll(slot) && isHandedOver(slot) && w.ReadyTimeout > 0 && w.seen.unchangedFor(slot) > w.ReadyTimeout {
-			return w.halt(ctx, w.Roll, holder(slot))
+// abandon frees the slot of a node that cannot say that it has failed, and first halts its roll.
+func (w *waiter) abandon(ctx context.Context, slot *lease, message string) error {
+	if roll := slot.Annotations[rollAnnotation]; roll != "" {
+		if err := w.halt(ctx, roll, holder(slot)); err != nil {
+			return err
 		}
 	}
-	return nil
+	if err := w.free(ctx, slot, message); err != nil || !w.inRoll(slot) {
+		return err
+	}
+	return Halted{holder(slot)}
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
 // startClaims starts waiters that all look in the same instant, and counts those that get a slot and those that are halted.
@@ -52,18 +54,68 @@ func TestAPauseHoldsOnlyPausableDrains(t *testing.T) {
 	})
 }
 
-func TestARebootingNodeKeepsItsSlotUntilItIsDeleted(t *testing.T) {
+// handOver leaves the only slot to the successor of a node, which is the API's first.
+func (a *api) handOver(t *testing.T, claim Claim, to Successor) {
+	t.Helper()
+	a.nodes[0].Name = "away"
+	s := a.agent(t, "away", "1")
+	must(t, errors.Join(s.Acquire(t.Context(), claim), s.HandOver(t.Context(), to)))
+	time.Sleep(time.Minute)
+}
+
+func TestARebootingNodeKeepsItsSlotUntilItIsGoneAndReplaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newAPI(3)
-		a.nodes[0].Name = "rebooting"
-		s := a.agent(t, "rebooting", "1")
-		must(t, errors.Join(s.Acquire(t.Context(), Claim{}), s.HandOver(t.Context(), Successor{Reboot: true})))
+		a.handOver(t, Claim{}, Successor{Reboot: true})
 		holding, _ := a.startWaiters(t, 2, "1")
-		time.Sleep(time.Minute)
 		a.addNode(true)
 		expectAfter(t, time.Hour, holding, 0, "beside a new node")
 		a.with(func() { a.nodes = a.nodes[1:] })
 		expectAfter(t, time.Minute, holding, 1, "once the Node is gone")
+	})
+}
+
+func TestARollIsHaltedForANodeThatCannotSaySo(t *testing.T) {
+	claim := Claim{Roll: "a", RollLimit: 1}
+	for name, fail := range map[string]func(*testing.T, *api){
+		"lost in a reboot": func(t *testing.T, a *api) {
+			a.handOver(t, claim, Successor{Reboot: true})
+			a.with(func() { a.nodes = a.nodes[1:] })
+			a.addNode(true)
+		},
+		"not replaced": func(t *testing.T, a *api) {
+			a.handOver(t, claim, Successor{Timeout: departure.Duration(3 * time.Minute)})
+		},
+		"with a dead agent": func(t *testing.T, a *api) {
+			s := a.agent(t, "dead", "1")
+			must(t, s.Acquire(t.Context(), claim))
+			s.Close()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				a := newAPI(3)
+				fail(t, a)
+				_, halted := a.startClaims(t, 3, claim)
+				expectAfter(t, 5*time.Minute, halted, 3, "or is halted")
+				later, _ := a.startWaiters(t, 1, "1")
+				expectAfter(t, time.Minute, later, 1, "after the roll")
+			})
+		})
+	}
+}
+
+func TestALongPauseHaltsNoRoll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, claim := newAPI(3), Claim{Pausable: true, Roll: "a", RollLimit: 1}
+		a.handOver(t, claim, Successor{Timeout: departure.Duration(30 * time.Minute)})
+		holding, halted := a.startClaims(t, 5, claim)
+		time.Sleep(time.Minute)
+		must(t, SetPause(t.Context(), leaseClient{api: a}, Pause{Until: time.Now().Add(2 * time.Hour)}))
+		time.Sleep(time.Minute)
+		a.addNode(true)
+		expectAfter(t, 3*time.Hour, holding, 1, "after the pause")
+		expectAfter(t, 0, halted, 0, "or is halted")
 	})
 }
 
@@ -82,6 +134,10 @@ func TestStoredPauseAndSuccessorOpen(t *testing.T) {
 	}
 	slot := stored("nodesteward.dev/handed-over", `{"version":1,"at":"2026-01-05T09:00:00Z","groupLabel":"pool","group":"web","reboot":true}`)
 	if got := successorOf(slot); got != (Successor{GroupLabel: "pool", Group: "web", Reboot: true}) || !handedOverAt(slot).Equal(at) {
+		t.Errorf("the successor is %+v", got)
+	}
+	slot = stored("nodesteward.dev/handed-over", `{"version":1,"at":"2026-01-05T09:00:00Z","timeout":"30m0s"}`)
+	if got := successorOf(slot); got != (Successor{Timeout: departure.Duration(30 * time.Minute)}) {
 		t.Errorf("the successor is %+v", got)
 	}
 }

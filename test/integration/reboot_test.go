@@ -25,7 +25,7 @@ func TestRollRebootsOneNodeAtATime(t *testing.T) {
 		// Neither can run anywhere else, so nothing waits for them.
 		s.deployment("by-name-"+node.Name, 1, lab.Select(corev1.LabelHostname, node.Name))
 		must(t, node.Update(s.ctx, func(n *corev1.Node) { n.Labels["rack"] = n.Name }))
-		s.deployment([]string{"rack-a", "rack-b"}[i], 1, lab.Select("rack", node.Name), lab.Annotation("nodesteward.dev/surge", "false"))
+		s.deployment([]string{"rack-a", "rack-b"}[i], 1, lab.Select("rack", node.Name))
 	}
 	mostOut := p.watchMostOut()
 
@@ -149,5 +149,18 @@ func TestDrainLetsAJobFinish(t *testing.T) {
 	s.expect(0, []string{"drain", node.Name, "--wait-for-jobs=1h", "--within=53s"}, "drained")
 	if run := node.Run("endless"); run.Grace != 30*time.Second {
 		t.Errorf("the Job's pod got %s at the deadline's last safe moment", run.Grace)
+	}
+}
+
+func TestRollStopsWhenARebootLosesItsNode(t *testing.T) {
+	s := newScene(t)
+	p := newPool(s, 2)
+	command := p.roll(p.selector(), "--reboot", "--yes")
+	lost := s.nodes[p.waitDown()]
+	requestWaitShown(s, command, "waiting for the host to come back")
+	must(t, lost.Remove(s.ctx))
+	requestWaitExit(s, command, 1, "deleted while it rebooted", "the roll stopped, because it failed on "+lost.Name)
+	if p.reboots() != 1 {
+		t.Errorf("%d hosts were rebooted", p.reboots())
 	}
 }

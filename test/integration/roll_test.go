@@ -198,7 +198,7 @@ func TestRollIsCancelled(t *testing.T) {
 	}
 	s.budget("db", 3)
 	s.expect(0, []string{"roll", p.selector(), "--reboot", "--yes", "--wait=false"}, "The roll is under way")
-	command := p.roll(p.selector(), "--reboot")
+	command := p.roll(p.selector(), "--reboot", "--join")
 	requestWaitShown(s, command, "1 leaving, 2 waiting", "1 pod left")
 	s.expect(1, []string{"roll", s.nodes[0].Name, "--replace", "--yes"}, "it is in another roll")
 
@@ -208,8 +208,9 @@ func TestRollIsCancelled(t *testing.T) {
 			t.Errorf("%s is not back in service: %v", n.Name, n.Annotations)
 		}
 	}
-	requestWaitExit(s, command, 1, "Rebooted 0 of 3 nodes", "withdrawn")
+	requestWaitExit(s, command, 1, "Rebooted 0 of 3 nodes", "withdrawn", "To roll only the rest: nodesteward roll --reboot "+s.nodes[0].Name)
 	s.expect(0, []string{"roll", p.selector(), "--cancel"}, "No roll is under way")
+	s.expect(1, []string{"roll", p.selector(), "--reboot", "--yes", "--join"}, "no roll is under way")
 	if p.reboots() > 0 {
 		t.Error("a host was rebooted")
 	}

@@ -82,8 +82,6 @@ func (a *agent) Paused(ctx context.Context) (bool, error) {
 	return readFrom(ctx, a, leases, func(w *world) bool {
 		if w.paused() {
 			w.reach("stopped by a pause")
-		} else {
-			w.seenUnpaused = time.Now()
 		}
 		return w.paused()
 	})
@@ -103,6 +101,10 @@ func (a *agent) NotBack(ctx context.Context, left []departure.Workload) ([]depar
 		left = nil
 	}
 	return left, nil, err
+}
+
+func (a *agent) OnlyHere(ctx context.Context, _ *corev1.Pod, _ *corev1.PodSpec) (bool, error) {
+	return read(ctx, a, func(*world) bool { return false })
 }
 
 func (a *agent) CanReboot(ctx context.Context) error { return a.call(ctx, dbus, nothing) }
@@ -138,10 +140,7 @@ func (w *world) checkMayGoDown(claim string) {
 	for _, p := range w.pods {
 		w.require(p.kind >= daemon || p.replacement || p.arrived.After(w.start), "%s with %s still there", claim, p.Name)
 	}
-	// A call that fails is repeated without another look at the pause.
-	if w.calm() && w.Faults[leases]+w.Faults[awsAPI]+w.Faults[dbus] == 0 {
-		w.require(!w.paused() || time.Since(w.seenUnpaused) < 5*time.Second, "pause: %s", claim)
-	}
+	w.require(!w.paused(), "pause: %s", claim)
 	if n := w.notices[0]; len(w.notices) == 1 && n.Source == departure.Requested && !n.AllowDowntime {
 		w.reach("workloads checked")
 		w.require(w.age() >= w.WorkloadsBackAfter, "roll: %s before its workloads are back", claim)

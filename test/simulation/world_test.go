@@ -54,7 +54,6 @@ type world struct {
 	// goingDown is set from the agent's call for a reboot until the host is up.
 	goingDown, rollFailed, rollHalted bool
 	reboots                           int
-	seenUnpaused                      time.Time
 
 	audit
 }

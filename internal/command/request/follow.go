@@ -104,9 +104,21 @@ func (f *follower) observe(ctx context.Context, client *node.Client) error {
 			f.Outcome = departure.Drained
 		} else if !record.Progress.Finished.IsZero() && !f.action.ReplacesOrReboots() {
 			f.Outcome, f.Reason = record.Progress.Outcome, record.Progress.Reason
-		} else if due := dueAt(record); !due.IsZero() && time.Since(due) > overdueAfter {
-			return fmt.Errorf("the agent should have ended the drain at %s; is it still running?", due.Local().Format(time.TimeOnly))
+		} else {
+			return Overdue(record, time.Now())
 		}
+	}
+	return nil
+}
+
+// Overdue returns an error if a running agent would have ended the drain by now, or a rebooted node should be back.
+func Overdue(r *departure.Record, now time.Time) error {
+	timeout := time.Duration(r.ReadyTimeout)
+	if rebooted := r.Progress.Steps[departure.StepReboot].At; timeout > 0 && !rebooted.IsZero() && now.Sub(rebooted) > timeout {
+		return fmt.Errorf("the node is not Ready %s after its reboot", timeout)
+	}
+	if due := dueAt(r); !due.IsZero() && now.Sub(due) > overdueAfter {
+		return fmt.Errorf("the agent should have ended the drain at %s; is it still running?", due.Local().Format(time.TimeOnly))
 	}
 	return nil
 }

@@ -21,8 +21,8 @@ import (
 
 const redrawEvery = 250 * time.Millisecond
 
-// Follow calls show with the roll's progress until every node has ended. A node whose agent does not take
-// its request up within answerTimeout fails, and loses the request: it would be rolled whenever an agent next starts.
+// Follow calls show with the roll's progress until every node has ended. A node whose agent has gone
+// silent fails, and loses its request, because it would else be rolled whenever an agent next starts.
 func (r *Roll) Follow(ctx context.Context, answerTimeout time.Duration, show func(Progress)) (Progress, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -32,7 +32,7 @@ func (r *Roll) Follow(ctx context.Context, answerTimeout time.Duration, show fun
 	for {
 		for _, name := range t.expire(time.Now(), answerTimeout) {
 			if _, err := request.Withdraw(ctx, node.New(r.api, name), r.Request.ID); err != nil && !apierrors.IsNotFound(err) {
-				return Progress{}, fmt.Errorf("no agent answered on %s, and the request is still there: %w", name, err)
+				return Progress{}, fmt.Errorf("%s has failed, and its request is still there: %w", name, err)
 			}
 		}
 		progress, known, err := t.progress()
@@ -68,15 +68,18 @@ type member struct {
 	// last is the latest copy of the Node, and asked the request that was seen on it.
 	last  *corev1.Node
 	asked departure.Request
-	// down is when the node was first seen to be terminated or rebooted.
-	down time.Time
+	// down is when the node was first seen to be terminated or rebooted, and unready since when it has not been Ready.
+	down, unready time.Time
+	deleted       bool
 }
 
 func newTracker(r *Roll, now time.Time) *tracker {
 	t := &tracker{roll: r, started: now, used: map[types.UID]bool{}}
 	for _, n := range r.Nodes {
 		m := &member{Node: Node{Name: n.Name, State: Waiting}, last: n}
-		if !r.unasked(n) {
+		if err := r.Obstacle(n); err != nil {
+			m.State, m.Detail = Skipped, err.Error()
+		} else if !r.unasked(n) {
 			m.asked = departure.Request{ID: r.Request.ID}
 			m.update(n, r.Request.ID, now)
 		}
@@ -96,6 +99,9 @@ func (m *member) update(n *corev1.Node, id string, now time.Time) {
 	if m.record.Irreversible() {
 		m.down = departure.Earliest(m.down, now)
 	}
+	if m.unready = departure.Earliest(m.unready, now); node.IsReady(n) {
+		m.unready = time.Time{}
+	}
 }
 
 func (t *tracker) observe(nodes []*corev1.Node, err error, now time.Time) {
@@ -110,21 +116,24 @@ func (t *tracker) observe(nodes []*corev1.Node, err error, now time.Time) {
 		byUID[n.UID] = n
 	}
 	for _, m := range t.members {
-		switch n := byUID[m.last.UID]; {
+		n := byUID[m.last.UID]
+		switch m.deleted = n == nil; {
 		case m.State.ended() || n == m.last:
 		case n != nil:
 			m.update(n, t.roll.Request.ID, now)
-		case t.roll.Request.Action == departure.Replace && !m.down.IsZero():
+		case !m.record.Irreversible():
+			m.Node = Node{Name: m.Name, State: Done, Detail: "its Node was removed"}
+		case t.roll.Request.Action == departure.Replace:
 			t.findReplacement(m, nodes)
 		default:
-			m.Node = Node{Name: m.Name, State: Done, Detail: "its Node was removed"}
+			m.Node = Node{Name: m.Name, State: Failed, Detail: "its Node was deleted while it rebooted"}
 		}
 	}
 }
 
 func (t *tracker) findReplacement(m *member, nodes []*corev1.Node) {
-	label := node.GroupLabel(m.last, t.roll.Request.GroupLabel)
-	group, since := m.last.Labels[label], m.record.Progress.Leaving.Truncate(time.Second)
+	label := t.roll.groupLabel(m.last)
+	group, since := m.last.Labels[label], m.record.Progress.Steps[departure.StepReplace].At.Truncate(time.Second)
 	i := slices.IndexFunc(nodes, func(n *corev1.Node) bool {
 		isNew := !t.used[n.UID] && !n.CreationTimestamp.Time.Before(since) && n.CreationTimestamp.After(t.roll.Request.Roll.Newest)
 		return isNew && node.TakesPods(n) && (group == "" || n.Labels[label] == group)
@@ -137,22 +146,32 @@ func (t *tracker) findReplacement(m *member, nodes []*corev1.Node) {
 	m.Node = Node{Name: m.Name, State: Done, Detail: "replaced by " + nodes[i].Name}
 }
 
-// expire fails the nodes that have been waited for too long, and returns those whose agents never answered.
-func (t *tracker) expire(now time.Time, answerTimeout time.Duration) (unanswered []string) {
+// expire fails the nodes that have been waited for too long, and returns their names.
+func (t *tracker) expire(now time.Time, answerTimeout time.Duration) (failed []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	readyTimeout := time.Duration(t.roll.Request.ReadyTimeout)
+	tooLong := func(since time.Time) bool {
+		return !since.IsZero() && readyTimeout > 0 && now.Sub(since) > readyTimeout
+	}
 	for _, m := range t.members {
+		var err error
 		switch {
 		case m.State.ended() || !t.known || t.err != nil:
 		case m.record == nil && now.Sub(t.started) > answerTimeout:
-			m.Node = Node{Name: m.Name, State: Failed, Detail: fmt.Sprintf("no agent answered within %s, so its request is withdrawn", answerTimeout)}
-			unanswered = append(unanswered, m.Name)
-		case !m.down.IsZero() && readyTimeout > 0 && now.Sub(m.down) > readyTimeout:
-			m.Node = Node{Name: m.Name, State: Failed, Detail: fmt.Sprintf("after %s, %s", readyTimeout, m.Detail)}
+			err = fmt.Errorf("no agent answered within %s", answerTimeout)
+		case tooLong(m.down):
+			err = fmt.Errorf("after %s, %s", readyTimeout, m.Detail)
+		case tooLong(m.unready):
+			err = fmt.Errorf("it has not been Ready for %s", readyTimeout)
+		case m.record != nil && m.down.IsZero():
+			err = request.Overdue(m.record, now)
+		}
+		if err != nil {
+			m.Node, failed = Node{Name: m.Name, State: Failed, Detail: err.Error()}, append(failed, m.Name)
 		}
 	}
-	return unanswered
+	return failed
 }
 
 func (t *tracker) progress() (_ Progress, known bool, _ error) {
@@ -161,6 +180,7 @@ func (t *tracker) progress() (_ Progress, known bool, _ error) {
 	nodes := make([]Node, len(t.members))
 	for i, m := range t.members {
 		nodes[i] = m.Node
+		nodes[i].gone = m.deleted
 	}
 	return t.roll.progressOf(nodes), t.known, t.err
 }

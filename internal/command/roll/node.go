@@ -36,6 +36,8 @@ type Node struct {
 
 	// record is nil until the agent has taken the request up, and once it has ended it.
 	record *departure.Record
+	// gone is set once its Node has been deleted.
+	gone bool
 }
 
 func (n Node) String() string {

@@ -12,7 +12,6 @@ import (
 	"github.com/nodesteward/nodesteward/internal/command/doctor"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction/surge"
-	"github.com/nodesteward/nodesteward/internal/kube/node"
 )
 
 // Preview is what a roll would do, and what might block it.
@@ -38,7 +37,7 @@ func (r *Roll) Preview(ctx context.Context) Preview {
 	p := Preview{Action: r.Request.Action, MaxConcurrent: r.Request.RollLimit}
 	var names []string
 	for _, n := range r.Nodes {
-		row := PreviewNode{Name: n.Name, Group: node.Group(n, r.Request.GroupLabel)}
+		row := PreviewNode{Name: n.Name, Group: n.Labels[r.groupLabel(n)]}
 		if err := r.Obstacle(n); err != nil {
 			row.Obstacle = err.Error()
 		}

@@ -79,6 +79,15 @@ func (p Progress) Print(w io.Writer) error {
 	if skipped := p.in(Skipped); len(skipped) > 0 {
 		lines = append(lines, cli.Escape(fmt.Sprintf("Skipped %s, such as %s: %s", count(len(skipped), "node"), skipped[0].Name, skipped[0].Detail)))
 	}
+	var rest []string
+	for _, n := range slices.Concat(p.in(Failed), p.in(Skipped)) {
+		if !n.gone {
+			rest = append(rest, n.Name)
+		}
+	}
+	if len(rest) > 0 {
+		lines = append(lines, fmt.Sprintf("To roll only the rest: nodesteward roll --%s %s", p.Action, strings.Join(rest, " ")))
+	}
 	_, err := fmt.Fprintln(w, strings.Join(lines, "\n"))
 	return err
 }

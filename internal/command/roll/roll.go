@@ -125,14 +125,26 @@ func (r *Roll) Obstacle(n *corev1.Node) error {
 	return request.CheckAgent(n, r.Request)
 }
 
-// Start writes the request on each node that has yet to get it.
+// ToAsk returns the nodes that have yet to get the request, and can take it.
+func (r *Roll) ToAsk() []*corev1.Node {
+	return slices.DeleteFunc(slices.Clone(r.Nodes), func(n *corev1.Node) bool { return !r.unasked(n) || r.Obstacle(n) != nil })
+}
+
+// Start writes the request on those nodes.
 func (r *Roll) Start(ctx context.Context) error {
-	return each(r.Nodes, func(n *corev1.Node) (err error) {
-		if r.unasked(n) {
-			_, err = request.Submit(ctx, node.New(r.api, n.Name), r.Request)
-		}
+	return each(r.ToAsk(), func(n *corev1.Node) error {
+		_, err := request.Submit(ctx, node.New(r.api, n.Name), r.Request)
 		return err
 	})
+}
+
+// groupLabel is the one by which the node's agent goes.
+func (r *Roll) groupLabel(n *corev1.Node) string {
+	chosen := r.Request.GroupLabel
+	if report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation); report != nil && chosen == "" {
+		chosen = report.GroupLabel
+	}
+	return node.GroupLabel(n, chosen)
 }
 
 // each does something to every node, side by side, and returns the first error. A Node that has been deleted is none.

@@ -11,6 +11,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 )
 
@@ -87,6 +88,16 @@ func (s *Surger) detach(ctx context.Context, pod *corev1.Pod, mark *Mark, w *wor
 		}
 		return true
 	})
+	if d := w.read().deployment; err == nil && d != nil && s.Plan.Action == departure.Reboot {
+		// If that cannot be told, the pod surges.
+		_ = try(ctx, func(ctx context.Context) error {
+			onlyHere, failure := s.OnlyHere(ctx, pod, &d.Spec.Template.Spec)
+			if onlyHere {
+				err = Unfit("no other node has the labels that it needs")
+			}
+			return failure
+		})
+	}
 	if err == nil {
 		if _, err = s.patch(ctx, pod, mark.detach()); err != nil {
 			err = fmt.Errorf("the patch failed: %w", err)

@@ -48,6 +48,12 @@ func (c Client) Movable(ctx context.Context, pods []*corev1.Pod) (movable []depa
 	return movable, nil
 }
 
+// OnlyHere reports whether no other node has the labels that a pod's template and volumes need.
+func (c Client) OnlyHere(ctx context.Context, pod *corev1.Pod, template *corev1.PodSpec) (bool, error) {
+	moves, err := nodeFinder{Client: c, known: map[string]bool{}}.canMove(ctx, pod, template)
+	return !moves && err == nil, err
+}
+
 // NotBack returns those of the workloads that have fewer ready pods than they had, and than they want.
 // A pod that another node has surged is leaving too, and does not count.
 func (c Client) NotBack(ctx context.Context, left []departure.Workload) (short []departure.Workload, detail []string, err error) {
