@@ -3,13 +3,11 @@ package cli
 import (
 	"encoding/json"
 	"io"
-	"os"
 	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/term"
 )
 
 // Format is the value of -o.
@@ -56,14 +54,4 @@ func Escape(text string) string {
 }
 
 // TerminalWidth returns the columns of the terminal behind w, or 0 if w is none or cannot redraw.
-func TerminalWidth(w io.Writer) int {
-	file, ok := w.(*os.File)
-	if !ok || os.Getenv("TERM") == "dumb" {
-		return 0
-	}
-	width, _, err := term.GetSize(int(file.Fd()))
-	if err != nil {
-		return 0
-	}
-	return width
-}
+func TerminalWidth(w io.Writer) int { return ScreenOf(w).Width }
