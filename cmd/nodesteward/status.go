@@ -1,69 +1,91 @@
 package main
 
 import (
-	"fmt"
 	"io"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/command/status"
 )
 
+type statusOptions struct {
+	cluster    cli.Cluster
+	format     cli.Format
+	selector   string
+	watch, all bool
+}
+
 func newStatusCommand() *cobra.Command {
-	var (
-		cluster cli.Cluster
-		format  cli.Format
-	)
+	var o statusOptions
 	cmd := &cobra.Command{
 		Use:   "status [NODE]",
 		Short: "Show each node's age, remaining life and departure",
-		Long: "Show the fleet in one table, with the nodes that their agents deleted in the last day.\n" +
-			"With a node's name, add its notices, steps, held pods and agent checks.",
-		Args: cli.Args(0, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			name := strings.TrimSpace(strings.Join(args, ""))
-			if len(args) == 1 && name == "" {
-				return cli.Usagef("the node's name is empty; leave it out to see the whole fleet")
-			}
-			api, err := cluster.Connect()
-			if err != nil {
-				return err
-			}
-			fleet, err := status.Read(cmd.Context(), api.Nodes(), api.Leases(metav1.NamespaceAll), name, time.Now())
-			if err != nil {
-				return err
-			}
-			if fleet.Incomplete != "" {
-				cmd.PrintErrln("nodesteward:", cli.Escape(fleet.Incomplete))
-			}
-			if name != "" && len(fleet.Nodes) == 0 {
-				return fmt.Errorf("found no node %q; nodesteward status lists them", name)
-			}
-			return printStatus(cmd.OutOrStdout(), fleet, format, name != "")
-		},
+		Long: "Show the fleet's totals, then its nodes, with those first that need attention.\n" +
+			"Nodes that their agents deleted in the last day come last.\n" +
+			"With a node's name, show its notices, steps, held pods and agent checks.",
+		Example: "  nodesteward status -l karpenter.sh/nodepool=general --watch\n  nodesteward status | grep NotReady",
+		Args:    cli.Args(0, 1),
+		RunE:    o.run,
 	}
-	cluster.AddFlags(cmd.Flags())
-	cli.FormatVar(cmd.Flags(), &format)
+	flags := cmd.Flags()
+	o.cluster.AddFlags(flags)
+	cli.FormatVar(flags, &o.format)
+	flags.StringVarP(&o.selector, "selector", "l", "", "show only the Nodes with these labels, and no deleted ones")
+	flags.BoolVarP(&o.watch, "watch", "w", false, "keep the view current; without a terminal, print each change")
+	flags.BoolVar(&o.all, "all", false, "list every node, even if the terminal then scrolls")
 	return cmd
 }
 
-func printStatus(w io.Writer, fleet status.Fleet, format cli.Format, detailed bool) error {
-	if format == cli.JSON {
-		return cli.PrintJSON(w, fleet)
+func (o *statusOptions) query(args []string) (status.Query, error) {
+	query := status.Query{Name: strings.TrimSpace(strings.Join(args, "")), Selector: strings.TrimSpace(o.selector)}
+	switch _, err := labels.Parse(query.Selector); {
+	case err != nil:
+		return query, cli.Usagef("--selector wants labels such as pool=general: %w", err)
+	case len(args) == 1 && query.Name == "":
+		return query, cli.Usagef("the node's name is empty; leave it out to see the whole fleet")
+	case query.Name != "" && query.Selector != "":
+		return query, cli.Usagef("give a node's name or --selector, not both")
+	case o.watch && o.all:
+		return query, cli.Usagef("--watch keeps to one screen, so it cannot take --all; narrow it with --selector")
 	}
-	if err := fleet.PrintTable(w); err != nil || !detailed {
+	return query, nil
+}
+
+func (o *statusOptions) run(cmd *cobra.Command, args []string) error {
+	query, err := o.query(args)
+	if err != nil {
 		return err
 	}
-	// There are two rows if a new Node has taken the name of a deleted one.
-	for _, node := range fleet.Nodes {
-		fmt.Fprintln(w)
-		if err := node.PrintDetail(w, fleet.Time); err != nil {
-			return err
-		}
+	api, err := o.cluster.Connect()
+	if err != nil {
+		return err
 	}
-	return nil
+	nodes, leases, out, errOut := api.Nodes(), api.Leases(metav1.NamespaceAll), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	// A watch reads once too, so that a wrong name or cluster ends it at once.
+	fleet, query, err := status.Find(cmd.Context(), nodes, leases, query, time.Now())
+	if o.watch && err == nil {
+		return status.Watch{Nodes: nodes, Leases: leases, Query: query, Format: o.format, Out: out, ErrOut: errOut}.Run(cmd.Context())
+	}
+	var notes []string
+	for _, note := range fleet.Notes() {
+		notes = append(notes, cli.ScreenOf(errOut).Wrap("nodesteward: ", note)...)
+	}
+	if _ = cli.PrintLines(errOut, notes); err != nil {
+		return err
+	}
+	return cli.Print(out, o.format, fleet, func(w io.Writer) error {
+		screen := cli.ScreenOf(w)
+		if o.all {
+			screen.Height = 0
+		} else if screen.Height > 0 {
+			const prompt = 1
+			screen.Height = max(1, screen.Height-len(notes)-prompt)
+		}
+		return cli.PrintLines(w, fleet.Lines(query, screen))
+	})
 }

@@ -92,7 +92,12 @@ func TestStatusRefusesAnUnknownNode(t *testing.T) {
 	if result := s.exec("status", "no-such-node"); result.Code != 1 || result.Stdout != "" || !containsAll(result.Stderr, `"no-such-node"`) {
 		t.Error(result)
 	}
-	if result := s.exec("status", " "); result.Code != 2 {
+	if result := s.exec("status", "no-such-node", "--watch"); result.Code != 1 {
 		t.Error(result)
+	}
+	for _, args := range [][]string{{" "}, {"-l", "a in b"}, {"a", "-l", "b=c"}, {"--watch", "--all"}} {
+		if result := s.exec(append([]string{"status"}, args...)...); result.Code != 2 {
+			t.Error(args, result)
+		}
 	}
 }

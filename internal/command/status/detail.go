@@ -2,20 +2,19 @@ package status
 
 import (
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/nodesteward/nodesteward/drain"
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 )
 
-// PrintDetail writes what the table has no room for: notices, steps, blockers and the agent's checks.
-func (n Node) PrintDetail(w io.Writer, now time.Time) error {
-	table := newTable(w)
+// detail is all that is known of one node: its notices, steps and blockers, and the agent's checks.
+func (n Node) detail(screen cli.Screen, now time.Time) (lines []string) {
 	line := func(label string, parts ...string) {
 		if text := joined(parts...); text != "" {
-			table.row(label+":", text)
+			lines = append(lines, screen.Wrap(fmt.Sprintf("%-12s", label+":"), text)...)
 		}
 	}
 	when := func(prefix string, t time.Time) string {
@@ -25,6 +24,10 @@ func (n Node) PrintDetail(w io.Writer, now time.Time) error {
 		return fmt.Sprintf("%s%s (%s)", prefix, t.UTC().Format(time.RFC3339), relative(t, now))
 	}
 
+	line("Node", n.Name)
+	line("State", n.stateAndProblems())
+	line("Group", n.Group)
+	line("Age", since(n.Born, now))
 	line("Deleted", when("", n.Deleted))
 	line("Machine", n.Instance, n.Type, n.Purchase, n.Zone)
 	line("Lifespan", string(n.LifespanMode), when("ends ", n.Ends))
@@ -37,9 +40,12 @@ func (n Node) PrintDetail(w io.Writer, now time.Time) error {
 		for _, step := range drain.Steps(nil) {
 			if result, ended := r.Progress.Steps[step]; ended {
 				line("Step", string(step)+" "+string(result.State), result.Reason)
-			} else if step == r.Progress.Step && n.Deleted.IsZero() {
+			} else if step == r.Progress.Step && r.Progress.Waiting == "" && n.Deleted.IsZero() {
 				line("Step", string(step)+" under way")
 			}
+		}
+		if r.Progress.Waiting != "" && n.Deleted.IsZero() {
+			line("Step", n.step(now))
 		}
 		if left := n.podsLeft(); left != "" {
 			line("Pods", fmt.Sprintf("%d evicted, %d overridden, %s left", r.Progress.Evicted, r.Progress.Overridden, left))
@@ -47,8 +53,8 @@ func (n Node) PrintDetail(w io.Writer, now time.Time) error {
 		for _, blocker := range r.Progress.Blockers {
 			line("Held", blocker.String())
 		}
-		for _, surge := range r.Progress.Surges {
-			line("Surge", surge.String())
+		for _, note := range r.Progress.Surges {
+			line("Pod", note.String())
 		}
 		line("Outcome", string(r.Progress.Outcome), r.Progress.Reason)
 	}
@@ -58,6 +64,7 @@ func (n Node) PrintDetail(w io.Writer, now time.Time) error {
 	if n.RetryAt.After(now) {
 		line("Next try", when("", n.RetryAt))
 	}
+	line("Agent", n.Release)
 	var working []string
 	for _, c := range n.Checks {
 		if c.OK {
@@ -70,7 +77,7 @@ func (n Node) PrintDetail(w io.Writer, now time.Time) error {
 	for _, problem := range n.Unreadable {
 		line("Unreadable", problem)
 	}
-	return table.Flush()
+	return lines
 }
 
 func joined(parts ...string) string {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -21,15 +20,15 @@ type Fleet struct {
 	Nodes []Node    `json:"nodes"`
 	// Incomplete says why deleted Nodes are missing. Reading their Leases needs a permission of its own.
 	Incomplete string `json:"incomplete,omitempty"`
+	Totals     Totals `json:"totals"`
+	// Pauses has one entry for each namespace whose agents are paused. PauseUnknown says why they could not be read.
+	Pauses       []Pause `json:"pauses,omitempty"`
+	PauseUnknown string  `json:"pauseUnknown,omitempty"`
 }
 
-// Read lists the fleet, or only the node called name if that is not empty.
-func Read(ctx context.Context, nodes kube.Nodes, leases kube.Leases, name string, now time.Time) (Fleet, error) {
-	var opts metav1.ListOptions
-	if name != "" {
-		opts.FieldSelector = fields.OneTermEqualSelector("metadata.name", name).String()
-	}
-	live, err := kube.Collect(ctx, nodes.List, opts, fromNode)
+// Read lists the nodes that the query selects.
+func Read(ctx context.Context, nodes kube.Nodes, leases kube.Leases, query Query, now time.Time) (Fleet, error) {
+	live, err := kube.Collect(ctx, nodes.List, query.options(), fromNode)
 	if err != nil {
 		return Fleet{}, fmt.Errorf("list nodes: %w", err)
 	}
@@ -44,10 +43,12 @@ func Read(ctx context.Context, nodes kube.Nodes, leases kube.Leases, name string
 		// The Lease is written before the Node is deleted. A later Node of the same name has another UID.
 		at, exists := slices.BinarySearchFunc(live, row.Name, func(n Node, name string) int { return cmp.Compare(n.Name, name) })
 		exists = exists && live[at].UID == row.UID
-		if !exists && (name == "" || row.Name == name) {
+		if !exists && query.selectsDeleted(row) {
 			fleet.Nodes = append(fleet.Nodes, row)
 		}
 	}
+	fleet.readPauses(ctx, leases)
+	fleet.assess()
 	return fleet, nil
 }
 

@@ -1,10 +1,11 @@
-// Package status reads what the agents publish on their Nodes into one table of the fleet.
+// Package status reads what the agents publish on their Nodes into one view of the fleet.
 package status
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
@@ -22,6 +24,14 @@ type Node struct {
 	UID  string `json:"uid,omitempty"`
 	// Deleted is when the agent deleted the Node. It is zero while the Node exists.
 	Deleted time.Time `json:"deleted,omitzero"`
+	// State and Problems sum up the rest of the row.
+	State    State    `json:"state"`
+	Problems []string `json:"problems,omitempty"`
+	// Ready is nil for a deleted Node.
+	Ready         *bool     `json:"ready,omitempty"`
+	NotReadySince time.Time `json:"notReadySince,omitzero"`
+	Cordoned      bool      `json:"cordoned,omitempty"`
+	Group         string    `json:"group,omitempty"`
 	Machine
 	// Release is empty if no agent has reported.
 	Release string            `json:"release,omitempty"`
@@ -37,6 +47,9 @@ type Node struct {
 	RetryAt   time.Time         `json:"retryAt,omitzero"`
 	// Unreadable says which annotations could not be read. Their part of the row is unknown, not empty.
 	Unreadable []string `json:"unreadable,omitempty"`
+
+	// reportDue is when its agent should have reported. It is zero on a node that gets no agent.
+	reportDue time.Time
 }
 
 // Machine is what a node runs on. A field is empty if neither its agent nor its labels say.
@@ -63,8 +76,29 @@ func MachineOf(n *corev1.Node) Machine {
 	}
 }
 
+// AgentStartTime is how long a new node may take to pull the agent's image, start it and pass its checks.
+const AgentStartTime = 5 * time.Minute
+
+// ComputeTypeLabel says what kind of EKS node a Node is.
+const ComputeTypeLabel = "eks.amazonaws.com/compute-type"
+
+// NeedsNoAgent is true of the EKS nodes that the chart gives no agent. Fargate runs no DaemonSets,
+// hybrid nodes have no instance metadata, and Auto Mode drains its own.
+func NeedsNoAgent(n *corev1.Node) bool {
+	return slices.Contains([]string{"fargate", "hybrid", "auto"}, n.Labels[ComputeTypeLabel])
+}
+
 func fromNode(n *corev1.Node) Node {
 	row := Node{Name: n.Name, UID: string(n.UID), Machine: MachineOf(n), Born: n.CreationTimestamp.Time}
+	row.Ready, row.Cordoned, row.Group = new(node.IsReady(n)), n.Spec.Unschedulable, node.Group(n, "")
+	for _, c := range n.Status.Conditions {
+		if c.Type == corev1.NodeReady && !*row.Ready {
+			row.NotReadySince = c.LastTransitionTime.Time
+		}
+	}
+	if !NeedsNoAgent(n) && n.Labels[corev1.LabelOSStable] != "windows" {
+		row.reportDue = n.CreationTimestamp.Add(AgentStartTime)
+	}
 
 	report, err := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation)
 	if row.readable(err) && report != nil {

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
@@ -41,6 +42,7 @@ func sampleCluster(t *testing.T) *fake.Clientset {
 	t.Helper()
 	node := func(name, purchase string, age time.Duration, key, value string) *corev1.Node {
 		n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), CreationTimestamp: metav1.NewTime(at(-age + time.Minute))}}
+		n.Status, n.Labels = readyStatus(), map[string]string{"karpenter.sh/nodepool": purchase}
 		n.Annotations = map[string]string{
 			departure.ReportAnnotation: encoded(t, departure.Report{
 				Release:  "v1.0.0",
@@ -71,6 +73,7 @@ func sampleCluster(t *testing.T) *fake.Clientset {
 			Plan:    spot,
 			Notices: []departure.Notice{{Source: departure.Spot, Kind: "terminate", Seen: at(-25 * time.Second)}},
 			Progress: departure.Progress{
+				Leaving: at(0), Surges: []departure.Blocker{{Pod: "shop/report-x", Reason: "it waits for its Job to finish"}},
 				Step: departure.StepEvict, Steps: map[departure.Step]departure.StepResult{departure.StepMark: {State: departure.Done}},
 				PodsLeft: 3, Evicted: 6, Blockers: []departure.Blocker{{Pod: "shop/web-1", Reason: "budget\tweb"}},
 			},
@@ -91,7 +94,7 @@ func sampleCluster(t *testing.T) *fake.Clientset {
 
 func read(t *testing.T, cluster *fake.Clientset) (Fleet, error) {
 	t.Helper()
-	return Read(t.Context(), cluster.CoreV1().Nodes(), cluster.CoordinationV1().Leases(""), "", at(0))
+	return Read(t.Context(), cluster.CoreV1().Nodes(), cluster.CoordinationV1().Leases(""), Query{}, at(0))
 }
 
 func TestTableAndDetail(t *testing.T) {
@@ -99,16 +102,37 @@ func TestTableAndDetail(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var out strings.Builder
-	if err := errors.Join(fleet.PrintTable(&out), fleet.Nodes[1].PrintDetail(&out, fleet.Time)); err != nil {
-		t.Fatal(err)
-	}
-	want, err := os.ReadFile("testdata/status.txt")
+	expectFile(t, "testdata/status.txt", paragraphs(fleet.Lines(Query{}, cli.Screen{}), fleet.Nodes[1].detail(cli.Screen{Width: 60}, fleet.Time)))
+}
+
+func expectFile(t *testing.T, path string, lines []string) {
+	t.Helper()
+	got := strings.Join(lines, "\n") + "\n"
+	want, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(string(want), out.String()); diff != "" {
-		t.Errorf("testdata/status.txt differs:\n%s\ngot:\n%s", diff, out.String())
+	if diff := cmp.Diff(string(want), got); diff != "" {
+		t.Errorf("%s differs:\n%s\ngot:\n%s", path, diff, got)
+	}
+}
+
+func TestNodesKeepTheirOrderForScripts(t *testing.T) {
+	fleet, err := read(t, sampleCluster(t))
+	var names []string
+	for _, n := range fleet.Nodes {
+		names = append(names, n.Name)
+	}
+	if got, want := strings.Join(names, " "), "a b c d e f gone f"; got != want || err != nil {
+		t.Errorf("got %q, %v; want %q", got, err, want)
+	}
+}
+
+func TestASelectorLeavesOutDeletedNodes(t *testing.T) {
+	cluster := sampleCluster(t)
+	fleet, err := Read(t.Context(), cluster.CoreV1().Nodes(), cluster.CoordinationV1().Leases(""), Query{Selector: "karpenter.sh/nodepool=spot"}, at(0))
+	if err != nil || len(fleet.Nodes) != 1 || fleet.Nodes[0].Name != "b" {
+		t.Errorf("got %+v, %v", fleet.Nodes, err)
 	}
 }
 
@@ -117,7 +141,7 @@ func TestAFailedListIsNeverAnEmptyOne(t *testing.T) {
 	cluster := sampleCluster(t)
 
 	cluster.PrependReactor("list", "leases", deny)
-	if fleet, err := read(t, cluster); err != nil || len(fleet.Nodes) != 6 || !strings.Contains(fleet.Incomplete, "forbidden") {
+	if fleet, err := read(t, cluster); err != nil || len(fleet.Nodes) != 6 || !strings.Contains(fleet.Incomplete, "forbidden") || !strings.Contains(fleet.PauseUnknown, "forbidden") {
 		t.Errorf("without Leases: %d nodes, incomplete %q, error %v", len(fleet.Nodes), fleet.Incomplete, err)
 	}
 	cluster.PrependReactor("list", "nodes", deny)

@@ -3,7 +3,6 @@ package status
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -15,27 +14,38 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
-// PrintTable writes one line for each node.
-func (f Fleet) PrintTable(w io.Writer) error {
-	table := newTable(w)
-	table.row("NODE", "TYPE", "AGE", "LIFE LEFT", "PROMISE", "NOTICE", "STEP", "PODS LEFT", "DEADLINE", "AGENT")
-	for _, n := range f.Nodes {
-		table.row(n.Name, n.machineType(), since(n.Born, f.Time), n.lifeLeft(f.Time), remaining(n.ProtectedUntil, f.Time),
-			n.notice(), n.step(f.Time), n.podsLeft(), n.deadline(f.Time), n.agent())
+// table is for a pipe or a file: one whole line for each node, however wide.
+func (f Fleet) table() []string {
+	rows := [][]string{{"NODE", "TYPE", "AGE", "LIFE LEFT", "PROMISE", "NOTICE", "STEP", "PODS LEFT", "DEADLINE", "AGENT", "GROUP", "STATE"}}
+	for _, n := range f.ranked() {
+		rows = append(rows, []string{
+			n.Name, n.machineType(), since(n.Born, f.Time), n.lifeLeft(f.Time), remaining(n.ProtectedUntil, f.Time),
+			n.notice(), n.step(f.Time), n.podsLeft(), n.deadline(f.Time), n.agent(), n.Group, n.stateAndProblems(),
+		})
 	}
-	return table.Flush()
+	return aligned(rows)
 }
 
-// table escapes each cell, and shows an empty one as a dash.
-type table struct{ *tabwriter.Writer }
-
-func newTable(w io.Writer) table { return table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
-
-func (t table) row(cells ...string) {
-	for i, cell := range cells {
-		cells[i] = cmp.Or(cli.Escape(cell), "-")
+// aligned escapes each cell, shows an empty one as a dash, and returns a line for each row.
+func aligned(rows [][]string) []string {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = cmp.Or(cli.Escape(cell), "-")
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
-	fmt.Fprintln(t, strings.Join(cells, "\t"))
+	table.Flush()
+	return strings.Split(strings.TrimSuffix(text.String(), "\n"), "\n")
+}
+
+func (n Node) stateAndProblems() string {
+	if len(n.Problems) == 0 {
+		return string(n.State)
+	}
+	return string(n.State) + ": " + strings.Join(n.Problems, "; ")
 }
 
 func (n Node) machineType() string {
@@ -59,6 +69,8 @@ func (n Node) notice() string {
 	return fmt.Sprintf("%s: %s", n.Departure.Cause, n.Departure.Action)
 }
 
+const blocked = string(departure.Blocked)
+
 func (n Node) step(now time.Time) string {
 	var progress departure.Progress
 	if n.Departure != nil {
@@ -68,7 +80,11 @@ func (n Node) step(now time.Time) string {
 	case !n.Deleted.IsZero():
 		return fmt.Sprintf("%s, deleted %s ago", cmp.Or(progress.Outcome, "outcome unknown"), since(n.Deleted, now))
 	case progress.Waiting == departure.Blocked:
-		return "blocked"
+		return blocked
+	case progress.Waiting == departure.ForPause:
+		return "waiting for the pause to end"
+	case progress.Waiting == departure.ForWorkloads:
+		return "waiting for its workloads to be ready elsewhere"
 	case progress.Waiting != "":
 		return "waiting for " + string(progress.Waiting)
 	case !progress.Finished.IsZero():
@@ -79,6 +95,18 @@ func (n Node) step(now time.Time) string {
 		return fmt.Sprintf("%s, retry in %s", departure.GaveUp, remaining(n.RetryAt, now))
 	}
 	return ""
+}
+
+// progress is the step, the pods and the deadline in one phrase.
+func (n Node) progress(now time.Time) string {
+	var pods, deadline string
+	if n.Departure != nil && n.Departure.Progress.PodsLeft > 0 {
+		pods = count(n.Departure.Progress.PodsLeft, "pod", "pods") + " left"
+	}
+	if when := n.deadline(now); when != "" {
+		deadline = "deadline " + when
+	}
+	return joined(n.step(now), pods, deadline)
 }
 
 // podsLeft is empty until evictions have begun, because until then 0 only means that no pod was counted.
@@ -102,13 +130,7 @@ func (n Node) deadline(now time.Time) string {
 
 // agent summarizes the agent's last report. The agent may have stopped since.
 func (n Node) agent() string {
-	var failing []string
-	for _, c := range n.Checks {
-		if !c.OK {
-			failing = append(failing, c.Name)
-		}
-	}
-	switch {
+	switch failing := n.failing(); {
 	case len(n.Unreadable) > 0:
 		return "unreadable"
 	case !n.Deleted.IsZero():
@@ -119,6 +141,22 @@ func (n Node) agent() string {
 		return "failing: " + strings.Join(failing, ",")
 	}
 	return n.Release
+}
+
+func (n Node) failing() (checks []string) {
+	for _, c := range n.Checks {
+		if !c.OK {
+			checks = append(checks, c.Name)
+		}
+	}
+	return checks
+}
+
+func count(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprint(n, " ", many)
 }
 
 func since(t, now time.Time) string {
