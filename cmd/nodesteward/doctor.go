@@ -1,6 +1,8 @@
 package main
 
 import (
+	"io"
+
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/spf13/cobra"
 
@@ -11,10 +13,10 @@ import (
 
 func newDoctorCommand() *cobra.Command {
 	var (
-		cluster cli.Cluster
-		format  cli.Format
-		withAWS bool
-		opts    doctor.Options
+		cluster      cli.Cluster
+		format       cli.Format
+		withAWS, all bool
+		opts         doctor.Options
 	)
 	cmd := &cobra.Command{
 		Use:   "doctor",
@@ -39,7 +41,9 @@ func newDoctorCommand() *cobra.Command {
 				opts.Groups = autoscaling.NewFromConfig(awsConfig)
 			}
 			report := doctor.Examine(cmd.Context(), api, opts)
-			err = cli.Print(cmd.OutOrStdout(), format, report, report.Print)
+			err = cli.Print(cmd.OutOrStdout(), format, report, func(w io.Writer) error {
+				return cli.PrintLines(w, report.Lines(cli.ScreenOf(w), all))
+			})
 			if err == nil && !report.Healthy() {
 				return cli.ErrNo
 			}
@@ -49,6 +53,7 @@ func newDoctorCommand() *cobra.Command {
 	cluster.AddFlags(cmd.Flags())
 	cli.FormatVar(cmd.Flags(), &format)
 	cli.ListVar(cmd.Flags(), &opts.Skip, "skip", "checks to leave out, such as single-replica,local-data")
+	cmd.Flags().BoolVar(&all, "all", false, "give every node and workload a line of its own")
 	cmd.Flags().BoolVar(&withAWS, "aws", false, "also read the Auto Scaling groups, with the region and credentials of your AWS profile or variables")
 	return cmd
 }

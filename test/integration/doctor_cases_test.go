@@ -11,6 +11,7 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -43,6 +44,32 @@ func doctorCases() map[string]doctorCase {
 			return func() []string {
 				s.patchDaemonSet("nth", `[{"op": "remove", "path": "/spec/template/spec/containers/0/args"}]`)
 				return []string{"other-handler warning DaemonSet handler/nth"}
+			}
+		},
+		"kured": func(s doctorSite) func() []string {
+			return func() []string {
+				s.must(s.cluster.RunDaemonSet(s.Context(), s.namespace, lab.DaemonSet("kured", lab.TolerateAll(), doctorRuns("kubereboot/kured"))))
+				return []string{"kured warning DaemonSet kured/kured"}
+			}
+		},
+		"stateful": func(s doctorSite) func() []string {
+			_, err := s.cluster.Client.AppsV1().StatefulSets(s.namespace).Create(s.Context(), &appsv1.StatefulSet{
+				ObjectMeta: metav1.ObjectMeta{Name: "db"},
+				Spec:       appsv1.StatefulSetSpec{Replicas: new(int32(2)), Selector: lab.Deployment("db", 0).Spec.Selector, Template: lab.Template("db")},
+			}, metav1.CreateOptions{})
+			s.must(err)
+			s.pods("app=db")
+			s.must(s.cluster.ApplyBudget(s.Context(), s.namespace, lab.Budget("db", 1)))
+			return func() []string {
+				s.must(s.cluster.Client.PolicyV1().PodDisruptionBudgets(s.namespace).Delete(s.Context(), "db", metav1.DeleteOptions{}))
+				return []string{"budget-missing warning StatefulSet stateful/db"}
+			}
+		},
+		"jobs": func(s doctorSite) func() []string {
+			s.must(doctorCreateJob(s.Context(), s.cluster, s.namespace, "retries", batchv1.JobSpec{}))
+			return func() []string {
+				s.must(doctorCreateJob(s.Context(), s.cluster, s.namespace, "once", batchv1.JobSpec{BackoffLimit: new(int32(0))}))
+				return []string{"job-fails warning Job jobs/once"}
 			}
 		},
 		"closed": func(s doctorSite) func() []string {

@@ -33,6 +33,7 @@ func doctorRuns(image string, args ...string) lab.PodOption {
 func doctorVolume(source corev1.VolumeSource) lab.PodOption {
 	return func(pod *corev1.PodTemplateSpec) {
 		pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: source}}
+		pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}
 	}
 }
 

@@ -9,27 +9,27 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesteward/nodesteward/internal/command/status"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
 
-// The EKS compute types that the chart gives no agent. Hybrid nodes have no instance metadata, and Auto Mode drains its own.
+// Two of EKS's compute types.
 const (
-	fargate  = "fargate"
-	hybrid   = "hybrid"
-	autoMode = "auto"
+	fargate = "fargate"
+	hybrid  = "hybrid"
 )
 
-func computeType(n *corev1.Node) string { return n.Labels["eks.amazonaws.com/compute-type"] }
-
-// agentStartTime is how long a new node may take to pull the agent's image, start it and pass its checks.
-const agentStartTime = 5 * time.Minute
+func computeType(n *corev1.Node) string { return n.Labels[status.ComputeTypeLabel] }
 
 // whileStarting lowers a finding about a new node's agent to a warning, so that scaling up does not fail doctor.
 func whileStarting(n *corev1.Node, f Finding) Finding {
-	if time.Since(n.CreationTimestamp.Time) < agentStartTime {
+	if time.Since(n.CreationTimestamp.Time) < status.AgentStartTime {
 		f.Severity, f.Problem = Warning, "has just joined, and "+f.Problem
-		f.Remedy = fmt.Sprintf("Run doctor again once the node is %.0f minutes old.", agentStartTime.Minutes())
+		if f.shared != "" {
+			f.shared = "has just joined, and " + f.shared
+		}
+		f.Remedy = fmt.Sprintf("Run doctor again once the node is %.0f minutes old.", status.AgentStartTime.Minutes())
 	}
 	return f
 }
@@ -47,7 +47,7 @@ func missingAgents(s *snapshot) []Finding {
 		ready := slices.IndexFunc(own, func(p *pod) bool { return p.ready })
 		_, reported := n.Annotations[departure.ReportAnnotation]
 		switch {
-		case len(own) == 0 && slices.Contains([]string{fargate, hybrid, autoMode}, computeType(n)):
+		case len(own) == 0 && status.NeedsNoAgent(n):
 			continue
 		case n.Labels[corev1.LabelOSStable] == "windows":
 			f.Severity = Warning
@@ -58,14 +58,16 @@ func missingAgents(s *snapshot) []Finding {
 			f.Remedy = "Install the chart. If it is installed, see that the DaemonSet's node selector and tolerations admit this node."
 			f = whileStarting(n, f)
 		case ready < 0:
-			f.Problem = "has an agent that is not ready (pod " + own[0].name + ")"
+			f.shared = "has an agent that is not ready"
+			f.Problem = f.shared + " (pod " + own[0].name + ")"
 			f.Remedy = "See why with: kubectl -n " + own[0].namespace + " describe pod POD"
 			f = whileStarting(n, f)
 		case own[ready].program.enabled("dry-run"):
 			f.Problem = "has an agent that runs with --dry-run, so it would drain nothing"
 			f.Remedy = "Turn --dry-run off once the trial is over."
 		case !reported:
-			f.Problem = "has no report from its agent (pod " + own[ready].name + "), which may be unable to write to it"
+			f.shared = "has no report from its agent"
+			f.Problem = f.shared + " (pod " + own[ready].name + "), which may be unable to write to it"
 			f.Remedy = "See why with: kubectl -n " + own[ready].namespace + " logs POD"
 			f = whileStarting(n, f)
 		default:
@@ -149,6 +151,26 @@ func otherHandlers(s *snapshot) []Finding {
 		}
 		if handler.enabled("enable-sqs-termination-draining") {
 			f.Remedy = "Remove it, or keep in its queue only the events that instance metadata does not show."
+		}
+		return f
+	})
+}
+
+// rebootDaemons finds kured, whose lock is an annotation on its own DaemonSet, and which drains as kubectl does.
+func rebootDaemons(s *snapshot) []Finding {
+	agentsReboot := slices.ContainsFunc(s.pods, func(p *pod) bool { return p.runs(ownAgent) && p.program.setting("reboot-sentinel") != "" })
+	return s.perWorkload(func(p *pod) bool { return p.runs(kured) }, func(pods []*pod) Finding {
+		f := Finding{
+			Severity: Warning,
+			Problem: "runs kured beside the agent: it takes no slot and ignores a pause, so more nodes can be down than --max-concurrent allows, " +
+				"and it evicts with no surge and no wait for load balancers",
+			Remedy: "Give the agents --reboot-sentinel=/run/reboot-required, and remove kured.",
+		}
+		switch {
+		case pods[0].program.setting("reboot-sentinel-command") != "":
+			f.Remedy = "Have a timer on each node run kured's sentinel command and create a file, give the agents that file as --reboot-sentinel, and remove kured."
+		case agentsReboot:
+			f.Remedy = "Remove kured. The agents have --reboot-sentinel already, so both act on the same update."
 		}
 		return f
 	})

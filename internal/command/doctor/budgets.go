@@ -90,3 +90,22 @@ func overlappingBudgets(s *snapshot) []Finding {
 		}
 	})
 }
+
+// statefulSetsWithoutBudget leaves a set of one to singleReplicas, since a budget could only block its drain.
+func statefulSetsWithoutBudget(s *snapshot) []Finding {
+	covered := map[*pod]bool{}
+	for _, b := range s.budgets {
+		for _, p := range s.selected(b.Namespace, selectorOf(b.Spec.Selector)) {
+			covered[p] = true
+		}
+	}
+	return s.perWorkload(func(p *pod) bool {
+		return p.workload.Kind == "StatefulSet" && s.templates[p.workload].replicas > 1 && p.moves() && !covered[p]
+	}, func(pods []*pod) Finding {
+		return Finding{
+			Severity: Warning,
+			Problem:  fmt.Sprintf("has %d replicas and no disruption budget, so drains can take several down at once", s.templates[pods[0].workload].replicas),
+			Remedy:   "Add a PodDisruptionBudget with maxUnavailable: 1.",
+		}
+	})
+}

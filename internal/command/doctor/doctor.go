@@ -36,14 +36,17 @@ func checks() []check {
 		{"agent-missing", agentWorks, needs{nodes, pods}, missingAgents},
 		{"agent-faults", agentWorks, needs{nodes}, agentFaults},
 		{"other-handler", agentWorks, needs{pods}, otherHandlers},
+		{"kured", agentWorks, needs{pods}, rebootDaemons},
 		{"surge-leftover", agentWorks, needs{pods, nodes}, leftoverMarks},
 
 		{"budget-closed", podsLeave, needs{pods, budgets, deployments, replicaSets, claims}, closedBudgets},
 		{"budget-overlap", podsLeave, needs{pods, budgets}, overlappingBudgets},
+		{"budget-missing", podsLeave, needs{pods, budgets, statefulSets}, statefulSetsWithoutBudget},
 		{"do-not-disrupt", podsLeave, needs{pods}, annotatedPods},
 		{"promised", podsLeave, needs{pods, nodes}, promisedPods},
 		{"long-grace", podsLeave, needs{pods, nodes}, longGracePeriods},
 		{"no-controller", podsLeave, needs{pods}, podsWithoutController},
+		{"job-fails", podsLeave, needs{pods, jobs}, jobsThatAnEvictionFails},
 		{"local-data", podsLeave, needs{pods}, localData},
 		{"local-volume", podsLeave, needs{pods, volumes}, localVolumes},
 		{"single-replica", podsLeave, needs{pods, deployments, replicaSets, statefulSets, claims}, singleReplicas},
@@ -170,10 +173,11 @@ func (r *Report) add(c check, s *snapshot, keep func(Finding) bool) {
 	slices.SortFunc(found, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Severity, b.Severity), a.Object.compare(b.Object), cmp.Compare(a.Problem, b.Problem))
 	})
-	for _, f := range found {
-		f.Check, result.Status = c.name, Found
-		r.Findings = append(r.Findings, f)
+	for i := range found {
+		found[i].Check, result.Status = c.name, Found
 	}
+	r.Findings = append(r.Findings, found...)
+	r.Faults = append(r.Faults, merge(found, s.groupOf)...)
 	r.Checks = append(r.Checks, result)
 }
 

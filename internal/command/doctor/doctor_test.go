@@ -10,12 +10,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
 func variants() []variant {
 	healthy := variant{name: "a healthy cluster", change: func(*cluster) {}}
-	return slices.Concat([]variant{healthy}, agentVariants(), leavingVariants(), balancerVariants(), returningVariants(), scalingVariants(), surgeVariants(), placementVariants())
+	return slices.Concat([]variant{healthy}, agentVariants(), leavingVariants(), balancerVariants(), returningVariants(), scalingVariants(), surgeVariants(), placementVariants(), workloadVariants())
 }
 
 func brief(report Report) string {
@@ -135,24 +136,67 @@ func TestExamineNodeKeepsTheFindingsAboutItsPods(t *testing.T) {
 	}
 }
 
-func TestPrint(t *testing.T) {
+// faultyFleet has twelve nodes with no agent, of which eleven fail one check for two causes, and seven bare pods.
+func faultyFleet(t *testing.T) Report {
+	t.Helper()
 	c := healthyCluster()
 	c.report.Checks = []departure.Check{{Name: departure.CheckListen, Problem: "in use\x1b[2J\n"}}
 	for i := range 12 {
-		c.more = append(c.more, &corev1.Node{ObjectMeta: named("", fmt.Sprintf("n%02d", i))})
+		n := &corev1.Node{ObjectMeta: named("", fmt.Sprintf("ip-10-0-0-%02d.ec2.internal", i))}
+		n.Labels["eks.amazonaws.com/nodegroup"] = []string{"general", "gpu"}[i/10]
+		cause := fmt.Sprintf("AccessDenied: role/node/i-0%x is not authorized, request %d-af", 4000+i, i)
+		if i >= 9 {
+			cause = "the group has no hook drain"
+		}
+		if i > 0 {
+			n.Annotations[departure.ReportAnnotation] = fmt.Sprintf(`{"version":1,"checks":[{"name":%q,"problem":%q}]}`, departure.CheckASG, cause)
+		}
+		c.more = append(c.more, n)
+	}
+	for _, p := range c.addWebPods(7) {
+		p.OwnerReferences = nil
 	}
 	server := c.server(t)
 	server.denied = "services"
-	var out strings.Builder
-	if err := Examine(t.Context(), server.clients(t), Options{}).Print(&out); err != nil {
-		t.Fatal(err)
-	}
+	return Examine(t.Context(), server.clients(t), Options{})
+}
+
+func TestLines(t *testing.T) {
+	got := strings.Join(faultyFleet(t).Lines(cli.Screen{Width: 80}, false), "\n") + "\n"
 	want, err := os.ReadFile("testdata/report.txt")
 	if err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(string(want), out.String()); diff != "" {
-		t.Errorf("testdata/report.txt differs:\n%s\ngot:\n%s", diff, out.String())
+	if diff := cmp.Diff(string(want), got); diff != "" {
+		t.Errorf("testdata/report.txt differs:\n%s\ngot:\n%s", diff, got)
+	}
+}
+
+func TestEachObjectKeepsItsFindingForScriptsAndForGrep(t *testing.T) {
+	report := faultyFleet(t)
+	merged := 0
+	for _, f := range report.Faults {
+		merged += len(f.Objects)
+	}
+	if want := 12 + 11 + 1 + 7; len(report.Findings) != want || merged != want {
+		t.Errorf("%d findings, and %d objects in the faults; want %d", len(report.Findings), merged, want)
+	}
+	lines := report.Lines(cli.Screen{}, true)
+	for _, f := range report.Findings {
+		want := cli.Escape(fmt.Sprintf("%s %s [%s]", f.Object, f.Problem, f.Check))
+		if !slices.ContainsFunc(lines, func(line string) bool { return strings.HasSuffix(line, want) }) {
+			t.Errorf("--all has no line %q", want)
+		}
+	}
+}
+
+func TestUnreadyAgentsAreOneFaultWhateverTheirPodsAreCalled(t *testing.T) {
+	c := healthyCluster()
+	second := agentPod("agent-xzbcd")
+	second.Spec.NodeName, second.Status.Conditions, c.agent.Status.Conditions = c.other.Name, nil, nil
+	c.more = append(c.more, second)
+	if faults := Examine(t.Context(), c.server(t).clients(t), Options{}).Faults; len(faults) != 1 || len(faults[0].Objects) != 2 {
+		t.Errorf("got %+v", faults)
 	}
 }
 

@@ -110,12 +110,22 @@ func agentVariants() []variant {
 	}
 }
 
+func mountedAt(paths ...string) func(*cluster) {
+	return func(c *cluster) {
+		var mounts []corev1.VolumeMount
+		for _, path := range paths {
+			mounts = append(mounts, corev1.VolumeMount{Name: "data", MountPath: path})
+		}
+		c.web[0].Spec.Containers[0].VolumeMounts = mounts
+	}
+}
+
 func leavingVariants() []variant {
 	const web, budget = " Deployment shop/web", " PodDisruptionBudget shop/web"
 	volume := func(source corev1.VolumeSource) func(*cluster) {
 		return func(c *cluster) {
-			c.web[0].Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: source}}
-			c.web[0].Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "data"}}
+			c.web[0].Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: *source.DeepCopy()}}
+			c.web[0].Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}
 		}
 	}
 	pinned := func(key string) func(*cluster) {
@@ -143,6 +153,10 @@ func leavingVariants() []variant {
 	slow := variant{"a grace of 101 s", func(c *cluster) { c.web[0].Spec.TerminationGracePeriodSeconds = new(int64(101)) }, "long-grace warning" + web}
 	orphan := variant{"a bare pod", func(c *cluster) { c.web[0].OwnerReferences = nil }, "no-controller serious Pod shop/web-1-0"}
 	scratch := variant{"an emptyDir", volume(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}), "local-data warning" + web}
+	filled := scratch.but("only an init container writes it", func(c *cluster) {
+		c.web[0].Spec.InitContainers = []corev1.Container{{Name: "fetch", VolumeMounts: slices.Clone(c.web[0].Spec.Containers[0].VolumeMounts)}}
+		c.web[0].Spec.Containers[0].VolumeMounts[0].ReadOnly = true
+	}, "")
 	hostPath := variant{"a hostPath", volume(corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/data"}}), scratch.want}
 	oneHost := variant{"a volume on one host", pinned(corev1.LabelHostname), "local-volume serious" + web}
 	return []variant{
@@ -190,6 +204,22 @@ func leavingVariants() []variant {
 		scratch,
 		scratch.but("declared scratch", func(c *cluster) { c.web[0].Annotations[safeVolumesKey] = "tmp, data" }, ""),
 		scratch.but("in memory", func(c *cluster) { c.web[0].Spec.Volumes[0].EmptyDir.Medium = corev1.StorageMediumMemory }, ""),
+		scratch.but("at /tmp", mountedAt("/tmp"), ""),
+		scratch.but("under /var/cache", mountedAt("/var/cache/nginx/"), ""),
+		scratch.but("at ~/.cache", mountedAt("/home/app/.cache"), ""),
+		scratch.but("at /var/run", mountedAt("/var/run"), ""),
+		scratch.but("Istio's", mountedAt("/var/lib/istio/data"), ""),
+		scratch.but("at /templates", mountedAt("/templates"), scratch.want),
+		scratch.but("at /etcd", mountedAt("/etcd"), scratch.want),
+		scratch.but("at /tmp and elsewhere", mountedAt("/tmp", "/var/lib/db"), scratch.want),
+		scratch.but("named as scratch", func(c *cluster) {
+			c.web[0].Spec.Volumes[0].Name, c.web[0].Spec.Containers[0].VolumeMounts[0].Name = "build-cache", "build-cache"
+		}, ""),
+		filled,
+		filled.but("it is a sidecar", func(c *cluster) {
+			c.web[0].Spec.InitContainers[0].RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+		}, scratch.want),
+		hostPath.but("at /tmp", mountedAt("/tmp"), hostPath.want),
 		hostPath,
 		hostPath.but("read-only", func(c *cluster) { c.web[0].Spec.Containers[0].VolumeMounts[0].ReadOnly = true }, ""),
 		hostPath.but("on daemons", stoppedDaemons, ""),

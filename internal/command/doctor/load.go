@@ -31,6 +31,7 @@ const (
 	replicaSets  resource = "replicasets"
 	statefulSets resource = "statefulsets"
 	daemonSets   resource = "daemonsets"
+	jobs         resource = "jobs"
 	autoscalers  resource = "horizontalpodautoscalers"
 	webhooks     resource = "webhook configurations"
 	bindings     resource = "targetgroupbindings"
@@ -89,6 +90,7 @@ func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI)
 		replicaSets:  into(ctx, &s.replicaSets, api.ReplicaSets(all).List, newReplicaSet),
 		statefulSets: into(ctx, &s.statefulSets, api.StatefulSets(all).List, whole[appsv1.StatefulSet]),
 		daemonSets:   into(ctx, &s.daemonSets, api.DaemonSets(all).List, whole[appsv1.DaemonSet]),
+		jobs:         into(ctx, &s.jobs, api.Jobs(all).List, newJob),
 		autoscalers:  into(ctx, &s.autoscalers, api.HorizontalPodAutoscalers(all).List, whole[autoscalingv2.HorizontalPodAutoscaler]),
 		webhooks: func() error {
 			var mutating, validating [][]webhook

@@ -8,15 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/utils/ptr"
 
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/eviction/surge"
-)
-
-const (
-	safeToEvictKey = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-	safeVolumesKey = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 )
 
 // pod is the little that the checks need of a Pod, so that a large cluster fits in memory.
@@ -48,6 +42,8 @@ type pod struct {
 	localData  []string // volumes whose content is lost with the node
 	claims     []string
 	tolerated  []string // the keys of taints, except Kubernetes' own
+	// indexFailures is how often the pod's index in a Job has failed before.
+	indexFailures int
 	// program is set if the pod runs one of the few programs whose flags the checks read.
 	program *program
 }
@@ -76,6 +72,7 @@ func newPod(from *corev1.Pod, rules eviction.Rules, scheduling *scheduling) *pod
 		needs:         needs,
 		protection:    rules.Protection(from, time.Now()),
 		localData:     localVolumeNames(from),
+		indexFailures: indexFailures(from),
 		program:       programOf(from),
 		delaysStop:    delaysStop(from),
 		gatedOnTarget: gatedOnTarget(from),
@@ -129,29 +126,6 @@ func (p *pod) addContainers(containers []corev1.Container, statuses []corev1.Con
 			p.crashLooping = true
 		}
 	}
-}
-
-// localVolumeNames lists the volumes that keep data on the node's disk, except those
-// that the pod has already declared expendable to cluster-autoscaler.
-func localVolumeNames(p *corev1.Pod) []string {
-	if p.Annotations[safeToEvictKey] == "true" {
-		return nil
-	}
-	var names []string
-	for _, v := range p.Spec.Volumes {
-		local := v.EmptyDir != nil && v.EmptyDir.Medium == corev1.StorageMediumDefault ||
-			v.HostPath != nil && ptr.Deref(v.HostPath.Type, "") != corev1.HostPathSocket && mountedWritable(p, v.Name)
-		if local && !slices.Contains(splitList(p.Annotations[safeVolumesKey]), v.Name) {
-			names = append(names, v.Name)
-		}
-	}
-	return names
-}
-
-func mountedWritable(p *corev1.Pod, volume string) bool {
-	return slices.ContainsFunc(slices.Concat(p.Spec.InitContainers, p.Spec.Containers), func(c corev1.Container) bool {
-		return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume && !m.ReadOnly })
-	})
 }
 
 func splitList(list string) []string {

@@ -2,78 +2,117 @@ package doctor
 
 import (
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 )
 
-// shownPerFault keeps a fault that a whole fleet shares from burying the others.
-const shownPerFault = 10
+// shownPerRemedy keeps a fault that many workloads have from burying the others.
+const shownPerRemedy = 5
+
+// indent is as wide as a label with its margins.
+const indent = "           "
 
 // String is the finding on one line that is safe for a terminal.
 func (f Finding) String() string {
 	return cli.Escape(fmt.Sprintf("%s: %s %s. %s", f.Severity, f.Object, strings.TrimSuffix(f.Problem, "."), f.Remedy))
 }
 
-// Print writes the report for a person: each question with its findings, then a summary.
-func (r Report) Print(w io.Writer) error {
-	var b strings.Builder
+// Lines is the report for a person: each question with its findings, then a summary.
+// With all, every object has a line of its own.
+func (r Report) Lines(screen cli.Screen, all bool) []string {
+	p := printer{screen: screen, limit: shownPerRemedy}
+	faults := r.Faults
+	if all {
+		faults, p.limit = nil, len(r.Findings)
+		for _, f := range r.Findings {
+			faults = append(faults, merge([]Finding{f}, nil)...)
+		}
+	}
 	for _, question := range []string{agentWorks, podsLeave, podsReturn, nodesCome} {
-		fmt.Fprintln(&b, question)
+		p.add("", question)
 		results := filter(r.Checks, func(c Result) bool { return c.Question == question })
 		for _, c := range results {
-			printFindings(&b, filter(r.Findings, func(f Finding) bool { return f.Check == c.Name }))
+			p.faults(filter(faults, func(f Fault) bool { return f.Check == c.Name }))
 		}
-		printUnanswered(&b, results, NotRun, "NOT RUN")
-		printUnanswered(&b, results, Skipped, "skipped")
+		p.unanswered(results, NotRun, "NOT RUN")
+		p.unanswered(results, Skipped, "skipped")
 		if passed := filter(results, func(c Result) bool { return c.Status == Passed }); len(passed) > 0 {
-			fmt.Fprintf(&b, "  ok       %d of %d checks\n", len(passed), len(results))
+			p.labelled("ok", fmt.Sprintf("%d of %d checks", len(passed), len(results)))
 		}
-		fmt.Fprintln(&b)
+		p.add("", "")
 	}
-	fmt.Fprintf(&b, "%s, %s", plural(r.count(Serious), "serious finding"), plural(r.count(Warning), "warning"))
+	summary := plural(r.count(Serious), "serious finding") + ", " + plural(r.count(Warning), "warning")
 	if n := len(r.withStatus(NotRun)); n > 0 {
-		fmt.Fprintf(&b, "; %s could not run", plural(n, "check"))
+		summary += "; " + plural(n, "check") + " could not run"
 	}
-	_, err := fmt.Fprintln(w, b.String()+".")
-	return err
+	if p.abridged {
+		p.add("", "With --all, every node and workload is named.")
+	}
+	p.add("", summary+".")
+	return p.lines
 }
 
-// printFindings gives a remedy once for all the findings that share it.
-func printFindings(b *strings.Builder, findings []Finding) {
-	type fault struct {
-		severity Severity
-		remedy   string
-	}
-	var order []fault
-	shared := map[fault][]Finding{}
-	for _, f := range findings {
-		key := fault{f.Severity, f.Remedy}
-		if shared[key] == nil {
-			order = append(order, key)
-		}
-		shared[key] = append(shared[key], f)
-	}
-	for _, key := range order {
-		all := shared[key]
-		label := string(key.severity)
-		if key.severity == Serious {
+type printer struct {
+	screen cli.Screen
+	limit  int
+	lines  []string
+	// abridged is set once an object has gone unnamed.
+	abridged bool
+}
+
+func (p *printer) add(prefix, text string) { p.lines = append(p.lines, p.screen.Wrap(prefix, text)...) }
+
+func (p *printer) labelled(label, text string) { p.add(fmt.Sprintf("  %-9s", label), text) }
+
+// faults gives a remedy once for all the faults that share it.
+func (p *printer) faults(faults []Fault) {
+	for len(faults) > 0 {
+		first := faults[0]
+		alike := func(f Fault) bool { return f.Severity == first.Severity && f.Remedy == first.Remedy }
+		label := string(first.Severity)
+		if first.Severity == Serious {
 			label = strings.ToUpper(label)
 		}
-		for _, f := range all[:min(len(all), shownPerFault)] {
-			fmt.Fprintf(b, "  %s  %s [%s]\n", label, cli.Escape(f.Object.String()+" "+f.Problem), f.Check)
+		same := filter(faults, alike)
+		for _, f := range same[:min(len(same), p.limit)] {
+			p.fault(label, f)
 		}
-		if more := len(all) - shownPerFault; more > 0 {
-			fmt.Fprintf(b, "  %s  and %d more; -o json lists them all [%s]\n", label, more, all[0].Check)
+		if more := len(same) - p.limit; more > 0 {
+			p.labelled(label, fmt.Sprintf("and %d more [%s]", more, first.Check))
+			p.abridged = true
 		}
-		fmt.Fprintf(b, "           > %s\n", cli.Escape(key.remedy))
+		p.add(indent+"> ", first.Remedy)
+		faults = slices.DeleteFunc(faults, alike)
 	}
 }
 
-// printUnanswered gives each reason once, with the checks that it stopped.
-func printUnanswered(b *strings.Builder, results []Result, status Status, label string) {
+func (p *printer) fault(label string, f Fault) {
+	first, others := f.Objects[0], len(f.Objects)-1
+	if others == 0 {
+		p.labelled(label, fmt.Sprintf("%s %s [%s]", first, f.Problem, f.Check))
+		return
+	}
+	nodes := plural(len(f.Objects), "node")
+	if len(f.Groups) > 0 {
+		nodes += " (" + some(f.Groups) + ")"
+	}
+	if f.varies {
+		p.labelled(label, fmt.Sprintf("%s share a fault. For example, %s %s [%s]", nodes, first.Name, f.Problem, f.Check))
+	} else {
+		p.labelled(label, fmt.Sprintf("Each of %s %s [%s]", nodes, f.Problem, f.Check))
+	}
+	var names []string
+	for _, o := range f.Objects {
+		names = append(names, o.Name)
+	}
+	p.add(indent, "on "+some(names))
+	p.abridged = p.abridged || len(names) > someShown
+}
+
+// unanswered gives each reason once, with the checks that it stopped.
+func (p *printer) unanswered(results []Result, status Status, label string) {
 	var reasons []string
 	names := map[string][]string{}
 	for _, c := range results {
@@ -86,6 +125,6 @@ func printUnanswered(b *strings.Builder, results []Result, status Status, label 
 		names[c.Reason] = append(names[c.Reason], c.Name)
 	}
 	for _, reason := range reasons {
-		fmt.Fprintf(b, "  %s  %s [%s]\n", label, cli.Escape(reason), strings.Join(names[reason], ", "))
+		p.labelled(label, reason+" ["+strings.Join(names[reason], ", ")+"]")
 	}
 }

@@ -14,6 +14,7 @@ const (
 	ownAgent programKind = iota
 	terminationHandler
 	clusterAutoscaler
+	kured
 )
 
 // program is a container whose configuration matters to the checks.
@@ -36,6 +37,8 @@ func programOf(p *corev1.Pod) *program {
 			found.kind = terminationHandler
 		case strings.HasPrefix(found.name, "cluster-autoscaler"):
 			found.kind = clusterAutoscaler
+		case found.name == "kured":
+			found.kind = kured
 		default:
 			continue
 		}
@@ -89,8 +92,11 @@ func (p *program) setting(name string) string {
 		return values[len(values)-1]
 	}
 	variable := strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
-	if p.kind == ownAgent {
+	switch p.kind {
+	case ownAgent:
 		variable = "NODESTEWARD_" + variable
+	case kured:
+		variable = "KURED_" + variable
 	}
 	for _, e := range p.env {
 		if e.Name == variable {

@@ -45,6 +45,8 @@ type Finding struct {
 
 	// pods are those that the fault would hurt. They tie it to nodes.
 	pods []*pod
+	// shared is Problem without what differs from node to node. IDs in a cause after a colon need not be taken out.
+	shared string
 }
 
 // Status is how a check ended.
@@ -70,13 +72,15 @@ type Result struct {
 type Report struct {
 	Findings []Finding `json:"findings"`
 	Checks   []Result  `json:"checks"`
+	// Faults is Findings again, with those merged that several nodes share.
+	Faults []Fault `json:"faults"`
 }
 
-func newReport() Report { return Report{Findings: []Finding{}} }
+func newReport() Report { return Report{Findings: []Finding{}, Faults: []Fault{}} }
 
 func (r Report) count(severity Severity) int {
 	n := 0
-	for _, f := range r.Findings {
+	for _, f := range r.Faults {
 		if f.Severity == severity {
 			n++
 		}
@@ -95,12 +99,13 @@ func plural(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
+const someShown = 3
+
 // some lists the first few distinct names, and counts the rest.
 func some(names []string) string {
-	const shown = 3
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	if len(names) <= shown {
+	if len(names) <= someShown {
 		return strings.Join(names, ", ")
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:someShown], ", "), len(names)-someShown)
 }

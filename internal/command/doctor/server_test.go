@@ -11,6 +11,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -39,6 +40,7 @@ func emptyLists() map[string]runtime.Object {
 		"services": &corev1.ServiceList{}, "persistentvolumes": &corev1.PersistentVolumeList{},
 		"poddisruptionbudgets": &policyv1.PodDisruptionBudgetList{}, "deployments": &appsv1.DeploymentList{},
 		"replicasets": &appsv1.ReplicaSetList{}, "statefulsets": &appsv1.StatefulSetList{}, "daemonsets": &appsv1.DaemonSetList{},
+		"jobs":                            &batchv1.JobList{},
 		"persistentvolumeclaims":          &corev1.PersistentVolumeClaimList{},
 		"targetgroupbindings":             &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": "elbv2.k8s.aws/v1beta1", "kind": "TargetGroupBindingList"}},
 		"horizontalpodautoscalers":        &autoscalingv2.HorizontalPodAutoscalerList{},

@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
+
+	"github.com/nodesteward/nodesteward/internal/kube/node"
 )
 
 // snapshot is the cluster as the checks see it.
@@ -26,6 +28,7 @@ type snapshot struct {
 	replicaSets  []replicaSet
 	statefulSets []*appsv1.StatefulSet
 	daemonSets   []*appsv1.DaemonSet
+	jobs         []job
 	autoscalers  []*autoscalingv2.HorizontalPodAutoscaler
 	webhooks     []webhook
 	bindings     []targetGroupBinding
@@ -40,7 +43,8 @@ type snapshot struct {
 	byNamespace map[string][]*pod
 	byLabel     map[podLabel][]*pod
 
-	agents       map[string]*pod // by node
+	agents       map[string]*pod   // by node
+	groupOf      map[string]string // by node
 	templates    map[Object]template
 	deploymentOf map[Object]*deployment
 	accessModes  map[Object][]corev1.PersistentVolumeAccessMode
@@ -62,7 +66,9 @@ func (s *snapshot) missing(needs []resource) error {
 func (s *snapshot) index() {
 	s.pods = slices.DeleteFunc(s.pods, func(p *pod) bool { return p.ended })
 	onFargate := map[string]bool{}
+	s.groupOf = map[string]string{}
 	for _, n := range s.nodes {
+		s.groupOf[n.Name] = node.Group(n, "")
 		onFargate[n.Name] = computeType(n) == fargate
 	}
 	owners := make(map[Object]Object, len(s.replicaSets))
