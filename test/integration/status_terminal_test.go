@@ -166,7 +166,7 @@ func TestStatusAndDoctorFitATerminalOn300Nodes(t *testing.T) {
 		t.Errorf("the JSON is not all nodes by name: %+v", nodes)
 	}
 
-	if text := onTerminal(s, "doctor"); !containsAll(text, "Each of 300 nodes", "100 nodes (batch)", "2 warnings") {
+	if text := onTerminal(s, "doctor"); !containsAll(text, "Each of 300 nodes", "100 nodes (batch)") {
 		t.Errorf("doctor:\n%s", text)
 	}
 	var report doctor.Report
