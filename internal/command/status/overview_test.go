@@ -137,6 +137,12 @@ func TestStates(t *testing.T) {
 	}
 	label := func(key, value string) func(*corev1.Node) { return func(n *corev1.Node) { n.Labels[key] = value } }
 	cordoned := func(n *corev1.Node) { n.Spec.Unschedulable = true }
+	requestGaveUp := func(ago time.Duration) func(*corev1.Node) {
+		return func(n *corev1.Node) {
+			last := departure.Summary{Request: "roll", Outcome: departure.GaveUp, Ended: at(-ago)}
+			n.Annotations[departure.HistoryAnnotation] = encoded(t, departure.History{Last: last})
+		}
+	}
 	overdue := retiring
 	overdue.Deadline = at(-time.Second)
 	for name, c := range map[string]struct {
@@ -155,15 +161,29 @@ func TestStates(t *testing.T) {
 		"a failed step": {departing(t, replacing, departure.Progress{
 			Steps: map[departure.Step]departure.StepResult{departure.StepReplace: {State: departure.Failed}},
 		}), "attention: step replace failed"},
-		"no agent":    {unreported, "attention: no report from an agent"},
-		"just joined": {all(unreported, func(n *corev1.Node) { n.CreationTimestamp.Time = at(-time.Minute) }), "in-service"},
-		"Fargate":     {all(unreported, label(ComputeTypeLabel, "fargate")), "in-service"},
-		"Windows":     {all(unreported, label(corev1.LabelOSStable, "windows")), "in-service"},
+		"a roll failed here": {requestGaveUp(8 * time.Hour), "attention: last drain gave up"},
+		"and long ago":       {requestGaveUp(2 * day), "in-service"},
+		"no agent":           {unreported, "attention: no report from an agent"},
+		"just joined":        {all(unreported, func(n *corev1.Node) { n.CreationTimestamp.Time = at(-time.Minute) }), "in-service"},
+		"Fargate":            {all(unreported, label(ComputeTypeLabel, "fargate")), "in-service"},
+		"Windows":            {all(unreported, label(corev1.LabelOSStable, "windows")), "in-service"},
 	} {
 		n := healthyNode(t, "a")
 		c.change(n)
 		if fleet, err := read(t, fake.NewClientset(n)); err != nil || fleet.Nodes[0].stateAndProblems() != c.want {
 			t.Errorf("%s: got %+v, %v; want %q", name, fleet.Nodes, err, c.want)
+		}
+	}
+}
+
+func TestARebootIsNotShownAsADrainThatHasEnded(t *testing.T) {
+	n := Node{Departure: &departure.Record{Progress: departure.Progress{
+		Outcome: departure.Drained, Finished: at(0), Rebooting: "boot",
+		Steps: map[departure.Step]departure.StepResult{departure.StepReboot: {State: departure.Done}},
+	}}}
+	for rebooted, want := range map[bool]string{false: "rebooting", true: "rebooted, waiting to be Ready"} {
+		if n.Departure.Rebooted = rebooted; n.step(at(0)) != want {
+			t.Errorf("got %q, want %q", n.step(at(0)), want)
 		}
 	}
 }

@@ -86,7 +86,9 @@ func (n Node) problems(now time.Time) (problems []string) {
 			add(r.Progress.Steps[step].State == departure.Failed, "step "+string(step)+" failed")
 		}
 	} else {
-		add(n.RetryAt.After(now), "last drain gave up")
+		// A request, such as a roll's, is not tried again, so it has no RetryAt.
+		failedRequest := n.Last.Request != "" && n.Last.Outcome == departure.GaveUp && now.Sub(n.Last.Ended) < failedRequestShown
+		add(n.RetryAt.After(now) || failedRequest, gaveUp)
 		add(n.Cordoned, "cordoned")
 	}
 	add(len(n.Unreadable) > 0, "unreadable annotation")
@@ -95,7 +97,12 @@ func (n Node) problems(now time.Time) (problems []string) {
 	return problems
 }
 
-const notReady = "NotReady"
+const (
+	notReady = "NotReady"
+	gaveUp   = "last drain gave up"
+
+	failedRequestShown = 24 * time.Hour
+)
 
 func (n Node) notReady() bool { return n.Ready != nil && !*n.Ready }
 
@@ -131,7 +138,7 @@ func (n Node) urgency() int {
 		return 0
 	case n.Departure != nil:
 		return 1
-	case n.Cordoned || !n.RetryAt.IsZero() && n.State == Attention:
+	case n.Cordoned || slices.Contains(n.Problems, gaveUp):
 		return 2
 	}
 	return 3

@@ -79,6 +79,10 @@ func (n Node) step(now time.Time) string {
 	switch {
 	case !n.Deleted.IsZero():
 		return fmt.Sprintf("%s, deleted %s ago", cmp.Or(progress.Outcome, "outcome unknown"), since(n.Deleted, now))
+	case n.Departure != nil && n.Departure.Rebooted:
+		return "rebooted, waiting to be Ready"
+	case progress.Rebooting != "" && progress.Steps[departure.StepReboot].State == departure.Done:
+		return "rebooting"
 	case progress.Waiting == departure.Blocked:
 		return blocked
 	case progress.Waiting == departure.ForPause:
