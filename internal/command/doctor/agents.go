@@ -131,6 +131,8 @@ func agentRemedy(check string) (Severity, string) {
 		return Serious, "Mount the host's D-Bus socket and name the right --kubelet-unit, or set it empty to leave the kubelet running."
 	case departure.CheckLogind:
 		return Warning, "Mount the host's D-Bus socket and raise InhibitDelayMaxSec, or set --on-shutdown=ignore."
+	case departure.CheckSentinel:
+		return Warning, "Mount the host's folder that holds --reboot-sentinel, as the chart value reboot.sentinel does."
 	case departure.CheckRecord:
 		return Warning, "Remove the unreadable annotation from the Node, or return to the release that wrote it."
 	case departure.CheckCgroups:
@@ -164,7 +166,7 @@ func rebootDaemons(s *snapshot) []Finding {
 			Severity: Warning,
 			Problem: "runs kured beside the agent: it takes no slot and ignores a pause, so more nodes can be down than --max-concurrent allows, " +
 				"and it evicts with no surge and no wait for load balancers",
-			Remedy: "Give the agents --reboot-sentinel=/run/reboot-required, and remove kured.",
+			Remedy: "Give the agents --reboot-sentinel=/run/reboot-required (the chart value reboot.sentinel), and remove kured.",
 		}
 		switch {
 		case pods[0].program.setting("reboot-sentinel-command") != "":

@@ -124,7 +124,7 @@ func localVolumes(s *snapshot) []Finding {
 }
 
 func pinnedToNode(v *corev1.PersistentVolume) bool {
-	return v.Spec.NodeAffinity != nil && namesOneHost(v.Spec.NodeAffinity.Required, func(key string) bool {
+	return v.Spec.NodeAffinity != nil && eviction.NamesOneHost(v.Spec.NodeAffinity.Required, func(key string) bool {
 		// Local CSI drivers have keys of their own, such as topology.topolvm.io/node.
 		return isHostKey(key) || strings.HasSuffix(key, "/node") || strings.HasSuffix(key, "/nodename")
 	})

@@ -9,6 +9,8 @@ import (
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
+
+	"github.com/nodesteward/nodesteward/internal/eviction"
 )
 
 // placement is what says which nodes a pod may run on. Pods with the same rules share one.
@@ -67,9 +69,7 @@ func (s *scheduling) amountsOf(list corev1.ResourceList) amounts {
 
 func (s *scheduling) placementOf(p *corev1.Pod) *placement {
 	rules := corev1.PodSpec{NodeSelector: p.Spec.NodeSelector, Tolerations: p.Spec.Tolerations}
-	var required *corev1.NodeSelector
-	if a := p.Spec.Affinity; a != nil && a.NodeAffinity != nil {
-		required = a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	if required := eviction.RequiredAffinity(&p.Spec); required != nil {
 		rules.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required}}
 	}
 	key, _ := rules.Marshal() // it sorts map keys, and no field here can fail
@@ -77,34 +77,13 @@ func (s *scheduling) placementOf(p *corev1.Pod) *placement {
 		s.placements[string(key)] = &placement{
 			affinity:    nodeaffinity.NewRequiredNodeAffinity(rules.NodeSelector, rules.Affinity),
 			tolerations: rules.Tolerations,
-			oneHost:     rules.NodeSelector[corev1.LabelHostname] != "" || namesOneHost(required, isHostKey),
+			oneHost:     eviction.SelectsOneHost(&rules),
 		}
 	}
 	return s.placements[string(key)]
 }
 
 func isHostKey(key string) bool { return key == corev1.LabelHostname || key == metav1.ObjectNameField }
-
-// namesOneHost reports whether every term of a selector names the same single host.
-func namesOneHost(selector *corev1.NodeSelector, isHostKey func(string) bool) bool {
-	if selector == nil {
-		return false
-	}
-	hosts := map[string]bool{}
-	for _, term := range selector.NodeSelectorTerms {
-		requirements := slices.Concat(term.MatchExpressions, term.MatchFields)
-		at := slices.IndexFunc(requirements, func(r corev1.NodeSelectorRequirement) bool {
-			return isHostKey(r.Key) && r.Operator == corev1.NodeSelectorOpIn
-		})
-		if at < 0 {
-			return false
-		}
-		for _, host := range requirements[at].Values {
-			hosts[host] = true
-		}
-	}
-	return len(hosts) == 1
-}
 
 // reschedules reports whether a controller would make another pod for the scheduler to place.
 func (p *pod) reschedules() bool { return p.moves() && !p.uncontrolled }
