@@ -22,6 +22,8 @@ func (s groupSteps) replace(ctx context.Context) error {
 	if err := s.slot.handOver(limited); err != nil {
 		return err
 	}
+	// The Node may be gone before the result is stored, so it must show that this step has begun.
+	s.withShortWait(ctx, "store the record", s.store.flush)
 	if err := s.retry(limited, "ask for a replacement", s.slot.unlessPaused(s.group.Replace)); err != nil {
 		s.slot.undoHandOver(ctx)
 		return fmt.Errorf("the group did not replace the instance: %w", err)

@@ -52,11 +52,11 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 	if !o.surge {
 		noSurge = surge.Unfit("--surge is off")
 	}
-	report := doctor.ExamineNode(ctx, api, name, noSurge)
+	report := doctor.ExamineNodes(ctx, api, []string{name}, noSurge)
 	rules := eviction.Rules{Plan: plan, Promised: eviction.PromisesOn(n)}
 	preview := drainPreview{
 		Node: name, Action: plan.Action, Deadline: plan.Deadline, Steps: drain.Steps(&plan), Findings: report.Findings,
-		Pods: request.Preview(ctx, rules, surge.Client{API: api}, evictions, pods, report.NoSurge, now),
+		Pods: request.Preview(ctx, rules, surge.Client{API: api}, evictions, pods, report.NoSurge[name], now),
 	}
 	if err := report.Incomplete(); err != nil {
 		preview.Unchecked = err.Error()

@@ -17,9 +17,11 @@ func RequiredAffinity(spec *corev1.PodSpec) *corev1.NodeSelector {
 
 // SelectsOneHost reports whether a pod's node selector or affinity names a single node.
 func SelectsOneHost(spec *corev1.PodSpec) bool {
-	isHostKey := func(key string) bool { return key == corev1.LabelHostname || key == metav1.ObjectNameField }
-	return spec.NodeSelector[corev1.LabelHostname] != "" || NamesOneHost(RequiredAffinity(spec), isHostKey)
+	return spec.NodeSelector[corev1.LabelHostname] != "" || NamesOneHost(RequiredAffinity(spec), IsHostKey)
 }
+
+// IsHostKey reports whether a label or field holds a Node's name.
+func IsHostKey(key string) bool { return key == corev1.LabelHostname || key == metav1.ObjectNameField }
 
 // NamesOneHost reports whether every term of a selector names the same single host.
 func NamesOneHost(selector *corev1.NodeSelector, isHostKey func(string) bool) bool {

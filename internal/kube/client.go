@@ -11,6 +11,7 @@ import (
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -26,7 +27,7 @@ type Client struct {
 	scheme     *runtime.Scheme
 	parameters runtime.ParameterCodec
 
-	core, apps, autoscaling, coordination, policy, registration, storage rest.Interface
+	core, apps, autoscaling, batch, coordination, policy, registration, storage rest.Interface
 }
 
 // New returns a client. It makes no request.
@@ -56,6 +57,7 @@ func (c *Client) connect(config rest.Config) error {
 		{&c.core, corev1.SchemeGroupVersion, corev1.AddToScheme},
 		{&c.apps, appsv1.SchemeGroupVersion, appsv1.AddToScheme},
 		{&c.autoscaling, autoscalingv2.SchemeGroupVersion, autoscalingv2.AddToScheme},
+		{&c.batch, batchv1.SchemeGroupVersion, batchv1.AddToScheme},
 		{&c.coordination, coordinationv1.SchemeGroupVersion, coordinationv1.AddToScheme},
 		{&c.policy, policyv1.SchemeGroupVersion, policyv1.AddToScheme},
 		{&c.registration, registrationv1.SchemeGroupVersion, registrationv1.AddToScheme},

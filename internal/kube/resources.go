@@ -6,6 +6,7 @@ import (
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -44,6 +45,7 @@ type (
 	Deployments                     = Resource[appsv1.Deployment, appsv1.DeploymentList]
 	ReplicaSets                     = Resource[appsv1.ReplicaSet, appsv1.ReplicaSetList]
 	StatefulSets                    = Resource[appsv1.StatefulSet, appsv1.StatefulSetList]
+	Jobs                            = Resource[batchv1.Job, batchv1.JobList]
 	HorizontalPodAutoscalers        = Resource[autoscalingv2.HorizontalPodAutoscaler, autoscalingv2.HorizontalPodAutoscalerList]
 	PodDisruptionBudgets            = Resource[policyv1.PodDisruptionBudget, policyv1.PodDisruptionBudgetList]
 	MutatingWebhookConfigurations   = Resource[registrationv1.MutatingWebhookConfiguration, registrationv1.MutatingWebhookConfigurationList]
@@ -125,6 +127,10 @@ func (c *Client) ReplicaSets(namespace string) ReplicaSets {
 
 func (c *Client) StatefulSets(namespace string) StatefulSets {
 	return open[appsv1.StatefulSet, appsv1.StatefulSetList](c, c.apps, "statefulsets", namespace)
+}
+
+func (c *Client) Jobs(namespace string) Jobs {
+	return open[batchv1.Job, batchv1.JobList](c, c.batch, "jobs", namespace)
 }
 
 func (c *Client) HorizontalPodAutoscalers(namespace string) HorizontalPodAutoscalers {

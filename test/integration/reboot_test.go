@@ -63,7 +63,7 @@ func TestDrainRebootsAFullPoolOnlyWithAllowDowntime(t *testing.T) {
 	node := s.nodes[0]
 	s.service("web", 1, node)
 	s.setFull(s.nodes[1], true)
-	s.expect(1, []string{"drain", node.Name, "--reboot"}, "gave-up", "last ready pod", "unschedulable")
+	s.expect(1, []string{"drain", node.Name, "--reboot"}, "gave-up", "last ready pod")
 
 	command := requestStart(s, node, "--reboot", "--allow-downtime")
 	p.bringUp(p.waitDown())

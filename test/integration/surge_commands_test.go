@@ -100,7 +100,7 @@ func TestCommandsShowASurge(t *testing.T) {
 	// With no other node, the replacement waits for as long as the test needs.
 	command := requestStart(s, node)
 	requestWaitShown(s, command, "is unschedulable", "1 evicted")
-	commandsExpect(s, []string{"status", node.Name}, `Surge: +\S+/web-\S+: its replacement web-\S+ is unschedulable`)
+	commandsExpect(s, []string{"status", node.Name}, `Pod: +\S+/web-\S+: its replacement web-\S+ is unschedulable`)
 	surges := commandsJSON[status.Fleet](s, "status", node.Name).Nodes[0].Departure.Progress.Surges
 	if !slices.ContainsFunc(surges, func(b departure.Blocker) bool { return containsAll(b.String(), "/web-", "unschedulable") }) {
 		t.Errorf("status has %v", surges)

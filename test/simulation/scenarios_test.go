@@ -49,3 +49,19 @@ func TestBlockedAutomaticDrainFreesItsSlot(t *testing.T) {
 		t.Error("the drain did not give up for want of progress")
 	}
 }
+
+func TestALastReadyPodIsKeptByAnAgentThatWasDownPastTheTimeOut(t *testing.T) {
+	var last *pod
+	scenario(t, func(w *world) {
+		w.Surge = true
+		d := &deployment{name: "web", replicas: 1, startsIn: never}
+		w.deployments = append(w.deployments, d)
+		last = w.addPod(traits{owner: "web", grace: time.Second, deployment: d})
+		w.after(time.Second, w.rebalance)
+		w.after(10*time.Second, w.killAgent)
+		w.after(5*time.Minute, w.startAgent)
+	})
+	if !last.signalled.IsZero() {
+		t.Error("the pod was evicted")
+	}
+}

@@ -36,14 +36,17 @@ func checks() []check {
 		{"agent-missing", agentWorks, needs{nodes, pods}, missingAgents},
 		{"agent-faults", agentWorks, needs{nodes}, agentFaults},
 		{"other-handler", agentWorks, needs{pods}, otherHandlers},
+		{"kured", agentWorks, needs{pods}, rebootDaemons},
 		{"surge-leftover", agentWorks, needs{pods, nodes}, leftoverMarks},
 
 		{"budget-closed", podsLeave, needs{pods, budgets, deployments, replicaSets, claims}, closedBudgets},
 		{"budget-overlap", podsLeave, needs{pods, budgets}, overlappingBudgets},
+		{"budget-missing", podsLeave, needs{pods, budgets, statefulSets}, statefulSetsWithoutBudget},
 		{"do-not-disrupt", podsLeave, needs{pods}, annotatedPods},
 		{"promised", podsLeave, needs{pods, nodes}, promisedPods},
 		{"long-grace", podsLeave, needs{pods, nodes}, longGracePeriods},
 		{"no-controller", podsLeave, needs{pods}, podsWithoutController},
+		{"job-fails", podsLeave, needs{pods, jobs}, jobsThatAnEvictionFails},
 		{"local-data", podsLeave, needs{pods}, localData},
 		{"local-volume", podsLeave, needs{pods, volumes}, localVolumes},
 		{"single-replica", podsLeave, needs{pods, deployments, replicaSets, statefulSets, claims}, singleReplicas},
@@ -114,36 +117,37 @@ func Examine(ctx context.Context, api *kube.Client, opts Options) Report {
 	return report
 }
 
-// NodeReport is a Report on the pods of one node.
+// NodeReport is a Report on the pods of some nodes.
 type NodeReport struct {
 	Report
-	// NoSurge is why the plan or the node's agent would surge no pod, or nil.
-	NoSurge error
+	// NoSurge says for each of them why the plan or its agent would surge no pod, or nil.
+	NoSurge map[string]error
 }
 
-// ExamineNode reports what would keep the pods of one node from leaving it or from coming back.
+// ExamineNodes reports what would keep the pods of these nodes from leaving them or from coming back.
 // noSurge is why the drain that is planned would surge no pod, or nil.
-func ExamineNode(ctx context.Context, api *kube.Client, node string, noSurge error) NodeReport {
+func ExamineNodes(ctx context.Context, api *kube.Client, names []string, noSurge error) NodeReport {
 	wanted := slices.DeleteFunc(checks(), func(c check) bool { return c.question != podsLeave && c.question != podsReturn })
 	// A pod's fate depends on its siblings elsewhere, so the whole cluster is read.
 	s := load(ctx, api, nil, wanted)
 
-	report := NodeReport{Report: newReport(), NoSurge: noSurge}
-	// A plan takes it that some agent carries it out.
-	if err := s.agentSurges(node); !errors.Is(err, errNoAgent) {
-		report.NoSurge = cmp.Or(noSurge, err)
-	}
-	s.nodeSurges = func(name string) error {
-		if name == node {
-			return report.NoSurge
+	report := NodeReport{Report: newReport(), NoSurge: map[string]error{}}
+	for _, name := range names {
+		report.NoSurge[name] = noSurge
+		// A plan takes it that some agent carries it out.
+		if err := s.agentSurges(name); !errors.Is(err, errNoAgent) {
+			report.NoSurge[name] = cmp.Or(noSurge, err)
 		}
-		return nil
 	}
+	s.nodeSurges = func(name string) error { return report.NoSurge[name] }
 	for _, c := range wanted {
 		// Findings reach a node through its pods and their owners.
 		c.needs = append(c.needs, pods, replicaSets)
 		report.add(c, s, func(f Finding) bool {
-			return slices.ContainsFunc(f.pods, func(p *pod) bool { return p.node == node && p.evictable() })
+			return slices.ContainsFunc(f.pods, func(p *pod) bool {
+				_, chosen := report.NoSurge[p.node]
+				return chosen && p.evictable()
+			})
 		})
 	}
 	return report
@@ -170,10 +174,11 @@ func (r *Report) add(c check, s *snapshot, keep func(Finding) bool) {
 	slices.SortFunc(found, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Severity, b.Severity), a.Object.compare(b.Object), cmp.Compare(a.Problem, b.Problem))
 	})
-	for _, f := range found {
-		f.Check, result.Status = c.name, Found
-		r.Findings = append(r.Findings, f)
+	for i := range found {
+		found[i].Check, result.Status = c.name, Found
 	}
+	r.Findings = append(r.Findings, found...)
+	r.Faults = append(r.Faults, merge(found, s.groupOf)...)
 	r.Checks = append(r.Checks, result)
 }
 

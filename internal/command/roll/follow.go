@@ -121,9 +121,10 @@ func (t *tracker) observe(nodes []*corev1.Node, err error, now time.Time) {
 		case m.State.ended() || n == m.last:
 		case n != nil:
 			m.update(n, t.roll.Request.ID, now)
-		case !m.record.Irreversible():
+		case m.record == nil || !m.record.Irreversible() && m.record.Progress.Step != departure.StepReplace:
 			m.Node = Node{Name: m.Name, State: Done, Detail: "its Node was removed"}
 		case t.roll.Request.Action == departure.Replace:
+			m.down = departure.Earliest(m.down, now)
 			t.findReplacement(m, nodes)
 		default:
 			m.Node = Node{Name: m.Name, State: Failed, Detail: "its Node was deleted while it rebooted"}
@@ -133,7 +134,8 @@ func (t *tracker) observe(nodes []*corev1.Node, err error, now time.Time) {
 
 func (t *tracker) findReplacement(m *member, nodes []*corev1.Node) {
 	label := t.roll.groupLabel(m.last)
-	group, since := m.last.Labels[label], m.record.Progress.Steps[departure.StepReplace].At.Truncate(time.Second)
+	steps := m.record.Progress.Steps
+	group, since := m.last.Labels[label], departure.Later(steps[departure.StepLinger].At, steps[departure.StepReplace].At).Truncate(time.Second)
 	i := slices.IndexFunc(nodes, func(n *corev1.Node) bool {
 		isNew := !t.used[n.UID] && !n.CreationTimestamp.Time.Before(since) && n.CreationTimestamp.After(t.roll.Request.Roll.Newest)
 		return isNew && node.TakesPods(n) && (group == "" || n.Labels[label] == group)

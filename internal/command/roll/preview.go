@@ -22,6 +22,8 @@ type Preview struct {
 	Findings      []doctor.Finding `json:"findings"`
 	// Unchecked says why some checks could not run.
 	Unchecked string `json:"unchecked,omitempty"`
+
+	report doctor.Report
 }
 
 // PreviewNode is one node of a Preview.
@@ -48,7 +50,7 @@ func (r *Roll) Preview(ctx context.Context) Preview {
 		noSurge = surge.Unfit("--surge is off")
 	}
 	report := doctor.ExamineNodes(ctx, r.api, names, noSurge)
-	if p.Findings = report.Findings; report.Incomplete() != nil {
+	if p.Findings, p.report = report.Findings, report.Report; report.Incomplete() != nil {
 		p.Unchecked = report.Incomplete().Error()
 	}
 	return p
@@ -85,8 +87,8 @@ func (p Preview) Print(w io.Writer) error {
 	if len(p.Findings) > 0 {
 		fmt.Fprintln(&b, "\nWhat might block the roll, or be hurt by it:")
 	}
-	for _, f := range p.Findings {
-		fmt.Fprintf(&b, "  %s\n", f)
+	for _, line := range p.report.FindingLines(cli.ScreenOf(w)) {
+		fmt.Fprintln(&b, line)
 	}
 	if p.Unchecked != "" {
 		fmt.Fprintf(&b, "\nSome checks could not run: %s\n", cli.Escape(p.Unchecked))

@@ -88,9 +88,9 @@ func (s screen) table(source string, report *cgroup.Report) []string {
 	line := func(name, used, limit, throttled, active, gc, verdict string) string {
 		return fmt.Sprintf("%-*s %6s %6s  %-*s %6s  %-*s  %s", nameWidth, name, used, limit, barWidth+5, throttled, active, barWidth+5, gc, verdict)
 	}
-	lines = append(lines, "", s.styled("1", line("CONTAINER", "CPU", "LIMIT", shorten("THROTTLED", barWidth+5), "ACTIVE", "GC", "VERDICT")))
+	lines = append(lines, "", s.styled("1", line("CONTAINER", "CPU", "LIMIT", cli.Shorten("THROTTLED", barWidth+5), "ACTIVE", "GC", "VERDICT")))
 	for i, r := range all {
-		block := []string{line(shorten(r.name, nameWidth), cores(r.used), cores(r.limit.LimitCores),
+		block := []string{line(cli.Shorten(r.name, nameWidth), cores(r.used), cores(r.limit.LimitCores),
 			bar(r.limit.ThrottledRatio, barWidth), percent(r.limit.ActiveRatio), bar(r.gcShare, barWidth), s.verdict(r))}
 		for _, advice := range s.advice(r) {
 			block = append(block, s.styled("2", advice))
@@ -158,5 +158,5 @@ func (s screen) verdict(r row) string {
 	case cgroup.GCDominated, cgroup.MemoryRisk:
 		return s.styled("1;31", string(r.Verdict))
 	}
-	return shorten(cli.Escape(string(r.Verdict)), len(cgroup.GCDominated))
+	return cli.Shorten(cli.Escape(string(r.Verdict)), len(cgroup.GCDominated))
 }

@@ -18,31 +18,8 @@ func (s screen) styled(style, text string) string {
 	return "\x1b[" + style + "m" + text + "\x1b[0m"
 }
 
-// wrap escapes untrusted text, and breaks it between words. The first line starts with prefix.
-func (s screen) wrap(prefix, text string) (lines []string) {
-	rest, indent := []rune(cli.Escape(text)), len([]rune(prefix))
-	for room := s.width - indent; room > 0 && len(rest) > room; prefix = strings.Repeat(" ", indent) {
-		end := room
-		for end > 0 && rest[end] != ' ' {
-			end--
-		}
-		next := end + 1
-		if end == 0 {
-			end, next = room, room
-		}
-		lines, rest = append(lines, prefix+string(rest[:end])), rest[next:]
-	}
-	return append(lines, prefix+string(rest))
-}
-
-// shorten cuts out the middle, because similar names differ at the start or the end.
-func shorten(text string, width int) string {
-	runes := []rune(text)
-	if len(runes) <= width {
-		return text
-	}
-	head := width / 2
-	return string(runes[:head]) + "…" + string(runes[len(runes)-(width-head-1):])
+func (s screen) wrap(prefix, text string) []string {
+	return cli.Screen{Width: s.width}.Wrap(prefix, text)
 }
 
 func cores(value *float64) string {

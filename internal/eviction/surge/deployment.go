@@ -70,7 +70,7 @@ func (s *Surger) detach(ctx context.Context, pod *corev1.Pod, mark *Mark, w *wor
 	start := time.Now()
 	each(ctx, w, func(v view) bool {
 		switch err = v.err; {
-		case s.overdue(state):
+		case s.overdue(state) && !(s.Plan.KeepsLastPod() && s.Plan.MayGiveUp()):
 			err = Unfit("the time to wait for a replacement is over")
 		case !v.known:
 			if err == nil {

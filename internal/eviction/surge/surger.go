@@ -82,6 +82,8 @@ type Surger struct {
 type podState struct {
 	eviction.SurgeStatus
 	waiting bool
+	// since is when this Surger was first asked about the pod, which after a restart may be past the time-out.
+	since time.Time
 	// latest is when more waiting would cost a pod grace. Zero means never.
 	latest time.Time
 }
@@ -116,7 +118,7 @@ func (s *Surger) Check(ctx context.Context, pod *corev1.Pod, latest time.Time) e
 	defer s.mu.Unlock()
 	state := s.pods[pod.UID]
 	if state == nil {
-		state = &podState{latest: latest}
+		state = &podState{since: s.Now(), latest: latest}
 		s.pods[pod.UID] = state
 		s.start(ctx, pod, state)
 	}
@@ -162,7 +164,7 @@ func (s *Surger) limit(state *podState) time.Time {
 		return s.Started
 	case s.Plan.Deadline.IsZero():
 		// The surge itself ends this wait, so that it can keep a last ready pod.
-		return timeout.Add(kube.CallTimeout)
+		return departure.Later(timeout, state.since).Add(kube.CallTimeout)
 	}
 	return state.latest
 }
