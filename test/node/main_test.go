@@ -127,7 +127,7 @@ func TestNode(t *testing.T) {
 		{"update", quick, rollingUpdateNeitherStartsNorLosesADrain},
 		{"clock", quick, deadlineSurvivesAClockJump},
 		{"power-off", quick, powerOffDrains},
-		{"reboot", quick + ",reboot.sentinel=" + sentinel, sentinelRebootsOnce},
+		{"reboot", quick + ",drain.window=,reboot.sentinel=" + sentinel, sentinelRebootsOnce},
 		{"second-delete", quick, secondDeleteHurriesNoPod},
 		{"drop-in", quick, dropInYieldsToTheKubelet},
 		{"uninstall", enforcing, uninstallLeavesNothing},
