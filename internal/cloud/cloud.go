@@ -15,12 +15,21 @@ type Provider struct {
 	Terms func(departure.Notice) departure.Terms
 	// ShutdownLimit is how long the cloud lets a shutdown take before it cuts the power. Zero means no limit.
 	ShutdownLimit time.Duration
-	Group         Group
+	// Group is nil on a cloud whose groups the agent does not call.
+	Group Group
 	// Balancers is nil unless the settings name some.
 	Balancers Balancers
 	// Watch, if set, is a loop that asks the cloud's API for what the metadata does not show.
 	Watch func(context.Context)
+	// Approve, if set, lets the cloud carry out a notice before its time. See Approver.
+	Approve func(context.Context, departure.Notice) error
 }
+
+// The purchase options that every cloud has.
+const (
+	Spot     = "spot"
+	OnDemand = "on-demand"
+)
 
 // Metadata is a cloud's metadata service. Its errors are ReadErrors.
 type Metadata interface {
@@ -28,6 +37,7 @@ type Metadata interface {
 	// Details is apart from Identity, so that a failure to read them keeps no notice waiting.
 	Details(ctx context.Context) (Details, error)
 	// InstanceID returns the instance that a Node's providerID names, or "" if it names none on this cloud.
+	// It is compared with the identity's Path, or with its ID if it has no Path.
 	InstanceID(providerID string) string
 	Sources() []Source
 }
@@ -35,7 +45,10 @@ type Metadata interface {
 // Identity says which machine this is.
 type Identity struct {
 	ID, Type, Account, Region, Zone, PrivateIP string
-	Launched                                   time.Time
+	// Path is set on a cloud whose providerIDs hold a name. A later machine may get the same Path, but never the same ID.
+	Path string
+	// Launched is zero on a cloud that does not tell.
+	Launched time.Time
 }
 
 // Details are for labels and notifications only.
@@ -45,9 +58,11 @@ type Details struct {
 
 // Source is one item of the metadata that can hold notices.
 type Source struct {
-	Name     departure.Source
-	Interval time.Duration
-	// Read returns notices beside an error if it could read only some.
+	// Names lists the sources that its notices can have. Several items may share a name.
+	Names []departure.Source
+	// Interval is the least time from the start of one read to the next. Pause is added after a failure.
+	Interval, Pause time.Duration
+	// Read returns notices beside an error if it could read only some. It may wait for a change.
 	Read func(context.Context) (departure.Reading, error)
 }
 

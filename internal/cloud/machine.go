@@ -1,6 +1,7 @@
 package cloud
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,9 +86,10 @@ func (m *Machine) Verify(ctx context.Context) (Identity, *corev1.Node, error) {
 	if err != nil {
 		return identity, nil, err
 	}
-	if named := m.Metadata.InstanceID(n.Spec.ProviderID); named != "" && named != identity.ID {
+	own := cmp.Or(identity.Path, identity.ID)
+	if named := m.Metadata.InstanceID(n.Spec.ProviderID); named != "" && named != own {
 		return identity, nil, fmt.Errorf("%w: the providerID of Node %s names instance %s, but the metadata is that of %s",
-			ErrOtherInstance, n.Name, named, identity.ID)
+			ErrOtherInstance, n.Name, named, own)
 	}
 	return identity, n, nil
 }

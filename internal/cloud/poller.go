@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,19 +30,29 @@ type Poller struct {
 	up       *prometheus.GaugeVec
 	errors   *prometheus.CounterVec
 
-	mu sync.Mutex
-	// results holds the last error of each source that has been read.
-	results map[departure.Source]error
-	sources []Source
+	mu    sync.Mutex
+	items []*item
+}
+
+// item is a Source and what came of reading it. The Poller's lock guards the results.
+type item struct {
+	Source
+	// reading is the last one that could be used. It is partial until there has been one.
+	reading departure.Reading
+	tried   bool
+	err     error
 }
 
 // NewPoller returns a Poller for a provider that has a metadata service. It tells check whether
 // the service can be read, and whether the Node and the metadata name the same machine.
 func NewPoller(provider *Provider, receiver Receiver, check func(name string, err error), registry prometheus.Registerer) *Poller {
 	metrics := promauto.With(registry)
+	var items []*item
+	for _, s := range provider.Machine.Metadata.Sources() {
+		items = append(items, &item{Source: s, reading: departure.Reading{Partial: true}})
+	}
 	return &Poller{
-		provider: provider, receiver: receiver, check: check,
-		results: map[departure.Source]error{}, sources: provider.Machine.Metadata.Sources(),
+		provider: provider, receiver: receiver, check: check, items: items,
 		up: metrics.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "nodesteward_source_up", Help: "Whether the last read of a source of notices worked.",
 		}, []string{"source"}),
@@ -54,9 +65,11 @@ func NewPoller(provider *Provider, receiver Receiver, check func(name string, er
 // Run polls until ctx ends.
 func (p *Poller) Run(ctx context.Context) {
 	var loops sync.WaitGroup
-	for _, s := range p.sources {
-		p.up.WithLabelValues(string(s.Name))
-		loops.Go(func() { p.poll(ctx, s) })
+	for _, it := range p.items {
+		for _, name := range it.Names {
+			p.up.WithLabelValues(string(name))
+		}
+		loops.Go(func() { p.poll(ctx, it) })
 	}
 	loops.Go(func() { _ = retry.Every(5*time.Second).Do(ctx, p.readDetails) })
 	// The cloud controller may set the providerID after the agent starts.
@@ -64,12 +77,16 @@ func (p *Poller) Run(ctx context.Context) {
 	loops.Wait()
 }
 
-func (p *Poller) poll(ctx context.Context, s Source) {
-	ticker := time.NewTicker(s.Interval)
+func (p *Poller) poll(ctx context.Context, it *item) {
+	ticker := time.NewTicker(it.Interval)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
-		if err := p.read(ctx, s); ctx.Err() == nil {
-			p.setResult(s.Name, err)
+		err := p.read(ctx, it)
+		if ctx.Err() == nil {
+			p.setResult(it, err)
+		}
+		if err != nil {
+			wake.Sleep(ctx, it.Pause)
 		}
 		select {
 		case <-ctx.Done():
@@ -78,48 +95,76 @@ func (p *Poller) poll(ctx context.Context, s Source) {
 	}
 }
 
-func (p *Poller) read(ctx context.Context, s Source) error {
-	reading, err := s.Read(ctx)
+func (p *Poller) read(ctx context.Context, it *item) error {
+	reading, err := it.Read(ctx)
 	if err != nil && len(reading.Notices) == 0 {
 		return err
 	}
+	reading.Notices = slices.Clone(reading.Notices)
 	for i, n := range reading.Notices {
 		reading.Notices[i].Terms = p.provider.Terms(n)
+		p.receiver.Anticipate(reading.Notices[i])
 	}
 	if len(reading.Notices) > 0 {
-		p.receiver.Anticipate(reading.Notices[0])
 		if _, _, err := p.provider.Machine.Verify(ctx); err != nil {
 			return err
 		}
 	}
-	p.receiver.Observe(s.Name, reading)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	it.reading = reading
+	for _, name := range it.Names {
+		p.receiver.Observe(name, p.readingOf(name))
+	}
 	return err
 }
 
-func (p *Poller) setResult(name departure.Source, err error) {
-	if err == nil {
-		p.up.WithLabelValues(string(name)).Set(1)
-	} else {
-		failure, unreadable := errors.AsType[ReadError](err)
-		p.up.WithLabelValues(string(name)).Set(0)
-		p.errors.WithLabelValues(string(name), cmp.Or(failure.Cause, "identity")).Inc()
-		if !unreadable {
-			err = nil // the identity check reports it
+// readingOf adds up what all items say for one source.
+func (p *Poller) readingOf(name departure.Source) (sum departure.Reading) {
+	for _, it := range p.items {
+		if !slices.Contains(it.Names, name) {
+			continue
+		}
+		sum.Partial = sum.Partial || it.reading.Partial
+		for _, n := range it.reading.Notices {
+			if n.Source == name {
+				sum.Notices = append(sum.Notices, n)
+			}
 		}
 	}
+	return sum
+}
+
+func (p *Poller) setResult(it *item, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.results[name] = err
-	if err := p.firstFailure(); err != nil || len(p.results) == len(p.sources) {
+	it.tried, it.err = true, err
+	for _, name := range it.Names {
+		up := 1.0
+		if slices.ContainsFunc(p.items, func(other *item) bool { return other.err != nil && slices.Contains(other.Names, name) }) {
+			up = 0
+		}
+		p.up.WithLabelValues(string(name)).Set(up)
+		if err != nil {
+			failure, _ := errors.AsType[ReadError](err)
+			p.errors.WithLabelValues(string(name), cmp.Or(failure.Cause, "identity")).Inc()
+		}
+	}
+	if known, err := p.serviceState(); known {
 		p.check(departure.CheckIMDS, err)
 	}
 }
 
-func (p *Poller) firstFailure() (err error) {
-	for _, s := range p.sources {
-		err = cmp.Or(err, p.results[s.Name])
+// serviceState returns the first failure to read an item. The identity check reports every other error.
+func (p *Poller) serviceState() (known bool, _ error) {
+	known = true
+	for _, it := range p.items {
+		if errors.As(it.err, new(ReadError)) {
+			return true, it.err
+		}
+		known = known && it.tried
 	}
-	return err
+	return known, nil
 }
 
 func (p *Poller) readDetails(ctx context.Context) error {
@@ -133,12 +178,12 @@ func (p *Poller) readDetails(ctx context.Context) error {
 // checkIdentity returns an error only if the identity could not be read.
 func (p *Poller) checkIdentity(ctx context.Context) error {
 	p.mu.Lock()
-	serviceWorks := len(p.results) == len(p.sources) && p.firstFailure() == nil
+	known, outage := p.serviceState()
 	p.mu.Unlock()
 	_, _, err := p.provider.Machine.Verify(ctx)
 	unreadable := errors.As(err, new(ReadError))
 	// The other check reports an outage of the whole service.
-	if ctx.Err() == nil && (serviceWorks || !unreadable) {
+	if ctx.Err() == nil && (known && outage == nil || !unreadable) {
 		p.check(departure.CheckIdentity, err)
 	}
 	if unreadable {

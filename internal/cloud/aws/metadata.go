@@ -52,11 +52,11 @@ type metadata struct {
 
 func (m *metadata) Sources() []cloud.Source {
 	return []cloud.Source{
-		{Name: departure.Spot, Interval: 250 * time.Millisecond, Read: m.spot},
+		{Names: []departure.Source{departure.Spot}, Interval: 250 * time.Millisecond, Read: m.spot},
 		// With no lifecycle hook, a termination does not wait.
-		{Name: departure.ASG, Interval: 2 * time.Second, Read: m.group},
-		{Name: departure.Maintenance, Interval: 5 * time.Second, Read: m.maintenance},
-		{Name: departure.Rebalance, Interval: 5 * time.Second, Read: m.rebalance},
+		{Names: []departure.Source{departure.ASG}, Interval: 2 * time.Second, Read: m.group},
+		{Names: []departure.Source{departure.Maintenance}, Interval: 5 * time.Second, Read: m.maintenance},
+		{Names: []departure.Source{departure.Rebalance}, Interval: 5 * time.Second, Read: m.rebalance},
 	}
 }
 
