@@ -5,10 +5,11 @@ import (
 	"time"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
-// Times that are kept free before a deadline.
+// Times that are kept free before a deadline. They shrink with a short notice.
 const (
 	// reportMargin lets even a drain that fails be reported.
 	reportMargin = 5 * time.Second
@@ -74,6 +75,24 @@ func (r *run) cutoff() time.Time {
 	default:
 		return r.Deadline.Add(-min(reportMargin, r.Deadline.Sub(p.Trying)/10))
 	}
+}
+
+// margin returns a margin as it applies to this plan's notice.
+func (r *run) margin(full time.Duration) time.Duration {
+	return eviction.Margin(full, r.Deadline.Sub(r.Since))
+}
+
+// timeForHostHook leaves time for the steps that follow. It is 0 if the machine is about to
+// lose power, because the hook could not finish and would only keep the outcome from being reported.
+func (r *run) timeForHostHook() time.Duration {
+	if r.Deadline.IsZero() {
+		return r.hostHookTimeout
+	}
+	left := r.until(r.cutoff())
+	if r.Abrupt && left < time.Second && r.until(r.Deadline) > 0 {
+		return 0
+	}
+	return min(r.hostHookTimeout, max(left-r.margin(minStepTimeout), time.Second))
 }
 
 func (r *run) untilCutoff(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -17,7 +17,17 @@ const (
 	defaultGrace = 30 * time.Second
 	// stopTime is kept after a preStop sleep. If the hook uses up the grace, the kubelet leaves only 2 s after SIGTERM.
 	stopTime = 15 * time.Second
+	// fullMarginsFrom is the shortest notice under which no margin shrinks.
+	fullMarginsFrom = time.Minute
+	// shortestWait is the shortest notice under which pods wait for load balancers. With less, few balancers
+	// would notice in time, and the wait would only keep the pods' replacements from starting.
+	shortestWait = 40 * time.Second
 )
+
+// Margin returns a margin in full, or in proportion if the notice is under a minute.
+func Margin(full, notice time.Duration) time.Duration {
+	return time.Duration(float64(full) * min(max(notice.Seconds()/fullMarginsFrom.Seconds(), 0), 1))
+}
 
 // Timetable plans backwards from a hard deadline. Without one, it sets no time and cuts no grace.
 type Timetable struct {
@@ -57,6 +67,19 @@ func NewTimetable(since, deadline time.Time, pods []Needs) Timetable {
 
 func (t Timetable) total() time.Duration { return max(t.deadline.Sub(t.since), 0) }
 
+// margins is what is kept between a pod's exit and the deadline, apart from the time of later tiers.
+// It always covers a delay of the API server that is too small to be planned with.
+func (t Timetable) margins(pod Needs) time.Duration {
+	full := exitMargin
+	if pod.Volumes {
+		full += detachMargin
+	}
+	return max(Margin(full, t.total()), minDelay)
+}
+
+// WaitsForBalancers reports whether there is time for any pod to wait for a load balancer.
+func (t Timetable) WaitsForBalancers() bool { return t.deadline.IsZero() || t.total() >= shortestWait }
+
 // reserve is the part of a pod's grace that a budget may not use up.
 func (t Timetable) reserve(pod Needs) time.Duration {
 	return max(min(max(pod.Grace, time.Second), t.total()/2), pod.withPreStop())
@@ -80,14 +103,12 @@ func (t Timetable) Times(pod Needs) Times {
 	if t.deadline.IsZero() {
 		return Times{}
 	}
-	margins := exitMargin + t.afterwards[pod.Tier]
-	if pod.Volumes {
-		margins += detachMargin
-	}
-	window := max(t.total()-margins, leastGrace(pod, t.total()))
+	window := max(t.total()-t.margins(pod)-t.afterwards[pod.Tier], leastGrace(pod, t.total()))
 	force := max(window-t.reserve(pod), 0)
 	hold := force
-	if pod.Grace <= window {
+	if !t.WaitsForBalancers() {
+		hold = 0
+	} else if pod.Grace <= window {
 		hold = min(window-pod.Grace, force)
 	}
 	return Times{HoldUntil: t.since.Add(max(hold-t.Delay, 0)), ForceAt: t.since.Add(max(force-t.Delay, 0)), GoneBy: t.since.Add(window)}
@@ -99,10 +120,7 @@ func (t Timetable) FullGraceUntil(pod Needs) time.Time {
 	if t.deadline.IsZero() {
 		return time.Time{}
 	}
-	needed := exitMargin + t.afterwardsInFull[pod.Tier] + max(pod.Grace, time.Second) + t.Delay
-	if pod.Volumes {
-		needed += detachMargin
-	}
+	needed := t.margins(pod) + t.afterwardsInFull[pod.Tier] + max(pod.Grace, time.Second) + t.Delay
 	return t.deadline.Add(-needed)
 }
 

@@ -26,7 +26,12 @@ func TestTimetable(t *testing.T) {
 		"a wait never cuts a grace":          {120 * s, Needs{Grace: 90 * s}, nil, 10 * s, 40 * s, 100 * s, 90 * s},
 		"the margin gives way to the grace":  {40 * s, usual, nil, 0, 10 * s, 30 * s, 30 * s},
 		"with an hour, all of it is kept":    {time.Hour, Needs{Grace: 600 * s}, nil, 2980 * s, 2980 * s, 3580 * s, 600 * s},
-		"the last second is still a grace":   {s / 2, usual, nil, s / 8, s / 8, 3 * s / 8, s},
+		"the last second is still a grace":   {s / 2, usual, nil, 0, s / 8, 3 * s / 8, s},
+
+		"30 s: no wait for balancers":    {30 * s, usual, nil, 0, 7500 * time.Millisecond, 22500 * time.Millisecond, 23 * s},
+		"30 s: the margin is halved":     {30 * s, Needs{Grace: 5 * s}, nil, 0, 15 * s, 20 * s, 5 * s},
+		"45 s: both margins shrink":      {45 * s, Needs{Grace: 5 * s, Volumes: true}, nil, 2500 * time.Millisecond, 2500 * time.Millisecond, 7500 * time.Millisecond, 5 * s},
+		"9 s: a slow API is allowed for": {9 * s, Needs{Grace: s}, nil, 0, 3 * s, 4 * s, s},
 	} {
 		t.Run(name, func(t *testing.T) {
 			timetable := NewTimetable(start, start.Add(test.total), append(test.others, test.pod))
@@ -70,6 +75,7 @@ func TestTimetableProperties(t *testing.T) {
 			}
 			check(slot.ForceAt.Before(deadline) || total < 2, "every pod is signalled before the deadline")
 			check(!slot.HoldUntil.Before(start) && !slot.HoldUntil.After(slot.ForceAt) && !slot.ForceAt.After(slot.GoneBy), "the times are in order")
+			check(total >= 40*s || slot.HoldUntil.Equal(start), "no pod waits for a balancer under a short notice")
 			check(!slot.GoneBy.After(deadline), "every pod can be gone by the deadline")
 			check(deadline.Sub(slot.ForceAt) <= mostNeeded(pod, pods, total), "no budget is overridden earlier than needed")
 
@@ -86,10 +92,11 @@ func TestTimetableProperties(t *testing.T) {
 // mostNeeded is the time before the deadline at which waiting longer for a budget would start to harm.
 func mostNeeded(pod Needs, all []Needs, total time.Duration) time.Duration {
 	reserve := func(p Needs) time.Duration { return min(max(p.Grace, s), total/2) }
-	needed := 20*s + reserve(pod)
+	margins := min(20*s, total/3)
 	if pod.Volumes {
-		needed += 30 * s
+		margins += min(30*s, total/2)
 	}
+	needed := max(margins+time.Microsecond, 5*s) + reserve(pod)
 	for tier := pod.Tier + 1; tier < tiers; tier++ {
 		var longest time.Duration
 		for _, other := range all {
