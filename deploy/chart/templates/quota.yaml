@@ -1,0 +1,18 @@
+{{- if .Values.priorityClassQuota }}
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: {{ include "nodesteward.fullname" . }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "nodesteward.workloadLabels" (list . "agent") | nindent 4 }}
+spec:
+  # It is there to admit the pods, not to limit them.
+  hard:
+    pods: 1G
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: [system-node-critical, system-cluster-critical]
+{{- end }}

@@ -1,0 +1,16 @@
+# Azure Kubernetes Service: see docs/clouds.md.
+imdsEndpoint: azure
+cloud: azure
+# AKS deletes the Node of a machine that has gone, so the agent only drains it.
+notices:
+  spot: drain
+  asg: drain
+# Virtual nodes are no machines, and run no DaemonSet.
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - key: type
+              operator: NotIn
+              values: [virtual-kubelet]
