@@ -18,8 +18,9 @@ import (
 
 const (
 	instancePath = "/metadata/instance"
-	// callsPerSecond is well under the 5 that the service allows all of a VM's processes together.
-	callsPerSecond = 2
+	// The service allows all of a VM's processes 5 calls a second together, and Azure advises one.
+	// A spot VM makes two, because its notice is so short.
+	callsPerSecond, callsPerSecondOnSpot = 1, 2
 	// shutdownLimit is a cautious guess, because Azure forces a stop that takes too long.
 	shutdownLimit = 3 * time.Minute
 )
@@ -40,7 +41,7 @@ func New(config Config, node cloud.Node) *cloud.Provider {
 	}
 	m := &metadata{
 		client:  cloud.NewClient(config.MetadataURL, "Metadata", "true"),
-		limiter: rate.NewLimiter(callsPerSecond, 1),
+		limiter: rate.NewLimiter(callsPerSecondOnSpot, 1),
 		tracker: tracker{booted: config.Booted},
 	}
 	provider.Machine.Metadata = m
@@ -68,9 +69,10 @@ func (m *metadata) call(ctx context.Context, request cloud.Request) (cloud.Reply
 	return m.client.Do(ctx, request)
 }
 
-// Sources has one item, which Azure advises to read once a second.
+// Sources has one item. The limiter slows it down on a VM that cannot be preempted.
 func (m *metadata) Sources() []cloud.Source {
-	return []cloud.Source{{Names: []departure.Source{departure.Spot, departure.ASG, departure.Maintenance}, Interval: time.Second, Read: m.notices}}
+	names := []departure.Source{departure.Spot, departure.ASG, departure.Maintenance}
+	return []cloud.Source{{Names: names, Interval: time.Second / callsPerSecondOnSpot, Read: m.notices}}
 }
 
 // InstanceID returns the resource ID in lower case, because the cloud controller changes the case of some parts.
@@ -112,10 +114,13 @@ func (m *metadata) instance(ctx context.Context) (instance, error) {
 		return instance{}, err
 	}
 	vm, err := parseInstance(reply.Body)
-	if err == nil {
-		m.known = &vm
+	if err != nil {
+		return vm, err
 	}
-	return vm, err
+	if m.known = &vm; vm.PurchaseOption != cloud.Spot {
+		m.limiter.SetLimit(callsPerSecond)
+	}
+	return vm, nil
 }
 
 func parseInstance(body []byte) (instance, error) {

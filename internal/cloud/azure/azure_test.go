@@ -119,19 +119,19 @@ func TestParseInstance(t *testing.T) {
 
 func TestCallsStayUnderTheRateLimit(t *testing.T) {
 	t.Parallel()
-	service := cloudfake.NewAzure(t)
-	m := New(Config{MetadataURL: service.URL}, nil).Machine.Metadata.(*metadata)
-	start := time.Now()
-	var calls sync.WaitGroup
-	for range 6 {
-		calls.Go(func() {
-			_, _ = m.Identity(t.Context())
-			_, _, _ = m.events(t.Context())
-		})
-	}
-	calls.Wait()
-	if n, took := service.Requests(cloudfake.InstancePath)+service.Requests(cloudfake.EventsPath), time.Since(start); n != 7 || took < 2900*time.Millisecond {
-		t.Errorf("%d calls took %s; want 7, half a second apart", n, took)
+	for priority, least := range map[string]time.Duration{"Spot": 1900 * time.Millisecond, "Regular": 2900 * time.Millisecond} {
+		service := cloudfake.NewAzure(t)
+		service.ChangeVM(func(vm *cloudfake.VM) { vm.Priority = priority })
+		read := New(Config{MetadataURL: service.URL}, nil).Machine.Metadata.(*metadata).events
+		start := time.Now()
+		var calls sync.WaitGroup
+		for range 4 {
+			calls.Go(func() { _, _, _ = read(t.Context()) })
+		}
+		calls.Wait()
+		if n, took := service.Requests(cloudfake.InstancePath)+service.Requests(cloudfake.EventsPath), time.Since(start); n != 5 || took < least {
+			t.Errorf("%s: %d calls took %s; want 5, in %s or more", priority, n, took, least)
+		}
 	}
 }
 

@@ -62,7 +62,6 @@ type Azure struct {
 	incarnation int
 	approvals   []Approval
 	lastSecond  []time.Time
-	busiest     int
 }
 
 // NewAzure starts the service of a spot VM that has no event, on loopback.
@@ -94,20 +93,12 @@ func (a *Azure) Approvals() []Approval {
 	return slices.Clone(a.approvals)
 }
 
-// BusiestSecond returns the most requests that have come within one second, apart from those that met a fault.
-func (a *Azure) BusiestSecond() int {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.busiest
-}
-
 type object = map[string]any
 
 func (a *Azure) answer(w http.ResponseWriter, r *http.Request) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.lastSecond = append(slices.DeleteFunc(a.lastSecond, func(t time.Time) bool { return time.Since(t) >= time.Second }), time.Now())
-	a.busiest = max(a.busiest, len(a.lastSecond))
 
 	code, body := http.StatusOK, object(nil)
 	switch version := r.URL.Query().Get("api-version"); {
