@@ -9,11 +9,11 @@ import (
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
-// Times that are kept free before a deadline. They shrink with a short notice.
+// Times that are kept free before a deadline.
 const (
 	// reportMargin lets even a drain that fails be reported.
 	reportMargin = 5 * time.Second
-	// lingerMargin is for stopping the kubelet and deleting the Node.
+	// lingerMargin is for stopping the kubelet and deleting the Node. It never shrinks, or they might not finish.
 	lingerMargin = 15 * time.Second
 )
 

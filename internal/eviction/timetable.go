@@ -21,7 +21,7 @@ const (
 	fullMarginsFrom = time.Minute
 	// shortestWait is the shortest notice under which pods wait for load balancers. With less, few balancers
 	// would notice in time, and the wait would only keep the pods' replacements from starting.
-	shortestWait = 40 * time.Second
+	shortestWait = 35 * time.Second
 )
 
 // Margin returns a margin in full, or in proportion if the notice is under a minute.

@@ -75,7 +75,7 @@ func TestTimetableProperties(t *testing.T) {
 			}
 			check(slot.ForceAt.Before(deadline) || total < 2, "every pod is signalled before the deadline")
 			check(!slot.HoldUntil.Before(start) && !slot.HoldUntil.After(slot.ForceAt) && !slot.ForceAt.After(slot.GoneBy), "the times are in order")
-			check(total >= 40*s || slot.HoldUntil.Equal(start), "no pod waits for a balancer under a short notice")
+			check(total >= 35*s || slot.HoldUntil.Equal(start), "no pod waits for a balancer under a short notice")
 			check(!slot.GoneBy.After(deadline), "every pod can be gone by the deadline")
 			check(deadline.Sub(slot.ForceAt) <= mostNeeded(pod, pods, total), "no budget is overridden earlier than needed")
 
