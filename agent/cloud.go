@@ -30,7 +30,7 @@ type CloudConfig struct {
 
 // newProvider is the one place where the agent names a cloud.
 func (a *agent) newProvider() (provider *cloud.Provider, _ error) {
-	bootID, booted, _ := host.Boot(a.ProcRoot) // describeBoot reports the error
+	bootID, booted, _ := host.Boot(a.ProcRoot) // readMachine reports the error
 	switch a.Cloud.Name {
 	case "", "aws":
 		return aws.New(aws.Config{

@@ -187,8 +187,8 @@ func (m *cloudMachine) reboot(agent *lab.Agent, whileDown func()) {
 	must(m.t, agent.Start(m.ctx))
 }
 
-// waitReported waits until the agent's report has the instance, whatever its launch time.
-func (m *cloudMachine) waitReported(want departure.Instance) {
+// waitDescribed waits until the agent's report has the instance, whatever its launch time.
+func (m *cloudMachine) waitDescribed(want departure.Instance) {
 	m.t.Helper()
 	m.waitNode(m.node, fmt.Sprintf("a report of %+v", want), func(n *corev1.Node) bool {
 		report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation)

@@ -15,6 +15,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/test/lab"
 	"github.com/nodesteward/nodesteward/test/lab/cloudfake"
+	"github.com/nodesteward/nodesteward/test/lab/dbusfake"
 	"github.com/nodesteward/nodesteward/test/lab/imdsfake"
 )
 
@@ -29,6 +30,7 @@ func TestClouds(t *testing.T) {
 		"a harmless event drains nothing":          cloudsHarmless,
 		"another machine's metadata is refused":    cloudsOtherMachine,
 		"a new machine starts unmarked":            cloudsNewMachine,
+		"a reboot needs no group":                  cloudsReboot,
 	} {
 		for cloud, service := range cloudServices {
 			t.Run(name+"/"+cloud, func(t *testing.T) { scenario(newCloudMachine(newScene(t), service(t))) })
@@ -39,7 +41,7 @@ func TestClouds(t *testing.T) {
 func cloudsDescribe(m *cloudMachine) {
 	agent := m.join().start("", "--cgroup-root="+m.t.TempDir())
 	want := m.instance
-	m.waitReported(want)
+	m.waitDescribed(want)
 	statusShows(m.scene, []string{m.node.Name}, want.ID, want.Type, want.Zone, "spot")
 	m.waitMetric(agent, 1, "node_info", "instance_type="+want.Type, "zone="+want.Zone, "purchase_option=spot")
 
@@ -172,7 +174,7 @@ func cloudsNewMachine(m *cloudMachine) {
 		m.providerID = "" // with one, EC2's new ID would be another machine's
 	}
 	agent := m.join().start("")
-	m.waitReported(m.instance)
+	m.waitDescribed(m.instance)
 	// Nothing but a new machine ends a request.
 	if result := m.exec("drain", m.node.Name); result.Code != 0 {
 		m.t.Fatal(result)
@@ -183,7 +185,7 @@ func cloudsNewMachine(m *cloudMachine) {
 
 	recreated := time.Now().Truncate(time.Second)
 	m.reboot(agent, func() { m.instance.ID = m.recreate() })
-	m.waitReported(m.instance)
+	m.waitDescribed(m.instance)
 	m.waitNode(m.node, "the marks to go, and the node to be young", func(n *corev1.Node) bool {
 		state, _ := lifespan.Read(n)
 		return spotUnmarked(n) && state.InstanceID == m.instance.ID && !state.Born.Before(recreated)
@@ -191,4 +193,17 @@ func cloudsNewMachine(m *cloudMachine) {
 	if result := m.exec("drain", m.node.Name); result.Code != 0 || !spotMarked(m.getNode(m.node)) {
 		m.t.Errorf("the new machine cannot be drained: %s", result)
 	}
+}
+
+func cloudsReboot(m *cloudMachine) {
+	bus := dbusfake.ForTest(m.t)
+	agent := m.join().start(bus.Address, "--kubelet-unit=")
+	m.waitReported(m.node)
+	if m.name != "aws" {
+		m.expect(1, []string{"roll", m.node.Name, "--replace", "--yes"}, "Auto Scaling group")
+	}
+	command := requestStart(m.scene, m.node, "--reboot")
+	m.eventually("the reboot", func() error { return lab.Want(len(bus.Calls("Reboot")) == 1, "there is none") })
+	m.reboot(agent, func() { must(m.t, bus.SetShutdown(false)) })
+	requestWaitExit(m.scene, command, 0, "rebooted and back in service")
 }
