@@ -57,7 +57,7 @@ func cloudsDescribe(m *cloudMachine) {
 func cloudsThirtySeconds(m *cloudMachine) {
 	m.join()
 	m.deployment("web", 1, lab.ExitAfter(time.Second))
-	m.pod("ingress", lab.HostPort(8080), lab.Grace(2*time.Second))
+	m.pod("ingress", lab.HostPort(8080), lab.Grace(2*time.Second), lab.ExitAfter(2*time.Second))
 	m.pod("db", lab.Grace(2*time.Second))
 	m.budget("db", 1)
 	agent := m.start("", "--lb-wait=30s", "--lb-linger=2m")

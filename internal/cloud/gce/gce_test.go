@@ -19,7 +19,9 @@ import (
 var t0 = time.Date(2031, 3, 4, 10, 0, 0, 0, time.UTC)
 
 // unreadNode is the watch of an agent that has just started.
-type unreadNode struct{ cloud.Node }
+type unreadNode struct{ watch }
+
+type watch = cloud.Node
 
 func (unreadNode) Node() *corev1.Node { return nil }
 

@@ -100,7 +100,8 @@ func (a *Azure) answer(w http.ResponseWriter, r *http.Request) {
 	defer a.mu.Unlock()
 	a.lastSecond = append(slices.DeleteFunc(a.lastSecond, func(t time.Time) bool { return time.Since(t) >= time.Second }), time.Now())
 
-	code, body := http.StatusOK, object(nil)
+	var body object
+	code := http.StatusOK
 	switch version := r.URL.Query().Get("api-version"); {
 	case len(a.lastSecond) > azureLimit:
 		code, body = http.StatusTooManyRequests, object{"error": "Too many requests"}
