@@ -41,7 +41,7 @@ linters:
         no-cloud:
           files: ["${base-path}/drain/**", "${base-path}/internal/eviction/**", "${base-path}/internal/cloud/*.go", "!$test"]
           deny:
-            - {pkg: github.com/nodesteward/nodesteward/internal/cloud/aws, desc: the drain knows a cloud only through cloud.Provider}
+            - {pkg: github.com/nodesteward/nodesteward/internal/cloud/, desc: the drain knows a cloud only through cloud.Provider}
         product:
           files: ["!$test", "!${base-path}/tools/**", "!${base-path}/test/**"]
           deny:

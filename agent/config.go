@@ -31,6 +31,7 @@ type Config struct {
 	NodeName  string
 	PodName   string
 	Namespace string
+	Cloud     CloudConfig
 	// MetadataURL is empty where there is no metadata service. imds.Endpoint has EC2's.
 	MetadataURL   string
 	Listen        string

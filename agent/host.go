@@ -20,6 +20,7 @@ func (a *agent) watchShutdown(ctx context.Context, logind *systemd.Logind) {
 		err := logind.Watch(ctx, func(s systemd.Shutdown) {
 			pause = backoff.Pauses()
 			a.checks.set(departure.CheckLogind, nil)
+			a.drain.Describe(func(m *departure.Machine) { m.KubeletStopsPods = s.KubeletHandles })
 			a.drain.Observe(departure.Shutdown, s.Reading())
 		})
 		if ctx.Err() == nil {

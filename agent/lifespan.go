@@ -50,13 +50,14 @@ func (a *agent) knowsMachine() bool {
 
 func (a *agent) lifespanFacts() (facts keeper.Facts) {
 	if a.knowsMachine() {
-		facts.Launched = a.cloud.Machine.Describe().Launched
+		machine := a.cloud.Machine.Describe()
+		facts.InstanceID, facts.Launched = machine.ID, machine.Launched
 		facts.StopsKnown = a.MetadataURL == "" || a.checks.passes(departure.CheckIMDS)
 	}
 	status := a.drain.Status()
 	facts.Departure = status.Record
 	for _, notice := range status.Announced {
-		if notice.Source == departure.Maintenance {
+		if notice.Source == departure.Maintenance && notice.Impact != departure.Suspends {
 			facts.Stops = lifespan.Earliest(facts.Stops, notice.At)
 		}
 	}
@@ -66,8 +67,8 @@ func (a *agent) lifespanFacts() (facts keeper.Facts) {
 // observeAge is the source of expiry notices.
 func (a *agent) observeAge(view keeper.View) {
 	a.drain.Describe(func(m *departure.Machine) { m.Born = lifespan.Earliest(m.Born, view.State.Born) })
-	// Until the launch time is known, the node may be older than it seems.
-	reading := departure.Reading{Partial: a.MetadataURL != "" && view.Facts.Launched.IsZero()}
+	// Until the machine is known, the node may be older than it seems.
+	reading := departure.Reading{Partial: a.MetadataURL != "" && view.Facts.InstanceID == ""}
 	if expires := view.State.Expires(); a.Policy.OnExpiry != departure.Ignore && !expires.After(time.Now()) {
 		reading = departure.Only(departure.Notice{Source: departure.Expiry, ID: strconv.FormatInt(expires.Unix(), 10), At: expires})
 	}

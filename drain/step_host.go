@@ -19,9 +19,9 @@ type hostSteps struct {
 }
 
 func (s hostSteps) runHook(ctx context.Context) error {
-	timeout := s.hostHookTimeout
-	if !s.Deadline.IsZero() {
-		timeout = min(timeout, max(s.until(s.cutoff())-minStepTimeout, time.Second))
+	timeout := s.timeForHostHook()
+	if timeout == 0 {
+		return skip("it could not finish before the deadline")
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

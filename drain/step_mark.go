@@ -24,7 +24,7 @@ func (s markStep) headStart() time.Duration {
 	case s.Deadline.IsZero():
 		return shortWait
 	default:
-		return min(max(s.until(s.Deadline)/10, firstPause), shortWait)
+		return max(min(s.until(s.Deadline)/10, s.margin(shortWait)), firstPause)
 	}
 }
 

@@ -54,7 +54,7 @@ func (last *lastRequest) toError(path string, err error) *Error {
 	case errors.Is(last.err, errOversized):
 		e.Cause, e.text = "oversized", fmt.Sprintf("the metadata service's %v for %s", last.err, path)
 	case last.err != nil || last.status == 0:
-		e.Cause, e.text = "unreachable", "the metadata service is unreachable: check --imds-endpoint (none, off AWS)"
+		e.Cause, e.text = "unreachable", "the metadata service is unreachable: check --imds-endpoint (azure, gce or none, off AWS)"
 	case last.status == http.StatusUnauthorized || last.status == http.StatusForbidden:
 		e.Cause, e.text = "denied", fmt.Sprintf("the metadata service answers %d: it is turned off, or refuses its own tokens", last.status)
 	case last.status == http.StatusOK:

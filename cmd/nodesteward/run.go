@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/nodesteward/nodesteward/agent"
-	"github.com/nodesteward/nodesteward/imds"
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/notify"
@@ -28,7 +27,7 @@ type runOptions struct {
 	agent.Config
 	cluster  cli.Cluster
 	logging  cli.Logging
-	endpoint string
+	metadata metadataFlags
 	dryRun   bool
 }
 
@@ -67,7 +66,7 @@ func newRunCommand() *cobra.Command {
 
 func (o *runOptions) addAgentFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.NodeName, "node-name", "", "the Node to look after: the pod's spec.nodeName (required)")
-	flags.StringVar(&o.endpoint, "imds-endpoint", "", "instance metadata service: ec2, ec2-ipv6, a URL, or none (required)")
+	o.addCloudFlags(flags)
 	flags.StringVar(&o.PodName, "pod-name", "", "the agent's own pod, which is never evicted")
 	flags.StringVar(&o.Namespace, "namespace", "", "namespace of that pod and of the agents' Leases (default: its own, else default)")
 	o.cluster.AddFlags(flags)
@@ -78,12 +77,12 @@ func (o *runOptions) addAgentFlags(flags *pflag.FlagSet) {
 	o.logging.AddFlags(flags)
 }
 
-func (o *runOptions) checkAgent() (err error) {
+func (o *runOptions) checkAgent() error {
 	if len(validation.IsDNS1123Subdomain(o.NodeName)) > 0 {
 		return cli.Usagef("--node-name is %q; want the name of this Node, such as ip-10-0-1-7.ec2.internal", o.NodeName)
 	}
-	if o.MetadataURL, err = imds.Endpoint(o.endpoint); err != nil {
-		return cli.Usagef("--imds-endpoint is missing or wrong; %w", err)
+	if err := o.checkCloud(); err != nil {
+		return err
 	}
 	o.Namespace = cmp.Or(o.Namespace, ownNamespace())
 	if len(validation.IsDNS1123Label(o.Namespace)) > 0 {
@@ -116,7 +115,7 @@ func addPolicyFlags(flags *pflag.FlagSet, c *agent.Config) {
 	cli.ChoiceVar(flags, &p.OnSpot, "on-spot", p.OnSpot, "action on a spot notice", ignore, mark, cordon, drain, retire)
 	cli.ChoiceVar(flags, &p.OnRebalance, "on-rebalance", p.OnRebalance, "action on a rebalance recommendation", ignore, mark, cordon, drain, replace)
 	cli.ChoiceVar(flags, &p.OnMaintenance, "on-maintenance", p.OnMaintenance, "action on scheduled maintenance", ignore, mark, cordon, drain, replace)
-	cli.ChoiceVar(flags, &p.OnASG, "on-asg", p.OnASG, "action when the Auto Scaling group ends the instance's service", ignore, mark, cordon, drain, retire)
+	cli.ChoiceVar(flags, &p.OnASG, "on-asg", p.OnASG, "action when the Auto Scaling group or scale set ends the instance's service", ignore, mark, cordon, drain, retire)
 	cli.ChoiceVar(flags, &p.OnShutdown, "on-shutdown", p.OnShutdown, "action when the host shuts down", ignore, cordon, drain)
 	cli.ChoiceVar(flags, &p.OnExpiry, "on-expiry", p.OnExpiry, "action at --max-lifespan", ignore, mark, replace)
 

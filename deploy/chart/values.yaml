@@ -10,8 +10,16 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# ec2, ec2-ipv6, a URL, or none for a cluster that is not on AWS.
+# ec2, ec2-ipv6, azure, gce, a URL, or none for a cluster with no metadata service.
 imdsEndpoint: ec2
+# aws, azure or gce. Needed only beside a URL, which is otherwise taken for AWS's.
+cloud: ""
+azure:
+  # Once the node is drained, let an event that lists this VM alone start early.
+  approveEvents: false
+gce:
+  # 120s if the Spot VMs were created with that preemption notice duration.
+  preemptionNotice: ""
 
 # Log what would be done and change nothing.
 dryRun: false
@@ -137,6 +145,8 @@ resources:
   limits:
     memory: 128Mi
 priorityClassName: system-node-critical
+# Add the ResourceQuota without which GKE admits no pod of a system priority class.
+priorityClassQuota: false
 tolerations:
   - operator: Exists
 nodeSelector:

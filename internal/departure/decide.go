@@ -22,6 +22,7 @@ func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
 	if d.record.Progress.Rebooting != "" && d.record.BootID != f.BootID {
 		d.history.RebootedInto = f.BootID
 	}
+	d.forgetEarlierMachine()
 	demands := d.inForce()
 	d.forgetRemovedRequests()
 	d.advance(d.plan(demands))

@@ -43,6 +43,10 @@ func (p Policy) asg(d *demand, f Facts) {
 		d.limit(Drain, "the group keeps the instance")
 		d.returns = d.Impact == Stops
 	}
+	if !d.At.IsZero() {
+		d.deadline = d.At
+		return
+	}
 	within := p.ASGDeadline
 	if p.ASGHook != "" && !f.Hook.Missing {
 		within = p.DrainTimeout

@@ -40,8 +40,12 @@ const (
 // Terms is what a cloud's notice means. The policy reads these, and never the cloud's own words.
 type Terms struct {
 	Impact Impact
-	// Warning is the most time that the cloud gives with a spot notice.
+	// Warning is the time from first sight that a notice allows if it names no time, or a spot notice an unlikely one.
 	Warning time.Duration
+	// LongestWarning is set if a spot notice may name a time that is further ahead than Warning.
+	LongestWarning time.Duration
+	// ShutsDown is set if the host's shutdown begins with the notice.
+	ShutsDown bool
 }
 
 // Notice is one thing that a source says about the machine's future.

@@ -50,6 +50,11 @@ type Facts struct {
 
 // Machine is what is known of the host and its group.
 type Machine struct {
+	// InstanceID is empty until the metadata has been read and found to be this Node's.
+	InstanceID string
+	// KubeletStopsPods is set if the kubelet's graceful shutdown is known to be on.
+	KubeletStopsPods bool
+
 	BootID string
 	Booted time.Time
 	// Born is the earlier of the instance's launch and the Node's creation.
@@ -101,7 +106,7 @@ func (p Policy) demand(n Notice, f Facts) demand {
 	case Rebalance:
 		p.rebalance(&d, f)
 	case Maintenance:
-		p.maintenance(&d, f)
+		p.maintenance(&d, f, rebooted)
 	case ASG:
 		p.asg(&d, f)
 	case Shutdown:
@@ -131,9 +136,9 @@ func (p Policy) spot(d *demand, rebooted bool) {
 		d.returns = true
 	}
 	// The host's clock may be wrong, but a notice that has just appeared is fresh.
-	latest := d.Seen.Add(d.Warning)
+	latest := d.Seen.Add(max(d.Warning, d.LongestWarning))
 	if d.At.IsZero() || d.At.After(latest) || !d.Found && !d.At.After(d.Seen) {
-		d.deadline = latest
+		d.deadline = d.Seen.Add(d.Warning)
 	}
 	d.until = d.deadline.Add(Survival)
 	d.over = d.returns && rebooted
@@ -155,11 +160,16 @@ func (p Policy) rebalance(d *demand, f Facts) {
 	}
 }
 
-func (p Policy) maintenance(d *demand, f Facts) {
-	d.action = p.OnMaintenance
-	d.from = Later(d.Seen, d.At.Add(-p.MaintenanceLead))
-	d.over = f.Booted.After(d.At)
-	d.deadline, d.returns = d.At, true
+func (p Policy) maintenance(d *demand, f Facts, rebooted bool) {
+	if d.Impact == Suspends {
+		return // a pause of seconds harms the pods less than a drain would
+	}
+	d.action, d.returns = p.OnMaintenance, true
+	d.deadline, d.over = d.At, f.Booted.After(d.At)
+	if d.At.IsZero() {
+		d.deadline, d.over = d.Seen.Add(d.Warning), rebooted
+	}
+	d.from = Later(d.Seen, d.deadline.Add(-p.MaintenanceLead))
 }
 
 func (p Policy) shutdown(d *demand, f Facts, rebooted bool) {
@@ -171,7 +181,7 @@ func (p Policy) shutdown(d *demand, f Facts, rebooted bool) {
 	}
 	d.deadline = d.Seen.Add(within)
 	if d.Kind == KubeletHandles {
-		d.limit(Cordon, "the kubelet's graceful shutdown stops the pods")
+		d.limit(Cordon, leftToKubelet)
 	} else if within < shortestShutdown {
 		d.limit(Cordon, "logind allows under 30s (InhibitDelayMaxSec)")
 	}
@@ -194,7 +204,10 @@ func requested(d *demand) {
 	}
 }
 
-const onControlPlane = "this is a control-plane node (see --allow-control-plane)"
+const (
+	onControlPlane = "this is a control-plane node (see --allow-control-plane)"
+	leftToKubelet  = "the kubelet's graceful shutdown stops the pods"
+)
 
 // Refusal says why a request to replace or reboot the node would be refused, or is empty.
 func (p Policy) Refusal(action Action, f Facts) string {
@@ -227,6 +240,9 @@ func (p Policy) applyLimits(d *demand, f Facts) {
 		}
 		d.limit(Drain, "Karpenter removes its own nodes")
 	}
+	if d.ShutsDown && f.KubeletStopsPods {
+		d.limit(Cordon, leftToKubelet)
+	}
 	if f.Unreadable && d.automatic() {
 		d.action = Ignore
 	}
@@ -235,12 +251,12 @@ func (p Policy) applyLimits(d *demand, f Facts) {
 	}
 }
 
-// sticky notices stay in force when their source stops showing them.
+// sticky notices stay in force when their source stops showing them. A termination with a time can be called off.
 func (n Notice) sticky(r *Record) bool {
 	if n.Source == Requested || n.Source == Sentinel {
 		return r.Irreversible() && r.Cause == n.Source
 	}
-	return n.Source == Spot || n.Source == Rebalance || n.Source == ASG && n.Impact == Terminates
+	return n.Source == Spot || n.Source == Rebalance || n.Source == ASG && n.Impact == Terminates && n.At.IsZero()
 }
 
 // Later returns the later of two times.

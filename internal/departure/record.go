@@ -16,6 +16,8 @@ type Record struct {
 	NodeUID string   `json:"nodeUID,omitempty"`
 	BootID  string   `json:"bootID,omitempty"`
 	Notices []Notice `json:"notices,omitempty"`
+	// InstanceID is the machine that the notices are about, once it is known.
+	InstanceID string `json:"instanceID,omitempty"`
 	// Hook is kept so that a new agent has the same deadline before the cloud has answered it.
 	Hook     Hook     `json:"hook,omitzero"`
 	Progress Progress `json:"progress,omitzero"`

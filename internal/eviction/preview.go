@@ -49,7 +49,7 @@ func (r Rules) Preview(ctx context.Context, api ServiceReader, pods []*corev1.Po
 		preview = append(preview, PreviewRow{
 			Surges: surged, NoSurgeBecause: why,
 			Pod: Name(pod), Tier: needs[i].Tier, Grace: departure.Duration(timetable.Grace(needs[i], r.Plan.Since)),
-			WaitsForBalancer: traffic[pod.Namespace].Reaches(pod), ForceAt: timetable.Times(needs[i]).ForceAt,
+			WaitsForBalancer: timetable.WaitsForBalancers() && traffic[pod.Namespace].Reaches(pod), ForceAt: timetable.Times(needs[i]).ForceAt,
 			HeldBecause: r.Protection(pod, now).String(), WaitsForJob: r.WaitsForJob(pod),
 		})
 	}

@@ -31,6 +31,8 @@ type State struct {
 	// HeldBackBy names the DaemonSets that Enforce would lock out.
 	HeldBackBy []string `json:"heldBackBy,omitempty"`
 	Own        Marks    `json:"own"`
+	// InstanceID is the machine that Born is about, once it is known.
+	InstanceID string `json:"instanceID,omitempty"`
 }
 
 // Marks lists what the agent has set. The agent removes nothing else.

@@ -176,7 +176,8 @@ func TestSlowIdleAgentBacksOffAndHurriesOnANotice(t *testing.T) {
 		http.Error(w, "overloaded", http.StatusServiceUnavailable)
 	})
 	s.waitNode(node, "the agent's first writes", func(n *corev1.Node) bool {
-		return strings.Contains(n.Annotations[departure.ReportAnnotation], `"lifespan"`)
+		return strings.Contains(n.Annotations[departure.ReportAnnotation], `"lifespan"`) &&
+			strings.Contains(n.Annotations[lifespan.StateAnnotation], node.InstanceID)
 	})
 	down.Store(true)
 	proxy.Mute()

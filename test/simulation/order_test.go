@@ -68,7 +68,7 @@ func (w *world) checkTurn(p *pod) {
 			w.require(other.kind >= p.kind || other.replacement || !known, "tiers: %s is signalled while %s still runs", p.Name, other.Name)
 		}
 	}
-	if p.hostPort && w.BalancerWait > 0 && !w.pressingFor(p, p.grace) {
+	if p.hostPort && w.BalancerWait > 0 && !w.deadlineWithin(35*time.Second) && !w.pressingFor(p, p.grace) {
 		w.reach("waited for the balancers")
 		w.require(w.sinceMark() >= w.BalancerWait, "--lb-wait: %s is signalled %s after the mark", p.Name, w.sinceMark())
 	}

@@ -121,7 +121,10 @@ spec:
         {{- include "nodesteward.workloadLabels" (list . "cleanup") | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
+      {{- /* The quota that would admit the class is gone by the time this runs. */}}
+      {{- if not .Values.priorityClassQuota }}
       priorityClassName: system-cluster-critical
+      {{- end }}
       restartPolicy: Never
       {{- if $aws }}
       hostNetwork: true

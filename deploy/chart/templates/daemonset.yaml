@@ -58,6 +58,9 @@ spec:
             {{- include "nodesteward.sharedFlags" . | trim | nindent 12 }}
             {{- include "nodesteward.flags" (dict
               "imds-endpoint" $v.imdsEndpoint
+              "cloud" $v.cloud
+              "azure-approve-events" ($v.azure).approveEvents
+              "gce-preemption-notice" ($v.gce).preemptionNotice
               "dry-run" $v.dryRun
               "on-spot" $v.notices.spot
               "on-rebalance" $v.notices.rebalance

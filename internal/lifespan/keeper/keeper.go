@@ -3,6 +3,7 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
@@ -36,8 +37,9 @@ type Config struct {
 
 // Facts is what the Keeper needs from the rest of the agent.
 type Facts struct {
-	// Launched is zero while it is unknown.
-	Launched time.Time
+	// InstanceID and Launched are empty while they are unknown.
+	InstanceID string
+	Launched   time.Time
 	// Stops is the next scheduled stop, retirement or reboot, or zero.
 	// While StopsKnown is false, a stop that is already stored on the Node counts too.
 	Stops      time.Time
@@ -165,7 +167,10 @@ func (k *Keeper) view(n *corev1.Node, pods []*corev1.Pod) View {
 
 	state := lifespan.State{Version: lifespan.Version, Mode: k.config.Mode, Policy: k.config.Policy, Own: k.stored.Own}
 	// Stopping an instance resets its launch time, and deleting a Node resets its creation time, so the earliest counts.
-	state.Born = lifespan.Earliest(k.stored.Born, facts.Launched, n.CreationTimestamp.Time)
+	state.Born = lifespan.Earliest(cmp.Or(k.stored.Born, n.CreationTimestamp.Time), facts.Launched)
+	if state.InstanceID = cmp.Or(facts.InstanceID, k.stored.InstanceID); k.stored.InstanceID != "" && k.stored.InstanceID != state.InstanceID {
+		state.Born = lifespan.Earliest(now, facts.Launched) // a new machine has taken over the Node
+	}
 	if !facts.StopsKnown && k.stored.Ends.Before(k.stored.Expires()) {
 		facts.Stops = lifespan.Earliest(facts.Stops, k.stored.Ends)
 	}
