@@ -32,12 +32,12 @@ func (a *agent) setUpEvents(api *kube.Client) {
 }
 
 // event puts a message in the log and on the Node. It never blocks.
-func (a *agent) event(eventType, reason, message string) {
+func (a *agent) event(eventType, reason, message string, logged ...slog.Attr) {
 	level := slog.LevelInfo
 	if eventType == corev1.EventTypeWarning {
 		level = slog.LevelWarn
 	}
-	a.Log.Log(context.Background(), level, reason, "detail", message)
+	a.Log.LogAttrs(context.Background(), level, reason, append([]slog.Attr{slog.String("detail", message)}, logged...)...)
 
 	// The kubelet gives the name as the UID, and kubectl describe looks for that.
 	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: a.NodeName, UID: types.UID(a.NodeName)}

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/eviction/surge"
+	"github.com/nodesteward/nodesteward/internal/fleet/history"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/notify"
 )
 
@@ -21,6 +24,7 @@ import (
 type reporter struct {
 	*agent
 	notifier   *notify.Notifier
+	history    *history.Recorder
 	notices    *prometheus.CounterVec
 	departures *prometheus.CounterVec
 	pods       *prometheus.CounterVec
@@ -29,7 +33,7 @@ type reporter struct {
 	surgeTimes *prometheus.HistogramVec
 }
 
-func (a *agent) newReporter() (*reporter, error) {
+func (a *agent) newReporter(api *kube.Client) (*reporter, error) {
 	metrics := promauto.With(a.registry)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return metrics.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
@@ -50,7 +54,7 @@ func (a *agent) newReporter() (*reporter, error) {
 		}, []string{"step"}),
 	}
 	notifications := counter("nodesteward_notifications_total", "Notifications delivered or given up.", "result")
-	sent, failed := notifications.WithLabelValues("sent"), notifications.WithLabelValues("failed")
+	historyWrites := counter("nodesteward_history_writes_total", "Writes of a departure's record to its Lease.", "result")
 	// increase() misses a series that first appears at 1, and most of these count to 1 at most.
 	for _, source := range departure.Sources() {
 		r.notices.WithLabelValues(string(source))
@@ -67,24 +71,48 @@ func (a *agent) newReporter() (*reporter, error) {
 
 	config := a.Notify
 	config.Log = a.Log
-	config.OnResult = func(ok bool) {
-		if ok {
-			sent.Inc()
-		} else {
-			failed.Inc()
-		}
-	}
+	config.OnResult = countResults(notifications, "sent")
 	var err error
 	if r.notifier, err = notify.New(config); err != nil {
 		return nil, err
 	}
-	a.loop(r.notifier.Run)
+	r.history = history.NewRecorder(history.Config{
+		API: api, Cache: a.node, NodeName: a.NodeName, Self: r.self(), TTL: a.HistoryTTL, Log: a.Log,
+		Instance: func() departure.Instance { return a.cloud.Machine.Describe().Instance() },
+		OnWrite:  countResults(historyWrites, "stored"),
+	})
+	a.loop(r.notifier.Run, r.history.Run)
 	return r, nil
+}
+
+// countResults returns a function that counts under the given result, or under "failed".
+func countResults(counter *prometheus.CounterVec, success string) func(ok bool) {
+	succeeded, failed := counter.WithLabelValues(success), counter.WithLabelValues("failed")
+	return func(ok bool) {
+		if ok {
+			succeeded.Inc()
+		} else {
+			failed.Inc()
+		}
+	}
+}
+
+func (r *reporter) self() types.NamespacedName {
+	return types.NamespacedName{Namespace: r.Namespace, Name: r.PodName}
 }
 
 func (r *reporter) Event(eventType, reason, message string) { r.event(eventType, reason, message) }
 
-func (r *reporter) Flush(ctx context.Context) { r.notifier.Flush(ctx) }
+func (r *reporter) Flush(ctx context.Context) {
+	r.history.Flush(ctx)
+	r.notifier.Flush(ctx)
+}
+
+func (r *reporter) Decided(before, after departure.State, now time.Time) {
+	if r.DryRun == nil {
+		r.history.Decided(before, after, now)
+	}
+}
 
 func (r *reporter) Noticed(n departure.Notice) {
 	r.notices.WithLabelValues(string(n.Source)).Inc()
@@ -122,17 +150,30 @@ func (r *reporter) StepEnded(step departure.Step, result departure.StepResult, t
 	r.steps.WithLabelValues(string(step)).Observe(took.Seconds())
 }
 
-func (r *reporter) PodSignalled(pod *corev1.Pod, overridden bool) {
-	if overridden {
+func (r *reporter) PodSignalled(signal eviction.Signal) {
+	r.history.PodSignalled(signal)
+	name := eviction.Name(signal.Pod)
+	logged := []slog.Attr{
+		slog.String("pod", name), slog.String("workload", history.WorkloadOf(signal.Pod).String()),
+		slog.String("graceAsked", signal.GraceAsked.String()), slog.String("graceGiven", signal.GraceGiven.String()),
+	}
+	if signal.HeldBy != "" {
+		logged = append(logged, slog.String("heldBy", signal.HeldBy))
+	}
+	if !signal.PromisedUntil.IsZero() {
+		logged = append(logged, slog.Time("promisedUntil", signal.PromisedUntil))
+	}
+	if signal.Overridden {
 		r.pods.WithLabelValues("overridden").Inc()
-		r.event(corev1.EventTypeWarning, "PodOverridden", eviction.Name(pod)+" could not be evicted in time, and was deleted with a grace period")
+		r.event(corev1.EventTypeWarning, "PodOverridden", name+" could not be evicted in time, and was deleted with a grace period", logged...)
 		return
 	}
 	r.pods.WithLabelValues("evicted").Inc()
-	r.Log.Info("evicted a pod", "pod", eviction.Name(pod))
+	r.Log.LogAttrs(context.Background(), slog.LevelInfo, "evicted a pod", logged...)
 }
 
 func (r *reporter) SurgeEnded(pod *corev1.Pod, outcome surge.Outcome, took time.Duration, why string) {
+	r.history.SurgeEnded(pod, outcome, why)
 	r.surges.WithLabelValues(string(outcome)).Inc()
 	if took > 0 {
 		r.surgeTimes.WithLabelValues(string(outcome)).Observe(took.Seconds())
@@ -174,6 +215,7 @@ func (r *reporter) notify(phase string, record *departure.Record) {
 	m := notify.Message{
 		Phase: phase, Action: record.Action.String(), Cause: string(record.Cause), Deadline: record.Deadline,
 		Outcome: string(p.Outcome), Reason: p.Reason, Evicted: p.Evicted, Overridden: p.Overridden, PodsLeft: p.PodsLeft,
+		Hurt:     r.history.Hurt(record),
 		NodeName: r.NodeName, IsManaged: true, StartTime: record.Started, EndTime: record.Deadline,
 		InstanceID: d.ID, InstanceType: d.Type, InstanceLifeCycle: d.PurchaseOption, AccountId: d.Account,
 		AvailabilityZone: d.Zone, Region: d.Region, AutoScalingGroupName: d.Group,
@@ -191,7 +233,7 @@ func (r *reporter) notify(phase string, record *departure.Record) {
 	}
 	pods, _ := r.node.Pods()
 	for _, pod := range pods {
-		if _, leaves := eviction.Classify(pod, types.NamespacedName{Namespace: r.Namespace, Name: r.PodName}); leaves {
+		if _, leaves := eviction.Classify(pod, r.self()); leaves {
 			m.Pods = append(m.Pods, pod.Name)
 		}
 	}

@@ -58,6 +58,19 @@ type SurgeStatus struct {
 	Kept bool
 }
 
+// Signal is an eviction or a deletion that the API server has accepted.
+type Signal struct {
+	Pod *corev1.Pod
+	At  time.Time
+	// Overridden is set for a deletion. HeldBy is the last thing that kept the pod from being evicted, if anything did.
+	Overridden bool
+	HeldBy     string
+
+	GraceAsked, GraceGiven time.Duration
+	// PromisedUntil is set if the pod was promised its node for longer.
+	PromisedUntil time.Time
+}
+
 // Config is all that an Evictor works from.
 type Config struct {
 	Rules
@@ -71,7 +84,7 @@ type Config struct {
 	// UpdateProgress applies a change to the stored progress of the drain.
 	UpdateProgress func(func(*departure.Progress))
 	// OnSignalled is told of each pod that is evicted or deleted. Warn raises an Event.
-	OnSignalled func(pod *corev1.Pod, overridden bool)
+	OnSignalled func(Signal)
 	Warn        func(reason, message string)
 	Now         func() time.Time
 	Log         *slog.Logger

@@ -146,7 +146,7 @@ func (e *Evictor) timeSurgeEnd(ctx context.Context, pod *corev1.Pod) {
 
 // signal evicts a pod, and deletes it if its last safe moment comes with the eviction refused or unanswered.
 func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trackedPod) {
-	pod, needs, owner := tracked.Pod, tracked.Needs, tracked.owner
+	pod, needs, owner, heldBy := tracked.Pod, tracked.Needs, tracked.owner, tracked.blocker
 	e.generations[owner] = max(e.generations[owner], tracked.generation+1)
 	tracked.busy = true
 
@@ -156,19 +156,19 @@ func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trac
 		return t
 	}
 	overdue := func() bool { return !e.Plan.Deadline.IsZero() && !e.Now().Before(current().Times(needs).ForceAt) }
-	remove := func(call func(context.Context, *corev1.Pod, time.Duration) error, overridden bool) <-chan error {
+	remove := func(call func(context.Context, *corev1.Pod, time.Duration) error, signal Signal) <-chan error {
 		return e.send(ctx, func(ctx context.Context) error {
-			grace := current().Grace(needs, e.Now())
-			err := call(ctx, pod, grace)
+			signal.Pod, signal.GraceAsked, signal.GraceGiven = pod, needs.Grace, current().Grace(needs, e.Now())
+			err := call(ctx, pod, signal.GraceGiven)
 			if err == nil {
-				tracked.counted.Do(func() { e.count(pod, needs, grace, overridden) })
+				tracked.counted.Do(func() { e.count(signal, needs) })
 			}
 			return err
 		})
 	}
 
 	e.call(ctx, func() func() {
-		evicted := remove(e.API.Evict, false)
+		evicted := remove(e.API.Evict, Signal{HeldBy: heldBy})
 		err := errUnanswered
 		for waiting := true; waiting; waiting = errors.Is(err, errUnanswered) && !overdue() {
 			err = e.waitBriefly(evicted)
@@ -180,7 +180,10 @@ func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trac
 					e.Log.Debug("cannot set DisruptionTarget", "pod", Name(pod), "error", err)
 				}
 			})
-			err = e.waitBriefly(remove(e.API.Delete, true))
+			if heldBy == "" || !errors.Is(err, errUnanswered) {
+				heldBy = Explain(err).Reason
+			}
+			err = e.waitBriefly(remove(e.API.Delete, Signal{Overridden: true, HeldBy: heldBy}))
 		}
 		return func() {
 			tracked.busy, tracked.signalled, tracked.blocker = false, err == nil, ""
@@ -203,14 +206,19 @@ func (e *Evictor) waitBriefly(result <-chan error) error {
 	}
 }
 
-func (e *Evictor) count(pod *corev1.Pod, needs Needs, grace time.Duration, overridden bool) {
-	e.OnSignalled(pod, overridden)
+func (e *Evictor) count(signal Signal, needs Needs) {
+	pod, grace := signal.Pod, signal.GraceGiven
+	signal.At = e.Now()
+	if until := e.Promised(pod); until.After(signal.At) {
+		signal.PromisedUntil = until
+	}
+	e.OnSignalled(signal)
 	if grace < needs.Grace && grace <= needs.PreStop {
 		e.Warn("PreStopCut", fmt.Sprintf("%s: its preStop hook sleeps for %s, but only %s fit before the deadline", Name(pod), needs.PreStop, grace))
 	}
 	e.UpdateProgress(func(p *departure.Progress) {
 		p.Advanced = e.Now()
-		if overridden {
+		if signal.Overridden {
 			p.Overridden++
 		} else {
 			p.Evicted++

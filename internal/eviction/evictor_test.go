@@ -65,11 +65,11 @@ func evictWithin(t *testing.T, total time.Duration, pods ...*corev1.Pod) (n *sti
 		ctx, cancel := context.WithTimeout(t.Context(), total)
 		defer cancel()
 		NewEvictor(Config{
-			Rules: Rules{Plan: departure.Plan{Since: n.start, Deadline: n.start.Add(total)}},
+			Rules: Rules{Plan: departure.Plan{Since: n.start, Deadline: n.start.Add(total)}, Promised: func(*corev1.Pod) time.Time { return time.Time{} }},
 			API:   n, Cache: n, Surger: n, Now: time.Now, Log: slog.New(slog.DiscardHandler),
 			BalancersGone:  func() time.Time { return n.start },
 			UpdateProgress: func(func(*departure.Progress)) {},
-			OnSignalled:    func(*corev1.Pod, bool) {},
+			OnSignalled:    func(Signal) {},
 			Warn: func(reason, _ string) {
 				n.mu.Lock()
 				defer n.mu.Unlock()

@@ -1,7 +1,9 @@
 package notify
 
 import (
+	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 )
@@ -12,8 +14,12 @@ const (
 	Finished = "finished"
 )
 
-// maxText bounds each piece of free text, in bytes.
-const maxText = 2000
+const (
+	// maxText bounds each piece of free text, in bytes.
+	maxText = 2000
+	// maxHurt is how many workloads a message names.
+	maxHurt = 10
+)
 
 // Message is what a template sees. From EventID on, the names are those of
 // aws-node-termination-handler, so that its templates go on working.
@@ -26,6 +32,8 @@ type Message struct {
 	Deadline time.Time // zero if there is none
 
 	Evicted, Overridden, PodsLeft int
+	// Hurt has an entry for each workload that lost grace, its budget's protection or a promise.
+	Hurt []string
 
 	EventID              string
 	Description          string
@@ -80,7 +88,14 @@ var mention = regexp.MustCompile(`<[!@#]|\B@\w`)
 
 // sanitized returns the message with its free text truncated, and its mentions broken so that they ping nobody.
 func (m Message) sanitized() Message {
-	for _, text := range []*string{&m.Reason, &m.Description, &m.EventID, &m.State} {
+	texts := []*string{&m.Reason, &m.Description, &m.EventID, &m.State}
+	if m.Hurt = slices.Clone(m.Hurt); len(m.Hurt) > maxHurt {
+		m.Hurt = append(m.Hurt[:maxHurt], fmt.Sprintf("and %d more", len(m.Hurt)-maxHurt))
+	}
+	for i := range m.Hurt {
+		texts = append(texts, &m.Hurt[i])
+	}
+	for _, text := range texts {
 		if len(*text) > maxText {
 			*text = strings.ToValidUTF8((*text)[:maxText], "") + "…"
 		}

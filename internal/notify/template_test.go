@@ -48,6 +48,20 @@ func TestDefaultMessages(t *testing.T) {
 	}
 }
 
+func TestDefaultMessageNamesTheWorkloadsThatWereHurt(t *testing.T) {
+	m := Message{Phase: Finished, NodeName: "a", Cause: "spot", Outcome: "drained", Evicted: 1, Overridden: 1}
+	m.Hurt = []string{"StatefulSet shop/db (grace cut from 600s to 100s)", "Deployment shop/<!channel> (budget overridden)"}
+	want := "Node a finished its spot drain: drained. Pods: 1 evicted, 1 overridden, 0 left. " +
+		"Hurt: StatefulSet shop/db (grace cut from 600s to 100s); Deployment shop/&lt;\u200b!channel&gt; (budget overridden)."
+	if got := renderText(t, defaultTemplate, m); got != want {
+		t.Errorf("got %q", got)
+	}
+	m.Hurt = strings.Split("abcdefghijkl", "")
+	if got := renderText(t, defaultTemplate, m); !strings.HasSuffix(got, "i; j; and 2 more.") || m.Hurt[10] != "k" {
+		t.Errorf("got %q, and the caller's list is %v", got, m.Hurt)
+	}
+}
+
 func TestFieldsOfOlderTemplates(t *testing.T) {
 	got := render(t, `{{ .Kind }} {{ .Monitor }} {{ .AccountId }} {{ .Pods | join "," }} {{ .NodeLabels.zone }}{{ .NodeLabels.none }} {{ .InProgress }} {{ .Reason }}`, false,
 		Message{Phase: Started, Cause: "spot", AccountId: "1", Pods: []string{"a", "b"}, NodeLabels: map[string]string{"zone": "z"}, Reason: `"x"`})

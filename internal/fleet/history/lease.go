@@ -51,8 +51,6 @@ const (
 	maxSummary = 8 << 10
 	// maxUnpacked bounds what a reader unpacks.
 	maxUnpacked = 4 << 20
-	// A record belongs to one of the shards, by a hash. An agent that adds a record has to list only that shard.
-	shards = 64
 )
 
 func (r *Record) class() string {
@@ -184,15 +182,23 @@ func ReadSummary(lease *coordinationv1.Lease) (*Record, error) {
 	// A field of the wrong type is an error that still leaves the version read.
 	err := json.Unmarshal([]byte(lease.Annotations[summaryAnnotation]), &stored)
 	switch {
+	case lease.Annotations[summaryAnnotation] == "":
+		err = errNoRecord
 	case stored.Version > departure.FormatVersion:
 		err = fmt.Errorf("its format version is %d and this release reads up to %d", stored.Version, departure.FormatVersion)
 	case err == nil && stored.Version < 1:
 		err = errors.New("it has no format version")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the record in Lease %s is unreadable: %w", lease.Name, err)
+		return nil, unreadable(lease, err)
 	}
 	return &stored.Record, nil
+}
+
+var errNoRecord = errors.New("it holds no record")
+
+func unreadable(lease *coordinationv1.Lease, err error) error {
+	return fmt.Errorf("cannot read Lease %s/%s: %w", lease.Namespace, lease.Name, err)
 }
 
 // Read returns the whole record in a Lease.
@@ -219,7 +225,7 @@ func ReadPods(lease *coordinationv1.Lease, text string) (pods []Pod, err error) 
 		err = json.Unmarshal(unpacked, &pods)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the pods in Lease %s are unreadable: %w", lease.Name, err)
+		return nil, unreadable(lease, fmt.Errorf("its pods: %w", err))
 	}
 	return pods, nil
 }

@@ -2,6 +2,7 @@
 package history
 
 import (
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -34,6 +35,8 @@ type Record struct {
 	// Finished is when the drain took its last step, and Ended is when the departure stopped being in force.
 	Finished time.Time `json:"finished,omitzero"`
 	Ended    time.Time `json:"ended,omitzero"`
+	// Next is the cause of the departure that took over at that time, if one did.
+	Next departure.Source `json:"next,omitempty"`
 	// Updated is when the record was last written.
 	Updated time.Time `json:"updated"`
 
@@ -111,7 +114,7 @@ type Pod struct {
 	Replacement Replacement `json:"replacement,omitzero"`
 }
 
-// How is the way in which a pod was told to stop.
+// How is the way in which a pod came to stop. It is empty for one that still runs, or that vanished with no sign before.
 type How string
 
 // The ways.
@@ -120,13 +123,31 @@ const (
 	Overridden How = "overridden" // deleted, because its eviction was refused or unanswered at its last safe moment
 	Observed   How = "observed"   // seen stopping, with no answer to a call of the agent
 	Earlier    How = "earlier"    // already stopping when the drain started
+	Completed  How = "completed"  // it ran to its end
 )
 
 // Stopped reports whether the pod was told to stop during the drain.
-func (p *Pod) Stopped() bool { return p.How != "" && p.How != Earlier }
+func (p *Pod) Stopped() bool { return p.How == Evicted || p.How == Overridden || p.How == Observed }
 
 // GraceCut reports whether the drain left the pod less time to stop than it asks for.
 func (p *Pod) GraceCut() bool { return p.Stopped() && p.GraceGiven < p.GraceAsked }
+
+// BudgetOverridden reports whether the pod was deleted after a budget had refused its eviction.
+// A webhook may refuse one too, and an API server may not answer.
+func (p *Pod) BudgetOverridden() bool {
+	return p.How == Overridden && strings.Contains(p.HeldBy, "disruption budget")
+}
+
+// Override describes a deletion in a few words. It is empty for any other pod.
+func (p *Pod) Override() string {
+	switch {
+	case p.How != Overridden:
+		return ""
+	case p.BudgetOverridden():
+		return "budget overridden"
+	}
+	return "deleted without an eviction"
+}
 
 // Hurt reports whether the pod lost grace, its budget's protection or a promise.
 func (p *Pod) Hurt() bool { return p.GraceCut() || p.How == Overridden || !p.PromisedUntil.IsZero() }

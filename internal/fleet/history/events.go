@@ -1,0 +1,290 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
+)
+
+// EventReason is that of the Event which a workload gets.
+const EventReason = "NodeDeparture"
+
+const (
+	// An Event waits until no pod has been signalled for quietFor, so that it competes with no eviction,
+	// and until all of its workload's pods have been. It waits no longer than maxEventDelay.
+	quietFor      = time.Second
+	maxEventDelay = 30 * time.Second
+	// staleAfter keeps a restarted agent from sending again an Event that the API server has expired, by default after an hour.
+	staleAfter     = 30 * time.Minute
+	parallelEvents = 4
+	// maxEventText leaves room for the command within the API server's 1,024 bytes.
+	maxEventText = 600
+)
+
+// affected is the pods of one workload that a drain has stopped.
+type affected struct {
+	workloadKey
+	pods []Pod
+	// more is set while others of its pods have yet to be signalled.
+	more bool
+}
+
+// affectedBy returns the workloads in a fixed order.
+func affectedBy(record *Record) []affected {
+	all := map[workloadKey]affected{}
+	for _, p := range record.Pods {
+		a := all[keyOf(&p)]
+		if a.workloadKey = keyOf(&p); p.Stopped() {
+			a.pods = append(a.pods, p)
+		}
+		a.more = a.more || p.How == "" && p.Gone.IsZero()
+		all[a.workloadKey] = a
+	}
+	maps.DeleteFunc(all, func(_ workloadKey, a affected) bool { return len(a.pods) == 0 })
+	return slices.SortedFunc(maps.Values(all), func(a, b affected) int {
+		return cmp.Or(cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name), cmp.Compare(a.kind, b.kind))
+	})
+}
+
+// harm says what the workload lost, or returns "".
+func (a affected) harm() string {
+	var cut *Pod
+	var override string
+	var promised bool
+	for _, p := range a.pods {
+		if p.GraceCut() && (cut == nil || p.GraceGiven < cut.GraceGiven) {
+			cut = &p
+		}
+		override, promised = cmp.Or(override, p.Override()), promised || !p.PromisedUntil.IsZero()
+	}
+	var harms []string
+	if cut != nil {
+		harms = append(harms, fmt.Sprintf("grace cut from %ds to %ds", cut.GraceAsked, cut.GraceGiven))
+	}
+	if override != "" {
+		harms = append(harms, override)
+	}
+	if promised {
+		harms = append(harms, "lifespan promise broken")
+	}
+	return strings.Join(harms, ", ")
+}
+
+func (a affected) lastSignalled() (last time.Time) {
+	for _, p := range a.pods {
+		last = departure.Later(last, p.Signalled)
+	}
+	return last
+}
+
+func (a affected) message(node string) string {
+	const most = 3
+	var names []string
+	for _, p := range a.pods[:min(len(a.pods), most)] {
+		names = append(names, p.Name)
+	}
+	pods := strings.Join(names, ", ")
+	if len(a.pods) > most {
+		pods += fmt.Sprintf(" and %d more", len(a.pods)-most)
+	}
+	text := fmt.Sprintf("Node %s was drained because of %s, which stopped %s", node, Because(a.pods[0].Cause), pods)
+	if harm := a.harm(); harm != "" {
+		text = shorten(text, maxEventText) + " (" + harm + ")"
+	}
+	return shorten(text, maxEventText+100)
+}
+
+// Because puts a cause in the words that follow "because of".
+func Because(cause departure.Source) string {
+	switch cause {
+	case departure.Spot:
+		return "a spot interruption"
+	case departure.Rebalance:
+		return "a rebalance recommendation"
+	case departure.Maintenance:
+		return "scheduled maintenance"
+	case departure.ASG:
+		return "its autoscaling group"
+	case departure.Shutdown:
+		return "a shutdown of the host"
+	case departure.Expiry:
+		return "the end of its lifespan"
+	case departure.Requested:
+		return "a request"
+	}
+	return "a notice from " + string(cause)
+}
+
+func (e *entry) hurt() (workloads []string) {
+	record, _ := e.snapshot()
+	for _, a := range affectedBy(&record) {
+		if harm := a.harm(); harm != "" {
+			workloads = append(workloads, fmt.Sprintf("%s %s/%s (%s)", a.kind, a.namespace, a.name, harm))
+		}
+	}
+	return workloads
+}
+
+// teller gives each of an entry's workloads one Event, and corrects it if more of its pods are stopped later.
+type teller struct {
+	*entry
+	// waiting holds since when a workload has had news.
+	waiting map[workloadKey]time.Time
+
+	sentMu sync.Mutex
+	sent   map[workloadKey]string
+}
+
+func (e *entry) tellWorkloads(ctx context.Context) {
+	t := &teller{entry: e, waiting: map[workloadKey]time.Time{}, sent: map[workloadKey]string{}}
+	// The first write finds out what an earlier agent did.
+	if !e.waitFor(ctx, func() bool { return e.tried > 0 }) {
+		return
+	}
+	var flushed int
+	for pause := backoff.Pauses(); ctx.Err() == nil; {
+		var hurried bool
+		e.locked(func() { hurried, flushed = flushed < e.flushed || !e.record.Ended.IsZero(), e.flushed })
+		record, version := e.snapshot()
+		due, later := t.due(&record, hurried)
+		failed := t.send(ctx, &record, due)
+		if !later {
+			e.note(func() { e.told = version })
+		}
+		wait := quietFor
+		if failed {
+			wait = pause()
+		}
+		e.pause(ctx, wait, func() bool { return flushed < e.flushed })
+		if !later && !failed {
+			e.waitFor(ctx, func() bool { return version < e.version })
+		}
+	}
+}
+
+// due returns the workloads to tell now, and whether others have to wait.
+func (t *teller) due(record *Record, hurried bool) (due []affected, later bool) {
+	all, now := affectedBy(record), t.now()
+	quiet := !slices.ContainsFunc(all, func(a affected) bool { return now.Sub(a.lastSignalled()) < quietFor })
+	for _, a := range all {
+		// Nothing is left to describe of a pod with no controller, so only a warning is worth a request.
+		if t.sent[a.workloadKey] == a.message(record.Node) || now.Sub(a.lastSignalled()) > staleAfter || a.kind == "Pod" && a.harm() == "" {
+			delete(t.waiting, a.workloadKey)
+			continue
+		}
+		t.waiting[a.workloadKey] = departure.Earliest(t.waiting[a.workloadKey], now)
+		if hurried || quiet && !a.more || now.Sub(t.waiting[a.workloadKey]) >= maxEventDelay {
+			due = append(due, a)
+		} else {
+			later = true
+		}
+	}
+	return due, later
+}
+
+// send reports whether an Event has to be tried again.
+func (t *teller) send(ctx context.Context, record *Record, due []affected) (failed bool) {
+	var calls errgroup.Group
+	calls.SetLimit(parallelEvents)
+	for _, a := range due {
+		calls.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+			defer cancel()
+			err := t.tell(ctx, record, a)
+			if err != nil && !isRefusal(err) {
+				return err
+			}
+			if err != nil {
+				t.Log.Warn("cannot give a workload its Event", "workload", a.namespace+"/"+a.name, "error", err)
+			}
+			t.sentMu.Lock()
+			defer t.sentMu.Unlock()
+			t.sent[a.workloadKey] = a.message(record.Node)
+			return nil
+		})
+	}
+	return calls.Wait() != nil
+}
+
+// tell gives the Event a fixed name, so that neither a repeated call nor a restarted agent makes a second.
+func (t *teller) tell(ctx context.Context, record *Record, a affected) error {
+	workload, err := t.lookUp(ctx, a)
+	if err != nil {
+		return err
+	}
+	at := metav1.NewTime(a.lastSignalled())
+	event := &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: a.namespace, Name: objectName(workload.Name, fmt.Sprintf("%.6x", sha256.Sum256([]byte(record.ID()+workload.Kind)))),
+		},
+		InvolvedObject: corev1.ObjectReference{APIVersion: workload.APIVersion, Kind: workload.Kind, Namespace: a.namespace, Name: workload.Name, UID: workload.UID},
+		Source:         corev1.EventSource{Component: "nodesteward", Host: record.Node},
+		Type:           corev1.EventTypeNormal, Reason: EventReason, Message: a.message(record.Node),
+		FirstTimestamp: at, LastTimestamp: at, Count: 1,
+	}
+	if a.harm() != "" {
+		event.Type = corev1.EventTypeWarning
+	}
+	if t.TTL > 0 {
+		event.Message += ". See: nodesteward history --workload " + a.namespace + "/" + workload.Name
+	}
+	events := t.API.Events(a.namespace)
+	if _, err = events.Create(ctx, event, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	patch, err := json.Marshal(struct {
+		Type          string      `json:"type"`
+		Message       string      `json:"message"`
+		LastTimestamp metav1.Time `json:"lastTimestamp"`
+	}{event.Type, event.Message, at})
+	if err == nil {
+		_, err = events.Patch(ctx, event.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	}
+	return err
+}
+
+// lookUp returns the workload with its UID, which kubectl describe selects Events by. It puts what it finds in the record.
+func (t *teller) lookUp(ctx context.Context, a affected) (Workload, error) {
+	first := a.pods[0]
+	if first.Workload == (Workload{}) {
+		return Workload{APIVersion: "v1", Kind: "Pod", Name: first.Name}, nil
+	}
+	if i := slices.IndexFunc(a.pods, func(p Pod) bool { return p.Workload.UID != "" }); i >= 0 {
+		return a.pods[i].Workload, nil
+	}
+	set, err := t.API.ReplicaSets(a.namespace).Get(ctx, first.Controller, metav1.GetOptions{})
+	if isRefusal(err) {
+		return first.Workload, nil // kubectl events shows it all the same
+	}
+	if err != nil {
+		return Workload{}, err
+	}
+	workload := Workload{"apps/v1", "ReplicaSet", set.Name, set.UID}
+	if owner := metav1.GetControllerOfNoCopy(set); owner != nil {
+		workload = workloadOf(owner)
+	}
+	t.locked(func() {
+		for _, p := range t.pods {
+			if keyOf(p) == a.workloadKey {
+				t.editPod(p, func() { p.Workload = workload })
+			}
+		}
+	})
+	return workload, nil
+}

@@ -1,0 +1,208 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/retry"
+	"github.com/nodesteward/nodesteward/internal/wake"
+)
+
+// replacementLabels are set by controllers, and have the same value on a pod and its replacement. One watch
+// for each key covers all of a node's workloads.
+var replacementLabels = []string{
+	appsv1.StatefulSetPodNameLabel, appsv1.DefaultDeploymentUniqueLabelKey, "batch.kubernetes.io/controller-uid",
+	"rollouts-pod-template-hash", appsv1.ControllerRevisionHashLabelKey,
+}
+
+const (
+	// watchDelay keeps the watches' first events out of the way of the first evictions.
+	watchDelay = time.Second
+	// answerLag is how long after a controller has reacted to a call the agent may learn that it worked.
+	answerLag = 500 * time.Millisecond
+)
+
+var watchBackoff = retry.Backoff{First: time.Second, Max: time.Minute, Jitter: 0.5}
+
+func selectorOf(pod *corev1.Pod) string {
+	for _, key := range replacementLabels {
+		if value := pod.Labels[key]; value != "" {
+			return key + "=" + value
+		}
+	}
+	return ""
+}
+
+// Left returns when the pod was signalled, or else when it was gone. It is zero for one that still runs.
+func (p *Pod) Left() time.Time { return cmp.Or(p.Signalled, p.Gone) }
+
+// Replaceable reports whether the agent looks out for the pod's replacement once the pod has left.
+func (p *Pod) Replaceable() bool { return p.Selector != "" && (p.How == "" || p.Stopped()) }
+
+func (p *Pod) awaitsReplacement(now time.Time) bool {
+	return p.Replaceable() && p.Replacement.Name == "" && !p.Left().IsZero() && now.Sub(p.Left()) < followFor
+}
+
+// candidate is a ready pod that was created since the drain started.
+type candidate struct {
+	Replacement
+	id, namespace, controller, selector string
+	created                             time.Time
+}
+
+// selection is the values of one label that are being watched.
+type selection struct {
+	values []string
+	stop   context.CancelFunc
+}
+
+// replacementFinder pairs an entry's pods with their replacements.
+type replacementFinder struct {
+	*entry
+	watches map[string]selection
+	running sync.WaitGroup
+	// candidates is guarded by the entry.
+	candidates map[string]candidate
+}
+
+func (e *entry) followReplacements(ctx context.Context) {
+	f := &replacementFinder{entry: e, watches: map[string]selection{}, candidates: map[string]candidate{}}
+	defer f.running.Wait()
+	awaited := func() bool {
+		now := e.now()
+		for _, p := range e.pods {
+			if p.awaitsReplacement(now) {
+				return true
+			}
+		}
+		return false
+	}
+	for e.waitFor(ctx, awaited) && wake.Sleep(ctx, watchDelay) {
+		for f.adjustWatches(ctx); len(f.watches) > 0 && wake.Sleep(ctx, watchDelay); {
+			f.locked(f.pair)
+			f.adjustWatches(ctx)
+		}
+	}
+}
+
+// adjustWatches also selects the pods that have yet to leave, so that a drain opens each watch once.
+func (f *replacementFinder) adjustWatches(ctx context.Context) {
+	wanted, needed := map[string][]string{}, map[string]bool{}
+	f.locked(func() {
+		now := f.now()
+		for _, p := range f.pods {
+			key, value, _ := strings.Cut(p.Selector, "=")
+			awaited := p.awaitsReplacement(now)
+			if awaited || p.Replaceable() && p.Left().IsZero() && f.record.Unfinished() {
+				wanted[key], needed[key] = append(wanted[key], value), needed[key] || awaited
+			}
+		}
+	})
+	for _, key := range replacementLabels {
+		values := slices.Compact(slices.Sorted(slices.Values(wanted[key])))
+		open, isOpen := f.watches[key]
+		if isOpen && len(values) > 0 && !slices.ContainsFunc(values, func(v string) bool { return !slices.Contains(open.values, v) }) {
+			continue
+		}
+		if isOpen {
+			open.stop()
+			delete(f.watches, key)
+		}
+		if needed[key] {
+			ctx, stop := context.WithCancel(ctx)
+			f.watches[key] = selection{values, stop}
+			f.running.Go(func() { f.watch(ctx, fmt.Sprintf("%s in (%s)", key, strings.Join(values, ","))) })
+		}
+	}
+}
+
+// watch needs no list: from resource version 0, it begins with the pods as they are.
+func (f *replacementFinder) watch(ctx context.Context, selector string) {
+	for pause := watchBackoff.Pauses(); ctx.Err() == nil; wake.Sleep(ctx, pause()) {
+		events, err := f.API.Pods(metav1.NamespaceAll).Watch(ctx, metav1.ListOptions{LabelSelector: selector, ResourceVersion: "0"})
+		if err != nil {
+			f.Log.Debug("cannot watch for replacement pods", "error", err)
+			continue
+		}
+		forget := context.AfterFunc(ctx, events.Stop)
+		for event := range events.ResultChan() {
+			if pod, ok := event.Object.(*corev1.Pod); ok && event.Type != watch.Deleted {
+				f.locked(func() { f.consider(pod) })
+			}
+		}
+		forget()
+		events.Stop()
+	}
+}
+
+// consider keeps only the pods that could be a replacement, because a workload may have thousands. The caller holds the lock.
+func (f *replacementFinder) consider(pod *corev1.Pod) {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+	if owner == nil || i < 0 || pod.DeletionTimestamp != nil || !createdSince(pod.CreationTimestamp.Time, f.record.DrainStarted) {
+		return
+	}
+	id := idOf(pod)
+	if _, known := f.candidates[id]; known || len(f.candidates) >= maxPods {
+		return
+	}
+	// The condition's time is cut to whole seconds. If the watch shows it within that second, its own time is closer.
+	ready := f.now()
+	if since := pod.Status.Conditions[i].LastTransitionTime; !since.IsZero() {
+		ready = departure.Earliest(ready, stamp(since.Add(time.Second-time.Millisecond)))
+	}
+	f.candidates[id] = candidate{Replacement{ready, pod.Name, pod.Spec.NodeName}, id, pod.Namespace, owner.Name, selectorOf(pod), pod.CreationTimestamp.Time}
+}
+
+func createdSince(created, t time.Time) bool {
+	return !created.Before(t.Add(-answerLag).Truncate(time.Second))
+}
+
+// pair gives the pods that left first the candidates that were ready first. Nothing in Kubernetes says which
+// of a ReplicaSet's new pods is for which old one. The caller holds the lock.
+func (f *replacementFinder) pair() {
+	now := f.now()
+	var waiting []*Pod
+	taken := map[[2]string]bool{}
+	for _, p := range f.pods {
+		if taken[[2]string{p.Namespace, p.Replacement.Name}] = true; p.awaitsReplacement(now) {
+			waiting = append(waiting, p)
+		}
+	}
+	if len(waiting) == 0 {
+		return
+	}
+	slices.SortFunc(waiting, func(a, b *Pod) int { return cmp.Or(a.Left().Compare(b.Left()), comparePods(*a, *b)) })
+	for _, c := range slices.SortedFunc(maps.Values(f.candidates), func(a, b candidate) int {
+		return cmp.Or(a.Ready.Compare(b.Ready), cmp.Compare(a.Name, b.Name))
+	}) {
+		// A pod that lands on this node during the drain has to leave too.
+		if taken[[2]string{c.namespace, c.Name}] || f.pods[c.id] != nil {
+			continue
+		}
+		i := slices.IndexFunc(waiting, func(p *Pod) bool {
+			return p.Selector == c.selector && p.Controller == c.controller && p.Namespace == c.namespace &&
+				createdSince(c.created, departure.Earliest(p.Surged, p.Left()))
+		})
+		if i >= 0 {
+			p := waiting[i]
+			c.Ready = departure.Earliest(c.Ready, p.Replacement.Ready)
+			f.editPod(p, func() { p.Replacement = c.Replacement })
+			waiting = slices.Delete(waiting, i, i+1)
+		}
+	}
+}
