@@ -40,6 +40,10 @@ func TestDemoShowsAWholeDeparture(t *testing.T) {
 		"while the old pod still serves", "requests to search FAIL", "requests to search are served again") {
 		t.Errorf("the demo printed:\n%s", &out)
 	}
+	if _, end, _ := strings.Cut(out.String(), "$ nodesteward history --pod shop/legacy-"); !containsAll(end,
+		"spot interruption", "disruption budget was overridden", "grace period", "Its replacement legacy-", "Node deleted") {
+		t.Errorf("the demo ends with:\n%s", end)
+	}
 	if on, off := timeline.Requests["checkout"], timeline.Requests["search"]; len(on.Served) == 0 || len(on.Failed) > 0 || len(off.Failed) < 50 {
 		t.Errorf("with surge %s, and with surge off %s", on, off)
 	}

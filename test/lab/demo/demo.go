@@ -1,4 +1,4 @@
-// Package demo shows a long job choosing a young node, and a node leaving on a spot notice.
+// Package demo shows a long job choosing a young node, a node leaving on a spot notice, and the history that it leaves.
 package demo
 
 import (
@@ -42,7 +42,11 @@ func Run(ctx context.Context, out io.Writer) (*Timeline, error) {
 	if err := s.showLifespan(ctx); err != nil {
 		return nil, err
 	}
-	return s.showDeparture(ctx)
+	timeline, err := s.showDeparture(ctx)
+	if err != nil {
+		return timeline, err
+	}
+	return timeline, s.showHistory(ctx, timeline)
 }
 
 func (s *stage) showLifespan(ctx context.Context) error {

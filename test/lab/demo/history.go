@@ -1,0 +1,39 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/test/lab"
+)
+
+// showHistory asks about the pod whose budget was overridden, once nothing else is left that could answer.
+func (s *stage) showHistory(ctx context.Context, t *Timeline) error {
+	i := slices.IndexFunc(t.Pods, func(move Move) bool { return move.Overridden })
+	if i < 0 {
+		return errors.New("no pod was deleted over its budget")
+	}
+	for _, in := range []string{metav1.NamespaceDefault, namespace} {
+		if err := s.cluster.Client.CoreV1().Events(in).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}); err != nil {
+			return err
+		}
+	}
+	fmt.Fprint(s.out, "\n3. Next morning, someone asks what happened to a pod\n\n")
+	fmt.Fprint(s.out, "  The Node and its agent are gone. The demo has deleted the Events, which would have expired after an hour.\n\n")
+
+	args := []string{"history", "--pod", namespace + "/" + t.Pods[i].Pod.Name}
+	result, err := s.cluster.Exec(ctx, args...)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(s.out, "  $ nodesteward %s\n", strings.Join(args, " "))
+	for line := range strings.Lines(result.Stdout) {
+		fmt.Fprintln(s.out, strings.TrimRight("  "+line, " \n"))
+	}
+	return lab.Want(result.Code == 0, "the command failed: %s", result)
+}
