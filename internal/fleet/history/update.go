@@ -32,6 +32,11 @@ func (r *Record) follow(d *departure.Record) {
 	r.Counts.Stopped = max(r.Counts.Stopped, p.Evicted+p.Overridden)
 	r.Counts.Overridden = max(r.Counts.Overridden, p.Overridden)
 
+	// The watch may show the Node's end only after the last write.
+	if deletion := p.Steps[departure.StepDelete]; deletion.State == departure.Done && r.NodeDeleted.IsZero() {
+		r.NodeDeleted = stamp(deletion.At)
+	}
+
 	var notices []Notice
 	for _, n := range d.Notices {
 		notices = append(notices, Notice{Source: n.Source, ID: n.ID, Kind: n.Kind, Detail: n.Detail, Seen: stamp(n.Seen), At: stamp(n.At)})
@@ -143,9 +148,7 @@ func ReadDeparted(lease *coordinationv1.Lease) (*Record, error) {
 	}
 	r.Updated = departure.Later(r.Started, r.Finished)
 	for _, step := range r.Steps {
-		if r.Updated = departure.Later(r.Updated, step.At); step.Name == departure.StepDelete && step.State == departure.Done {
-			r.NodeDeleted = step.At
-		}
+		r.Updated = departure.Later(r.Updated, step.At)
 	}
 	r.Counts.Pods = r.Counts.Stopped + stored.Progress.PodsLeft
 	r.Counts.Omitted = r.Counts.Pods
