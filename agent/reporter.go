@@ -77,7 +77,7 @@ func (a *agent) newReporter(api *kube.Client) (*reporter, error) {
 		return nil, err
 	}
 	r.history = history.NewRecorder(history.Config{
-		API: api, Cache: a.node, NodeName: a.NodeName, Self: r.self(), TTL: a.HistoryTTL, Log: a.Log,
+		API: api, Cache: a.node, NodeName: a.NodeName, Self: r.self(), TTL: a.HistoryTTL, GroupLabel: a.GroupLabel, Log: a.Log,
 		Instance: func() departure.Instance { return a.cloud.Machine.Describe().Instance() },
 		OnWrite:  countResults(historyWrites, "stored"),
 	})

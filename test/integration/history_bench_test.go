@@ -5,6 +5,7 @@ package integration
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -25,6 +26,9 @@ func BenchmarkHistory(b *testing.B) {
 		b.Fatal(err)
 	}
 	if err := shared.CreateNamespace(ctx, namespace); err != nil {
+		b.Fatal(err)
+	}
+	if _, err := lab.Binary(); err != nil {
 		b.Fatal(err)
 	}
 	var creates errgroup.Group
@@ -48,13 +52,24 @@ func BenchmarkHistory(b *testing.B) {
 	}
 	for name, args := range map[string]string{"overview": "", "pod": "--pod " + pod, "node": "--node node-7", "workload in every record": "--workload service-3"} {
 		b.Run(name, func(b *testing.B) {
+			before := childrenCPU(b)
 			for b.Loop() {
 				if result, err := shared.Exec(ctx, strings.Fields("history "+args)...); err != nil || result.Code != 0 {
 					b.Fatal(result, err)
 				}
 			}
+			b.ReportMetric((childrenCPU(b)-before).Seconds()/float64(b.N), "cpu-s/op")
 		})
 	}
+}
+
+// childrenCPU counts only processes that have ended, so it leaves the control plane out.
+func childrenCPU(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_CHILDREN, &usage); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 func historySample(i int) history.Record {

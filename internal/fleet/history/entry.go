@@ -36,6 +36,8 @@ type entry struct {
 	version, urgent, flushed int
 	// Up to tried a write has been tried, and up to stored one has worked. Up to told, the Events have been tried.
 	tried, stored, told int
+	// eventsFailing is set while an Event has to be tried again.
+	eventsFailing bool
 	// untrimmed is the Lease, from when it is added to a shard until that shard has been trimmed.
 	untrimmed *coordinationv1.Lease
 }
@@ -64,11 +66,11 @@ func (e *entry) run(ctx context.Context) {
 
 func (e *entry) settled() bool {
 	for _, p := range e.pods {
-		if p.Stopped() && p.Gone.IsZero() || p.awaitsReplacement(e.now()) {
+		if p.onItsWay() || p.awaitsReplacement(e.now()) {
 			return false
 		}
 	}
-	return e.stored == e.version && e.told == e.version && e.untrimmed == nil
+	return e.stored == e.version && e.told == e.version && !e.eventsFailing && e.untrimmed == nil
 }
 
 // waitFor calls done under the lock until it is true. It reports false if ctx ends first.

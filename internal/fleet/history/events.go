@@ -120,13 +120,15 @@ func Because(cause departure.Source) string {
 	case departure.Maintenance:
 		return "scheduled maintenance"
 	case departure.ASG:
-		return "its autoscaling group"
+		return "a decision of its autoscaling group"
 	case departure.Shutdown:
 		return "a shutdown of the host"
 	case departure.Expiry:
 		return "the end of its lifespan"
 	case departure.Requested:
-		return "a request"
+		return "an administrator's request"
+	case departure.Sentinel:
+		return "a pending reboot"
 	}
 	return "a notice from " + string(cause)
 }
@@ -165,7 +167,7 @@ func (e *entry) tellWorkloads(ctx context.Context) {
 		due, later := t.due(&record, hurried)
 		failed := t.send(ctx, &record, due)
 		if !later {
-			e.note(func() { e.told = version })
+			e.note(func() { e.told, e.eventsFailing = version, failed })
 		}
 		wait := quietFor
 		if failed {

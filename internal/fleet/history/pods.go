@@ -93,10 +93,15 @@ func (e *entry) lookAtPods(pods []*corev1.Pod) {
 	}
 	for id, p := range e.pods {
 		// What happens to a pod after the node is back in service is no part of this departure.
-		if p.Gone.IsZero() && (inForce || p.Stopped()) {
+		if p.Gone.IsZero() && inForce || p.onItsWay() {
 			e.editPod(p, func() { e.lookAtPod(p, present[id], now) })
 		}
 	}
+}
+
+// onItsWay reports whether a pod may still go after its departure has ended. A surged one does if its replacement is ready.
+func (p *Pod) onItsWay() bool {
+	return p.Gone.IsZero() && (p.Stopped() || !p.Surged.IsZero() && p.SurgeFailed == "")
 }
 
 func (e *entry) lookAtPod(p *Pod, pod *corev1.Pod, now time.Time) {
@@ -144,14 +149,14 @@ func (e *entry) podSignalled(signal eviction.Signal) {
 func (e *entry) surgeEnded(pod *corev1.Pod, outcome surge.Outcome, why string) {
 	e.locked(func() {
 		p := e.pods[idOf(pod)]
-		if p == nil || !e.record.Ended.IsZero() {
+		if p == nil || !e.record.Ended.IsZero() && !p.onItsWay() {
 			return
 		}
 		e.editPod(p, func() {
 			if outcome == surge.Replaced {
 				p.Replacement.Ready = departure.Earliest(p.Replacement.Ready, e.now())
-			} else {
-				p.SurgeFailed = shorten(why, maxPodText)
+			} else if why != "" || p.How == "" {
+				p.SurgeFailed = cmp.Or(shorten(why, maxPodText), "the surge was undone")
 			}
 		})
 	})

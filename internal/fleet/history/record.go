@@ -95,7 +95,7 @@ type Pod struct {
 
 	// Surged is when its replacement was asked for, if that was before its eviction.
 	Surged time.Time `json:"surged,omitzero"`
-	// SurgeFailed says why the pod had to go before that replacement was ready.
+	// SurgeFailed says why the wait for that replacement ended before it was ready.
 	SurgeFailed string `json:"surgeFailed,omitempty"`
 	// HeldBy is the last thing that kept the pod from being evicted, such as its budget.
 	HeldBy string `json:"heldBy,omitempty"`

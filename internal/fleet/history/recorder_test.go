@@ -22,6 +22,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/wake"
 	"github.com/nodesteward/nodesteward/test/lab/kubefake"
 )
@@ -348,6 +349,48 @@ func TestPodsThatOthersStopAreNotCalledEvicted(t *testing.T) {
 		}
 		if want := []string{"a earlier gone", "b observed", "c completed gone", "d  gone", "e "}; !slices.Equal(got, want) {
 			t.Errorf("got %q", got)
+		}
+	})
+}
+
+func TestAnEventIsTriedAgainAfterTheRecordIsStored(t *testing.T) {
+	withRig(t, func(r *rig) {
+		until := time.Now().Add(time.Minute)
+		r.api.PrependReactor("create", "events", func(clienttesting.Action) (bool, runtime.Object, error) {
+			return time.Now().Before(until), nil, errors.New("etcd is slow")
+		})
+		pod := web("only")
+		pod.Labels = nil // so that no wait for a replacement keeps the recorder at work
+		r.show(pod)
+		r.drain()
+		r.evict(pod, 30*time.Second)
+		r.show()
+		r.close(departure.Drained)
+		if r.pass(2 * time.Minute); len(r.events()) != 1 {
+			t.Errorf("the Events are %v", r.events())
+		}
+	})
+}
+
+func TestACancelledDrainStillFollowsItsSurgedPods(t *testing.T) {
+	withRig(t, func(r *rig) {
+		surged := func(name string) *corev1.Pod {
+			pod := web(name)
+			pod.Annotations = map[string]string{surge.MarkAnnotation: `{"replicaSet":{"name":"web-abc"},"deployment":{"name":"web","uid":"web-uid"}}`}
+			pod.OwnerReferences[0].Kind, pod.OwnerReferences[0].Name = "Deployment", "web"
+			return pod
+		}
+		r.show(surged("replaced"), surged("returned"))
+		r.drain()
+		r.close(departure.Cancelled)
+		r.pass(10 * time.Second)
+		r.SurgeEnded(surged("returned"), surge.Undone, "")
+		evicted := surged("replaced")
+		evicted.DeletionTimestamp, evicted.DeletionGracePeriodSeconds = new(metav1.NewTime(time.Now().Add(30*time.Second))), new(int64(30))
+		r.show(evicted) // the other has gone in a rollout
+		r.pass(10 * time.Second)
+		if pods := r.record().Pods; !pods[0].Stopped() || pods[0].Workload.Name != "web" || !pods[1].Left().IsZero() {
+			t.Errorf("the pods are %+v", pods)
 		}
 	})
 }

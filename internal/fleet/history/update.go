@@ -50,7 +50,7 @@ func (r *Record) follow(d *departure.Record) {
 
 func joinNotices(older, newer []Notice) []Notice {
 	return join(older, newer, maxNotices, func(a, b Notice) int {
-		return cmp.Or(a.Seen.Compare(b.Seen), cmp.Compare(a.Source, b.Source))
+		return cmp.Or(a.Seen.Compare(b.Seen), cmp.Compare(a.Source, b.Source), cmp.Compare(a.ID, b.ID))
 	})
 }
 
