@@ -18,6 +18,8 @@ const (
 	followFor = 10 * time.Minute
 	// lookInterval spaces the passes over the node's pods, which change in bursts.
 	lookInterval = 100 * time.Millisecond
+	// quietFor is how long after the last signal Events and watches wait, so that they compete with no eviction.
+	quietFor = time.Second
 	// lastWriteTimeout is how long an agent that is told to stop tries to store what it has not yet.
 	lastWriteTimeout = time.Second
 )
@@ -36,6 +38,8 @@ type entry struct {
 	version, urgent, flushed int
 	// Up to tried a write has been tried, and up to stored one has worked. Up to told, the Events have been tried.
 	tried, stored, told int
+	// signalled is when the agent last evicted or deleted a pod.
+	signalled time.Time
 	// eventsFailing is set while an Event has to be tried again.
 	eventsFailing bool
 	// untrimmed is the Lease, from when it is added to a shard until that shard has been trimmed.
@@ -93,6 +97,12 @@ func (e *entry) pause(ctx context.Context, longest time.Duration, done func() bo
 	ctx, cancel := context.WithTimeout(ctx, longest)
 	defer cancel()
 	e.waitFor(ctx, done)
+}
+
+// evicting reports whether pods are being signalled just now.
+func (e *entry) evicting() (busy bool) {
+	e.locked(func() { busy = e.now().Sub(e.signalled) < quietFor })
+	return busy
 }
 
 func (e *entry) locked(do func()) {

@@ -26,9 +26,7 @@ import (
 const EventReason = "NodeDeparture"
 
 const (
-	// An Event waits until no pod has been signalled for quietFor, so that it competes with no eviction,
-	// and until all of its workload's pods have been. It waits no longer than maxEventDelay.
-	quietFor      = time.Second
+	// An Event waits until all of its workload's pods have been signalled, but no longer than maxEventDelay.
 	maxEventDelay = 30 * time.Second
 	// staleAfter keeps a restarted agent from sending again an Event that the API server has expired, by default after an hour.
 	staleAfter     = 30 * time.Minute
@@ -182,9 +180,8 @@ func (e *entry) tellWorkloads(ctx context.Context) {
 
 // due returns the workloads to tell now, and whether others have to wait.
 func (t *teller) due(record *Record, hurried bool) (due []affected, later bool) {
-	all, now := affectedBy(record), t.now()
-	quiet := !slices.ContainsFunc(all, func(a affected) bool { return now.Sub(a.lastSignalled()) < quietFor })
-	for _, a := range all {
+	now, quiet := t.now(), !t.evicting()
+	for _, a := range affectedBy(record) {
 		// Nothing is left to describe of a pod with no controller, so only a warning is worth a request.
 		if t.sent[a.workloadKey] == a.message(record.Node) || now.Sub(a.lastSignalled()) > staleAfter || a.kind == "Pod" && a.harm() == "" {
 			delete(t.waiting, a.workloadKey)

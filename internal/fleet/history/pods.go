@@ -129,6 +129,7 @@ func (e *entry) lookAtPod(p *Pod, pod *corev1.Pod, now time.Time) {
 
 func (e *entry) podSignalled(signal eviction.Signal) {
 	e.locked(func() {
+		e.signalled = signal.At
 		p := e.track(signal.Pod)
 		if p == nil {
 			return

@@ -195,6 +195,9 @@ func TestARecordIsWrittenAtOnceAndThenEveryFewSeconds(t *testing.T) {
 			r.evict(pod, 30*time.Second)
 			r.pass(400 * time.Millisecond)
 		}
+		if calls := r.calls("pods", "watch") + r.calls("events", "create"); calls > 0 {
+			t.Errorf("%d watches and Events competed with the evictions", calls)
+		}
 		r.pass(time.Second)
 		if writes, got := r.calls("leases", "create", "update"), r.record(); writes != 4 || got.Counts.Stopped != 20 {
 			t.Errorf("after 9 s and %d writes, the record has %+v", writes, got.Counts)

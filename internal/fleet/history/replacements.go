@@ -28,8 +28,9 @@ var replacementLabels = []string{
 }
 
 const (
-	// watchDelay keeps the watches' first events out of the way of the first evictions.
-	watchDelay = time.Second
+	// maxWatchDelay is how long the watches wait for a pause in the evictions. A pod says when it became ready, so that loses nothing.
+	maxWatchDelay = 10 * time.Second
+	pairInterval  = 500 * time.Millisecond
 	// answerLag is how long after a controller has reacted to a call the agent may learn that it worked.
 	answerLag = 500 * time.Millisecond
 )
@@ -89,8 +90,11 @@ func (e *entry) followReplacements(ctx context.Context) {
 		}
 		return false
 	}
-	for e.waitFor(ctx, awaited) && wake.Sleep(ctx, watchDelay) {
-		for f.adjustWatches(ctx); len(f.watches) > 0 && wake.Sleep(ctx, watchDelay); {
+	for e.waitFor(ctx, awaited) && wake.Sleep(ctx, pairInterval) {
+		for start := time.Now(); e.evicting() && time.Since(start) < maxWatchDelay && ctx.Err() == nil; {
+			wake.Sleep(ctx, lookInterval)
+		}
+		for f.adjustWatches(ctx); len(f.watches) > 0 && wake.Sleep(ctx, pairInterval); {
 			f.locked(f.pair)
 			f.adjustWatches(ctx)
 		}

@@ -100,6 +100,9 @@ func (s *stage) showDeparture(ctx context.Context) (*Timeline, error) {
 	if err := n.followUntil(ctx, "the Node to be deleted", func() bool { return !t.Deleted.IsZero() }); err != nil {
 		return nil, fmt.Errorf("%w\nThe agent's log ends:\n%s", err, lab.Tail(s.agents[0].Logs(), 15))
 	}
+	if err := s.waitForRecord(ctx); err != nil {
+		return nil, err
+	}
 	doomed.PowerOff()
 	t.PoweredOff = time.Now()
 	n.note(t.PoweredOff, "EC2", fmt.Sprintf("machine ended; the demo skips the %.0f s that were left", time.Until(t.Deadline).Seconds()))

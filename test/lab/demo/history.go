@@ -9,8 +9,21 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodesteward/nodesteward/internal/fleet/history"
 	"github.com/nodesteward/nodesteward/test/lab"
 )
+
+// waitForRecord gives the agent the moment that its last step takes, before the demo ends its machine early.
+func (s *stage) waitForRecord(ctx context.Context) error {
+	return lab.Wait(ctx, lab.Patience, "the drain's record to be finished", func() error {
+		list, err := s.cluster.Client.CoordinationV1().Leases(lab.AgentNamespace).List(ctx, metav1.ListOptions{LabelSelector: history.Label})
+		if err != nil || len(list.Items) == 0 {
+			return errors.Join(err, errors.New("there is none"))
+		}
+		record, err := history.ReadSummary(&list.Items[0])
+		return errors.Join(err, lab.Want(err != nil || !record.Unfinished(), "it is %+v", record))
+	})
+}
 
 // showHistory asks about the pod whose budget was overridden, once nothing else is left that could answer.
 func (s *stage) showHistory(ctx context.Context, t *Timeline) error {
