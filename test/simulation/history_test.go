@@ -23,11 +23,13 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
-// Each agent has a real Recorder. Where Leases are broken, all of its calls hang, and the rules about
-// the drain's times must hold all the same. It draws no random number, so it changes no seed's world.
+// In a third of the worlds, the agents have a real Recorder. Where Leases are broken, all of its calls hang, and the
+// rules about the drain's times must hold all the same. It draws no random number, so it changes no seed's world.
 
 // records is the history's Leases.
 type records struct {
+	// kept never changes, and so needs no lock.
+	kept    bool
 	leases  map[string]*coordinationv1.Lease
 	version int
 }
@@ -48,7 +50,9 @@ func (a *agent) startRecorder(ctx context.Context, self types.NamespacedName) {
 }
 
 func (r reporter) Decided(before, after departure.State, now time.Time) {
-	r.recorder.Decided(before, after, now)
+	if r.w.records.kept {
+		r.recorder.Decided(before, after, now)
+	}
 }
 
 func (r reporter) SurgeEnded(pod *corev1.Pod, outcome surge.Outcome, _ time.Duration, why string) {
@@ -66,7 +70,7 @@ func (r reporter) Flush(ctx context.Context) {
 	r.locked(func(*world) { signals = r.signals })
 	r.recorder.Flush(ctx)
 	r.locked(func(w *world) {
-		if ctx.Err() != nil || w.OutageUntil > 0 || w.Faults[leases] == 1 {
+		if !w.records.kept || ctx.Err() != nil || w.OutageUntil > 0 || w.Faults[leases] == 1 {
 			return
 		}
 		var stored []history.Pod

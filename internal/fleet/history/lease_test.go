@@ -144,7 +144,7 @@ func TestALargeRecordKeepsTheHurtPodsAndEveryWorkload(t *testing.T) {
 
 func TestLongNamesAndTextsStillMakeAValidLease(t *testing.T) {
 	record, long := sample(), strings.Repeat("<\x00é", 5000)
-	record.Node, record.Reason = strings.Repeat("a", 199)+"."+strings.Repeat("b", 53), long
+	record.Node, record.Reason = strings.Repeat("a", 191)+"."+strings.Repeat("b", 61), long
 	record.Notices = slices.Repeat([]Notice{{ID: long, Kind: long, Detail: long}}, maxNotices)
 	record.Steps = slices.Repeat([]Step{{departure.StepEvict, departure.StepResult{Reason: long}}}, maxSteps)
 	lease := mustLease(t, record)

@@ -305,6 +305,18 @@ func TestAnOutageLosesNothingAndHoldsNothingUp(t *testing.T) {
 	})
 }
 
+func TestAFailedWriteIsRepeatedThoughNothingChanges(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.down.Store(true)
+		r.notice(departure.Rebalance, departure.Mark, false)
+		r.pass(time.Minute)
+		r.down.Store(false)
+		if r.pass(15 * time.Second); len(r.leases()) != 1 {
+			t.Errorf("the calls were %v", r.api.Actions())
+		}
+	})
+}
+
 func TestOnlyANewPodOfTheSameControllerIsAReplacement(t *testing.T) {
 	withRig(t, func(r *rig) {
 		early, late := web("z-early"), web("a-late")
