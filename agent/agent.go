@@ -111,7 +111,7 @@ func (a *agent) setUp() error {
 }
 
 func (a *agent) setUpDrain(api *kube.Client) error {
-	reporter, err := a.newReporter()
+	reporter, err := a.newReporter(api)
 	if err != nil {
 		return err
 	}

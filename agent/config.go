@@ -10,6 +10,7 @@ import (
 	"github.com/nodesteward/nodesteward/cgroup"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/fleet/history"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/internal/lifespan/keeper"
 	"github.com/nodesteward/nodesteward/internal/notify"
@@ -59,6 +60,9 @@ type Config struct {
 	BeforeStopTimeout time.Duration
 	RebootSentinel    string
 
+	// HistoryTTL is how long the record of a departure is kept. With 0, none is stored.
+	HistoryTTL time.Duration
+
 	Notify     NotifyConfig
 	Lifespan   LifespanConfig
 	Containers ContainersConfig
@@ -104,7 +108,8 @@ func DefaultConfig() Config {
 		Surge: true, SurgeTimeout: 10 * time.Minute,
 		BalancerWait: 30 * time.Second, Linger: 2 * time.Minute,
 		KubeletUnit: "kubelet.service", BeforeStopTimeout: 30 * time.Second,
-		Lifespan: LifespanConfig{Mode: lifespan.Auto, Policy: lifespan.DefaultPolicy()},
+		HistoryTTL: history.DefaultTTL,
+		Lifespan:   LifespanConfig{Mode: lifespan.Auto, Policy: lifespan.DefaultPolicy()},
 		Containers: ContainersConfig{
 			CgroupRoot: "/sys/fs/cgroup", ProcRoot: "/proc", Interval: 10 * time.Second, Thresholds: cgroup.DefaultThresholds(),
 		},

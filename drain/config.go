@@ -119,14 +119,16 @@ type history interface {
 	Load(ctx context.Context) (*departure.Record, error)
 }
 
-// reporter sends Events, metrics and notifications. Only Flush may block.
+// reporter sends Events, metrics and notifications, and keeps the history. Only Flush may block.
 type reporter interface {
 	// Event takes corev1.EventTypeNormal or corev1.EventTypeWarning.
 	Event(eventType, reason, message string)
 	Noticed(notice departure.Notice)
+	// Decided follows each decision, which follows each change of the state. It comes before the run of a new plan.
+	Decided(before, after departure.State, now time.Time)
 	Started(record *departure.Record)
 	StepEnded(step departure.Step, result departure.StepResult, took time.Duration)
-	PodSignalled(pod *corev1.Pod, overridden bool)
+	PodSignalled(signal eviction.Signal)
 	// SurgeEnded takes no time for a surge that never began, or that an earlier run began.
 	SurgeEnded(pod *corev1.Pod, outcome surge.Outcome, took time.Duration, why string)
 	// Finished takes a record whose progress has an outcome.

@@ -43,7 +43,7 @@ func table(s steps) []step {
 		{name: "release-slot", quiet: true, when: freesSlot, run: s.slot.release,
 			does: "Frees the fleet slot."},
 		{name: "notify", quiet: true, when: always, run: s.finish.flushNotifications,
-			does: "Waits up to 2 s for the notification to be delivered."},
+			does: "Waits up to 2 s for the notification, the history and the workloads' Events."},
 		{name: departure.StepReboot, when: rebooting, run: s.reboot.reboot, required: true,
 			does: "Reboots the host, and keeps the fleet slot until the Node is Ready on a new boot."},
 		{name: departure.StepKubelet, when: retiring, run: s.host.stopKubelet, undo: s.host.startKubelet,

@@ -56,6 +56,7 @@ func (s *supervisor) decide(ctx context.Context, facts departure.Facts) time.Dur
 	s.Node.Hurry(after.Record != nil && after.Record.Action >= departure.Cordon)
 	s.clock.pin(after.Record != nil && !after.Record.Deadline.IsZero())
 
+	s.Reporter.Decided(before, after, s.clock.now())
 	s.report(before, after)
 	if announce {
 		s.Reporter.Started(after.Record)

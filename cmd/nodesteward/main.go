@@ -59,7 +59,7 @@ func newRootCommand() *cobra.Command {
 	})
 	for _, cmd := range []*cobra.Command{
 		cli.BufferOutput(newRunCommand()), newDrainCommand(), newRollCommand(), newPauseCommand(), newResumeCommand(),
-		newStatusCommand(), newCanRetireCommand(), newTopCommand(),
+		newStatusCommand(), newHistoryCommand(), newCanRetireCommand(), newTopCommand(),
 		newDoctorCommand(), cli.BufferOutput(newWebhookCommand()), newCleanupCommand(), newVersionCommand(),
 	} {
 		cli.AcceptLooseValues(cmd.Flags())

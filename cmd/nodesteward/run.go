@@ -73,6 +73,7 @@ func (o *runOptions) addAgentFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Listen, "listen", o.Listen, "address for metrics, health checks and status")
 	flags.StringVar(&o.WebConfigFile, "web-config-file", "", "exporter-toolkit file that adds TLS or authentication to that address")
 	flags.StringVar(&o.ProcRoot, "proc-root", o.ProcRoot, "the host's /proc; empty turns GC sampling off")
+	cli.DurationVar(flags, &o.HistoryTTL, "history-ttl", o.HistoryTTL, "how long the record of a departure is kept; 0 stores none")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print each drain's plan, and change nothing")
 	o.logging.AddFlags(flags)
 }

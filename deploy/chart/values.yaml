@@ -68,6 +68,10 @@ surge:
   # When someone else cordons a node, surge the pods that a closed budget holds.
   onCordon: false
 
+history:
+  # How long the record of a departure is kept for `nodesteward history`. With 0s, none is stored.
+  ttl: 168h
+
 asg:
   # The lifecycle hook to complete once the node is empty (iam/lifecycle-hook.json).
   hook: ""

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -186,7 +187,9 @@ func TestFaultFiftyNoticesInOneSecond(t *testing.T) {
 			t.Errorf("%s ended as %+v", node.Name, record)
 		}
 	}
-	if slices.ContainsFunc(s.requests(s.nodes[0]), func(r lab.Request) bool { return r.Resource == "leases" }) {
+	if slices.ContainsFunc(s.requests(s.nodes[0]), func(r lab.Request) bool {
+		return r.Resource == "leases" && !strings.Contains(r.Name+r.LabelSelector, "history")
+	}) {
 		t.Error("a spot notice waits for a fleet slot")
 	}
 }

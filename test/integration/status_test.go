@@ -77,7 +77,7 @@ func TestStatusRecordsAreSweptAfterTheirDay(t *testing.T) {
 	s.waitNodeDeleted(node)
 
 	s.eventually("the sweep", func() error {
-		list, err := leases.List(s.ctx, metav1.ListOptions{})
+		list, err := leases.List(s.ctx, metav1.ListOptions{LabelSelector: "!nodesteward.dev/history"})
 		must(t, err)
 		var names []string
 		for _, lease := range list.Items {

@@ -15,7 +15,6 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
@@ -28,6 +27,7 @@ type agent struct {
 	started     time.Time
 	// blind is set while its sources have yet to answer.
 	blind bool
+	recording
 }
 
 func (w *world) startAgent() {
@@ -61,6 +61,7 @@ func (w *world) startAgent() {
 		config.HostHookTimeout = 30 * time.Second
 	}
 	a.Controller = drain.New(config)
+	a.startRecorder(ctx, config.Self)
 	a.Describe(func(m *departure.Machine) { m.Booted = w.booted })
 	w.agent = a
 	w.agents.Go(func() { a.Run(ctx) })
@@ -156,12 +157,9 @@ func (a *agent) Promised(p *corev1.Pod) (until time.Time) {
 // reporter is called under the Controller's locks and the world's, so it takes none where it can help it.
 type reporter struct{ *agent }
 
-func (reporter) Event(string, string, string)                                 {}
-func (reporter) Noticed(departure.Notice)                                     {}
-func (reporter) Started(*departure.Record)                                    {}
-func (reporter) PodSignalled(*corev1.Pod, bool)                               {}
-func (reporter) SurgeEnded(*corev1.Pod, surge.Outcome, time.Duration, string) {}
-func (reporter) Flush(context.Context)                                        {}
+func (reporter) Event(string, string, string) {}
+func (reporter) Noticed(departure.Notice)     {}
+func (reporter) Started(*departure.Record)    {}
 
 func (r reporter) StepEnded(step departure.Step, result departure.StepResult, _ time.Duration) {
 	r.locked(func(w *world) {

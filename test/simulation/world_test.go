@@ -56,6 +56,7 @@ type world struct {
 	reboots                           int
 
 	audit
+	records records
 }
 
 // setting is what a seed fixes at the start.
@@ -99,7 +100,7 @@ func newWorld(seed uint64) *world {
 		Rand: rand.New(rand.NewPCG(seed, 0)), start: time.Now(), ended: make(chan struct{}),
 		attachments: map[string]bool{}, booted: time.Now().Add(-time.Hour), registered: true,
 	}
-	w.reached = map[string]bool{}
+	w.reached, w.records.kept = map[string]bool{}, seed%3 == 0
 	w.setting = setting{
 		Policy: departure.Policy{
 			OnSpot: departure.Retire, OnASG: departure.Retire, OnShutdown: departure.Drain,

@@ -81,6 +81,7 @@ spec:
               "node-conditions" $v.drain.nodeConditions
               "surge-timeout" ($v.surge).timeout
               "surge-on-cordon" ($v.surge).onCordon
+              "history-ttl" ($v.history).ttl
               "asg-hook" $v.asg.hook
               "asg-deadline" $v.asg.deadline
               "lb-wait" $v.balancers.wait

@@ -87,7 +87,7 @@ metadata:
   labels:
     {{- include "nodesteward.labels" . | nindent 4 }}
 rules:
-  # Fleet slots, the pause, and the records of deleted Nodes.
+  # Fleet slots, the pause, the history, and the records of deleted Nodes.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, create, update, delete, deletecollection]

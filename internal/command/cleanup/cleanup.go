@@ -78,6 +78,7 @@ func (c *Cleaner) Run(ctx context.Context) Report {
 		for _, l := range leases {
 			report.add(c.deleteLease(ctx, l))
 		}
+		report.add(c.deleteHistory(ctx))
 	}
 	return report
 }

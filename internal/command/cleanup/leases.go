@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/fleet/history"
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
@@ -24,7 +25,7 @@ type lease struct {
 // listLeases gives each Node the Lease that lists the targets of its machine's earlier Node.
 // Unless the Nodes are known, no machine counts as gone.
 func (c *Cleaner) listLeases(ctx context.Context, nodes []*nodeCleanup, known bool) ([]*lease, error) {
-	leases, err := kube.Collect(ctx, c.API.Leases(c.Namespace).List, metav1.ListOptions{},
+	leases, err := kube.Collect(ctx, c.API.Leases(c.Namespace).List, metav1.ListOptions{LabelSelector: "!" + history.Label},
 		func(l *coordinationv1.Lease) *lease { return &lease{ObjectMeta: l.ObjectMeta} })
 	if err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-// Package demo shows a long job choosing a young node, and a node leaving on a spot notice.
+// Package demo shows a long job choosing a young node, a node leaving on a spot notice, and the history that it leaves.
 package demo
 
 import (
@@ -42,7 +42,11 @@ func Run(ctx context.Context, out io.Writer) (*Timeline, error) {
 	if err := s.showLifespan(ctx); err != nil {
 		return nil, err
 	}
-	return s.showDeparture(ctx)
+	timeline, err := s.showDeparture(ctx)
+	if err != nil {
+		return timeline, err
+	}
+	return timeline, s.showHistory(ctx, timeline)
 }
 
 func (s *stage) showLifespan(ctx context.Context) error {
@@ -95,6 +99,9 @@ func (s *stage) showDeparture(ctx context.Context) (*Timeline, error) {
 	n.note(t.Notice, "EC2", "spot notice: terminate")
 	if err := n.followUntil(ctx, "the Node to be deleted", func() bool { return !t.Deleted.IsZero() }); err != nil {
 		return nil, fmt.Errorf("%w\nThe agent's log ends:\n%s", err, lab.Tail(s.agents[0].Logs(), 15))
+	}
+	if err := s.waitForRecord(ctx); err != nil {
+		return nil, err
 	}
 	doomed.PowerOff()
 	t.PoweredOff = time.Now()

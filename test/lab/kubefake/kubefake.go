@@ -38,6 +38,14 @@ func (c Client) DaemonSets(namespace string) kube.DaemonSets {
 	return c.AppsV1().DaemonSets(namespace)
 }
 
+func (c Client) Events(namespace string) kube.Events {
+	return c.CoreV1().Events(namespace)
+}
+
+func (c Client) ReplicaSets(namespace string) kube.ReplicaSets {
+	return c.AppsV1().ReplicaSets(namespace)
+}
+
 func (c Client) Deployments(namespace string) kube.Deployments {
 	return c.AppsV1().Deployments(namespace)
 }
