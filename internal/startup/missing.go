@@ -1,0 +1,66 @@
+package startup
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/lifespan"
+)
+
+// Missing is one thing that the gate waits for.
+type Missing struct {
+	// What is "agent", "lifespan", "registration" or "DaemonSet NAMESPACE/NAME".
+	What string `json:"what"`
+	Why  string `json:"why"`
+}
+
+func describe(all []Missing) string {
+	parts := make([]string, len(all))
+	for i, m := range all {
+		parts[i] = m.What + " (" + m.Why + ")"
+	}
+	return strings.Join(parts, ", ")
+}
+
+// missing lists what keeps the taint on the Node.
+func (g *Gate) missing(n *corev1.Node, templates *templates) []Missing {
+	var all []Missing
+	if err := g.host.AgentReady(); err != nil {
+		all = append(all, Missing{"agent", err.Error()})
+	}
+	if _, err := lifespan.Read(n); err != nil {
+		all = append(all, Missing{"lifespan", "it is not published"})
+	}
+	if at := slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return slices.Contains(registrationTaints, t.Key) }); at >= 0 {
+		all = append(all, Missing{"registration", "the Node still has the taint " + n.Spec.Taints[at].Key})
+	}
+	pods, _ := g.host.Node.Pods()
+	for _, set := range g.config.DaemonSets {
+		if why := whyWait(set, templates, n, pods); why != "" {
+			all = append(all, Missing{"DaemonSet " + set.String(), why})
+		}
+	}
+	return all
+}
+
+// whyWait returns "" if the DaemonSet is ready on the Node, or is not meant for it.
+func whyWait(set types.NamespacedName, templates *templates, n *corev1.Node, pods []*corev1.Pod) string {
+	pod := podOf(set, pods)
+	spec, err := templates.get(set)
+	switch {
+	case pod != nil && isReady(pod):
+		return ""
+	case err != nil:
+		return err.Error()
+	case !Selects(spec, n):
+		return ""
+	case pod != nil:
+		return "its pod " + pod.Name + " is not ready"
+	case !Tolerates(spec, n):
+		return "it does not tolerate the start-up taint"
+	}
+	return "it has no pod on this node"
+}
