@@ -1,5 +1,5 @@
-// Package servingcert keeps a webhook's certificate current: reloaded from files,
-// or made and renewed in a Secret that its replicas share.
+// Package servingcert keeps a server's certificate current: reloaded from files, made and renewed
+// in a Secret that its replicas share, or signed by an authority that they share.
 package servingcert
 
 import (

@@ -42,7 +42,6 @@ func (m *Managed) Current() *tls.Certificate { return m.current.Load() }
 
 // Sync renews the Secret if that is due, and makes the API server trust it. It is not for concurrent use.
 func (m *Managed) Sync(ctx context.Context) error {
-	lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 	return retry.OnError(retry.DefaultRetry, lostRace, func() error { return m.sync(ctx) })
 }
 
@@ -82,13 +81,19 @@ func (m *Managed) freshCredentials(ctx context.Context) (credentials, error) {
 	if err := issue(secret, m.Host); err != nil {
 		return credentials{}, err
 	}
-	if missing {
-		_, err = m.Secrets.Create(ctx, secret, metav1.CreateOptions{FieldManager: fieldManager})
+	return readCredentials(secret), writeSecret(ctx, m.Secrets, secret, missing)
+}
+
+func writeSecret(ctx context.Context, secrets kube.Secrets, secret *corev1.Secret, create bool) (err error) {
+	if create {
+		_, err = secrets.Create(ctx, secret, metav1.CreateOptions{FieldManager: fieldManager})
 	} else {
-		_, err = m.Secrets.Update(ctx, secret, metav1.UpdateOptions{FieldManager: fieldManager})
+		_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{FieldManager: fieldManager})
 	}
 	if err != nil {
-		return credentials{}, fmt.Errorf("write Secret %s: %w", m.Secret, err)
+		return fmt.Errorf("write Secret %s: %w", secret.Name, err)
 	}
-	return readCredentials(secret), nil
+	return nil
 }
+
+func lostRace(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
