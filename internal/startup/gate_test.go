@@ -125,8 +125,10 @@ func TestAnAgentThatStartsOnAnOldNodeHasTimeForItsChecks(t *testing.T) {
 
 func TestTheGateWaitsForTheLifespanAndForRegistration(t *testing.T) {
 	for name, hold := range map[string]func(*corev1.Node){
-		"lifespan":                  func(n *corev1.Node) { n.Annotations = nil },
-		"karpenter.sh/unregistered": func(n *corev1.Node) { n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: "karpenter.sh/unregistered"}) },
+		"lifespan": func(n *corev1.Node) { n.Annotations = nil },
+		"karpenter.sh/unregistered": func(n *corev1.Node) {
+			n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: "karpenter.sh/unregistered"})
+		},
 		"uninitialized": func(n *corev1.Node) {
 			n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: "node.cloudprovider.kubernetes.io/uninitialized"})
 		},

@@ -19,7 +19,7 @@ type File struct {
 	Content []byte
 }
 
-// Archive packs the binary with the licence, the manual and the deploy folder of source. It
+// Archive packs the binaries with the licence, the manual and the deploy folder of source. It
 // returns a .tar.gz that unpacks into one folder of the same name.
 func Archive(b Binary, source fs.FS) (File, error) {
 	folder := fmt.Sprintf("nodesteward_%s_linux_%s", b.Version, b.Arch)
@@ -27,8 +27,8 @@ func Archive(b Binary, source fs.FS) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	packed := []File{{path.Join(folder, "nodesteward"), 0o755, b.Content}}
-	for _, f := range files {
+	var packed []File
+	for _, f := range append(b.programs(), files...) {
 		if path.Ext(f.Name) != ".go" {
 			f.Name = path.Join(folder, f.Name)
 			packed = append(packed, f)

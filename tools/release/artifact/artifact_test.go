@@ -37,8 +37,8 @@ func check(t *testing.T, err error) {
 func newImage(t *testing.T) v1.ImageIndex {
 	t.Helper()
 	index, err := artifact.Image([]artifact.Binary{
-		{Arch: "amd64", Version: "v1.2.3", Content: []byte("for amd64")},
-		{Arch: "arm64", Version: "v1.2.3", Content: []byte("for arm64")},
+		{Arch: "amd64", Version: "v1.2.3", Content: []byte("for amd64"), Expander: []byte("expander for amd64")},
+		{Arch: "arm64", Version: "v1.2.3", Content: []byte("for arm64"), Expander: []byte("expander for arm64")},
 	})
 	check(t, err)
 	return index
@@ -80,6 +80,9 @@ func TestAPushedImageServesBothPlatforms(t *testing.T) {
 		program := files[strings.TrimPrefix(config.Config.Entrypoint[0], "/")]
 		if string(program.Content) != "for "+arch || program.Mode != 0o755 {
 			t.Errorf("%s: the entry point is %q with mode %o", arch, program.Content, program.Mode)
+		}
+		if second := files["nodesteward-expander"]; string(second.Content) != "expander for "+arch || second.Mode != 0o755 {
+			t.Errorf("%s: the expander is %q with mode %o", arch, second.Content, second.Mode)
 		}
 		if config.Config.User != "65532:65532" {
 			t.Errorf("%s: runs as %q", arch, config.Config.User)
@@ -132,7 +135,7 @@ func TestAnArchiveHoldsWhatAnInstallNeeds(t *testing.T) {
 		modes[strings.TrimPrefix(path, "nodesteward_v1.2.3_linux_arm64/")] = f.Mode
 	}
 	want := map[string]int64{
-		"nodesteward": 0o755, "LICENSE": 0o644, "README.md": 0o644, "docs/install.md": 0o644,
+		"nodesteward": 0o755, "nodesteward-expander": 0o755, "LICENSE": 0o644, "README.md": 0o644, "docs/install.md": 0o644,
 		"deploy/chart/templates/_helpers.tpl": 0o644,
 	}
 	if diff := cmp.Diff(want, modes); diff != "" || archive.Name != "nodesteward_v1.2.3_linux_arm64.tar.gz" {

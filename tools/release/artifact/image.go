@@ -24,7 +24,7 @@ import (
 const LocalRepository = "localhost/nodesteward"
 
 // Image returns the product's image, with one platform for each binary. It holds the binary,
-// which embeds the time zone database, and Mozilla's CA roots.
+// which embeds the time zone database, the expander, and Mozilla's CA roots.
 func Image(binaries []Binary) (v1.ImageIndex, error) {
 	roots := File{"etc/ssl/certs/ca-certificates.crt", 0o644, caRoots()}
 	var index v1.ImageIndex = empty.Index
@@ -37,7 +37,7 @@ func Image(binaries []Binary) (v1.ImageIndex, error) {
 				"org.opencontainers.image.title":   "nodesteward",
 				"org.opencontainers.image.version": b.Version,
 			},
-		}, roots, File{"nodesteward", 0o755, b.Content})
+		}, append(b.programs(), roots)...)
 		if err != nil {
 			return nil, fmt.Errorf("image for linux/%s: %w", b.Arch, err)
 		}

@@ -1,0 +1,153 @@
+// Package expander chooses which node group cluster-autoscaler grows: not one whose spot capacity is being taken back,
+// and of the others the one that is furthest below its share. Its package server speaks the protocol.
+package expander
+
+import (
+	"context"
+	"log/slog"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/fleet/history"
+	"github.com/nodesteward/nodesteward/internal/kube"
+)
+
+// Config holds the expander's flags.
+type Config struct {
+	// AvoidFor is how long a notice counts.
+	AvoidFor time.Duration
+	// SharesFile is empty if there are to be no shares. Nodes are then not read.
+	SharesFile string
+	// GroupLabel is the label that names a Node's group, or empty for the usual ones.
+	GroupLabel string
+}
+
+// Request is what cluster-autoscaler asks.
+type Request struct {
+	// Groups are the IDs of the groups that could grow, and Templates holds a new Node of each.
+	Groups    []string
+	Templates map[string]*corev1.Node
+}
+
+// Expander answers from watches, so that a choice makes no request.
+type Expander struct {
+	config Config
+	leases kube.Leases
+	nodes  kube.Nodes
+	log    *slog.Logger
+
+	notices  cache[notice]
+	machines cache[machine]
+	shares   atomic.Pointer[Shares]
+}
+
+// notice is the latest spot or rebalance notice of one record.
+type notice struct {
+	pool
+	seen time.Time
+}
+
+// New returns an Expander, which passes every option on until Run has read the history from leases.
+func New(config Config, leases kube.Leases, nodes kube.Nodes, log *slog.Logger) *Expander {
+	return &Expander{config: config, leases: leases, nodes: nodes, log: log}
+}
+
+// Run watches until ctx ends.
+func (e *Expander) Run(ctx context.Context) {
+	var watches sync.WaitGroup
+	if e.config.SharesFile != "" {
+		watches.Go(func() {
+			source[corev1.Node, *corev1.Node, *corev1.NodeList, machine]{
+				list: e.nodes.List, watch: e.nodes.Watch, keep: func(n *corev1.Node) machine { return machineOf(n, e.config.GroupLabel) },
+			}.fill(ctx, &e.machines)
+		})
+	}
+	source[coordinationv1.Lease, *coordinationv1.Lease, *coordinationv1.LeaseList, notice]{
+		list: e.leases.List, watch: e.leases.Watch, selector: history.InterruptionLabel, keep: e.noticeOf,
+	}.fill(ctx, &e.notices)
+	watches.Wait()
+}
+
+// noticeOf returns zero for a record that names no pool. One unreadable record must not hide the others.
+func (e *Expander) noticeOf(lease *coordinationv1.Lease) (latest notice) {
+	record, err := history.ReadSummary(lease)
+	if err != nil {
+		e.log.Warn("a record of the history is left out", "error", err)
+		return notice{}
+	}
+	for _, n := range record.Notices {
+		if n.IsInterruption() && n.Seen.After(latest.seen) && record.Instance.Type != "" {
+			latest = notice{newPool(record.Instance.Type, record.Instance.Zone), n.Seen}
+		}
+	}
+	return latest
+}
+
+// noticed returns the time of the latest notice in each pool that is to be avoided.
+func (e *Expander) noticed() (map[pool]time.Time, error) {
+	notices, err := e.notices.list()
+	pools, since := map[pool]time.Time{}, time.Now().Add(-e.config.AvoidFor)
+	for _, n := range notices {
+		if n.seen.After(since) && n.seen.After(pools[n.pool]) {
+			pools[n.pool] = n.seen
+		}
+	}
+	return pools, err
+}
+
+// AvoidedPools returns how many pools are avoided now, or why the history cannot be read.
+func (e *Expander) AvoidedPools() (int, error) {
+	pools, err := e.noticed()
+	return len(pools), err
+}
+
+// CheckNodes returns why the Nodes, which the shares need, cannot be read.
+func (e *Expander) CheckNodes() error {
+	_, err := e.machines.list()
+	return err
+}
+
+// ReloadShares reads the file again. If it is bad, the last good one stays in use.
+func (e *Expander) ReloadShares() error {
+	shares, err := readShares(e.config.SharesFile)
+	if err != nil {
+		return err
+	}
+	switch old := e.shares.Swap(shares); {
+	case reflect.DeepEqual(old, shares):
+	case shares == nil:
+		e.log.Info("there are no shares any more", "file", e.config.SharesFile)
+	default:
+		e.log.Info("loaded the shares", "file", e.config.SharesFile, "percent", shares.percent, "rest", shares.rest)
+	}
+	return nil
+}
+
+// Choose answers one request.
+func (e *Expander) Choose(request Request) Choice {
+	noticed, err := e.noticed()
+	if err != nil {
+		return Choice{Groups: request.Groups, Reason: HistoryUnreadable, Details: []string{err.Error()}}
+	}
+	options := make([]option, len(request.Groups))
+	for i, id := range request.Groups {
+		var template machine
+		if n := request.Templates[id]; n != nil {
+			template = machineOf(n, e.config.GroupLabel)
+		}
+		options[i] = newOption(id, template)
+	}
+	shares := e.shares.Load()
+	nodes, err := e.machines.list()
+	if shares == nil || err == nil {
+		return choose(options, noticed, shares, nodes)
+	}
+	choice := choose(options, noticed, nil, nil)
+	choice.Details = append(choice.Details, "the shares are left out, since the Nodes cannot be read: "+err.Error())
+	return choice
+}
