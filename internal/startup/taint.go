@@ -10,6 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/kube/node"
 )
 
 // TaintKey has a prefix that cluster-autoscaler knows without a flag: it counts such a node as one that is still on its way.
@@ -52,14 +54,10 @@ func Restore(n *corev1.Node) {
 // Karpenter also copies its start-up taints to the Node at that point, and would put a lifted one back.
 var registrationTaints = []string{"karpenter.sh/unregistered", "node.cloudprovider.kubernetes.io/uninitialized"}
 
-// temporaryPrefixes start the keys of taints that tell a node's state, and not what the node is for.
-var temporaryPrefixes = []string{
-	"node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "readiness.k8s.io/", "karpenter.sh/", "nidhogg.uswitch.com/", "nodesteward.dev/",
-	"startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/", "status-taint.cluster-autoscaler.kubernetes.io/",
-}
+// statePrefixes start the keys of taints that tell a node's state, and not what the node is for.
+var statePrefixes = []string{"node.kubernetes.io/", "karpenter.sh/", "nidhogg.uswitch.com/", "nodesteward.dev/", "status-taint.cluster-autoscaler.kubernetes.io/"}
 
-// temporary reports whether a taint is known to go away. Cilium and the EBS and EFS drivers each have an agent-not-ready.
+// temporary reports whether a taint is known to go away.
 func temporary(taint *corev1.Taint) bool {
-	return strings.HasSuffix(taint.Key, "/agent-not-ready") ||
-		slices.ContainsFunc(temporaryPrefixes, func(prefix string) bool { return strings.HasPrefix(taint.Key, prefix) })
+	return node.IsStartupTaint(*taint) || slices.ContainsFunc(statePrefixes, func(prefix string) bool { return strings.HasPrefix(taint.Key, prefix) })
 }

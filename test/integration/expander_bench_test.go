@@ -35,8 +35,8 @@ func BenchmarkExpander(b *testing.B) {
 	ctx, dir := b.Context(), b.TempDir()
 	_, err := lab.ExpanderBinary()
 	check(err)
-	// The Nodes have no kubelets, and these two controllers would be busy with them during the timing.
-	cluster, err := lab.Start(ctx, lab.Options{ControllerFlags: []string{"--controllers=-node-lifecycle-controller,-ttl-controller"}})
+	// The Nodes have no kubelets, and their controller would be busy tainting them during the timing.
+	cluster, err := lab.Start(ctx, lab.Options{ControllerFlags: []string{"--node-startup-grace-period=1h", "--node-monitor-grace-period=1h"}})
 	check(err)
 	defer cluster.Close()
 	var writes errgroup.Group
