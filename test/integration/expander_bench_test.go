@@ -86,7 +86,7 @@ func BenchmarkExpander(b *testing.B) {
 	for _, c := range []struct {
 		fits    int
 		version autoscalerfake.Version
-	}{{1, autoscalerfake.New}, {1, autoscalerfake.Both}, {10, autoscalerfake.New}, {groups, autoscalerfake.New}} {
+	}{{1, autoscalerfake.New}, {1, autoscalerfake.Both}, {10, autoscalerfake.New}} {
 		b.Run(fmt.Sprintf("a pod fits %d/%s", c.fits, c.version.Name), func(b *testing.B) {
 			// Encoded once, so that the time is not the client's.
 			message, err := proto.Marshal(c.version.Request(autoscalerfake.Options(groups, pods*c.fits/groups)...))
