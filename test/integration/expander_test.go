@@ -19,8 +19,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/fleet/history"
 	"github.com/nodesteward/nodesteward/test/lab"
 	"github.com/nodesteward/nodesteward/test/lab/autoscalerfake"
 )
@@ -136,13 +134,8 @@ func TestExpanderAvoidsThePoolOfANotice(t *testing.T) {
 	r := newExpanderRig(s)
 	r.waitChoice(offered, "same-pool", "other-zone", "on-demand")
 
-	lease, err := history.Record{
-		Node: node.Name, Instance: departure.Instance{Type: machine.InstanceType, Zone: machine.Zone},
-		Notices: []history.Notice{{Source: departure.Spot, Seen: time.Now()}}, Updated: time.Now(),
-	}.Lease(history.DefaultTTL)
-	must(t, err)
-	_, err = s.Client.CoordinationV1().Leases(s.namespace).Create(s.ctx, lease, metav1.CreateOptions{})
-	must(t, err)
+	s.agent(node)
+	node.IMDS.SetSpot("terminate", time.Now().Add(2*time.Minute))
 	noticed := time.Now()
 	r.waitChoice(offered, "other-zone", "on-demand")
 	t.Logf("the notice counted after %v", time.Since(noticed))
