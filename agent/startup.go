@@ -16,7 +16,7 @@ func (a *agent) setUpStartup(api *kube.Client) error {
 		Node: a.node, DaemonSets: api.DaemonSets,
 		AgentReady: a.answersNotices, AgentChanged: a.checks.changed.Next,
 		Check: func(err error) { a.checks.set(startup.Check, err) },
-		Event: a.event,
+		Event: func(eventType, reason, message string) { a.event(eventType, reason, message) },
 		Log:   a.Log,
 	})
 	a.loop(a.gate.Run)
