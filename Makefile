@@ -15,8 +15,8 @@ BUILD_TAGS = integration,node,jvm
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: ## Build bin/nodesteward
-	CGO_ENABLED=0 go build -trimpath -o bin/nodesteward ./cmd/nodesteward
+build: ## Build bin/nodesteward, and the expander beside it
+	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
 
 test: test-unit test-integration ## Run the unit and the integration tests
 

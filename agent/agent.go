@@ -25,6 +25,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/host/systemd"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
+	"github.com/nodesteward/nodesteward/internal/startup"
 )
 
 // agent holds the parts. They are all made before any loop starts.
@@ -40,6 +41,7 @@ type agent struct {
 	slots    *fleet.Slots
 	drain    *drain.Controller
 	lifespan *lifespanKeeper
+	gate     *startup.Gate
 	// machine is what was known of the host at start-up.
 	machine departure.Machine
 
@@ -101,6 +103,9 @@ func (a *agent) setUp() error {
 		return err
 	}
 	if err := a.setUpContainers(); err != nil {
+		return err
+	}
+	if err := a.setUpStartup(api); err != nil {
 		return err
 	}
 	a.setUpCloud()

@@ -66,6 +66,7 @@ type Config struct {
 	Notify     NotifyConfig
 	Lifespan   LifespanConfig
 	Containers ContainersConfig
+	Startup    StartupConfig
 }
 
 // The parts of a Config. Only their fields and Set methods are meant for other programs.

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/startup"
 )
 
 const (
@@ -85,6 +86,7 @@ type status struct {
 	Departure *departure.Record  `json:"departure"`
 	History   departure.History  `json:"history,omitzero"`
 	Lifespan  *lifespanStatus    `json:"lifespan,omitempty"`
+	Startup   *startup.Status    `json:"startup,omitempty"`
 }
 
 func (a *agent) serveStatus(w http.ResponseWriter, _ *http.Request) {
@@ -94,6 +96,6 @@ func (a *agent) serveStatus(w http.ResponseWriter, _ *http.Request) {
 	encoder.SetIndent("", "  ")
 	_ = encoder.Encode(status{
 		Node: a.NodeName, DryRun: a.DryRun != nil, Agent: a.report(),
-		Notices: s.Announced, Departure: s.Record, History: s.History, Lifespan: a.lifespan.status(),
+		Notices: s.Announced, Departure: s.Record, History: s.History, Lifespan: a.lifespan.status(), Startup: a.gate.Status(),
 	})
 }

@@ -3,3 +3,8 @@
 bench: ## Measure the release binary (needs root; NTH=path CADVISOR=path ROWS=short,surge,cordon,drain,budget,steady PODS=110,1100)
 	@$(call with,$(CONTROL_PLANE) kubectl) go run ./tools/lab bench --nth='$(NTH)' --cadvisor='$(CADVISOR)' \
 		$(if $(ROWS),--rows='$(ROWS)') $(if $(PODS),--pods='$(PODS)') $(BENCHFLAGS)
+
+.PHONY: bench-expander
+
+bench-expander: ## Time the expander's answers, and read its memory
+	$(call with,$(CONTROL_PLANE)) go test -tags integration -run '^$$' -bench Expander -benchtime 10x ./test/integration

@@ -60,7 +60,7 @@ func newRootCommand() *cobra.Command {
 	for _, cmd := range []*cobra.Command{
 		cli.BufferOutput(newRunCommand()), newDrainCommand(), newRollCommand(), newPauseCommand(), newResumeCommand(),
 		newStatusCommand(), newHistoryCommand(), newCanRetireCommand(), newTopCommand(),
-		newDoctorCommand(), cli.BufferOutput(newWebhookCommand()), newCleanupCommand(), newVersionCommand(),
+		newDoctorCommand(), cli.BufferOutput(newWebhookCommand()), newExpanderCommand(), newCleanupCommand(), newVersionCommand(),
 	} {
 		cli.AcceptLooseValues(cmd.Flags())
 		root.AddCommand(cmd)

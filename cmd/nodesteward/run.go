@@ -42,10 +42,11 @@ func newRunCommand() *cobra.Command {
 	addNotifyFlags(flags, &o.Notify)
 	checkLifespan := addLifespanFlags(flags, &o.Config)
 	checkContainers := addContainerFlags(flags, &o.Config)
+	checkStartup := addStartupFlags(flags, &o.Startup)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		o.Policy.RebalanceChosen = flags.Changed("on-rebalance")
-		for _, check := range []func() error{o.checkAgent, o.checkPolicy, o.checkSteps, checkLifespan, checkContainers} {
+		for _, check := range []func() error{o.checkAgent, o.checkPolicy, o.checkSteps, checkLifespan, checkContainers, checkStartup} {
 			if err := check(); err != nil {
 				return err
 			}

@@ -72,6 +72,13 @@ history:
   # How long the record of a departure is kept for `nodesteward history`. With 0s, none is stored.
   ttl: 168h
 
+# For nodes that register with the start-up taint: see docs/new-nodes.md.
+startup:
+  # NAMESPACE/NAME of each DaemonSet that must be ready on a node before the taint is lifted.
+  waitForDaemonSets: []
+  # The node's age at which a taint that is still there is reported.
+  timeout: 10m
+
 asg:
   # The lifecycle hook to complete once the node is empty (iam/lifecycle-hook.json).
   hook: ""
@@ -198,6 +205,30 @@ webhook:
   hostNetwork: false
   port: 9443
   metricsPort: 9874
+  resources:
+    requests:
+      cpu: 10m
+      memory: 48Mi
+    limits:
+      memory: 256Mi
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+
+# cluster-autoscaler's gRPC expander: see docs/new-nodes.md.
+expander:
+  enabled: false
+  replicas: 2
+  # How long a spot or rebalance notice counts against its instance type and zone.
+  avoidFor: 30m
+  # Target shares of the cluster's CPUs, such as {instanceTypes: {m7g.xlarge: 60%}} or {groups: {batch: 25%}}.
+  shares: {}
+  # Or a ConfigMap of your own that holds them as shares.yaml.
+  sharesConfigMap: ""
+  # The node label that names those groups. Empty means that of EKS, eksctl, kOps, AKS or GKE.
+  groupLabel: ""
+  # Where the autoscaler runs. It gets a ConfigMap with the expander's certificate authority.
+  autoscalerNamespace: kube-system
   resources:
     requests:
       cpu: 10m

@@ -37,6 +37,42 @@ tests:
         exp_samples:
           - {labels: '{alertname="NodestewardAgentDown", node="a"}', value: 1}
 
+  - name: a new node is overdue, and another is only starting
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: nodesteward_startup_waiting{job="monitoring/nodesteward-agent", node="a", missing="DaemonSet kube-system/dns"}
+        values: 1x40
+      - series: nodesteward_check_ok{job="monitoring/nodesteward-agent", node="a", check="startup"}
+        values: _x10 0x30
+      - series: nodesteward_startup_waiting{job="monitoring/nodesteward-agent", node="b", missing="lifespan"}
+        values: 1x40
+    promql_expr_test:
+      - eval_time: 9m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 30m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="NodestewardStartupStuck", node="a"}', value: 1}
+
+  - name: one expander has a bad file, and another is down
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: nodesteward_expander_check_ok{job="monitoring/nodesteward-expander", check="shares"}
+        values: 1 0x20
+      - series: up{job="other/nodesteward-expander", node="a"}
+        values: 1 0x20
+    promql_expr_test:
+      - eval_time: 9m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 12m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="NodestewardExpanderFailing"}', value: 2}
+
   - name: nothing is scraped
     interval: 1m
     input_series:

@@ -32,6 +32,7 @@ func TestFlagsMistakesGiveOneLineAndExitTwo(t *testing.T) {
 		"no unit":            {args: valid("--lb-wait=30"), want: []string{"--lb-wait", "90s"}},
 		"negative":           {args: valid("--lb-linger=-1s"), want: []string{"--lb-linger", "90s"}},
 		"zero":               {args: valid("--drain-timeout=0"), want: []string{"--drain-timeout", "1h"}},
+		"daemonset":          {args: valid("--wait-for-daemonset=dns"), want: []string{"--wait-for-daemonset", "kube-system/"}},
 		"senseless action":   {args: valid("--on-spot=replace"), want: []string{"--on-spot", "retire"}},
 		"address":            {args: valid("--listen=9873"), want: []string{"--listen", "127.0.0.1:9873"}},
 		"share":              {args: valid("--max-concurrent=many"), want: []string{"--max-concurrent", "10%"}},

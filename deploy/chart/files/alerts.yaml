@@ -1,11 +1,12 @@
 # Prometheus rules. They expect a `node` target label, `honor_labels: true`, and job names
-# that contain "nodesteward", the webhook's ending in "webhook". The chart's PodMonitors do so.
+# that contain "nodesteward", the webhook's ending in "webhook" and the expander's in "expander".
+# The chart's PodMonitors do so.
 groups:
   - name: nodesteward-agent
     rules:
       - alert: NodestewardAgentDown
         expr: |
-          max by (job, node) (up{job=~".*nodesteward.*", job!~".*webhook"}) == 0
+          max by (job, node) (up{job=~".*nodesteward.*", job!~".*(webhook|expander)"}) == 0
         for: 5m
         labels:
           severity: critical
@@ -40,7 +41,7 @@ groups:
           runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardagentblind
       - alert: NodestewardCheckFailing
         expr: |
-          min by (job, node, check) (nodesteward_check_ok{check!~"imds|api|node|identity"}) == 0
+          min by (job, node, check) (nodesteward_check_ok{check!~"imds|api|node|identity|startup"}) == 0
         for: 15m
         labels:
           severity: warning
@@ -49,6 +50,19 @@ groups:
           description: >-
             The agent on {{ $labels.node }} fails its {{ $labels.check }} check.
           runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardcheckfailing
+      - alert: NodestewardStartupStuck
+        expr: |
+          max by (job, node, missing) (nodesteward_startup_waiting)
+          and on (job, node)
+          nodesteward_check_ok{check="startup"} == 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A new node takes no pods
+          description: >-
+            {{ $labels.node }} still has its start-up taint after --startup-timeout. Missing: {{ $labels.missing }}.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardstartupstuck
 
   - name: nodesteward-departures
     rules:
@@ -155,6 +169,22 @@ groups:
           description: >-
             The webhook fails requests or its own upkeep, so pods may lack their lifespan tolerations.
           runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardwebhookerrors
+
+  - name: nodesteward-expander
+    rules:
+      - alert: NodestewardExpanderFailing
+        expr: |
+          max by (job) (up{job=~".*nodesteward.*expander"}) == 0
+          or
+          min by (job, check) (nodesteward_expander_check_ok) == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The expander does not steer new nodes as it should
+          description: >-
+            {{ with $labels.check }}The expander fails its {{ . }} check.{{ else }}No expander pod answers.{{ end }} The autoscaler still scales up.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardexpanderfailing
 
   - name: nodesteward-containers
     rules:

@@ -82,6 +82,8 @@ spec:
               "surge-timeout" ($v.surge).timeout
               "surge-on-cordon" ($v.surge).onCordon
               "history-ttl" ($v.history).ttl
+              "wait-for-daemonset" ($v.startup).waitForDaemonSets
+              "startup-timeout" ($v.startup).timeout
               "asg-hook" $v.asg.hook
               "asg-deadline" $v.asg.deadline
               "lb-wait" $v.balancers.wait

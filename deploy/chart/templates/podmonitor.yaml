@@ -1,6 +1,6 @@
 {{- if .Values.podMonitor.enabled }}
 {{- $m := .Values.podMonitor }}
-{{- range $component := .Values.webhook.enabled | ternary (list "agent" "webhook") (list "agent") }}
+{{- range $component := list "agent" (and .Values.webhook.enabled "webhook") (and (.Values.expander).enabled "expander") | compact }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

@@ -67,7 +67,7 @@ spec:
     - expression: variables.targetNode == variables.ownNode
       reason: Forbidden
       messageExpression: '"the agent of node " + variables.ownNode + " may change only that node and its pods"'
-    # Other labels and taints decide which pods, and so which secrets, come to a node.
+    # Other labels and taints decide which pods, and so which secrets, come to a node. The start-up taint may only be removed.
     - expression: >-
         request.operation != "UPDATE" || variables.changedLabels.all(k, variables.isNode &&
         (k.startsWith("nodesteward.dev/") || k == "node.kubernetes.io/exclude-from-external-load-balancers"))
@@ -76,6 +76,7 @@ spec:
     - expression: >-
         request.operation != "UPDATE" || variables.changedTaints.all(t,
         t.key.startsWith("nodesteward.dev/") || t.key.endsWith("/lifespan-remaining") ||
+        t.key == "startup-taint.cluster-autoscaler.kubernetes.io/nodesteward" && !(t in variables.taints) ||
         t.key in {{ prepend .Values.policy.extraTaintKeys .Values.lifespan.taintKey | toJson }})
       reason: Forbidden
       message: an agent may change only nodesteward's own taints (see the chart's policy.extraTaintKeys)

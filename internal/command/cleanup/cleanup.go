@@ -69,6 +69,7 @@ func (c *Cleaner) Run(ctx context.Context) Report {
 	for _, n := range nodes {
 		report.add(n.entry)
 	}
+	report.add(startupTaintWarning(nodes))
 	switch {
 	case err != nil && c.Nodes.Empty():
 		report.add(Entry{Object: "leases", Errors: []string{err.Error()}})

@@ -14,6 +14,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/startup"
 )
 
 // unmark takes back all that is on the Node itself, in one write.
@@ -26,6 +27,7 @@ func (c *Cleaner) unmark(ctx context.Context, work *nodeCleanup) error {
 		if err := errors.Join(c.undoDeparture(n, &outcome), node.RestoreLife(n, c.TaintKey, false)); err != nil {
 			return err
 		}
+		startup.Restore(n)
 		outcome.entry.Removed = removed(before, n)
 		c.noteLeftovers(before, n, &outcome.entry)
 		return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/command/status"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/startup"
 )
 
 // Two of EKS's compute types.
@@ -137,6 +138,8 @@ func agentRemedy(check string) (Severity, string) {
 		return Warning, "Remove the unreadable annotation from the Node, or return to the release that wrote it."
 	case departure.CheckCgroups:
 		return Warning, "Mount the host's /sys/fs/cgroup at --cgroup-root, or set it empty to turn sampling off."
+	case startup.Check:
+		return Serious, startupRemedy
 	case departure.CheckListen:
 		return Warning, "Free the port on the node, or choose another with --listen."
 	}

@@ -67,8 +67,11 @@ func checks() []check {
 
 		{"autoscaler-taint", nodesCome, needs{pods, nodes}, misdeclaredTaints},
 		{"autoscaler-balancing", nodesCome, needs{pods, nodes}, unbalancedGroups},
+		{"autoscaler-expander", nodesCome, needs{pods}, ineffectiveExpander},
 		{"daemonset-toleration", nodesCome, needs{nodes, daemonSets}, intolerantDaemonSets},
 		{"lifespan-toleration", nodesCome, needs{pods, nodes}, unusedTolerations},
+		{"startup-daemonset", nodesCome, needs{pods, nodes, daemonSets}, awaitedDaemonSets},
+		{"startup-no-agent", nodesCome, needs{pods, nodes, daemonSets}, gatedWithoutAgent},
 		{"group-zone-tag", nodesCome, needs{pods, nodes, groups}, groupsWithoutZone},
 		{"group-health-check", nodesCome, needs{nodes, groups}, groupsWithBalancerChecks},
 	}

@@ -78,6 +78,7 @@ func (n Node) problems(now time.Time) (problems []string) {
 		}
 	}
 	add(n.notReady(), notReady)
+	add(n.Gated, "waiting for start-up")
 	if r := n.Departure; r != nil {
 		add(r.Progress.Waiting == departure.Blocked, "drain blocked"+byPods(r.Progress.Blockers))
 		add(r.Progress.Outcome == departure.Incomplete, "drain incomplete")

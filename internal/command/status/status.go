@@ -16,6 +16,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/startup"
 )
 
 // Node is one row: a Node, or the record of one that its agent deleted.
@@ -41,6 +42,8 @@ type Node struct {
 	Ends           time.Time     `json:"ends,omitzero"`
 	LifespanMode   lifespan.Mode `json:"lifespanMode,omitempty"`
 	ProtectedUntil time.Time     `json:"protectedUntil,omitzero"`
+	// Gated is set while the Node has the start-up taint.
+	Gated bool `json:"gated,omitempty"`
 
 	Departure *departure.Record `json:"departure,omitempty"`
 	Last      departure.Summary `json:"last,omitzero"`
@@ -89,7 +92,7 @@ func NeedsNoAgent(n *corev1.Node) bool {
 }
 
 func fromNode(n *corev1.Node) Node {
-	row := Node{Name: n.Name, UID: string(n.UID), Machine: MachineOf(n), Born: n.CreationTimestamp.Time}
+	row := Node{Name: n.Name, UID: string(n.UID), Machine: MachineOf(n), Born: n.CreationTimestamp.Time, Gated: startup.Gated(n)}
 	row.Ready, row.Cordoned, row.Group = new(node.IsReady(n)), n.Spec.Unschedulable, node.Group(n, "")
 	for _, c := range n.Status.Conditions {
 		if c.Type == corev1.NodeReady && !*row.Ready {

@@ -48,11 +48,11 @@ func IsReady(n *corev1.Node) bool {
 
 // TakesPods reports whether the Node is Ready, schedulable and free of start-up taints.
 func TakesPods(n *corev1.Node) bool {
-	return IsReady(n) && !n.Spec.Unschedulable && !slices.ContainsFunc(n.Spec.Taints, isStartupTaint)
+	return IsReady(n) && !n.Spec.Unschedulable && !slices.ContainsFunc(n.Spec.Taints, IsStartupTaint)
 }
 
-// isStartupTaint knows those of Kubernetes, the autoscalers, Cilium, Istio and AWS's CSI drivers.
-func isStartupTaint(t corev1.Taint) bool {
+// IsStartupTaint knows those of Kubernetes, the autoscalers, Cilium, Istio and AWS's CSI drivers.
+func IsStartupTaint(t corev1.Taint) bool {
 	prefix, name, _ := strings.Cut(t.Key, "/")
 	return t.Effect != corev1.TaintEffectPreferNoSchedule && name != "lifespan-remaining" &&
 		(slices.Contains([]string{"not-ready", "agent-not-ready", "uninitialized", "unregistered", "network-unavailable"}, name) ||
