@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [integration, node, jvm]
+  build-tags: [integration, node, jvm, autoscaler]
 
 linters:
   default: standard

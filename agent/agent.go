@@ -13,7 +13,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/record"
 
 	"github.com/nodesteward/nodesteward/drain"
 	"github.com/nodesteward/nodesteward/internal/cloud"
@@ -34,7 +33,7 @@ type agent struct {
 	registry *prometheus.Registry
 	mux      *http.ServeMux
 	checks   *checks
-	events   record.EventRecorder
+	events   recorders
 
 	node     *node.Client
 	cloud    *cloud.Provider
@@ -137,20 +136,21 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 		BootID:        a.machine.BootID,
 		Preview:       a.DryRun,
 
-		Node:      a.node,
-		Pods:      eviction.Client{API: api, Node: a.NodeName},
-		Workloads: surge.Client{API: api},
-		Moved:     workloads.Client{API: api},
-		Promises:  a.lifespan,
-		Slots:     a.slots,
-		Group:     a.cloud.Group,
-		Balancers: a.cloud.Balancers,
-		Terms:     a.cloud.Terms,
-		Host:      host,
-		History:   &fleet.History{Leases: leases, Node: a.node},
-		Reporter:  reporter,
-		Now:       time.Now,
-		Log:       a.Log,
+		Node:           a.node,
+		Pods:           eviction.Client{API: api, Node: a.NodeName},
+		Workloads:      surge.Client{API: api},
+		Moved:          workloads.Client{API: api},
+		Promises:       a.lifespan,
+		Slots:          a.slots,
+		Group:          a.cloud.Group,
+		Balancers:      a.cloud.Balancers,
+		Terms:          a.cloud.Terms,
+		Host:           host,
+		History:        &fleet.History{Leases: leases, Node: a.node},
+		FindAutoscaler: api.HasClusterAutoscaler,
+		Reporter:       reporter,
+		Now:            time.Now,
+		Log:            a.Log,
 	}
 	if a.BeforeStopUnit != "" {
 		config.HostHookTimeout = a.BeforeStopTimeout

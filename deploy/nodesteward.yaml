@@ -75,9 +75,14 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
+  # Where cluster-autoscaler runs, a spot node's Node is kept until its machine goes.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [list]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
 ---
 # Source: nodesteward/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -108,7 +113,7 @@ metadata:
     app.kubernetes.io/instance: "nodesteward"
     app.kubernetes.io/version: "v0.1.0"
 rules:
-  # Fleet slots, the pause, and the records of deleted Nodes.
+  # Fleet slots, the pause, the history, and the records of deleted Nodes.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, create, update, delete, deletecollection]
@@ -212,6 +217,7 @@ spec:
             - "--max-lifespan-request=7d"
             - "--namespace=nodesteward"
             - "--drain-timeout=1h"
+            - "--history-ttl=168h"
             - "--imds-endpoint=ec2"
             - "--lb-linger=2m"
             - "--lb-wait=30s"
@@ -220,6 +226,7 @@ spec:
             - "--rebalance-min-age=10m"
             - "--rebalance-ttl=1h"
             - "--sample-interval=10s"
+            - "--startup-timeout=10m"
             - "--surge-timeout=10m"
             - "--wait-for-jobs=15m"
           env:
@@ -379,7 +386,7 @@ spec:
     - expression: variables.targetNode == variables.ownNode
       reason: Forbidden
       messageExpression: '"the agent of node " + variables.ownNode + " may change only that node and its pods"'
-    # Other labels and taints decide which pods, and so which secrets, come to a node.
+    # Other labels and taints decide which pods, and so which secrets, come to a node. The start-up taint may only be removed.
     - expression: >-
         request.operation != "UPDATE" || variables.changedLabels.all(k, variables.isNode &&
         (k.startsWith("nodesteward.dev/") || k == "node.kubernetes.io/exclude-from-external-load-balancers"))
@@ -388,6 +395,7 @@ spec:
     - expression: >-
         request.operation != "UPDATE" || variables.changedTaints.all(t,
         t.key.startsWith("nodesteward.dev/") || t.key.endsWith("/lifespan-remaining") ||
+        t.key == "startup-taint.cluster-autoscaler.kubernetes.io/nodesteward" && !(t in variables.taints) ||
         t.key in ["status-taint.cluster-autoscaler.kubernetes.io/lifespan-remaining"])
       reason: Forbidden
       message: an agent may change only nodesteward's own taints (see the chart's policy.extraTaintKeys)

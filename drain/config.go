@@ -56,6 +56,8 @@ type Config struct {
 	Reporter  reporter
 	Balancers cloud.Balancers // nil if none is left directly
 	Inhibitor inhibitor       // nil if shutdowns are not delayed
+	// FindAutoscaler, if set, reports whether cluster-autoscaler runs.
+	FindAutoscaler func(context.Context) (bool, error)
 	// Terms says what a stored notice means on this cloud.
 	Terms func(departure.Notice) departure.Terms
 

@@ -46,6 +46,8 @@ func table(s steps) []step {
 			does: "Waits up to 2 s for the notification, the history and the workloads' Events."},
 		{name: departure.StepReboot, when: rebooting, run: s.reboot.reboot, required: true,
 			does: "Reboots the host, and keeps the fleet slot until the Node is Ready on a new boot."},
+		{name: "autoscaler", quiet: true, when: reclaimed, run: s.autoscaler.wait,
+			does: "Where cluster-autoscaler runs, waits until 15 s before the deadline, so that the deleted Node holds back no scale-up."},
 		{name: departure.StepKubelet, when: retiring, run: s.host.stopKubelet, undo: s.host.startKubelet,
 			does: "Arms a timer that would start the kubelet again, and stops the kubelet of an empty node."},
 		{name: departure.StepDelete, when: retiring, run: s.finish.deleteNode,
@@ -74,6 +76,7 @@ var (
 	goesDown        = condition{"`replace`, `reboot`", func(r *run) bool { return r.Action.ReplacesOrReboots() }}
 	checksWorkloads = condition{"A request to replace or reboot, without `--allow-downtime`", (*run).ChecksWorkloads}
 	retiring        = condition{"`retire`", func(r *run) bool { return r.Action == departure.Retire }}
+	reclaimed       = condition{"`retire` on a spot notice", func(r *run) bool { return r.Action == departure.Retire && r.Cause == departure.Spot && !r.holdsHook() }}
 	hookWaits       = condition{"The group terminates, under `--asg-hook`", (*run).holdsHook}
 	// A node that the agent drained by itself keeps its slot while it is out, or the whole fleet would follow.
 	freesSlot = condition{"A request to drain or retire, and the group's terminations", func(r *run) bool {
@@ -87,18 +90,19 @@ func not(c condition, text string) condition {
 
 // steps holds the code of the steps. Each type has a file, and is given only the parts that it uses.
 type steps struct {
-	check     checkStep
-	slot      slotSteps
-	mark      markStep
-	balancers balancerSteps
-	pods      podSteps
-	surge     surgeSteps
-	host      hostSteps
-	confirm   confirmSteps
-	group     groupSteps
-	reboot    rebootStep
-	hook      hookSteps
-	finish    finishSteps
+	check      checkStep
+	slot       slotSteps
+	mark       markStep
+	balancers  balancerSteps
+	pods       podSteps
+	surge      surgeSteps
+	host       hostSteps
+	confirm    confirmSteps
+	group      groupSteps
+	reboot     rebootStep
+	autoscaler autoscalerStep
+	hook       hookSteps
+	finish     finishSteps
 }
 
 func (c *Controller) newSteps(r *run) steps {
@@ -107,18 +111,19 @@ func (c *Controller) newSteps(r *run) steps {
 	surger := c.newSurger(r)
 	pods := podSteps{r, c.newEvictor(r, surger), surger, c.Node, c.Pods}
 	return steps{
-		check:     check,
-		slot:      slot,
-		mark:      markStep{r},
-		balancers: balancerSteps{r, c.Balancers, c.BalancerWait, c.Linger},
-		pods:      pods,
-		surge:     surgeSteps{r, c.newSurgeUndoer()},
-		host:      hostSteps{r, c.Host, c.StopKubelet, pods, c.Group},
-		confirm:   confirmSteps{r, c.Moved, c.Node, c.Slots, c.SurgeTimeout},
-		group:     groupSteps{r, c.Group, slot},
-		reboot:    rebootStep{r, c.Host, c.BootID, slot},
-		hook:      hookSteps{r, c.Group, &c.heartbeats},
-		finish:    finishSteps{r, c.Node, c.History, c.recovered},
+		check:      check,
+		slot:       slot,
+		mark:       markStep{r},
+		balancers:  balancerSteps{r, c.Balancers, c.BalancerWait, c.Linger},
+		pods:       pods,
+		surge:      surgeSteps{r, c.newSurgeUndoer()},
+		host:       hostSteps{r, c.Host, c.StopKubelet, pods, c.Group},
+		confirm:    confirmSteps{r, c.Moved, c.Node, c.Slots, c.SurgeTimeout},
+		group:      groupSteps{r, c.Group, slot},
+		reboot:     rebootStep{r, c.Host, c.BootID, slot},
+		autoscaler: autoscalerStep{r, c.FindAutoscaler},
+		hook:       hookSteps{r, c.Group, &c.heartbeats},
+		finish:     finishSteps{r, c.Node, c.History, c.recovered},
 	}
 }
 

@@ -44,7 +44,7 @@ func newExpanderRig(s *scene, values ...string) *expanderRig {
 	must(s.t, errors.Join(addressErr, probesErr))
 
 	r := &expanderRig{scene: s, name: deployment.Name, address: address, probes: "http://" + probes}
-	r.args = append(pod.Containers[0].Args, "--listen="+address, "--metrics-listen="+probes, "--sync-interval=200ms", "--shutdown-delay=0s",
+	r.args = append(pod.Containers[0].Args, "--listen="+address, "--tls-host="+ip, "--metrics-listen="+probes, "--sync-interval=200ms", "--shutdown-delay=0s",
 		"--kubeconfig="+webhookKubeconfig(s, s.namespace, pod.ServiceAccountName))
 	if len(pod.Volumes) > 0 {
 		r.shares = filepath.Join(s.t.TempDir(), "shares.yaml")
@@ -53,7 +53,7 @@ func newExpanderRig(s *scene, values ...string) *expanderRig {
 	}
 	r.start()
 	r.eventually("the authority to be published", func() (err error) {
-		r.client, err = autoscalerfake.Dial(address, r.name+"."+s.namespace+".svc", []byte(r.configMap("default", r.name+"-ca")["ca.crt"]))
+		r.client, err = autoscalerfake.Dial(address, ip, []byte(r.configMap("default", r.name+"-ca")["ca.crt"]))
 		return err
 	})
 	s.t.Cleanup(func() { _ = r.client.Close() })

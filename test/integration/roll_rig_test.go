@@ -34,11 +34,16 @@ type pool struct {
 
 func newPool(s *scene, size int, flags ...string) *pool {
 	s.t.Helper()
-	p := &pool{scene: s, rebooted: make(chan int, 100)}
 	for i := range size {
-		p.addNode(fmt.Sprint(i))
+		s.node(fmt.Sprint(i), lab.NodeLabel(nodeGroupLabel, s.namespace))
 	}
-	p.aws = asgGroup(s, s.nodes...)
+	return poolOf(s, flags...)
+}
+
+// poolOf takes the nodes that the scene has.
+func poolOf(s *scene, flags ...string) *pool {
+	s.t.Helper()
+	p := &pool{scene: s, aws: asgGroup(s, s.nodes...), rebooted: make(chan int, 100)}
 	for i, node := range s.nodes {
 		bus := dbusfake.ForTest(s.t)
 		bus.SetInhibitLimit(time.Hour) // the agent's own reboot must not wait for its lock

@@ -67,9 +67,14 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list]
   {{- end }}
+  # Where cluster-autoscaler runs, a spot node's Node is kept until its machine goes.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [list]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

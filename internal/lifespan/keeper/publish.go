@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 )
@@ -50,7 +51,7 @@ func (k *Keeper) publish(ctx context.Context, change func(*lifespan.Marks)) erro
 		change(&view.State.Own)
 		err := node.MarkLife(n, node.Life{
 			State: view.State, Remaining: view.Remaining, ProtectedUntil: view.ProtectedUntil(),
-			Protect: k.config.Protect && len(view.Promises) > 0,
+			Protect: k.config.Protect && len(view.Promises) > 0 || isRebooting(view.Facts.Departure),
 		})
 		written, _ := lifespan.Read(n) // MarkLife has just stored it
 		own = written.Own
@@ -63,6 +64,9 @@ func (k *Keeper) publish(ctx context.Context, change func(*lifespan.Marks)) erro
 	}
 	return err
 }
+
+// isRebooting reports whether the node is out for a reboot. It is empty then, so an autoscaler would remove it as unneeded.
+func isRebooting(r *departure.Record) bool { return r.IsLeaving() && r.Action == departure.Reboot }
 
 // outcomeCounter returns the step that counts promises as they end. Run gives it no pause,
 // so that it sees a pod's last condition before the pod is deleted.

@@ -36,7 +36,8 @@ func RaiseLoopback() error {
 	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
 }
 
-func requireIsolation() error {
+// RequireIsolation returns an error if any interface but loopback is up.
+func RequireIsolation() error {
 	interfaces, err := net.Interfaces()
 	for _, link := range interfaces {
 		if link.Flags&net.FlagUp != 0 && link.Flags&net.FlagLoopback == 0 {
@@ -48,7 +49,7 @@ func requireIsolation() error {
 
 // startPeer starts a peer in a mount namespace in which runDir stands at /run and /var/run.
 func (r *run) startPeer(runDir string, node *lab.Node, env, args []string) (*lab.Process, error) {
-	if err := requireIsolation(); err != nil {
+	if err := RequireIsolation(); err != nil {
 		return nil, err
 	}
 	const script = `mount -n --bind "$0" /run && { [ -L /var/run ] || mount -n --bind "$0" /var/run; } && exec "$@"`
