@@ -17,6 +17,10 @@ import (
 	"github.com/nodesteward/nodesteward/test/lab"
 )
 
+func keptFromAutoscalers(n *corev1.Node) bool {
+	return n.Annotations["cluster-autoscaler.kubernetes.io/scale-down-disabled"] == "true"
+}
+
 func TestRollRebootsOneNodeAtATime(t *testing.T) {
 	s := newScene(t)
 	p := newPool(s, 2)
@@ -44,14 +48,14 @@ func TestRollRebootsOneNodeAtATime(t *testing.T) {
 	if slots := fleetSlots(s); len(slots) != 1 || !fleetHandedOver(slots[0]) || *slots[0].Spec.HolderIdentity != s.nodes[first].Name {
 		t.Errorf("the slots are %+v", slots)
 	}
-	lifespanWaitProtected(s, s.nodes[first], true)
+	s.waitNode(s.nodes[first], "autoscalers to be kept away", keptFromAutoscalers)
 	must(t, s.nodes[first].Reboot(s.ctx))
 
 	p.bringUp(p.waitDown())
 	requestWaitExit(s, command, 0, "Rebooted 2 of 2 nodes.")
 	for _, node := range s.nodes {
 		asgWaitInService(s, node)
-		lifespanWaitProtected(s, node, false)
+		s.waitNode(node, "autoscalers to be let back", func(n *corev1.Node) bool { return !keptFromAutoscalers(n) })
 	}
 	s.expectNeverBelow("web", 1)
 	if most := mostOut(); most != 1 || p.reboots() != 2 || len(fleetSlots(s)) > 0 {
