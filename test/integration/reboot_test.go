@@ -29,7 +29,7 @@ func TestRollRebootsOneNodeAtATime(t *testing.T) {
 		// Neither can run anywhere else, so nothing waits for them.
 		s.deployment("by-name-"+node.Name, 1, lab.Select(corev1.LabelHostname, node.Name))
 		must(t, node.Update(s.ctx, func(n *corev1.Node) { n.Labels["rack"] = n.Name }))
-		s.deployment([]string{"rack-a", "rack-b"}[i], 1, lab.Select("rack", node.Name))
+		s.deployment([]string{"rack-a", "rack-b"}[i], 1, lab.Select("rack", node.Name), lab.Annotation("nodesteward.dev/surge", "false"))
 	}
 	mostOut := p.watchMostOut()
 
@@ -79,8 +79,9 @@ func TestDrainRebootsAFullPoolOnlyWithAllowDowntime(t *testing.T) {
 func TestSentinelRebootsOnceAndHeedsThePause(t *testing.T) {
 	s := newScene(t)
 	sentinel := filepath.Join(t.TempDir(), "reboot-required")
-	p := newPool(s, 1, "--reboot-sentinel="+sentinel)
+	p := newPool(s, 1, "--reboot-sentinel="+sentinel, "--surge-timeout=1s")
 	node, agent := s.nodes[0], p.agents[0]
+	s.deployment("web", 1) // its last pod is not kept, because no other node fits it
 	s.pod("db")
 	s.budget("db", 1)
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -88,16 +89,6 @@ func (s *Surger) detach(ctx context.Context, pod *corev1.Pod, mark *Mark, w *wor
 		}
 		return true
 	})
-	if d := w.read().deployment; err == nil && d != nil && s.Plan.Action == departure.Reboot {
-		// If that cannot be told, the pod surges.
-		_ = try(ctx, func(ctx context.Context) error {
-			onlyHere, failure := s.OnlyHere(ctx, pod, &d.Spec.Template.Spec)
-			if onlyHere {
-				err = Unfit("no other node has the labels that it needs")
-			}
-			return failure
-		})
-	}
 	if err == nil {
 		if _, err = s.patch(ctx, pod, mark.detach()); err != nil {
 			err = fmt.Errorf("the patch failed: %w", err)
@@ -126,12 +117,13 @@ func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workl
 			reattached = err == nil || isFinal(err)
 		}
 	}
+	keepsLast := sync.OnceValue(func() bool { return s.keepsLast(ctx, pod, w.read().deployment) })
 	each(ctx, w, func(v view) bool {
 		current := v.find(pod)
 		// Once the watch shows this pod's mark, it has also shown every mark that another agent set before.
 		if !v.known || current != nil && !IsMarked(current) {
 			if s.overdue(state) {
-				s.outOfTime(state, "its replacement could not be watched", true, end)
+				s.outOfTime(state, "its replacement could not be watched", s.Plan.KeepsLastPod(), end)
 			}
 			return false
 		}
@@ -144,7 +136,7 @@ func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workl
 		r := newReplicas(v.deployment, current, v.pods, s.Now())
 		what, inTheWay := r.waitingFor(s.Started, s.Plan.AllowDowntime)
 		stopping := current.DeletionTimestamp != nil
-		leavesUnreplaced := !r.replaced(mark) && (!eviction.IsReady(current) || (inTheWay || s.overdue(state)) && !(s.Plan.KeepsLastPod() && r.isLast()))
+		leavesUnreplaced := !r.replaced(mark) && (!eviction.IsReady(current) || (inTheWay || s.overdue(state)) && !(r.isLast() && keepsLast()))
 		// A ReplicaSet that cannot create a pod backs off, and only the end of one of its own pods wakes it.
 		if r.escaped(mark) && !stopping || leavesUnreplaced && r.missing() {
 			reattach(current)
@@ -157,7 +149,7 @@ func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workl
 			end(Replaced, "")
 			s.set(state, false, "its replacement is available")
 		case s.overdue(state):
-			s.outOfTime(state, what, r.isLast() && eviction.IsReady(current), end)
+			s.outOfTime(state, what, r.isLast() && eviction.IsReady(current) && keepsLast(), end)
 		case !eviction.IsReady(current):
 			end(Undone, "the pod stopped being ready")
 			s.set(state, false, "")
@@ -174,10 +166,24 @@ func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workl
 	}
 }
 
-// outOfTime lets the pod go, unless it is a Deployment's last ready pod and the plan keeps that.
-func (s *Surger) outOfTime(state *podState, what string, isLast bool, end func(Outcome, string)) {
+// keepsLast reports whether the drain gives up rather than evict the Deployment's last ready pod. A reboot does
+// not if no other node fits the pod: an autoscaler has had its chance to add one, and the pod comes back with its node.
+func (s *Surger) keepsLast(ctx context.Context, pod *corev1.Pod, d *appsv1.Deployment) bool {
+	var onlyHere bool
+	if s.Plan.KeepsLastPod() && s.Plan.Action == departure.Reboot && d != nil {
+		// If that cannot be told, the pod is kept.
+		_ = try(ctx, func(ctx context.Context) (err error) {
+			onlyHere, err = s.OnlyHere(ctx, pod, &d.Spec.Template.Spec)
+			return err
+		})
+	}
+	return s.Plan.KeepsLastPod() && !onlyHere
+}
+
+// outOfTime lets the pod go, unless it is kept as its Deployment's last ready one.
+func (s *Surger) outOfTime(state *podState, what string, keep bool, end func(Outcome, string)) {
 	end(TimedOut, what)
-	if isLast && s.Plan.KeepsLastPod() {
+	if keep {
 		s.mu.Lock()
 		state.Kept = true
 		s.mu.Unlock()

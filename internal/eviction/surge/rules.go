@@ -74,10 +74,10 @@ func CheckDeployment(d *appsv1.Deployment) error {
 	return nil
 }
 
-// checkInPlan adds to CheckDeployment that a pod which selects this node need not wait if a person has asked for the drain.
-// Any other drain keeps it for as long as it can.
+// checkInPlan adds to CheckDeployment that a pod which selects this node need not wait if a person has asked for the drain,
+// or the node will come back. Any other drain keeps it for as long as it can.
 func checkInPlan(d *appsv1.Deployment, plan departure.Plan) error {
-	if plan.Request != "" && eviction.SelectsOneHost(&d.Spec.Template.Spec) {
+	if (plan.Request != "" || plan.Action == departure.Reboot) && eviction.SelectsOneHost(&d.Spec.Template.Spec) {
 		return Unfit("its Deployment names this node")
 	}
 	return CheckDeployment(d)

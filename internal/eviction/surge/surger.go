@@ -57,7 +57,7 @@ type Config struct {
 	Started time.Time
 	Timeout time.Duration
 	Node    func() *corev1.Node
-	// OnlyHere reports whether no other node fits a pod. Only a reboot asks, since such a pod comes back with its node.
+	// OnlyHere reports whether no other node fits a pod.
 	OnlyHere func(ctx context.Context, pod *corev1.Pod, template *corev1.PodSpec) (bool, error)
 	// BeforePatch writes down that pods may have to be given back.
 	BeforePatch func(context.Context) error
