@@ -31,5 +31,6 @@ func (a *agent) setUpContainers() error {
 	throttling.Routes(a.mux, monitor)
 	a.checks.expect(departure.CheckCgroups)
 	a.loop(monitor.Run)
-	return a.registry.Register(monitor.Collector())
+	a.monitor = monitor
+	return nil
 }

@@ -18,6 +18,10 @@ type containerState struct {
 	samples int
 	threads gcthreads.Tracker
 	scan    scan
+	// queue is nil unless the container is busy and has no pressure figures.
+	queue *runQueue
+	// observed is the last closer look, or nil.
+	observed *observation
 }
 
 // scan is the last scan of a container's threads.
@@ -47,7 +51,7 @@ func (s *scan) due(idle bool) bool {
 	return s.reading.Runtime != "" || s.count < initialScans || s.fullScanDue
 }
 
-func (r *sampleRun) container(c Container, state *containerState, pod *CPU) ContainerReport {
+func (r *sampleRun) container(c Container, state *containerState, pod quota) ContainerReport {
 	report := ContainerReport{Name: c.Name}
 	cgroup := r.location(c.ID).Cgroup
 	cpu, found := r.containerCPU(c.ID, cgroup)
@@ -58,7 +62,7 @@ func (r *sampleRun) container(c Container, state *containerState, pod *CPU) Cont
 	if state.meter.replaced(cgroup, cpu) {
 		state.meter.restart(cgroup)
 		state.threads.Restart()
-		state.verdict, state.scan = verdictState{}, scan{}
+		state.verdict, state.scan, state.queue, state.observed = verdictState{}, scan{}, nil, nil
 	}
 
 	idle := cpu.Usage.Known && cpu.Usage.Value == state.meter.usage.last
@@ -69,10 +73,12 @@ func (r *sampleRun) container(c Container, state *containerState, pod *CPU) Cont
 	}
 	report.CPU = state.meter.update(r.report.Time, r.thresholds.Window, cpu, gcTotal)
 
-	limit := report.CPU
-	if limit.LimitCores == nil && pod != nil && pod.LimitCores != nil {
-		limit, report.SharesPodLimit = pod, true // an ancestor's throttling does not show in a child's cpu.stat
+	binding := quota{cgroup, report.CPU}
+	if pod.bindsBefore(binding) {
+		binding, report.SharesPodLimit = pod, true
 	}
+	limit := binding.CPU
+	report.WaitingRatio = r.waitingRatio(state, quota{cgroup, report.CPU}, pod)
 	report.GC = r.describeGC(gc, state.meter.gcShare(), limit)
 	memory, err := r.tree.Memory(cgroup)
 	r.ok(err)
@@ -80,15 +86,46 @@ func (r *sampleRun) container(c Container, state *containerState, pod *CPU) Cont
 
 	if state.meter.span() <= 0 || (limit.LimitCores != nil && limit.ActiveRatio == nil && limit.UsedCores == nil) {
 		state.verdict = verdictState{}
+		r.considerObserving(state, binding)
 		return report
 	}
 	report.Verdict = r.thresholds.verdictFor(&report, limit, state.verdict.current)
 	held := state.verdict.record(report.Verdict, r.report.Time)
-	report.Lasting = report.Verdict.atLeast(Throttled) && held >= r.thresholds.Hold
+	report.Lasting = report.Verdict.atLeast(Starved) && held >= r.thresholds.Hold
 	if report.Verdict != OK {
-		report.Finding, report.Remedy = finding(&report, limit), remedy(&report, limit)
+		r.considerObserving(state, binding)
+		a := adviser{report: report, limit: limit, request: c.RequestCores, cpus: r.cpus, observed: state.observed.under(binding)}
+		if report.Verdict.atLeast(GCDominated) {
+			a.program = r.proc.Program(gc.PID)
+		}
+		report.Finding = a.finding()
+		report.Suggestion, report.Remedy = a.advise()
 	}
 	return report
+}
+
+// quota is a cgroup whose CPU limit may hold a container back. CPU is nil if it can't be read.
+type quota struct {
+	cgroup string
+	*CPU
+}
+
+// throttledShare is the share of the window that its throttled periods cover.
+func (q quota) throttledShare() float64 {
+	if q.CPU == nil || q.ThrottledRatio == nil {
+		return 0
+	}
+	return *q.ThrottledRatio * *q.ActiveRatio
+}
+
+// bindsBefore reports whether a pod's quota holds a container back more than the container's own.
+// An ancestor's throttling does not show in a child's cpu.stat.
+func (q quota) bindsBefore(own quota) bool {
+	if q.CPU == nil || q.LimitCores == nil {
+		return false
+	}
+	const margin = 0.05 // equal quotas run out together, and the container's is then the one to name
+	return own.LimitCores == nil || q.throttledShare() > own.throttledShare()+margin
 }
 
 func (r *sampleRun) containerCPU(id, cgroup string) (cpu cgroupfs.CPU, found bool) {

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -35,6 +36,8 @@ type point struct {
 	at                 time.Time
 	periods, throttled uint64
 	usage, gc          cgroupfs.Count
+	// stalled is the time in which no runnable task had a CPU, or before Linux 5.13 that in which some had none.
+	stalled cgroupfs.Count
 }
 
 // meter turns one series of CPU readings into counters that never fall, and ratios over a window.
@@ -75,7 +78,7 @@ func (m *meter) update(now time.Time, window time.Duration, cpu cgroupfs.CPU, gc
 		report.LimitCores = new(cpu.Cores)
 	}
 
-	last := point{now, m.periods.last, m.throttledPeriods.last, cpu.Usage, gc}
+	last := point{now, m.periods.last, m.throttledPeriods.last, cpu.Usage, gc, cmp.Or(cpu.Stalled, cpu.Waiting)}
 	m.history = append(m.history, last)
 	// Start from the sample nearest to the window's start, since ticks are never exact.
 	start := now.Add(-window)

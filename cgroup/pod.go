@@ -47,7 +47,7 @@ func (r *sampleRun) pod(pod Pod, state *podState) PodReport {
 			container.verdict = verdictState{}
 			continue
 		}
-		report.Containers = append(report.Containers, r.container(c, container, report.CPU))
+		report.Containers = append(report.Containers, r.container(c, container, quota{cgroup, report.CPU}))
 		// A share taken over a few seconds is too noisy to turn traffic away on.
 		if container.verdict.current.atLeast(GCDominated) && container.meter.span() >= r.thresholds.Window*3/4 {
 			state.lastGCDominated = r.report.Time

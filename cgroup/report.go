@@ -35,19 +35,47 @@ type ContainerReport struct {
 	Name string `json:"name"`
 	// CPU is nil if the container has no cgroup that can be read, as in a gVisor sandbox.
 	CPU *CPU `json:"cpu,omitempty"`
-	// SharesPodLimit is set when only the pod has a quota. The verdict then uses the pod's throttling.
+	// SharesPodLimit is set when only the pod has a quota, or the pod's is the one that binds.
+	// The verdict then uses the pod's throttling.
 	SharesPodLimit   bool     `json:"sharesPodLimit,omitempty"`
 	GC               *GC      `json:"gc,omitempty"`
 	WorkingSetBytes  *float64 `json:"workingSetBytes,omitempty"`
 	MemoryLimitBytes *float64 `json:"memoryLimitBytes,omitempty"`
+	// WaitingRatio is the share of its runnable time that it waited for a CPU, throttled time aside.
+	WaitingRatio *float64 `json:"waitingRatio,omitempty"`
 	// Verdict is empty until there are two samples to compare.
 	Verdict Verdict `json:"verdict,omitempty"`
-	// Lasting is set when the verdict is Throttled or worse, and has been this bad for Thresholds.Hold.
+	// Lasting is set when the verdict is Starved or worse, and has been this bad for Thresholds.Hold.
 	Lasting bool `json:"lasting,omitempty"`
 	// Finding gives the figures behind a verdict other than OK, and Remedy says what to change.
 	Finding string `json:"finding,omitempty"`
 	Remedy  string `json:"remedy,omitempty"`
+	// Suggestion holds the numbers of the remedy.
+	Suggestion *Suggestion `json:"suggestion,omitempty"`
 }
+
+// Suggestion says what to set. A figure that is 0 should stay as it is.
+type Suggestion struct {
+	// Basis says how sure the CPU figures are. The memory figures are always estimates.
+	Basis Basis `json:"basis"`
+	// LimitCores is for the pod if SharesPodLimit is set. The rest are always for the container.
+	LimitCores       float64 `json:"limitCores,omitempty"`
+	RequestCores     float64 `json:"requestCores,omitempty"`
+	MemoryLimitBytes float64 `json:"memoryLimitBytes,omitempty"`
+	// JavaOptions are options of a JVM, and Env holds the variables of other runtimes, each as NAME=value.
+	JavaOptions []string `json:"javaOptions,omitempty"`
+	Env         []string `json:"env,omitempty"`
+}
+
+// Basis says what a Suggestion rests on.
+type Basis string
+
+// The bases, surest first.
+const (
+	Measured Basis = "measured" // whole bursts were seen, and the limit fits them
+	Estimate Basis = "estimate" // the demand is worked out from how long it runs and waits
+	Bound    Basis = "bound"    // the demand can't be seen, and the limit is a step to try
+)
 
 // CPU describes one cgroup. Its counters carry on across a container's restarts.
 type CPU struct {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -38,6 +39,8 @@ type Container struct {
 	ID string
 	// OOMKilledID is the ID of its latest run that the runtime reports as killed for memory.
 	OOMKilledID string
+	// RequestCores is its CPU request, or 0. No lower request is suggested.
+	RequestCores float64
 }
 
 // Sampler compares each sample with those before it. It is not safe for concurrent use.
@@ -51,6 +54,11 @@ type Sampler struct {
 	missing map[string]bool // container IDs that the last search did not find
 	pods    map[podKey]*podState
 	samples int
+	sampled time.Time // of the last sample
+	// cpus is how many CPUs the machine has.
+	cpus float64
+	// toObserve holds the containers that the last sample found worth a closer look.
+	toObserve []candidate
 }
 
 type podKey struct{ namespace, name, uid string }
@@ -58,7 +66,7 @@ type podKey struct{ namespace, name, uid string }
 // NewSampler returns a sampler of the tree at cgroupRoot, such as /sys/fs/cgroup.
 // GC threads are read from procRoot, such as /proc, unless that is empty.
 func NewSampler(cgroupRoot, procRoot string, thresholds Thresholds) *Sampler {
-	return &Sampler{cgroupRoot: cgroupRoot, procRoot: procRoot, thresholds: thresholds}
+	return &Sampler{cgroupRoot: cgroupRoot, procRoot: procRoot, thresholds: thresholds, cpus: float64(runtime.NumCPU())}
 }
 
 // Sample reads the pods' cgroups. A container that can't be read is reported as such;
@@ -68,6 +76,7 @@ func (s *Sampler) Sample(now time.Time, pods []Pod) (*Report, error) {
 		return nil, err
 	}
 	r := &sampleRun{Sampler: s, report: &Report{Time: now, Pods: make([]PodReport, 0, len(pods))}, threadsLeft: maxNodeThreads}
+	s.toObserve = s.toObserve[:0]
 	r.noteCap("cgroups", s.layout.Capped)
 	if s.proc == nil && s.procRoot != "" {
 		var err error
@@ -88,7 +97,7 @@ func (s *Sampler) Sample(now time.Time, pods []Pod) (*Report, error) {
 		r.report.Pods = append(r.report.Pods, r.pod(pod, states[key]))
 	}
 	s.pods = states
-	s.samples++
+	s.samples, s.sampled = s.samples+1, now
 
 	slices.SortStableFunc(r.report.Pods, func(a, b PodReport) int {
 		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))

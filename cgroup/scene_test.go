@@ -39,6 +39,7 @@ func newScene(t *testing.T, version hostfake.Version) *scene {
 		Host: host, t: t, now: time.Unix(1e9, 0), spec: Pod{Namespace: "shop", Name: "cart", UID: podUID},
 		sampler: NewSampler(host.CgroupRoot, host.ProcRoot, DefaultThresholds()), pod: host.Cgroup(podPath, 0),
 	}
+	s.sampler.cpus = 16
 	s.app = s.add("app", 0.5)
 	return s
 }

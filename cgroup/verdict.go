@@ -13,6 +13,7 @@ type Verdict string
 const (
 	OK          Verdict = "ok"
 	Bursty      Verdict = "bursty"       // throttled when it runs, but mostly idle
+	Starved     Verdict = "starved"      // not held back by its limit, but waiting for a CPU
 	Throttled   Verdict = "throttled"    // throttled, and busy
 	GCDominated Verdict = "gc-dominated" // throttled, and garbage collection takes much of the quota
 	MemoryRisk  Verdict = "memory-risk"  // GC-dominated, and close to its memory limit
@@ -22,17 +23,18 @@ const (
 func (v Verdict) Compare(other Verdict) int { return cmp.Compare(v.rank(), other.rank()) }
 
 func (v Verdict) rank() int {
-	return slices.Index([]Verdict{OK, Bursty, Throttled, GCDominated, MemoryRisk}, v)
+	return slices.Index([]Verdict{OK, Bursty, Starved, Throttled, GCDominated, MemoryRisk}, v)
 }
 
 func (v Verdict) atLeast(other Verdict) bool { return v.Compare(other) >= 0 }
 
-// Thresholds turn figures into verdicts. The four shares are between 0 and 1.
+// Thresholds turn figures into verdicts. The shares are between 0 and 1.
 type Thresholds struct {
 	Throttled float64 // share of periods throttled, from which a container is Bursty or worse
 	Active    float64 // share of time active, from which it is Throttled and not Bursty
 	GC        float64 // GC's share of the CPU time, from which it is GCDominated
 	Memory    float64 // working set's share of the memory limit, from which it is a MemoryRisk
+	Starved   float64 // share of its runnable time spent waiting, from which it is Starved; 0 means never
 
 	Window  time.Duration // what the ratios are taken over
 	Warmup  time.Duration // a runtime younger than this is not called GCDominated
@@ -43,7 +45,7 @@ type Thresholds struct {
 // DefaultThresholds returns the agent's defaults.
 func DefaultThresholds() Thresholds {
 	return Thresholds{
-		Throttled: 0.25, Active: 0.5, GC: 0.3, Memory: 0.9,
+		Throttled: 0.25, Active: 0.5, GC: 0.3, Memory: 0.9, Starved: 0.4,
 		Window: time.Minute, Warmup: 2 * time.Minute, Hold: 5 * time.Minute, Release: 30 * time.Second,
 	}
 }
@@ -63,10 +65,13 @@ func (t Thresholds) verdictFor(c *ContainerReport, limit *CPU, previous Verdict)
 		}
 		return share != nil && *share >= threshold
 	}
+	throttled, active := reaches(limit.ThrottledRatio, t.Throttled, Bursty), reaches(limit.ActiveRatio, t.Active, Throttled)
 	switch {
-	case !reaches(limit.ThrottledRatio, t.Throttled, Bursty):
+	case !(throttled && active) && t.Starved > 0 && reaches(c.WaitingRatio, t.Starved, Starved):
+		return Starved
+	case !throttled:
 		return OK
-	case !reaches(limit.ActiveRatio, t.Active, Throttled):
+	case !active:
 		return Bursty
 	case c.GC == nil || c.GC.WarmingUp || !reaches(c.GC.CPURatio, t.GC, GCDominated):
 		return Throttled
@@ -79,7 +84,7 @@ func (t Thresholds) verdictFor(c *ContainerReport, limit *CPU, previous Verdict)
 // verdictState holds a container's verdict and, for each rank, since when the verdict has been at least that bad.
 type verdictState struct {
 	current Verdict
-	since   [5]time.Time
+	since   [6]time.Time
 }
 
 // record stores a verdict, and returns how long the container has had that one or a worse one.

@@ -21,14 +21,15 @@ func TestVerdicts(t *testing.T) {
 		"nearly idle": {hostfake.Load{Active: 0.2, Throttled: 0.5, GC: 0.9}, 2, 0, Bursty,
 			"throttled in 50% of periods at the CPU limit of 500m, active 20% of the time; GC takes 90% of its CPU time / " +
 				"none needed, unless latency matters: then raise the CPU limit of 500m"},
-		"busy":                       {busy, 2, 0, Throttled, "GC takes 10% of its CPU time / raise the CPU limit of 500m or remove it"},
+		"busy":                       {busy, 2, 0, Throttled, "GC takes 10% of its CPU time / raise the CPU limit of 500m to 2000m, and request 500m (a step to try, not a measurement"},
 		"busy, with a big idle pool": {hostfake.Load{Active: 1, Throttled: 1}, 32, 0, Throttled, "/ raise the CPU limit"},
 		"busy, with a big pool": {hostfake.Load{Active: 1, Throttled: 1, GC: 0.2}, 32, 0, Throttled,
-			"/ cut the 32 GC workers with -XX:ParallelGCThreads=1; raise the CPU limit of 500m or remove it"},
+			"/ cut the 32 GC workers with -XX:ParallelGCThreads=2; raise the CPU limit of 500m to 2000m"},
 		"thrashing": {thrashing, 2, 200 << 20, GCDominated,
-			"GC takes 80% of its CPU time / raise the heap (-Xmx or -XX:MaxRAMPercentage); raise the CPU limit of 500m"},
+			"GC takes 80% of its CPU time / raise the memory limit of 200Mi to 256Mi; " +
+				"raise the heap with -Xmx160m (an estimate from the 100Mi that it holds); raise the CPU limit of 500m to 1000m"},
 		"thrashing, and full": {thrashing, 2, 105 << 20, MemoryRisk,
-			"it uses 100Mi of its 105Mi of memory / raise the memory limit of 105Mi, then the heap"},
+			"it uses 100Mi of its 105Mi of memory / raise the memory limit of 105Mi to 224Mi; raise the heap"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newJVMScene(t, test.workers)
@@ -69,7 +70,7 @@ func TestPoolAdviceFitsTheRuntime(t *testing.T) {
 		".NET Server GC": "DOTNET_GCHeapCount=A", "GC Worker": "-Xgcthreads10", "ZWorker#0": "-XX:ConcGCThreads=10",
 	} {
 		s := newScene(t, hostfake.V2)
-		s.app.Cores = 9.5
+		s.app.Cores = 4.8
 		s.app.Start(longAgo, strings.Split(strings.Repeat(thread+"|", 23)+thread, "|")...)
 		if app := s.run(2*interval, thrashing); !strings.Contains(app.Remedy, setting) {
 			t.Errorf("%s: the remedy is %q, want %s", thread, app.Remedy, setting)

@@ -1,147 +1,103 @@
 package throttling
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
-	dto "github.com/prometheus/client_model/go"
 
 	"github.com/nodesteward/nodesteward/cgroup"
 )
 
+// family is one metric.
+type family struct {
+	name, help string
+	labels     []string
+	// series gives its series to a sink.
+	series func(*sink)
+}
+
+func (f family) isCounter() bool { return strings.HasSuffix(f.name, "_total") }
+
+// sink holds what one scrape shows, and takes the series of one family after another.
+type sink struct {
+	latest *sampleResult
+	// current and pods are nil while there is no recent sample.
+	current   *cgroup.Report
+	pods      []pod
+	samplesGC bool
+
+	// labels holds the values that the next series start with.
+	labels []string
+	write  func(value float64, labels []string)
+}
+
+func (m *Monitor) newSink() *sink {
+	out := &sink{latest: m.latest.Load(), current: m.current(), samplesGC: m.config.ProcRoot != "", labels: make([]string, 0, 8)}
+	if out.current != nil {
+		out.pods = out.current.Pods
+	}
+	return out
+}
+
+// take passes each of a family's series to write, which must not keep the labels.
+func (s *sink) take(f family, write func(value float64, labels []string)) {
+	s.labels, s.write = s.labels[:0], write
+	f.series(s)
+}
+
+func (s *sink) value(value float64, labels ...string) { s.write(value, append(s.labels, labels...)) }
+
+func (s *sink) known(value *float64) {
+	if value != nil {
+		s.value(*value)
+	}
+}
+
+func (s *sink) flag(set bool, labels ...string) {
+	if set {
+		s.value(1, labels...)
+	} else {
+		s.value(0, labels...)
+	}
+}
+
 type collector struct {
-	*families
-	monitor *Monitor
+	monitor  *Monitor
+	families []family
+	descs    []*prometheus.Desc
 }
 
 // Collector returns the monitor's metrics. Those of containers are absent while there is no recent sample.
-func (m *Monitor) Collector() prometheus.Collector { return collector{newFamilies(), m} }
+func (m *Monitor) Collector() prometheus.Collector {
+	c := &collector{monitor: m, families: families()}
+	for _, f := range c.families {
+		c.descs = append(c.descs, prometheus.NewDesc(f.name, f.help, f.labels, nil))
+	}
+	return c
+}
 
-func (c collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range c.all {
+func (c *collector) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range c.descs {
 		descs <- desc
 	}
 }
 
-func (c collector) Collect(metrics chan<- prometheus.Metric) {
-	node, latest := emitter{metrics: metrics}, c.monitor.latest.Load()
-	node.value(c.readErrors, float64(latest.readErrors))
-	if latest.report != nil {
-		node.value(c.lastSuccess, float64(latest.report.Time.UnixMilli())/1000)
-		node.value(c.duration, latest.took.Seconds())
-	}
-	report := c.monitor.current()
-	if report == nil {
-		return
-	}
-	for _, name := range []string{"cgroups", "processes", "threads"} {
-		node.with("cap", name).flag(c.capHit, slices.Contains(report.CapsHit, name))
-	}
-	if c.monitor.config.ProcRoot != "" {
-		node.flag(c.gcAvailable, report.GCUnavailable == "")
-	}
-	for _, pod := range report.Pods {
-		e := node.with("namespace", pod.Namespace).with("pod", pod.Name)
-		e.cpu(&c.pod, pod.CPU)
-		e.known(c.oomKills, pod.OOMKills)
-		if slices.ContainsFunc(pod.Containers, func(c cgroup.ContainerReport) bool { return c.Verdict != "" }) || pod.BackPressure {
-			e.flag(c.imbalance, pod.SidecarImbalance)
-			e.flag(c.backPressure, pod.BackPressure)
+func (c *collector) Collect(metrics chan<- prometheus.Metric) {
+	out := c.monitor.newSink()
+	for i, f := range c.families {
+		kind := prometheus.GaugeValue
+		if f.isCounter() {
+			kind = prometheus.CounterValue
 		}
-		for i := range pod.Containers {
-			c.collectContainer(e.with("container", pod.Containers[i].Name), &pod.Containers[i])
-		}
+		out.take(f, func(value float64, labels []string) { metrics <- constMetric(c.descs[i], kind, value, labels...) })
 	}
 }
 
-func (c collector) collectContainer(e emitter, container *cgroup.ContainerReport) {
-	if container.CPU == nil {
-		e.value(c.unobserved, 1)
+func constMetric(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels ...string) prometheus.Metric {
+	for i, label := range labels {
+		labels[i] = validText(label)
 	}
-	if container.Verdict != "" {
-		e.with("verdict", string(container.Verdict)).value(c.verdict, 1)
-	}
-	e.cpu(&c.container, container.CPU)
-	e.known(c.workingSet, container.WorkingSetBytes)
-	e.known(c.memoryLimit, container.MemoryLimitBytes)
-	gc := container.GC
-	if gc == nil {
-		return
-	}
-	e.with("runtime", gc.Runtime).with("collector", gc.Collector).value(c.gcInfo, 1)
-	e.known(c.gcRunqueue, gc.RunqueueSeconds)
-	e.known(c.gcRatio, gc.CPURatio)
-	e.known(c.gcPerCore, gc.WorkersPerCore)
-	for _, role := range gc.Roles {
-		e := e.with("role", role.Role)
-		e.value(c.gcCPU, role.CPUSeconds)
-		e.value(c.gcThreads, float64(role.Threads))
-	}
+	return prometheus.MustNewConstMetric(desc, kind, value, labels...)
 }
 
-// emitter sends series that share one list of labels.
-// prometheus.NewConstMetric would check and copy the labels again for each of thousands of series.
-type emitter struct {
-	metrics chan<- prometheus.Metric
-	labels  []*dto.LabelPair // sorted by name, as the registry wants them
-}
-
-func (e emitter) with(name, value string) emitter {
-	at, _ := slices.BinarySearchFunc(e.labels, name, func(pair *dto.LabelPair, name string) int {
-		return strings.Compare(pair.GetName(), name)
-	})
-	pair := &dto.LabelPair{Name: &name, Value: new(strings.ToValidUTF8(value, "\uFFFD"))}
-	e.labels = slices.Concat(e.labels[:at], []*dto.LabelPair{pair}, e.labels[at:])
-	return e
-}
-
-func (e emitter) value(f family, value float64) { e.known(f, &value) }
-
-func (e emitter) known(f family, value *float64) {
-	if value != nil {
-		e.metrics <- &series{f, e.labels, value}
-	}
-}
-
-func (e emitter) flag(f family, set bool) {
-	if set {
-		e.value(f, 1)
-	} else {
-		e.value(f, 0)
-	}
-}
-
-func (e emitter) cpu(f *cpuFamilies, cpu *cgroup.CPU) {
-	if cpu == nil {
-		return
-	}
-	e.known(f.periods, cpu.Periods)
-	e.known(f.throttledPeriods, cpu.ThrottledPeriods)
-	e.known(f.throttled, cpu.ThrottledSeconds)
-	e.known(f.localThrottled, cpu.LocalThrottledSeconds)
-	e.known(f.throttledRatio, cpu.ThrottledRatio)
-	e.known(f.activeRatio, cpu.ActiveRatio)
-	e.known(f.usage, cpu.UsageSeconds)
-	e.known(f.limit, cpu.LimitCores)
-	e.known(f.waiting, cpu.WaitingSeconds)
-	e.known(f.stalled, cpu.StalledSeconds)
-}
-
-type series struct {
-	family
-	labels []*dto.LabelPair
-	value  *float64
-}
-
-func (s *series) Desc() *prometheus.Desc { return s.desc }
-
-func (s *series) Write(out *dto.Metric) error {
-	out.Label = s.labels
-	if s.counter {
-		out.Counter = &dto.Counter{Value: s.value}
-	} else {
-		out.Gauge = &dto.Gauge{Value: s.value}
-	}
-	return nil
-}
+func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

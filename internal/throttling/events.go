@@ -57,6 +57,8 @@ func reason(verdict cgroup.Verdict) string {
 	switch verdict {
 	case cgroup.MemoryRisk:
 		return "MemoryRisk"
+	case cgroup.Starved:
+		return "CPUStarved"
 	case cgroup.GCDominated:
 		return "GCDominated"
 	}
@@ -65,7 +67,7 @@ func reason(verdict cgroup.Verdict) string {
 
 func message(pod cgroup.PodReport, c cgroup.ContainerReport) string {
 	text := fmt.Sprintf("Container %s is %s. Remedy: %s.", c.Name, c.Finding, c.Remedy)
-	if pod.SidecarImbalance && c.Verdict != cgroup.Throttled {
+	if pod.SidecarImbalance && c.Verdict.Compare(cgroup.GCDominated) >= 0 {
 		text += " Another container of this pod runs free, and may accept requests that this one can't serve."
 	}
 	return text

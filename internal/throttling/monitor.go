@@ -17,6 +17,9 @@ import (
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
+// longestObservation is how long the closer look at throttled containers lasts, between two samples.
+const longestObservation = 5 * time.Second
+
 // Settings holds the sampling flags.
 type Settings struct {
 	CgroupRoot, ProcRoot string
@@ -97,6 +100,9 @@ func (m *Monitor) sampleLoop(ctx context.Context, sampled chan<- struct{}) {
 			case sampled <- struct{}{}:
 			default:
 			}
+			began := time.Now()
+			m.sampler.Observe(ctx, min(pause/2, longestObservation))
+			pause -= time.Since(began)
 		}
 		if !wake.Sleep(ctx, pause) {
 			return

@@ -1,8 +1,10 @@
 package throttling
 
 import (
+	"compress/gzip"
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -15,10 +17,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/cgroup"
@@ -178,8 +182,9 @@ func TestOneEventForEachLastingVerdict(t *testing.T) {
 		s.expectEvents(1, "cart-0 CPUThrottled: Container app is throttled in 100% of periods")
 		s.run(6*time.Minute, thrashing)
 		s.expectEvents(2, "cart-0 GCDominated: Container app is throttled in 70% of periods at the CPU limit of 500m, "+
-			"active 100% of the time; GC takes 80% of its CPU time. Remedy: raise the heap (-Xmx or -XX:MaxRAMPercentage); "+
-			"cut the 8 GC workers with -XX:ParallelGCThreads=1; raise the CPU limit of 500m. Another container")
+			"active 100% of the time; GC takes 80% of its CPU time. Remedy: raise the heap with -Xmx160m (an estimate from the 100Mi that it holds); "+
+			"cut the 8 GC workers with -XX:ParallelGCThreads=1; raise the CPU limit of 500m to 1000m")
+		s.expectEvents(2, "Another container")
 		time.Sleep(10 * time.Minute)
 		s.run(6*time.Minute, thrashing)
 		s.expectEvents(2, "GCDominated")
@@ -187,6 +192,50 @@ func TestOneEventForEachLastingVerdict(t *testing.T) {
 		s.run(6*time.Minute, thrashing)
 		s.expectEvents(3, "GCDominated")
 	})
+}
+
+func TestLastingWaitGivesAnEventAboveTheRequest(t *testing.T) {
+	play(t, 1, func(s *scene) {
+		unlock := s.lock()
+		s.pods[0].Spec.Containers = []corev1.Container{{Name: "app", Resources: corev1.ResourceRequirements{
+			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("300m")},
+		}}}
+		unlock()
+		s.run(6*time.Minute, hostfake.Load{Active: 0.4, Waiting: 0.2})
+		s.expectEvents(1, "CPUStarved: Container app is waiting for a CPU in 50% of the time that it could run, "+
+			"and not because of a limit. Remedy: raise the CPU request to 450m")
+	})
+}
+
+func TestShortcutWritesWhatTheLibraryDoes(t *testing.T) {
+	s, monitor := newScene(t, 3)
+	s.pods[1].Name = "a\"b\\c\nd\xff"
+	monitor.sample(s.pods)
+	s.apps[0].Run(interval, thrashing)
+	monitor.sample(s.pods)
+	others := prometheus.NewRegistry()
+	others.MustRegister(prometheus.NewGauge(prometheus.GaugeOpts{Name: "other"}))
+	handler := MetricsHandler(others, monitor, promhttp.HandlerOpts{})
+	scrape := func(encoding string) (contentType string, lines []string) {
+		request, response := httptest.NewRequest(http.MethodGet, "/metrics", nil), httptest.NewRecorder()
+		request.Header.Set("Accept-Encoding", encoding)
+		handler.ServeHTTP(response, request)
+		unzipped, err := gzip.NewReader(response.Body)
+		if err != nil {
+			t.Fatal(err)
+		}
+		body, err := io.ReadAll(unzipped)
+		if err != nil || !strings.Contains(string(body), "nodesteward_container_verdict{") {
+			t.Fatalf("got %s, %v", body, err)
+		}
+		return response.Header().Get("Content-Type"), slices.Sorted(strings.Lines(string(body)))
+	}
+	wantType, want := scrape("gzip, deflate")
+	for range 2 {
+		if gotType, got := scrape("gzip"); gotType != wantType || !slices.Equal(got, want) {
+			t.Errorf("%s, not %s: %s", gotType, wantType, cmp.Diff(want, got))
+		}
+	}
 }
 
 func TestEventsOfOneNodeAreSpreadOut(t *testing.T) {

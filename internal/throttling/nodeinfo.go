@@ -39,13 +39,11 @@ func (n nodeInfo) Collect(metrics chan<- prometheus.Metric) {
 	}
 	// EKS writes ON_DEMAND where the metadata and Karpenter write on-demand.
 	eksOption := strings.ToLower(strings.ReplaceAll(labels["eks.amazonaws.com/capacityType"], "_", "-"))
-	emitter{metrics: metrics}.
-		with("instance_type", cmp.Or(instance.Type, labels[corev1.LabelInstanceTypeStable])).
-		with("zone", cmp.Or(instance.Zone, labels[corev1.LabelTopologyZone])).
-		with("purchase_option", cmp.Or(instance.LifeCycle, labels["karpenter.sh/capacity-type"], eksOption)).
-		with("architecture", runtime.GOARCH).
-		with("cpu_model", n.cpuModel).
-		value(family{desc: n.desc}, 1)
+	metrics <- constMetric(n.desc, prometheus.GaugeValue, 1,
+		cmp.Or(instance.Type, labels[corev1.LabelInstanceTypeStable]),
+		cmp.Or(instance.Zone, labels[corev1.LabelTopologyZone]),
+		cmp.Or(instance.LifeCycle, labels["karpenter.sh/capacity-type"], eksOption),
+		runtime.GOARCH, n.cpuModel)
 }
 
 func cpuModel(procRoot string) string {

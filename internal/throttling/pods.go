@@ -25,13 +25,27 @@ func describe(pods []*corev1.Pod) []cgroup.Pod {
 			for i := range statuses {
 				// A status is not validated as a spec is, and a name given twice would fail the scrape.
 				if !slices.ContainsFunc(p.Containers, func(c cgroup.Container) bool { return c.Name == statuses[i].Name }) {
-					p.Containers = append(p.Containers, describeContainer(&statuses[i]))
+					c := describeContainer(&statuses[i])
+					c.RequestCores = requestCores(pod, c.Name)
+					p.Containers = append(p.Containers, c)
 				}
 			}
 		}
 		described = append(described, p)
 	}
 	return described
+}
+
+func requestCores(pod *corev1.Pod, name string) float64 {
+	for _, containers := range [][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
+		for i := range containers {
+			if containers[i].Name == name {
+				request := containers[i].Resources.Requests[corev1.ResourceCPU]
+				return float64(request.MilliValue()) / 1000
+			}
+		}
+	}
+	return 0
 }
 
 func describeContainer(status *corev1.ContainerStatus) cgroup.Container {

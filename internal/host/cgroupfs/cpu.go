@@ -39,47 +39,47 @@ const nanosPerMicro = 1000
 
 // CPU reads a cgroup's CPU figures. If it has gone, the error is one that kernfile.Absent accepts.
 func (t *Tree) CPU(cgroup string) (cpu CPU, err error) {
-	if t.cpu.v2 {
-		cpu, err = statV2(t.cpu.dir, cgroup)
-	} else {
-		cpu, err = t.cpuV1(cgroup)
-	}
-	if err != nil {
+	if cpu, err = t.Counters(cgroup); err != nil {
 		return CPU{}, err
+	}
+	if t.pressure.dir != "" {
+		if p, err := kernfile.Parse(&t.files, t.pressure.file(cgroup, "cpu.pressure"), parsePressure); err == nil {
+			cpu.Waiting, cpu.Stalled = p.some, p.full
+		}
 	}
 	// The limit is read each time, because a resize rewrites it. v2 has no cpu.max without the controller.
 	if cpu.Quota, err = t.quota(cgroup); err != nil && (cpu.Periods.Known || !kernfile.Absent(err)) {
 		return CPU{}, err
 	}
-	key, unit := "throttled_time", uint64(1)
+	parseLocal, unit := localV1, uint64(1)
 	if t.cpu.v2 {
-		key, unit = "throttled_usec", nanosPerMicro
+		parseLocal, unit = localV2, nanosPerMicro
 	}
-	if local, err := kernfile.Parse(&t.files, t.cpu.file(cgroup, "cpu.stat.local"), kernfile.Key(key)); err == nil {
+	if local, err := kernfile.Parse(&t.files, t.cpu.file(cgroup, "cpu.stat.local"), parseLocal); err == nil {
 		cpu.LocalThrottled = known(local * unit)
 	}
 	return cpu, nil
 }
 
-func (t *Tree) cpuV1(cgroup string) (CPU, error) {
-	cpu, err := statV1(t.cpu.dir, cgroup)
-	if err != nil {
-		return CPU{}, err
-	}
-	if t.unified != "" {
-		if v2, err := statV2(t.unified, cgroup); err == nil {
-			cpu.Usage, cpu.Waiting, cpu.Stalled = v2.Usage, v2.Waiting, v2.Stalled
-		}
-	}
-	if t.cpuacct.dir != "" {
-		// containerd/cgroups would also read two cpuacct files that are not needed.
+var localV1, localV2 = kernfile.Key("throttled_time"), kernfile.Key("throttled_usec")
+
+// Counters reads only a cgroup's usage and its three throttling counters.
+func (t *Tree) Counters(cgroup string) (CPU, error) {
+	cpu, err := kernfile.Parse(&t.files, t.cpu.file(cgroup, "cpu.stat"), parseStat)
+	switch {
+	case err != nil || t.cpu.v2:
+	case t.cpuacct.dir != "":
 		cpu.Usage, err = t.optional(t.cpuacct.file(cgroup, "cpuacct.usage"), kernfile.Number)
+	case t.unified.dir != "":
+		if v2, err := kernfile.Parse(&t.files, t.unified.file(cgroup, "cpu.stat"), parseStat); err == nil {
+			cpu.Usage = v2.Usage
+		}
 	}
 	return cpu, err
 }
 
 // optional reads a figure whose file or key may be absent.
-func (t *Tree) optional(path string, parse func([]byte) (uint64, error)) (Count, error) {
+func (t *Tree) optional(path kernfile.Path, parse func([]byte) (uint64, error)) (Count, error) {
 	value, err := kernfile.Parse(&t.files, path, parse)
 	if kernfile.Absent(err) {
 		return Count{}, nil

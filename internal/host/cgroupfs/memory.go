@@ -9,18 +9,22 @@ import (
 // Memory is in bytes. The limit is unknown when there is none.
 type Memory struct{ WorkingSet, Limit Count }
 
+var (
+	inactiveV1, inactiveV2 = kernfile.Key("total_inactive_file"), kernfile.Key("inactive_file")
+	oomKills               = kernfile.Key("oom_kill")
+)
+
 // Memory reads a cgroup's memory figures. A missing or malformed file leaves only its own figure unknown.
-// It reads 3 files, where containerd/cgroups opens 8 on v2 and 18 on v1.
 func (t *Tree) Memory(cgroup string) (Memory, error) {
 	if t.memory.dir == "" {
 		return Memory{}, nil
 	}
-	usageFile, limitFile, inactiveKey := "memory.usage_in_bytes", "memory.limit_in_bytes", "total_inactive_file"
+	usageFile, limitFile, parseInactive := "memory.usage_in_bytes", "memory.limit_in_bytes", inactiveV1
 	if t.memory.v2 {
-		usageFile, limitFile, inactiveKey = "memory.current", "memory.max", "inactive_file"
+		usageFile, limitFile, parseInactive = "memory.current", "memory.max", inactiveV2
 	}
 	usage, usageErr := t.optional(t.memory.file(cgroup, usageFile), kernfile.Number)
-	inactive, statErr := t.optional(t.memory.file(cgroup, "memory.stat"), kernfile.Key(inactiveKey))
+	inactive, statErr := t.optional(t.memory.file(cgroup, "memory.stat"), parseInactive)
 	limit, limitErr := t.optional(t.memory.file(cgroup, limitFile), parseLimit)
 
 	memory := Memory{Limit: Count{limit.Value, limit.Value > 0}}
@@ -40,5 +44,5 @@ func (t *Tree) OOMKills(cgroup string) (Count, error) {
 	if t.memory.v2 {
 		name = "memory.events"
 	}
-	return t.optional(t.memory.file(cgroup, name), kernfile.Key("oom_kill"))
+	return t.optional(t.memory.file(cgroup, name), oomKills)
 }

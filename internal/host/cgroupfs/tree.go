@@ -21,12 +21,12 @@ type hierarchy struct {
 // It is not safe for concurrent use.
 type Tree struct {
 	cpu, cpuacct, memory hierarchy
-	// unified is the cgroup2 mount, which has pressure figures even in a hybrid.
-	unified string
-	files   kernfile.Reader
+	// unified is the cgroup2 mount, which counts usage even in a hybrid. pressure is the same, if it has pressure figures.
+	unified, pressure hierarchy
+	files             kernfile.Reader
 }
 
-// Open works out which version each controller has. cgroups.Mode can't: it looks only at /sys/fs/cgroup.
+// Open works out which version each controller has.
 func Open(root string) (*Tree, error) {
 	entries, err := os.ReadDir(root)
 	if err != nil {
@@ -34,20 +34,20 @@ func Open(root string) (*Tree, error) {
 	}
 	t := &Tree{}
 	if _, err := os.Stat(filepath.Join(root, "cgroup.controllers")); err == nil {
-		t.unified = root
-		t.cpu, t.memory = hierarchy{root, true}, hierarchy{root, true}
+		t.unified = hierarchy{root, true}
+		t.cpu, t.memory, t.pressure = t.unified, t.unified, t.unified
 		return t, nil
 	}
 
-	unified := filepath.Join(root, "unified")
-	data, err := t.files.Read(filepath.Join(unified, "cgroup.controllers"))
+	unified := hierarchy{filepath.Join(root, "unified"), true}
+	data, err := t.files.Read(unified.file("", "cgroup.controllers"))
 	if err == nil {
 		t.unified = unified
 	}
 	onUnified := strings.Fields(string(data))
 	locate := func(controller string) hierarchy {
 		if slices.Contains(onUnified, controller) {
-			return hierarchy{unified, true}
+			return unified
 		}
 		for _, entry := range entries { // "cpu", "cpu,cpuacct" or "cpuset,cpu,cpuacct"
 			if slices.Contains(strings.Split(entry.Name(), ","), controller) {
@@ -57,8 +57,8 @@ func Open(root string) (*Tree, error) {
 		return hierarchy{}
 	}
 	t.cpu, t.cpuacct, t.memory = locate("cpu"), locate("cpuacct"), locate("memory")
-	if _, err := t.files.Read(filepath.Join(unified, "cpu.pressure")); err != nil && t.cpuacct.dir != "" {
-		t.unified = "" // it would add nothing
+	if _, err := t.files.Read(unified.file("", "cpu.pressure")); err == nil {
+		t.pressure = unified
 	}
 	if t.cpu.dir == "" {
 		return nil, fmt.Errorf("%s is not the top of a cgroup tree: it has neither cgroup.controllers nor a cpu directory", root)
@@ -69,4 +69,6 @@ func Open(root string) (*Tree, error) {
 // HierarchicalOOMKills reports whether a cgroup's OOM kills include its descendants', which is so on v2 only.
 func (t *Tree) HierarchicalOOMKills() bool { return t.memory.v2 }
 
-func (h hierarchy) file(cgroup, name string) string { return h.dir + cgroup + "/" + name }
+func (h hierarchy) file(cgroup, name string) kernfile.Path {
+	return kernfile.Path{Root: h.dir, Dir: cgroup, Name: name}
+}

@@ -49,6 +49,7 @@ type kind struct {
 }
 
 // classify takes a name from /proc/PID/task/TID/comm, where it is cut at 15 bytes.
+// From JDK 26, HotSpot itself cuts a longer name to its first 7 bytes, "..", and its last 6.
 func classify(name string) kind {
 	if stem, _, numbered := strings.Cut(name, "#"); numbered {
 		return classifyNumbered(stem)
@@ -56,7 +57,7 @@ func classify(name string) kind {
 	switch name {
 	case "VM Thread":
 		return kind{VM, vmThread}
-	case "G1 Main Marker", "G1 Service", "G1 Young RemSet", "G1 StrDedup", "G1 Main Concurr", "G1 Concurrent R":
+	case "G1 Main Marker", "G1 Service", "G1 Young RemSet", "G1 StrDedup", "G1 Main Concurr", "G1 Concurrent R", "G1 Refi..ontrol":
 		return kind{Concurrent, g1}
 	case "CMS Main Thread":
 		return kind{Concurrent, cms}
@@ -65,9 +66,9 @@ func classify(name string) kind {
 		return kind{Concurrent, zgc}
 	case "Shenandoah GC T":
 		return kind{Worker, shenandoah}
-	case "Shenandoah Cont", "Shenandoah Regu":
+	case "Shenandoah Cont", "Shenandoah Regu", "Shenand..Thread", "ShenControl", "ShenRegulator", "ShenUncommit":
 		return kind{Concurrent, shenandoah}
-	case "StrDedup", "StringDedupProc", "StringDedupThre", "Safepoint Clean":
+	case "StrDedup", "StringDedupProc", "StringDedupThre", "StringD..Thread", "Safepoint Clean":
 		return kind{Concurrent, 0}
 	case "Concurrent Mark":
 		return kind{Concurrent, marker}
@@ -91,15 +92,17 @@ func classifyNumbered(stem string) kind {
 		return kind{Worker, pool}
 	case "Gang worker":
 		return kind{Worker, gang}
-	case "G1 Conc", "G1 Marker", "G1 Refine":
+	case "G1 Conc", "G1 Marker", "G1 Refine", "G1 Refi..kers", "G1 Refi..ers":
 		return kind{Concurrent, g1}
 	case "CMS Thread":
 		return kind{Concurrent, cms}
-	case "ZWorker", "ZWorkerYoung", "ZWorkerOld", "XWorker":
+	case "ZWorker", "ZWorkerYoung", "ZWorkerOld", "XWorker", "ZWorker..ng":
 		return kind{Worker, zgc}
 	case "ZUncommitter":
 		return kind{Concurrent, zgc}
-	case "RuntimeWorker":
+	case "Shenand..eads", "Shenand..ads", "Shenand..ds", "ShenWorker":
+		return kind{Worker, shenandoah}
+	case "RuntimeWorker", "Runtime..ker", "Runtime..er", "Safepoi..read", "Safepoi..ead", "Safepoi..ad":
 		return kind{Concurrent, 0}
 	}
 	return kind{role: Roles}

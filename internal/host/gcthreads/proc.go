@@ -33,8 +33,12 @@ func Open(root string) (*Proc, error) {
 
 func (p *Proc) taskDir(pid int) string { return p.root + "/" + strconv.Itoa(pid) + "/task/" }
 
+func threadFile(taskDir string, tid int, name string) kernfile.Path {
+	return kernfile.Path{Root: taskDir, Dir: strconv.Itoa(tid), Name: name}
+}
+
 func (p *Proc) kind(taskDir string, tid int) (kind, error) {
-	data, err := p.files.Read(taskDir + strconv.Itoa(tid) + "/comm")
+	data, err := p.files.Read(threadFile(taskDir, tid, "comm"))
 	return classify(string(bytes.TrimSuffix(data, []byte("\n")))), err
 }
 
@@ -64,7 +68,7 @@ func parseSchedstat(data []byte) (times, error) {
 }
 
 func (p *Proc) times(taskDir string, pid, tid int) (times, error) {
-	spent, err := kernfile.Parse(&p.files, taskDir+strconv.Itoa(tid)+"/schedstat", parseSchedstat)
+	spent, err := kernfile.Parse(&p.files, threadFile(taskDir, tid, "schedstat"), parseSchedstat)
 	if !kernfile.Absent(err) && !errors.Is(err, errNoSchedstat) {
 		return spent, err
 	}

@@ -23,8 +23,9 @@ var (
 
 // Reading describes a container's collectors. It is zero if there are none.
 type Reading struct {
-	// Identity and Started are those of the process with the largest pool, or else the oldest.
+	// Identity, PID and Started are those of the process with the largest pool, or else the oldest.
 	Identity
+	PID     int
 	Started time.Time
 	// Pool is that process's number of workers.
 	Pool    int
@@ -186,7 +187,7 @@ func (t *Tracker) add(reading *Reading, proc *Proc, pid int, p *process, now tim
 	}
 	identity := p.Identity
 	identity.Measured = threads != [Roles]int{}
-	reading.merge(identity, p.started, threads)
+	reading.merge(identity, pid, p.started, threads)
 	return nil
 }
 
@@ -199,7 +200,7 @@ func (t *Tracker) count(th thread, spent times) {
 	}
 }
 
-func (r *Reading) merge(identity Identity, started time.Time, threads [Roles]int) {
+func (r *Reading) merge(identity Identity, pid int, started time.Time, threads [Roles]int) {
 	for role, n := range threads {
 		r.Threads[role] += n
 	}
@@ -208,6 +209,6 @@ func (r *Reading) merge(identity Identity, started time.Time, threads [Roles]int
 		isPrimary = identity.Measured
 	}
 	if isPrimary || r.Runtime == "" {
-		r.Identity, r.Started, r.Pool = identity, started, threads[Worker]
+		r.Identity, r.PID, r.Started, r.Pool = identity, pid, started, threads[Worker]
 	}
 }

@@ -15,22 +15,37 @@ import (
 // maxSize holds memory.stat several times over, and 2,000 lines of cgroup.procs.
 const maxSize = 16 << 10
 
+// Path is Root + Dir + "/" + Name. It stays in parts so that reading a file allocates nothing.
+type Path struct{ Root, Dir, Name string }
+
+func (p Path) String() string { return p.Root + p.Dir + "/" + p.Name }
+
 // Reader reads one file at a time into a buffer that it keeps. The zero value is ready.
-type Reader struct{ buffer [maxSize]byte }
+//
+// It holds no file open. That would make a read cheaper, but the kernel keeps a page for each open
+// file, and charges it to the reader's cgroup.
+type Reader struct {
+	path   []byte
+	buffer [maxSize]byte
+}
 
 // Read returns a file's first 16 KiB, valid until the next call.
 // It uses bare system calls: os.Open adds five more to offer each file to the poller.
-func (r *Reader) Read(path string) ([]byte, error) {
-	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+func (r *Reader) Read(path Path) ([]byte, error) {
+	r.path = append(append(r.path[:0], path.Root...), path.Dir...)
+	r.path = append(append(append(r.path, '/'), path.Name...), 0)
+	fd, err := open(r.path)
+	if errors.Is(err, syscall.ENOENT) {
+		return nil, fs.ErrNotExist // common, and never shown
+	} else if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path.String(), Err: err}
 	}
 	defer syscall.Close(fd)
 	size := 0
 	for size < maxSize {
 		n, err := syscall.Read(fd, r.buffer[size:])
 		if err != nil {
-			return nil, &fs.PathError{Op: "read", Path: path, Err: err}
+			return nil, &fs.PathError{Op: "read", Path: path.String(), Err: err}
 		}
 		size += n
 		// The kernel hands these files over a page at a time, so a much shorter read is the last.
@@ -42,13 +57,13 @@ func (r *Reader) Read(path string) ([]byte, error) {
 }
 
 // Parse reads a file and parses it, naming the file in either failure.
-func Parse[T any](r *Reader, path string, parse func([]byte) (T, error)) (value T, err error) {
+func Parse[T any](r *Reader, path Path, parse func([]byte) (T, error)) (value T, err error) {
 	data, err := r.Read(path)
 	if err != nil {
 		return value, err
 	}
 	if value, err = parse(data); err != nil {
-		return value, fmt.Errorf("parse %s: %w", path, err)
+		return value, fmt.Errorf("parse %s: %w", path.String(), err)
 	}
 	return value, nil
 }

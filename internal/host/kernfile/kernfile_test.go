@@ -12,7 +12,7 @@ import (
 
 func TestReadStopsAtItsLimit(t *testing.T) {
 	var r Reader
-	data, err := r.Read("/dev/zero")
+	data, err := r.Read(Path{Root: "/dev", Name: "zero"})
 	if err != nil || len(data) != maxSize {
 		t.Fatalf("read %d bytes, error %v; want %d", len(data), err, maxSize)
 	}

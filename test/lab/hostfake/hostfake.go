@@ -88,6 +88,7 @@ type Cgroup struct {
 	Path                              string
 	Cores                             float64 // 0 for no quota
 	Usage, Throttled                  time.Duration
+	Waiting                           time.Duration // for a CPU, throttled time aside
 	Periods, ThrottledPeriods         int
 	Memory, InactiveFile, MemoryLimit int64
 	OOMKills                          int
@@ -124,7 +125,7 @@ func (g *Cgroup) Save() {
 	const pressure = "some avg10=0.00 avg60=0.00 avg300=0.00 total=%d\nfull avg10=0.00 avg60=0.00 avg300=0.00 total=%d\n"
 	quota, usage, throttled := int64(g.Cores*100_000), g.Usage.Microseconds(), g.Throttled.Microseconds()
 	if h.version == V2 || h.version == Hybrid {
-		write("cpu.pressure", pressure, 2*throttled, throttled)
+		write("cpu.pressure", pressure, 2*throttled+g.Waiting.Microseconds(), throttled+g.Waiting.Microseconds())
 	}
 	if h.version == Hybrid {
 		h.Write(filepath.Join(h.CgroupRoot, "unified", g.Path, "cpu.stat"), fmt.Sprintf("usage_usec %d\n", usage))
@@ -159,14 +160,15 @@ func (g *Cgroup) Remove() {
 }
 
 // Load is how a cgroup behaves, as shares: of the time that it is active, of those periods that are
-// throttled, and of its CPU time that goes to the last thread of its first process.
-type Load struct{ Active, Throttled, GC float64 }
+// throttled, of its CPU time that goes to the last thread of its first process, and of the time that it waits for a CPU.
+type Load struct{ Active, Throttled, GC, Waiting float64 }
 
 // Run advances the counters by a length of time, at the whole quota (or 1 core) while active.
 func (g *Cgroup) Run(d time.Duration, load Load) {
 	active := time.Duration(float64(d) * load.Active)
 	used := time.Duration(float64(active) * cmp.Or(g.Cores, 1))
 	g.Usage += used
+	g.Waiting += time.Duration(float64(d) * load.Waiting)
 	if g.Cores > 0 {
 		periods := int(active / (100 * time.Millisecond))
 		g.Periods += periods

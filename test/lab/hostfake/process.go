@@ -1,6 +1,7 @@
 package hostfake
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -20,6 +21,8 @@ type Process struct {
 type Thread struct {
 	Name string
 	CPU  time.Duration
+	// Wait is how long it has waited for a CPU. If it is 0, the files show half of CPU.
+	Wait time.Duration
 	// Dir is /proc/PID/task/TID.
 	Dir string
 
@@ -66,11 +69,11 @@ func (p *Process) Exit() {
 	g.Save()
 }
 
-// Run adds CPU time, and writes the thread's files. It has waited half as long as it has run.
+// Run adds CPU time, and writes the thread's files.
 func (t *Thread) Run(d time.Duration) {
 	t.CPU += d
 	t.host.Write(t.Dir+"/comm", t.Name+"\n")
-	t.host.Write(t.Dir+"/schedstat", fmt.Sprintf("%d %d 1\n", t.CPU, t.CPU/2))
+	t.host.Write(t.Dir+"/schedstat", fmt.Sprintf("%d %d 1\n", t.CPU, cmp.Or(t.Wait, t.CPU/2)))
 	t.host.Write(t.Dir+"/stat", statLine(1, t.Name, t.CPU.Milliseconds()/10, 0))
 }
 
