@@ -152,6 +152,12 @@ func TestContainersWrongUsage(t *testing.T) {
 		"top --verdict-window=7d":            "at most 600 times --interval",
 		"top --url=ftp://127.0.0.1":          "such as http://127.0.0.1:9873",
 		"top --all --url=http://127.0.0.1:1": "one of them",
+		"top --by=instance-type":             "needs --cluster",
+		"top --trim":                         "needs --cluster or -o yaml",
+		"top --cluster --all":                "one of them",
+		"top shop/cart":                      "a namespace goes after -n",
+		"top -l a=(":                         "--selector",
+		"top --cluster":                      "no cluster is configured",
 		"top --cgroup-root=":                 "such as /sys/fs/cgroup",
 	} {
 		result, err := lab.Exec(t.Context(), nil, strings.Fields(args)...)

@@ -9,10 +9,22 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/pflag"
+
 	"github.com/nodesteward/nodesteward/cgroup"
 	"github.com/nodesteward/nodesteward/internal/command/cli"
-	"github.com/nodesteward/nodesteward/internal/wake"
 )
+
+// YAML is the format that prints a patch.
+const YAML cli.Format = "yaml"
+
+// FormatVar defines -o, with one more choice than other commands have.
+func FormatVar(flags *pflag.FlagSet, target *cli.Format) {
+	var long pflag.FlagSet
+	cli.ChoiceVar(&long, target, "output", cli.Text, "output format, where yaml is a patch", cli.Text, cli.JSON, YAML)
+	flag := long.Lookup("output")
+	flags.VarP(flag.Value, flag.Name, "o", flag.Usage)
+}
 
 // Options say how to show reports.
 type Options struct {
@@ -32,7 +44,7 @@ func Run(ctx context.Context, source Source, options Options, out io.Writer) err
 	}
 	for due := source.NeedsTwoSamples; ; due = true {
 		if due {
-			if !wake.Sleep(ctx, options.Interval) {
+			if !source.wait(ctx, options.Interval) {
 				return nil
 			}
 			if report, err = source.Read(ctx); ctx.Err() != nil {
@@ -41,13 +53,13 @@ func Run(ctx context.Context, source Source, options Options, out io.Writer) err
 				return err
 			}
 		}
-		if err := write(out, source.Name, report, options); err != nil || options.Once {
+		if err := write(out, source, report, options); err != nil || options.Once {
 			return err
 		}
 	}
 }
 
-func write(out io.Writer, source string, report *cgroup.Report, options Options) error {
+func write(out io.Writer, source Source, report *cgroup.Report, options Options) error {
 	switch {
 	case options.Format == cli.JSON && options.Once:
 		return cli.PrintJSON(out, report)
@@ -55,7 +67,7 @@ func write(out io.Writer, source string, report *cgroup.Report, options Options)
 		return json.NewEncoder(out).Encode(report) // one line each
 	}
 	width := cli.TerminalWidth(out)
-	lines := screen{width: width, color: width > 0 && wantsColor()}.table(source, report)
+	lines := screen{width: width, color: width > 0 && wantsColor(), filtered: source.filtered}.table(source.Name, report)
 	if !options.Once {
 		lines = append(lines, "")
 	}
@@ -67,9 +79,10 @@ func wantsColor() bool { return os.Getenv("NO_COLOR") == "" }
 
 // live redraws the terminal. If a read fails, it shows the error in place of the table and tries again.
 func live(ctx context.Context, source Source, first *cgroup.Report, interval time.Duration, terminal io.Writer) error {
-	return cli.Redraw(ctx, terminal, interval, func(ctx context.Context, size cli.Screen) []string {
-		s, report := screen{width: size.Width, height: size.Height, color: wantsColor()}, first
+	return cli.Redraw(ctx, terminal, 0, func(ctx context.Context, size cli.Screen) []string {
+		s, report := screen{width: size.Width, height: size.Height, color: wantsColor(), filtered: source.filtered}, first
 		if first = nil; report == nil {
+			source.wait(ctx, interval)
 			var err error
 			if report, err = source.Read(ctx); err != nil {
 				return s.wrap("", err.Error()+"; trying again")

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/nodesteward/nodesteward/cgroup"
+	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
 // Source gives reports.
@@ -22,6 +23,31 @@ type Source struct {
 	Read func(context.Context) (*cgroup.Report, error)
 	// NeedsTwoSamples is set if the first report has no ratios yet.
 	NeedsTwoSamples bool
+
+	// observe, if set, uses the time between two reads.
+	observe  func(context.Context, time.Duration)
+	filtered bool
+}
+
+// wait lets an interval pass, and reports whether ctx is still live.
+func (s Source) wait(ctx context.Context, interval time.Duration) bool {
+	end := time.Now().Add(interval)
+	if s.observe != nil {
+		s.observe(ctx, interval)
+	}
+	return wake.Sleep(ctx, time.Until(end))
+}
+
+// Measure returns the first report that has ratios.
+func (s Source) Measure(ctx context.Context, interval time.Duration) (*cgroup.Report, error) {
+	report, err := s.Read(ctx)
+	if err != nil || !s.NeedsTwoSamples {
+		return report, err
+	}
+	if !s.wait(ctx, interval) {
+		return nil, ctx.Err()
+	}
+	return s.Read(ctx)
 }
 
 const (
@@ -64,8 +90,12 @@ func fetch(ctx context.Context, client *http.Client, address string) (*cgroup.Re
 		reason, _ := io.ReadAll(io.LimitReader(response.Body, 300)) // the status is enough without it
 		return nil, fmt.Errorf("%s: %s", response.Status, strings.TrimSpace(string(reason)))
 	}
+	return decodeReport(response.Body)
+}
+
+func decodeReport(body io.Reader) (*cgroup.Report, error) {
 	var report cgroup.Report
-	if err := json.NewDecoder(io.LimitReader(response.Body, maxReport)).Decode(&report); err != nil {
+	if err := json.NewDecoder(io.LimitReader(body, maxReport)).Decode(&report); err != nil {
 		return nil, fmt.Errorf("the answer is not an agent's report of at most %d MiB: %w", maxReport>>20, err)
 	}
 	if report.Time.IsZero() {
@@ -77,7 +107,7 @@ func fetch(ctx context.Context, client *http.Client, address string) (*cgroup.Re
 // Machine samples this machine: its pods and, with all, every other cgroup that has a quota.
 // Pods get their names from the kubelet's links in logDir, where that can be read.
 func Machine(sampler *cgroup.Sampler, all bool, logDir string) Source {
-	return Source{Name: "this machine", NeedsTwoSamples: true, Read: func(context.Context) (*cgroup.Report, error) {
+	return Source{Name: "this machine", NeedsTwoSamples: true, observe: sampler.Observe, Read: func(context.Context) (*cgroup.Report, error) {
 		pods, err := sampler.Discover(all)
 		if err != nil {
 			return nil, err

@@ -1,4 +1,4 @@
-// Package top shows container reports as a table, worst first.
+// Package top shows container reports as a table, worst first, and turns their suggestions into a patch.
 package top
 
 import (
@@ -16,11 +16,16 @@ import (
 type screen struct {
 	width, height int
 	color         bool
+	// filtered is set if the report may be empty because of a filter.
+	filtered bool
 }
 
 type row struct {
 	cgroup.ContainerReport
+	pod  podName
 	name string
+	// extra is the cells of any columns between the name and the figures.
+	extra string
 	// limit is the cgroup whose quota applies: the container's own, or its pod's.
 	limit      cgroup.CPU
 	imbalanced bool
@@ -32,8 +37,7 @@ func rows(report *cgroup.Report) []row {
 	var all []row
 	for _, pod := range report.Pods {
 		for _, c := range pod.Containers {
-			parts := slices.DeleteFunc([]string{pod.Namespace, pod.Name, c.Name}, func(part string) bool { return part == "" })
-			r := row{ContainerReport: c, name: cli.Escape(strings.Join(parts, "/")), imbalanced: pod.SidecarImbalance}
+			r := row{ContainerReport: c, pod: podName{pod.Namespace, pod.Name}, name: displayName(pod.Namespace, pod.Name, c.Name), imbalanced: pod.SidecarImbalance}
 			if c.CPU != nil {
 				r.limit, r.used = *c.CPU, c.CPU.UsedCores
 			}
@@ -46,15 +50,21 @@ func rows(report *cgroup.Report) []row {
 			all = append(all, r)
 		}
 	}
-	slices.SortFunc(all, func(a, b row) int {
-		return cmp.Or(
-			b.Verdict.Compare(a.Verdict),
-			cmp.Compare(rounded(b.limit.ThrottledRatio), rounded(a.limit.ThrottledRatio)),
-			cmp.Compare(rounded(b.gcShare), rounded(a.gcShare)),
-			strings.Compare(a.name, b.name),
-		)
-	})
+	slices.SortFunc(all, worseFirst)
 	return all
+}
+
+func displayName(parts ...string) string {
+	return cli.Escape(strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "/"))
+}
+
+func worseFirst(a, b row) int {
+	return cmp.Or(
+		b.Verdict.Compare(a.Verdict),
+		cmp.Compare(rounded(b.limit.ThrottledRatio), rounded(a.limit.ThrottledRatio)),
+		cmp.Compare(rounded(b.gcShare), rounded(a.gcShare)),
+		strings.Compare(a.name, b.name),
+	)
 }
 
 // rounded is a share in tenths, so that rows do not swap places over noise.
@@ -68,29 +78,36 @@ func rounded(share *float64) float64 {
 // table returns the lines that show a report. None is wider than the screen, if that has 64 columns.
 func (s screen) table(source string, report *cgroup.Report) []string {
 	all := rows(report)
-	lines := s.wrap("", fmt.Sprintf("%s  %s  %s", report.Time.Local().Format("15:04:05"), source, summary(all)))
+	lines := s.wrap("", fmt.Sprintf("%s  %s  %s", report.Time.Local().Format("15:04:05"), source, counts(all)))
 	for _, note := range notes(report) {
 		lines = append(lines, s.wrap("", note)...)
+	}
+	if len(all) == 0 && s.filtered {
+		return append(lines, "No container here matches.")
 	}
 	if len(all) == 0 {
 		return append(lines, s.wrap("", "No containers here. On a plain host, --all shows every cgroup that has a CPU quota.")...)
 	}
+	return s.appendRows(lines, "", all)
+}
 
+// appendRows adds the titles and the rows, as far as the screen has room.
+func (s screen) appendRows(lines []string, extraTitles string, all []row) []string {
 	barWidth, nameWidth := 10, len("CONTAINER")
 	for _, r := range all {
 		nameWidth = max(nameWidth, len([]rune(r.name)))
 	}
 	if s.width > 0 {
-		const figuresWidth = 49 // all but the name and the two bars
+		figuresWidth := 49 + len(extraTitles) // all but the name and the two bars
 		barWidth = min(10, max(2, (s.width-figuresWidth-20)/2))
 		nameWidth = max(len("CONTAINER"), min(nameWidth, s.width-figuresWidth-2*barWidth))
 	}
-	line := func(name, used, limit, throttled, active, gc, verdict string) string {
-		return fmt.Sprintf("%-*s %6s %6s  %-*s %6s  %-*s  %s", nameWidth, name, used, limit, barWidth+5, throttled, active, barWidth+5, gc, verdict)
+	line := func(name, extra, used, limit, throttled, active, gc, verdict string) string {
+		return fmt.Sprintf("%-*s%s %6s %6s  %-*s %6s  %-*s  %s", nameWidth, name, extra, used, limit, barWidth+5, throttled, active, barWidth+5, gc, verdict)
 	}
-	lines = append(lines, "", s.styled("1", line("CONTAINER", "CPU", "LIMIT", cli.Shorten("THROTTLED", barWidth+5), "ACTIVE", "GC", "VERDICT")))
+	lines = append(lines, "", s.styled("1", line("CONTAINER", extraTitles, "CPU", "LIMIT", cli.Shorten("THROTTLED", barWidth+5), "ACTIVE", "GC", "VERDICT")))
 	for i, r := range all {
-		block := []string{line(cli.Shorten(r.name, nameWidth), cores(r.used), cores(r.limit.LimitCores),
+		block := []string{line(cli.Shorten(r.name, nameWidth), r.extra, cores(r.used), cores(r.limit.LimitCores),
 			bar(r.limit.ThrottledRatio, barWidth), percent(r.limit.ActiveRatio), bar(r.gcShare, barWidth), s.verdict(r))}
 		for _, advice := range s.advice(r) {
 			block = append(block, s.styled("2", advice))
@@ -106,15 +123,15 @@ func (s screen) table(source string, report *cgroup.Report) []string {
 	return lines
 }
 
-func summary(all []row) string {
-	counts := map[cgroup.Verdict]int{}
+func counts(all []row) string {
+	counted := map[cgroup.Verdict]int{}
 	for _, r := range all {
-		counts[r.Verdict]++
+		counted[r.Verdict]++
 	}
 	text := fmt.Sprintf("containers: %d", len(all))
-	for _, verdict := range []cgroup.Verdict{cgroup.MemoryRisk, cgroup.GCDominated, cgroup.Throttled} {
-		if counts[verdict] > 0 {
-			text += fmt.Sprintf(", %s: %d", verdict, counts[verdict])
+	for _, verdict := range []cgroup.Verdict{cgroup.MemoryRisk, cgroup.GCDominated, cgroup.Throttled, cgroup.Starved} {
+		if counted[verdict] > 0 {
+			text += fmt.Sprintf(", %s: %d", verdict, counted[verdict])
 		}
 	}
 	return text
@@ -134,7 +151,7 @@ func notes(report *cgroup.Report) (notes []string) {
 }
 
 func (s screen) advice(r row) []string {
-	if r.Verdict.Compare(cgroup.Throttled) < 0 {
+	if r.Remedy == "" || r.Verdict == cgroup.Bursty {
 		return nil
 	}
 	text := r.Remedy
@@ -153,8 +170,8 @@ func (s screen) verdict(r row) string {
 		return "measuring"
 	case cgroup.OK:
 		return s.styled("32", "ok")
-	case cgroup.Throttled:
-		return s.styled("33", "throttled")
+	case cgroup.Starved, cgroup.Throttled:
+		return s.styled("33", string(r.Verdict))
 	case cgroup.GCDominated, cgroup.MemoryRisk:
 		return s.styled("1;31", string(r.Verdict))
 	}

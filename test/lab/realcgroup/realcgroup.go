@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -79,7 +80,7 @@ func (s *Subtree) Limit(cgroup string, cores float64) error {
 	if s.V2 {
 		file = "cpu.max"
 	}
-	return s.write(cgroup, file, strconv.Itoa(int(cores*100_000)))
+	return s.write(cgroup, file, strconv.Itoa(int(math.Round(cores*100_000))))
 }
 
 func (s *Subtree) write(cgroup, file, value string) error {
