@@ -106,6 +106,26 @@ func TestALookHoldsOnlyUnderItsLimit(t *testing.T) {
 	})
 }
 
+func TestBurstyContainersTakeOneLookInFiveWindows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, began := newScene(t, hostfake.V2), time.Now()
+		all := []*hostfake.Cgroup{s.app}
+		for i := range maxObserved {
+			all = append(all, s.add(fmt.Sprint(i), 0.5))
+		}
+		for range 3 {
+			for _, g := range all {
+				g.Run(interval, hostfake.Load{Active: 0.2, Throttled: 0.5})
+			}
+			s.sample()
+			s.sampler.Observe(t.Context(), time.Second)
+		}
+		if took := time.Since(began); took != time.Second {
+			t.Errorf("the looks took %s", took)
+		}
+	})
+}
+
 func TestHeapAdviceNeverLowersTheHeap(t *testing.T) {
 	for args, want := range map[string]string{"-Xmx200m": "-Xmx304m", "-Xmx1m\x00-Xmx2G": "-Xms304m", "-Xmx": "-Xmx304m"} {
 		s := newJVMScene(t, 1)

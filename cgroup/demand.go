@@ -13,6 +13,8 @@ type observation struct {
 	at         time.Time
 	cgroup     string
 	limitCores float64
+	// early is set if the container had been followed for under half a window.
+	early bool
 	// throttled is set if it was throttled during the look. If not, the rest is zero.
 	throttled bool
 	bursts    bursts
@@ -53,6 +55,8 @@ func findBursts(periods []period, quota cgroupfs.Quota, length time.Duration) bu
 		case p.throttled:
 			quietPeriods--
 			continue
+		case i == 0: // it may be the end of a burst
+			quietPeriods--
 		case i == start:
 			quietUse += p.used
 		default:
@@ -71,7 +75,10 @@ func findBursts(periods []period, quota cgroupfs.Quota, length time.Duration) bu
 		return bursts{}
 	}
 	// The work that goes on all the time would not have been part of a burst that ended in its first period.
-	background := time.Duration(float64(quietUse) / max(1, quietPeriods))
+	var background time.Duration
+	if quietPeriods >= count {
+		background = time.Duration(float64(quietUse) / quietPeriods)
+	}
 	sizes := make([]time.Duration, len(whole))
 	for i, burst := range whole {
 		sizes[i] = background

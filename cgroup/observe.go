@@ -26,6 +26,13 @@ type candidate struct {
 	quota
 }
 
+func (c candidate) lastLook() time.Time {
+	if c.state.observed == nil {
+		return time.Time{}
+	}
+	return c.state.observed.at
+}
+
 // considerObserving makes a container a candidate if it is throttled, and has had no recent look under this limit.
 // Before there is a verdict, any throttling in its past is enough.
 func (r *sampleRun) considerObserving(state *containerState, q quota) {
@@ -34,8 +41,8 @@ func (r *sampleRun) considerObserving(state *containerState, q quota) {
 	}
 	if last := state.observed.under(q); last != nil {
 		age, due := r.report.Time.Sub(last.at), observeEvery*r.thresholds.Window
-		if !last.throttled && state.verdict.current.atLeast(Throttled) {
-			due = r.thresholds.Window // the look missed it
+		if (!last.throttled || last.early) && state.verdict.current.atLeast(Throttled) {
+			due = r.thresholds.Window // the look missed the throttling, or may have seen only the start-up
 		}
 		if age < due {
 			return
@@ -54,10 +61,16 @@ func (s *Sampler) Observe(ctx context.Context, length time.Duration) {
 		return
 	}
 	slices.SortStableFunc(s.toObserve, func(a, b candidate) int {
-		return cmp.Or(b.state.verdict.current.Compare(a.state.verdict.current), cmp.Compare(*b.ThrottledPeriods, *a.ThrottledPeriods))
+		return cmp.Or(b.state.verdict.current.Compare(a.state.verdict.current), a.lastLook().Compare(b.lastLook()),
+			cmp.Compare(*b.ThrottledPeriods, *a.ThrottledPeriods))
 	})
 	chosen := s.toObserve[:min(maxObserved, len(s.toObserve))]
 	s.toObserve = nil
+	// Many containers of a node are bursty, and looking at them all in turn would never end.
+	if !chosen[0].state.verdict.current.atLeast(Throttled) && s.sampled.Sub(s.looked) < observeEvery*s.thresholds.Window {
+		return
+	}
+	s.looked = s.sampled
 
 	traces := make([]trace, len(chosen))
 	for i, c := range chosen {
@@ -74,6 +87,7 @@ func (s *Sampler) Observe(ctx context.Context, length time.Duration) {
 	for i, c := range chosen {
 		seen := traces[i].finish(s)
 		seen.at, seen.cgroup, seen.limitCores = s.sampled, c.cgroup, *c.LimitCores
+		seen.early = c.state.meter.span() < s.thresholds.Window/2
 		c.state.observed = &seen
 	}
 }

@@ -59,6 +59,7 @@ type Sampler struct {
 	cpus float64
 	// toObserve holds the containers that the last sample found worth a closer look.
 	toObserve []candidate
+	looked    time.Time // the sample before the last look
 }
 
 type podKey struct{ namespace, name, uid string }

@@ -101,7 +101,9 @@ func (m *Monitor) sampleLoop(ctx context.Context, sampled chan<- struct{}) {
 			default:
 			}
 			began := time.Now()
-			m.sampler.Observe(ctx, min(pause/2, longestObservation))
+			if err := m.safely(func() { m.sampler.Observe(ctx, min(pause/2, longestObservation)) }); err != nil {
+				m.config.Log.Warn("a closer look at containers failed", "cause", err)
+			}
 			pause -= time.Since(began)
 		}
 		if !wake.Sleep(ctx, pause) {
@@ -112,7 +114,11 @@ func (m *Monitor) sampleLoop(ctx context.Context, sampled chan<- struct{}) {
 
 func (m *Monitor) sample(pods []*corev1.Pod) time.Duration {
 	start, next := time.Now(), *m.latest.Load()
-	report, err := m.sampleSafely(start, pods)
+	var report *cgroup.Report
+	var err error
+	if failure := m.safely(func() { report, err = m.sampler.Sample(start, describe(pods)) }); failure != nil {
+		err = failure
+	}
 	next.at, next.took, next.err = time.Now(), time.Since(start), err
 	if err == nil {
 		next.report, next.err = report, m.checkRoot(report)
@@ -124,15 +130,16 @@ func (m *Monitor) sample(pods []*corev1.Pod) time.Duration {
 	return next.took
 }
 
-// sampleSafely recovers from a panic, so that a malformed file cannot end a process that may be draining the node.
-func (m *Monitor) sampleSafely(now time.Time, pods []*corev1.Pod) (report *cgroup.Report, err error) {
+// safely recovers from a panic, so that a malformed file cannot end a process that may be draining the node.
+func (m *Monitor) safely(useSampler func()) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			m.sampler = m.config.NewSampler()
 			err = fmt.Errorf("the sampler failed: %v", cause)
 		}
 	}()
-	return m.sampler.Sample(now, describe(pods))
+	useSampler()
+	return nil
 }
 
 // checkRoot returns an error if containers run but none has a cgroup under the root.
