@@ -39,6 +39,8 @@ const nanosPerMicro = 1000
 
 // CPU reads a cgroup's CPU figures. If it has gone, the error is one that kernfile.Absent accepts.
 func (t *Tree) CPU(cgroup string) (cpu CPU, err error) {
+	t.files.Enter(t.cpu.dir, cgroup)
+	defer t.files.Leave()
 	if cpu, err = t.Counters(cgroup); err != nil {
 		return CPU{}, err
 	}

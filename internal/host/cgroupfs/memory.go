@@ -16,9 +16,10 @@ var (
 
 // Memory reads a cgroup's memory figures. A missing or malformed file leaves only its own figure unknown.
 func (t *Tree) Memory(cgroup string) (Memory, error) {
-	if t.memory.dir == "" {
+	if t.memory.dir == "" || !t.files.Enter(t.memory.dir, cgroup) {
 		return Memory{}, nil
 	}
+	defer t.files.Leave()
 	usageFile, limitFile, parseInactive := "memory.usage_in_bytes", "memory.limit_in_bytes", inactiveV1
 	if t.memory.v2 {
 		usageFile, limitFile, parseInactive = "memory.current", "memory.max", inactiveV2

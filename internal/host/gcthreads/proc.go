@@ -31,10 +31,10 @@ func Open(root string) (*Proc, error) {
 	return &Proc{root: root, fs: fs}, nil
 }
 
-func (p *Proc) taskDir(pid int) string { return p.root + "/" + strconv.Itoa(pid) + "/task/" }
+func (p *Proc) taskDir(pid int) string { return p.root + "/" + strconv.Itoa(pid) + "/task" }
 
 func threadFile(taskDir string, tid int, name string) kernfile.Path {
-	return kernfile.Path{Root: taskDir, Dir: strconv.Itoa(tid), Name: name}
+	return kernfile.Path{Root: taskDir, Dir: "/" + strconv.Itoa(tid), Name: name}
 }
 
 func (p *Proc) kind(taskDir string, tid int) (kind, error) {

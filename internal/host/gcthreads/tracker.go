@@ -88,10 +88,14 @@ func (t *Tracker) Read(proc *Proc, pids []int, limit int, fullScan bool, now tim
 		if p.Runtime == "" && p.scans >= 2 && !fullScan {
 			continue
 		}
+		if p.Runtime != "" { // it has many threads to read
+			proc.files.Enter(proc.taskDir(pid), "")
+		}
 		count, err := p.list(proc, pid, limit, fullScan)
 		if err == nil {
 			err = t.add(&reading, proc, pid, p, now)
 		}
+		proc.files.Leave()
 		if kernfile.Absent(err) {
 			delete(t.processes, pid)
 		} else if err != nil {

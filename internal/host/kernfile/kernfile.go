@@ -25,16 +25,47 @@ func (p Path) String() string { return p.Root + p.Dir + "/" + p.Name }
 // It holds no file open. That would make a read cheaper, but the kernel keeps a page for each open
 // file, and charges it to the reader's cgroup.
 type Reader struct {
-	path   []byte
-	buffer [maxSize]byte
+	path []byte
+	// entered is the path of the directory that Enter opened, with its last slash, and dir is its descriptor.
+	entered []byte
+	dir     int
+	buffer  [maxSize]byte
+}
+
+// Enter makes reads under root + dir cheaper until Leave: the kernel then looks the directory up only once,
+// which is half the cost of opening a file. It reports false if the directory does not exist.
+func (r *Reader) Enter(root, dir string) (exists bool) {
+	r.Leave()
+	fd, err := openat(noDirectory, r.join(Path{Root: root, Dir: dir}), directoryFlags)
+	if err == nil {
+		r.entered, r.dir = append(r.entered, r.path[:len(r.path)-1]...), fd
+	}
+	return !errors.Is(err, syscall.ENOENT) // the reads report any other failure
+}
+
+// Leave ends the effect of Enter.
+func (r *Reader) Leave() {
+	if len(r.entered) > 0 {
+		_ = syscall.Close(r.dir)
+		r.entered = r.entered[:0]
+	}
+}
+
+// join returns the path with a NUL at its end.
+func (r *Reader) join(path Path) []byte {
+	r.path = append(append(r.path[:0], path.Root...), path.Dir...)
+	r.path = append(append(append(r.path, '/'), path.Name...), 0)
+	return r.path
 }
 
 // Read returns a file's first 16 KiB, valid until the next call.
 // It uses bare system calls: os.Open adds five more to offer each file to the poller.
 func (r *Reader) Read(path Path) ([]byte, error) {
-	r.path = append(append(r.path[:0], path.Root...), path.Dir...)
-	r.path = append(append(append(r.path, '/'), path.Name...), 0)
-	fd, err := open(r.path)
+	dir, name := noDirectory, r.join(path)
+	if rest, under := bytes.CutPrefix(name, r.entered); under && len(r.entered) > 0 {
+		dir, name = r.dir, rest
+	}
+	fd, err := openat(dir, name, syscall.O_RDONLY)
 	if errors.Is(err, syscall.ENOENT) {
 		return nil, fs.ErrNotExist // common, and never shown
 	} else if err != nil {

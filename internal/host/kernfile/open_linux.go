@@ -6,10 +6,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// open takes a path that ends in NUL. unix.Open would allocate a copy of it, for each of thousands of files.
-func open(path []byte) (int, error) {
-	cwd := unix.AT_FDCWD
-	fd, _, errno := unix.Syscall(unix.SYS_OPENAT, uintptr(cwd), uintptr(unsafe.Pointer(&path[0])), unix.O_RDONLY|unix.O_CLOEXEC)
+const (
+	noDirectory = unix.AT_FDCWD
+	// directoryFlags open a directory only as a place to start from.
+	directoryFlags = unix.O_DIRECTORY | unix.O_PATH
+)
+
+// openat takes a path that ends in NUL. unix.Openat would allocate a copy of it, for each of thousands of files.
+func openat(dir int, path []byte, flags int) (int, error) {
+	fd, _, errno := unix.Syscall(unix.SYS_OPENAT, uintptr(dir), uintptr(unsafe.Pointer(&path[0])), uintptr(flags|unix.O_CLOEXEC))
 	if errno != 0 {
 		return -1, errno
 	}

@@ -2,9 +2,10 @@
 
 package kernfile
 
-import "syscall"
+import "errors"
 
-// open takes a path that ends in NUL.
-func open(path []byte) (int, error) {
-	return syscall.Open(string(path[:len(path)-1]), syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
-}
+// The command line also runs on laptops, which have no cgroups.
+
+const noDirectory, directoryFlags = -1, 0
+
+func openat(int, []byte, int) (int, error) { return -1, errors.ErrUnsupported }
