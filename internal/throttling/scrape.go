@@ -48,7 +48,7 @@ type scrapeHandler struct {
 }
 
 func (h *scrapeHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	format := expfmt.Negotiate(r.Header)
+	format := expfmt.NegotiateAccept(r.Header, expfmt.DefaultAcceptedFormats()...)
 	usual := format.FormatType() == expfmt.TypeTextPlain && r.Header.Get("Accept-Encoding") == "gzip" && r.URL.RawQuery == ""
 	if !usual || !h.mu.TryLock() {
 		h.general.ServeHTTP(w, r)
@@ -61,6 +61,7 @@ func (h *scrapeHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", string(format))
 	w.Header().Set("Content-Encoding", "gzip")
+	w.Header()["Vary"] = []string{"Accept", "Accept-Encoding"}
 	h.zipper.Reset(w)
 	h.text.Reset(h.zipper)
 	// A write fails only if the client has gone.
