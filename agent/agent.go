@@ -25,6 +25,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/kube/node"
 	"github.com/nodesteward/nodesteward/internal/startup"
+	"github.com/nodesteward/nodesteward/internal/throttling"
 )
 
 // agent holds the parts. They are all made before any loop starts.
@@ -40,6 +41,7 @@ type agent struct {
 	slots    *fleet.Slots
 	drain    *drain.Controller
 	lifespan *lifespanKeeper
+	monitor  *throttling.Monitor // nil when sampling is off
 	gate     *startup.Gate
 	// machine is what was known of the host at start-up.
 	machine departure.Machine

@@ -37,7 +37,7 @@ type dashboardPrometheus struct {
 	api promv1.API
 }
 
-func startDashboardPrometheus(s *scene, webhook string, agents ...*lab.Agent) dashboardPrometheus {
+func startDashboardPrometheus(s *scene, webhook, expander string, agents ...*lab.Agent) dashboardPrometheus {
 	t, dir := s.t, s.t.TempDir()
 	program, err := parts.Find(s.ctx, "prometheus")
 	must(t, err)
@@ -45,7 +45,8 @@ func startDashboardPrometheus(s *scene, webhook string, agents ...*lab.Agent) da
 	must(t, err)
 	config := fmt.Sprintf("global: {scrape_interval: 1s, evaluation_interval: 1s}\nrule_files: [%q]\n"+
 		"scrape_configs:\n- {job_name: monitoring/nodesteward-webhook, static_configs: [{targets: [%q]}]}\n"+
-		"- job_name: monitoring/nodesteward-agent\n  honor_labels: true\n  static_configs:\n", rules, webhook)
+		"- {job_name: monitoring/nodesteward-expander, static_configs: [{targets: [%q]}]}\n"+
+		"- job_name: monitoring/nodesteward-agent\n  honor_labels: true\n  static_configs:\n", rules, webhook, expander)
 	for _, agent := range agents {
 		config += fmt.Sprintf("  - {targets: [%q], labels: {node: %s, namespace: nodesteward, pod: agent, container: agent}}\n", agent.Address, agent.Node.Name)
 	}
@@ -59,7 +60,7 @@ func startDashboardPrometheus(s *scene, webhook string, agents ...*lab.Agent) da
 	client, err := promapi.NewClient(promapi.Config{Address: "http://" + address})
 	must(t, err)
 	p := dashboardPrometheus{s.ctx, promv1.NewAPI(client)}
-	must(t, process.WaitUntil(s.ctx, "a scrape of every target", func() error { return p.gives(fmt.Sprintf("sum(up) == %d", len(agents)+1), nil) }))
+	must(t, process.WaitUntil(s.ctx, "a scrape of every target", func() error { return p.gives(fmt.Sprintf("sum(up) == %d", len(agents)+2), nil) }))
 	return p
 }
 
@@ -141,7 +142,8 @@ func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 	s.pod("slow", lab.OnNode(leaving), lab.Grace(time.Hour), lab.ExitAfter(time.Hour))
 	s.pod("held", lab.OnNode(left), lab.Label(lifespan.DefaultRequestLabel, "1"))
 	s.budget("held", 1)
-	p := startDashboardPrometheus(s, startDashboardWebhook(s), starved, busy, s.agent(leaving, "--asg-deadline=30m"), s.agent(left))
+	expander := strings.TrimPrefix(newExpanderRig(s).probes, "http://")
+	p := startDashboardPrometheus(s, startDashboardWebhook(s), expander, starved, busy, s.agent(leaving, "--asg-deadline=30m"), s.agent(left))
 
 	busy.Node.IMDS.SetRebalance(time.Now())
 	leaving.IMDS.SetTargetState("Terminated")
@@ -183,12 +185,17 @@ func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 		}))...)
 	})
 
+	// Some series exist only on a node that waits for its daemons, or for the end of a pause.
+	s.pause()
+	busy.Options.Flags = append(busy.Options.Flags, "--window=Mon-Sun")
+	must(t, starved.Node.Update(s.ctx, withStartupTaint))
+	starved.Options.Flags = append(starved.Options.Flags, startupFlags(s, "absent")...)
+	must(t, errors.Join(busy.Restart(s.ctx), starved.Restart(s.ctx)))
+
 	// promtool's tests make up their series, so a misspelt name would pass them.
 	rules, err := os.ReadFile(dashboardFiles + "alerts.yaml")
 	must(t, err)
 	for _, series := range regexp.MustCompile(`nodesteward_\w+(\{[^}]*\})?`).FindAllString(string(rules), -1) {
-		if err := p.gives(series, nil); err != nil {
-			t.Errorf("nothing exports what an alert reads: %v", err)
-		}
+		s.eventually("something to export what an alert reads", func() error { return p.gives(series, nil) })
 	}
 }
