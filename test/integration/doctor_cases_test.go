@@ -30,13 +30,18 @@ func doctorCases() map[string]doctorCase {
 	return map[string]doctorCase{
 		"agents": func(s doctorSite) func() []string {
 			return func() []string {
-				_, err := s.cluster.AddNode(s.Context(), "bare", func(n *corev1.Node) { n.Spec.Unschedulable = true })
+				_, err := s.cluster.AddNode(s.Context(), "bare", func(n *corev1.Node) { n.Spec.Unschedulable = true }, withStartupTaint)
 				s.must(err)
+				doctorSite{s.doctorRig, lab.AgentNamespace}.patchDaemonSet("agent",
+					`[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--wait-for-daemonset=agents/absent"}]`)
 				agent := s.agents["prefer"]
 				agent.Options.Flags = append(agent.Options.Flags, "--kubelet-unit=kubelet.service") // and it has no D-Bus
 				s.must(agent.Restart(s.Context()))
 				// The API server sets a Node's age, so both have only just joined.
-				return []string{"agent-missing warning Node bare", "agent-faults warning Node prefer"}
+				return []string{
+					"agent-missing warning Node bare", "agent-faults warning Node prefer",
+					"startup-no-agent warning Node bare", "startup-daemonset serious DaemonSet agents/absent",
+				}
 			}
 		},
 		"handler": func(s doctorSite) func() []string {
@@ -266,10 +271,12 @@ func doctorCases() map[string]doctorCase {
 			const balance = "--balance-similar-node-groups"
 			s.deploy(lab.Deployment("web", 2, doctorRuns("cluster-autoscaler", balance, "--balancing-ignore-label="+lifespan.RemainingLabel)))
 			return func() []string {
-				s.patchWeb(fmt.Sprintf(`{"spec": {"template": {"spec": {"containers": [{"name": "app", "args": [%q, "--ignore-taint", %q]}]}}}}`, balance, lifespan.DefaultTaintKey))
+				s.patchWeb(fmt.Sprintf(`{"spec": {"template": {"spec": {"containers": [{"name": "app", "args": [%q, "--ignore-taint", %q, "--expander=grpc", %q]}]}}}}`,
+					balance, lifespan.DefaultTaintKey, "--grpc-expander-url=nodesteward-expander.nodesteward.svc:443"))
 				s.faultyGroup.Store(true)
 				return []string{
 					"autoscaler-taint serious Deployment scaling/web", "autoscaler-balancing warning Deployment scaling/web",
+					"autoscaler-expander warning Deployment scaling/web",
 					"group-zone-tag warning AutoScalingGroup spare", "group-health-check warning AutoScalingGroup spare",
 				}
 			}

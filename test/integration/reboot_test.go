@@ -142,6 +142,7 @@ func TestDrainLetsAJobFinish(t *testing.T) {
 	s.pod("web")
 	// The wait is added to the time after which the drain gives up.
 	s.agent(node, "--drain-timeout=2s")
+	s.waitReported(node)
 
 	command := requestStart(s, node, "--wait-for-jobs=1h")
 	requestWaitShown(s, command, "its Job may finish first")
