@@ -188,9 +188,8 @@ func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 	// Some series exist only on a node that waits for its daemons, or for the end of a pause.
 	s.pause()
 	busy.Options.Flags = append(busy.Options.Flags, "--window=Mon-Sun")
-	must(t, starved.Node.Update(s.ctx, withStartupTaint))
-	starved.Options.Flags = append(starved.Options.Flags, startupFlags(s, "absent")...)
-	must(t, errors.Join(busy.Restart(s.ctx), starved.Restart(s.ctx)))
+	starved.Options.Flags = slices.Concat(starved.Options.Flags, startupFlags(s, "absent"), []string{"--startup-timeout=1s"})
+	must(t, errors.Join(busy.Restart(s.ctx), starved.Restart(s.ctx), starved.Node.Update(s.ctx, withStartupTaint)))
 
 	// promtool's tests make up their series, so a misspelt name would pass them.
 	rules, err := os.ReadFile(dashboardFiles + "alerts.yaml")
