@@ -187,14 +187,20 @@ func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 
 	// Some series exist only on a node that waits for its daemons, or for the end of a pause.
 	s.pause()
-	busy.Options.Flags = append(busy.Options.Flags, "--window=Mon-Sun")
-	starved.Options.Flags = slices.Concat(starved.Options.Flags, startupFlags(s, "absent"), []string{"--startup-timeout=1s"})
-	must(t, errors.Join(busy.Restart(s.ctx), starved.Restart(s.ctx), starved.Node.Update(s.ctx, withStartupTaint)))
+	busy.Options.Flags = slices.Concat(busy.Options.Flags, startupFlags(s, "absent"), []string{"--startup-timeout=1s", "--window=Mon-Sun"})
+	must(t, errors.Join(busy.Restart(s.ctx), busy.Node.Update(s.ctx, withStartupTaint)))
 
 	// promtool's tests make up their series, so a misspelt name would pass them.
 	rules, err := os.ReadFile(dashboardFiles + "alerts.yaml")
 	must(t, err)
 	for _, series := range regexp.MustCompile(`nodesteward_\w+(\{[^}]*\})?`).FindAllString(string(rules), -1) {
-		s.eventually("something to export what an alert reads", func() error { return p.gives(series, nil) })
+		s.eventually("something to export what an alert reads", func() error {
+			err := p.gives(series, nil)
+			if err != nil {
+				time.Sleep(time.Second)
+				runStarved(time.Second)
+			}
+			return err
+		})
 	}
 }
