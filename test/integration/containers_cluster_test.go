@@ -22,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/nodesteward/nodesteward/internal/command/top"
 	"github.com/nodesteward/nodesteward/test/lab"
@@ -73,27 +74,36 @@ func containersIsolated(t *testing.T) bool {
 }
 
 // containersAgent starts an agent that samples a made-up host, and gives it a pod by which top finds it.
-func (s *scene) containersAgent(node *lab.Node, host *hostfake.Host) *lab.Agent {
-	agent, err := node.NewAgent(lab.AgentOptions{Namespace: s.namespace, Flags: []string{
-		"--kubelet-unit=", "--on-shutdown=ignore", "--cgroup-root=" + host.CgroupRoot, "--proc-root=" + host.ProcRoot,
-		"--verdict-window=10m", "--sample-interval=1s",
-	}})
+func (s *scene) containersAgent(node *lab.Node, host *hostfake.Host, flags ...string) *lab.Agent {
+	flags = append(flags, "--kubelet-unit=", "--on-shutdown=ignore", "--cgroup-root="+host.CgroupRoot, "--proc-root="+host.ProcRoot,
+		"--verdict-window=10m", "--sample-interval=1s")
+	agent, err := node.NewAgent(lab.AgentOptions{Namespace: s.namespace, Flags: flags})
 	must(s.t, err)
 	agent.Address, err = lab.FreeAddress(containersIP)
 	must(s.t, err)
-	must(s.t, agent.Start(s.ctx))
+	must(s.t, errors.Join(agent.Authorize(s.ctx), agent.Launch()))
 	s.t.Cleanup(agent.Kill)
 	_, portText, _ := net.SplitHostPort(agent.Address)
 	port, err := strconv.ParseInt(portText, 10, 32)
 	must(s.t, err)
 	pod := s.pod("agent-"+node.Name, lab.OnNode(node), lab.Label("app.kubernetes.io/name", "nodesteward"), lab.Label("app.kubernetes.io/component", "agent"),
 		func(pod *corev1.PodTemplateSpec) {
+			pod.Spec.Containers[0].Args = flags
 			pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "metrics", ContainerPort: int32(port)}}
 		})
 	_, err = s.Client.CoreV1().Pods(s.namespace).Patch(s.ctx, pod.Name, types.MergePatchType,
 		fmt.Appendf(nil, `{"status":{"podIP":%q,"podIPs":[{"ip":%[1]q}]}}`, containersIP), metav1.PatchOptions{}, "status")
 	must(s.t, err)
 	return agent
+}
+
+// containersTLS returns the flag with which an agent serves its port over TLS.
+func containersTLS(t *testing.T) string {
+	dir := t.TempDir()
+	certificate, key, err := cert.GenerateSelfSignedCertKey(containersIP, nil, nil)
+	must(t, errors.Join(err, os.WriteFile(dir+"/tls.crt", certificate, 0o600), os.WriteFile(dir+"/tls.key", key, 0o600),
+		os.WriteFile(dir+"/web.yaml", []byte("tls_server_config: {cert_file: tls.crt, key_file: tls.key}"), 0o600)))
+	return "--web-config-file=" + dir + "/web.yaml"
 }
 
 func TestContainersOfTheWholeCluster(t *testing.T) {
@@ -138,16 +148,18 @@ func TestContainersOfTheWholeCluster(t *testing.T) {
 			}
 		}
 	}
-	for _, node := range []*lab.Node{slow, fast} {
-		agent := s.containersAgent(node, hosts[node.Name])
-		s.waitMetric(agent, 1, "check_ok", "check=cgroups")
-	}
+	s.containersAgent(slow, hosts[slow.Name])
+	s.containersAgent(fast, hosts[fast.Name], containersTLS(t))
 	s.containersAgent(silent, hosts[silent.Name]).Kill()
-	for app, load := range loads {
-		app.Run(10*time.Minute, load) // a whole window's worth, so the verdicts last
-	}
 	inCluster := func(args ...string) lab.Result {
 		return s.exec(append([]string{"top", "--cluster", "-n", s.namespace}, args...)...)
+	}
+	s.eventually("a first sample of cart from both agents", func() error {
+		result := inCluster("cart", "--by=instance-type")
+		return lab.Want(containsAll(result.Stdout, "m5.large", "m7a.large"), "got %s", result)
+	})
+	for app, load := range loads {
+		app.Run(10*time.Minute, load) // a whole window's worth, so the verdicts last
 	}
 	summarize := func(args ...string) (rows []string, summary top.Summary) {
 		result := inCluster(append(args, "-o", "json")...)
