@@ -129,6 +129,9 @@ func TestTheGateWaitsForTheLifespanAndForRegistration(t *testing.T) {
 		"karpenter.sh/unregistered": func(n *corev1.Node) {
 			n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: "karpenter.sh/unregistered"})
 		},
+		"node.cluster.x-k8s.io/uninitialized": func(n *corev1.Node) {
+			n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: "node.cluster.x-k8s.io/uninitialized"})
+		},
 		"uninitialized": func(n *corev1.Node) {
 			n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: "node.cloudprovider.kubernetes.io/uninitialized"})
 		},

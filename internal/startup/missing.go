@@ -55,10 +55,10 @@ func whyWait(set types.NamespacedName, templates *templates, n *corev1.Node, pod
 		return ""
 	case err != nil:
 		return err.Error()
+	case pod != nil: // a taint that came after the pod does not remove it
+		return "its pod " + pod.Name + " is not ready"
 	case !Selects(spec, n):
 		return ""
-	case pod != nil:
-		return "its pod " + pod.Name + " is not ready"
 	case !Tolerates(spec, n):
 		return "it does not tolerate the start-up taint"
 	}

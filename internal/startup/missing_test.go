@@ -56,6 +56,7 @@ func TestWhichDaemonSetsAreWaitedFor(t *testing.T) {
 		"an affinity for this node":       {spec: corev1.PodSpec{Affinity: inZone("a")}, want: noPod},
 		"another node's name":             {spec: corev1.PodSpec{NodeName: "other"}},
 		"a pool's taint":                  {taint: "nvidia.com/gpu"},
+		"a pool's taint, after the pod":   {taint: "nvidia.com/gpu", pods: pods{dnsPod(no)}, want: "its pod dns-1 is not ready"},
 		"a node that is not ready yet":    {taint: corev1.TaintNodeNotReady, want: noPod},
 		"another tool's start-up taint":   {taint: "node.cilium.io/agent-not-ready", want: noPod},
 		"no toleration":                   {intolerant: true, want: "it does not tolerate the start-up taint"},
