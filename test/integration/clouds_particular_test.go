@@ -119,6 +119,19 @@ func TestGCELeavesThePodsToTheKubeletsGracefulShutdown(t *testing.T) {
 	}
 }
 
+func TestGCEPreemptionThatCutsADrainShortIsNotRecordedAsCancelled(t *testing.T) {
+	m, _ := gceMachine(t)
+	m.pod("db", lab.Grace(time.Second))
+	m.budget("db", 1)
+	agent := m.start("", "--gce-preemption-notice=120s")
+	m.preempt()
+	m.waitHistory("--pod db", "had not been signalled")
+	asgWaitBlocked(m.scene, m.node)
+
+	m.reboot(agent, m.clear)
+	m.waitHistory("--pod db", "Back in service", "never finished", "unknown (record unfinished)")
+}
+
 func TestGCEDrainsOnAStopThatIsNoPreemption(t *testing.T) {
 	m, _ := gceMachine(t)
 	bus := dbusfake.ForTest(t)

@@ -183,13 +183,14 @@ func cloudsNewMachine(m *cloudMachine) {
 	must(m.t, agent.WaitReady(m.ctx))
 	must(m.t, agent.Expect(m.ctx, "/lb-health", http.StatusServiceUnavailable))
 
-	recreated := time.Now().Truncate(time.Second)
+	recreated, oldID := time.Now().Truncate(time.Second), m.instance.ID
 	m.reboot(agent, func() { m.instance.ID = m.recreate() })
 	m.waitDescribed(m.instance)
 	m.waitNode(m.node, "the marks to go, and the node to be young", func(n *corev1.Node) bool {
 		state, _ := lifespan.Read(n)
 		return spotUnmarked(n) && state.InstanceID == m.instance.ID && !state.Born.Before(recreated)
 	})
+	m.waitHistory("--node "+oldID, "Back in service")
 	if result := m.exec("drain", m.node.Name); result.Code != 0 || !spotMarked(m.getNode(m.node)) {
 		m.t.Errorf("the new machine cannot be drained: %s", result)
 	}

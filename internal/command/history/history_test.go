@@ -188,3 +188,25 @@ func TestAFailedListIsNotAnEmptyHistory(t *testing.T) {
 		t.Errorf("got %+v", result)
 	}
 }
+
+func TestUnreadableRecordsAreNotAnEmptyHistory(t *testing.T) {
+	newer := stored(t, spot())
+	newer.Annotations["nodesteward.dev/history-summary"] = `{"version":2}`
+	_, text := ask(t, Query{Pod: name(t, "web-5d8-x2k")}, newer)
+	if expect(t, text, "1 record that cannot be read"); strings.Contains(text, "is empty") {
+		t.Error(text)
+	}
+}
+
+func TestAPodDidNotStayJustBecauseItsMachineCameBack(t *testing.T) {
+	record := spot()
+	record.Ended, record.Updated = at(3600), at(3600)
+	record.Pods = []history.Pod{{Namespace: "shop", Name: "db-0"}}
+	for _, query := range []Query{{Pod: name(t, "db-0")}, {Node: record.Node}} {
+		_, text := ask(t, query, stored(t, record))
+		expect(t, text, "never finished", "unknown (record unfinished)")
+		if strings.Contains(text, "was not stopped") || strings.Contains(text, "stayed") || strings.Contains(text, "Last write") {
+			t.Error(text)
+		}
+	}
+}

@@ -76,8 +76,12 @@ func (r *Result) printNoMatch(p page) {
 
 func (r *Result) printCoverage(p page) {
 	c := r.Coverage
-	if c.Records == 0 {
+	if len(r.Unreadable) > 0 {
+		p.line("This answer may miss what is in %s that cannot be read.", plural(len(r.Unreadable), "record"))
+	} else if c.Records == 0 {
 		p.line("The history is empty. Agents keep each departure for 7 days, unless --history-ttl says otherwise.")
+	}
+	if c.Records == 0 {
 		return
 	}
 	p.line("The history has %s, and goes back to %s (%s ago).", plural(c.Records, "record"), moment(c.Oldest), span(r.Time.Sub(c.Oldest)))
@@ -175,7 +179,7 @@ func (d Departure) fate(p *history.Pod) []string {
 		notes = append(notes, "already stopping")
 	case p.How == history.Completed:
 		notes = append(notes, "completed")
-	case p.How == "" && p.Gone.IsZero() && !d.Ended.IsZero():
+	case p.How == "" && p.Gone.IsZero() && !d.Ended.IsZero() && !d.Unfinished:
 		notes = append(notes, "stayed")
 	case p.How == "":
 		notes = append(notes, "no signal recorded")

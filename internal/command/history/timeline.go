@@ -142,6 +142,8 @@ func (d Departure) whyItStopped(p *history.Pod) string {
 		return fmt.Sprintf("%s ran to its end while %s.", pod, drain)
 	case !p.Gone.IsZero():
 		return fmt.Sprintf("%s was gone by %s, while %s. The agent has no record of evicting it.%s", pod, moment(p.Gone), drain, held)
+	case !d.Ended.IsZero() && d.Unfinished:
+		return fmt.Sprintf("%s had to leave, because %s. No signal was recorded before the machine or its agent stopped.%s", pod, drain, held)
 	case !d.Ended.IsZero():
 		return fmt.Sprintf("%s was not stopped when %s at %s.%s", pod, drain, moment(d.began()), held)
 	}
@@ -206,6 +208,8 @@ func (d Departure) unfinishedSentence(now time.Time) string {
 	switch written := "it was last written at " + moment(d.Updated); {
 	case !d.Unfinished:
 		return ""
+	case !d.Ended.IsZero():
+		return "The record was never finished: the machine or its agent stopped during the drain, and was back at " + moment(d.Ended) + "."
 	case d.nodeGone && (d.NodeDeleted.IsZero() || now.Sub(d.Updated) > settle):
 		return "The record was never finished: " + written + ", and the Node no longer exists."
 	case !d.Deadline.IsZero() && now.Sub(d.Deadline) > departure.Survival:
@@ -264,7 +268,7 @@ func (d Departure) endEvents(steps []history.Step) (events []event) {
 		ended = "The notice no longer applies"
 	}
 	events = append(events, event{d.NodeDeleted, deleted}, event{d.Finished, "Drain finished"}, event{d.Ended, ended})
-	if d.Unfinished {
+	if d.Unfinished && d.Ended.IsZero() {
 		events = append(events, event{d.Updated, "Last write of the record"})
 	}
 	inNotice := slices.ContainsFunc(d.Notices, func(n history.Notice) bool { return n.At.Equal(d.Deadline) })

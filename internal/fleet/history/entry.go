@@ -172,10 +172,15 @@ func (e *entry) look() {
 	n, instance := e.Cache.Node(), e.Instance()
 	e.locked(func() {
 		e.edit(func(r *Record) {
-			if r.Instance = fillIn(instance, r.Instance); n != nil {
-				r.Instance = fillIn(r.Instance, labelled(n, e.GroupLabel))
-			} else if r.NodeDeleted.IsZero() && r.Ended.IsZero() {
+			if n == nil && r.NodeDeleted.IsZero() && r.Ended.IsZero() {
 				r.NodeDeleted = e.now()
+			}
+			// The agent of a new machine that has taken over the Node ends the old one's record.
+			if r.Instance.ID == "" || r.Instance.ID == instance.ID {
+				r.Instance = fillIn(instance, r.Instance)
+			}
+			if n != nil {
+				r.Instance = fillIn(r.Instance, labelled(n, e.GroupLabel))
 			}
 		})
 		// Read under the lock, the list cannot be older than a pod that has just been signalled.

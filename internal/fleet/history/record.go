@@ -44,9 +44,10 @@ type Record struct {
 	Pods   []Pod  `json:"pods,omitempty"`
 }
 
-// Unfinished reports whether the record stops in the middle of a drain.
+// Unfinished reports whether the record stops in the middle of a drain. It has an end but no outcome
+// if the departure was over by the time that an agent ran again.
 func (r *Record) Unfinished() bool {
-	return !r.DrainStarted.IsZero() && r.Finished.IsZero() && r.Ended.IsZero()
+	return !r.DrainStarted.IsZero() && r.Finished.IsZero() && (r.Ended.IsZero() || r.Outcome == "")
 }
 
 // Notice is what a source said.

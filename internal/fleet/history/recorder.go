@@ -115,6 +115,10 @@ func (r *Recorder) Decided(before, after departure.State, now time.Time) {
 		closed = departure.Summary{}
 	}
 	if old := before.Record; old != nil && old.Action > departure.Ignore && (after.Record == nil || !after.Record.Started.Equal(old.Started)) {
+		// A machine that stopped in mid-drain and has come back did not cancel it. No agent saw what became of its pods.
+		if old.IsLeaving() && old.Progress.Outcome == "" && r.entryOf(old, false) == nil {
+			closed = departure.Summary{}
+		}
 		if e := r.entryOf(old, closed.Outcome != "" || isNews(old)); e != nil {
 			e.end(old, closed, after.Record, now)
 		}

@@ -36,6 +36,8 @@ type rig struct {
 	down  atomic.Bool
 	state departure.State
 	stop  func()
+	// machine is what the metadata tells the next agent that starts.
+	machine departure.Instance
 
 	mu      sync.Mutex
 	pods    []*corev1.Pod
@@ -44,7 +46,7 @@ type rig struct {
 
 func withRig(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, ttl: DefaultTTL, api: kubefake.New(&appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{
+		r := &rig{t: t, ttl: DefaultTTL, machine: departure.Instance{Type: "m5.large"}, api: kubefake.New(&appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{
 			Namespace: "shop", Name: "web-abc",
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "Deployment", Name: "web", UID: "web-uid", Controller: new(true)}},
 		}})}
@@ -58,9 +60,10 @@ func withRig(t *testing.T, test func(*rig)) {
 }
 
 func (r *rig) start() {
+	machine := r.machine
 	recorder := NewRecorder(Config{
 		API: r.api, Cache: r, NodeName: "a", Self: types.NamespacedName{Namespace: "system", Name: "agent"}, TTL: r.ttl,
-		Instance: func() departure.Instance { return departure.Instance{Type: "m5.large"} }, OnWrite: func(bool) {}, Log: slog.New(slog.DiscardHandler),
+		Instance: func() departure.Instance { return machine }, OnWrite: func(bool) {}, Log: slog.New(slog.DiscardHandler),
 	})
 	ctx, cancel := context.WithCancel(r.t.Context())
 	var running sync.WaitGroup
@@ -422,6 +425,37 @@ func TestARecordOfANewerFormatIsLeftAsItIs(t *testing.T) {
 		r.api.ClearActions()
 		if r.pass(time.Hour); r.leases()[0].Annotations[summaryAnnotation] != `{"version":2}` || len(r.api.Actions()) > 0 {
 			t.Errorf("after %v, the Lease is %+v", r.api.Actions(), r.leases()[0])
+		}
+	})
+}
+
+func TestANewMachineOfTheSameNameLeavesTheOldOnesDescription(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.machine = departure.Instance{ID: "old", Type: "m5.large"}
+		r.restart()
+		r.drain()
+		want := r.record().Instance
+
+		r.machine = departure.Instance{ID: "new", Type: "c7i.large", Zone: "zone-b"}
+		r.restart()
+		r.close(departure.Cancelled)
+		if r.pass(time.Minute); r.record().Instance != want || r.record().Ended.IsZero() {
+			t.Errorf("the record is %+v", r.record())
+		}
+	})
+}
+
+func TestADrainThatWasOverWhenTheAgentCameBackIsNotCalledCancelled(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.show(web("held"))
+		r.drain()
+		r.stop()
+		r.pass(time.Hour)
+		r.start()
+		r.close(departure.Cancelled) // as the policy does on a new boot
+		r.pass(time.Minute)
+		if got := r.record(); !got.Unfinished() || got.Outcome != "" || got.Ended.IsZero() || len(r.entries) > 0 {
+			t.Errorf("the record is %+v", got)
 		}
 	})
 }

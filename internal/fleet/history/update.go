@@ -69,7 +69,7 @@ func join[T any](older, newer []T, most int, compare func(a, b T) int) []T {
 // resume takes in what an earlier agent stored of the same departure, apart from its pods.
 func (r *Record) resume(stored *Record) {
 	r.Notices, r.Steps = joinNotices(stored.Notices, r.Notices), joinSteps(stored.Steps, r.Steps)
-	r.Instance = fillIn(r.Instance, stored.Instance)
+	r.Instance = fillIn(stored.Instance, r.Instance)
 	r.Deadline = cmp.Or(r.Deadline, stored.Deadline)
 	r.DrainStarted = departure.Earliest(r.DrainStarted, stored.DrainStarted)
 	r.NodeDeleted = departure.Earliest(r.NodeDeleted, stored.NodeDeleted)
