@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/signal"
 	"syscall"
@@ -17,6 +16,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/fleet/expander"
 	"github.com/nodesteward/nodesteward/internal/fleet/expander/server"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/lifespan/serving"
 	"github.com/nodesteward/nodesteward/internal/lifespan/servingcert"
 )
 
@@ -55,7 +55,7 @@ func serve(cmd *cobra.Command, o *command.Options) error {
 		return err
 	}
 
-	var certificates server.Certificates
+	var certificates serving.Certificates
 	if o.Secret != "" {
 		authority := &servingcert.Authority{Secrets: api.Secrets(o.Namespace), Secret: o.Secret, ConfigMap: o.CAConfigMap, Host: o.Host, Log: log}
 		if o.CAConfigMap != "" {
@@ -66,15 +66,9 @@ func serve(cmd *cobra.Command, o *command.Options) error {
 		return err
 	}
 
-	var sockets net.ListenConfig
-	calls, err := sockets.Listen(ctx, "tcp", o.Listen)
+	calls, probes, err := serving.Listen(ctx, o.Listen, o.MetricsListen)
 	if err != nil {
-		return fmt.Errorf("--listen: %w", err)
-	}
-	defer calls.Close()
-	probes, err := sockets.Listen(ctx, "tcp", o.MetricsListen)
-	if err != nil {
-		return fmt.Errorf("--metrics-listen: %w", err)
+		return err
 	}
 	config := server.Config{
 		Config:       expander.Config{AvoidFor: o.AvoidFor, SharesFile: o.SharesFile, GroupLabel: o.GroupLabel},

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"net"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/lifespan/admission"
+	"github.com/nodesteward/nodesteward/internal/lifespan/serving"
 	"github.com/nodesteward/nodesteward/internal/lifespan/servingcert"
 )
 
@@ -96,7 +96,7 @@ func (o *webhookOptions) run(ctx context.Context, log *slog.Logger) error {
 		return err
 	}
 
-	var certificates admission.Certificates
+	var certificates serving.Certificates
 	if o.secret != "" {
 		certificates = &servingcert.Managed{
 			Secrets: api.Secrets(cmp.Or(o.namespace, ownNamespace())), WebhookConfigurations: api,
@@ -106,15 +106,9 @@ func (o *webhookOptions) run(ctx context.Context, log *slog.Logger) error {
 		return err
 	}
 
-	var sockets net.ListenConfig
-	reviews, err := sockets.Listen(ctx, "tcp", o.listen)
+	reviews, probes, err := serving.Listen(ctx, o.listen, o.metricsListen)
 	if err != nil {
-		return fmt.Errorf("--listen: %w", err)
-	}
-	defer reviews.Close()
-	probes, err := sockets.Listen(ctx, "tcp", o.metricsListen)
-	if err != nil {
-		return fmt.Errorf("--metrics-listen: %w", err)
+		return err
 	}
 	return admission.New(o.Config, api, certificates, log).Run(ctx, reviews, probes)
 }

@@ -4,6 +4,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/nodesteward/nodesteward/internal/lifespan/serving"
 )
 
 // The values of the metrics' labels.
@@ -26,7 +28,7 @@ type metrics struct {
 	syncErrors *prometheus.CounterVec
 }
 
-func newMetrics(certificates Certificates, linesLost func() uint64) *metrics {
+func newMetrics(certificates serving.Certificates, linesLost func() uint64) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), expiryCollector(certificates))
 	factory := promauto.With(registry)
@@ -69,7 +71,7 @@ func newMetrics(certificates Certificates, linesLost func() uint64) *metrics {
 }
 
 // expiryCollector exports nothing, rather than zero, while there is no certificate.
-func expiryCollector(certificates Certificates) prometheus.CollectorFunc {
+func expiryCollector(certificates serving.Certificates) prometheus.CollectorFunc {
 	desc := prometheus.NewDesc("nodesteward_webhook_certificate_expiry_timestamp_seconds", "When the certificate being served expires.", nil, nil)
 	return func(samples chan<- prometheus.Metric) {
 		if current := certificates.Current(); current != nil {

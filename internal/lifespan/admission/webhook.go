@@ -4,8 +4,6 @@
 package admission
 
 import (
-	"context"
-	"crypto/tls"
 	"log/slog"
 	"time"
 
@@ -13,6 +11,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/lifespan/serving"
 )
 
 // lookupTimeout limits a read made during a review. It is well below the API server's
@@ -45,25 +44,17 @@ type API interface {
 	Deployments(namespace string) kube.Deployments
 }
 
-// Certificates supplies the serving certificate.
-type Certificates interface {
-	// Sync reloads or renews it.
-	Sync(context.Context) error
-	// Current is nil until there is one.
-	Current() *tls.Certificate
-}
-
 // Webhook is one replica. Any number can run side by side.
 type Webhook struct {
 	config       Config
 	api          API
-	certificates Certificates
+	certificates serving.Certificates
 	log          *slog.Logger
 	metrics      *metrics
 	inFlight     inFlight
 }
 
 // New returns a webhook that Run serves.
-func New(config Config, api API, certificates Certificates, log *slog.Logger) *Webhook {
+func New(config Config, api API, certificates serving.Certificates, log *slog.Logger) *Webhook {
 	return &Webhook{config: config, api: api, certificates: certificates, log: log, metrics: newMetrics(certificates, config.LogLinesLost), inFlight: newInFlight()}
 }

@@ -3,33 +3,21 @@ package server
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodesteward/nodesteward/internal/fleet/expander"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/lifespan/serving"
 )
 
 // requestTimeout is twice as long as the autoscaler waits.
 const requestTimeout = 10 * time.Second
-
-var errNoCertificate = errors.New("no certificate yet")
-
-// Certificates is a source of the certificate to serve.
-type Certificates interface {
-	Sync(context.Context) error
-	// Current is nil until there is one.
-	Current() *tls.Certificate
-}
 
 // Config holds the server's flags.
 type Config struct {
@@ -44,13 +32,13 @@ type Config struct {
 type Server struct {
 	config       Config
 	expander     *expander.Expander
-	certificates Certificates
+	certificates serving.Certificates
 	log          *slog.Logger
 	metrics      metrics
 }
 
 // New returns a Server that reads the history from leases.
-func New(config Config, leases kube.Leases, nodes kube.Nodes, certificates Certificates, log *slog.Logger) *Server {
+func New(config Config, leases kube.Leases, nodes kube.Nodes, certificates serving.Certificates, log *slog.Logger) *Server {
 	s := &Server{config: config, expander: expander.New(config.Config, leases, nodes, log), certificates: certificates, log: log}
 	s.metrics = s.newMetrics()
 	return s
@@ -58,16 +46,6 @@ func New(config Config, leases kube.Leases, nodes kube.Nodes, certificates Certi
 
 // Run answers calls over TLS on one listener, and serves metrics and probes on the other, until ctx ends.
 func (s *Server) Run(ctx context.Context, calls, probes net.Listener) error {
-	secured := tls.NewListener(calls, &tls.Config{
-		MinVersion: tls.VersionTLS12,
-		NextProtos: []string{"h2"},
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-			if current := s.certificates.Current(); current != nil {
-				return current, nil
-			}
-			return nil, errNoCertificate
-		},
-	})
 	// The watches outlast ctx, so that the answers during the shutdown delay are as good as any.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
@@ -82,49 +60,19 @@ func (s *Server) Run(ctx context.Context, calls, probes net.Listener) error {
 		go s.check(background, "nodes", func(context.Context) error { return s.expander.CheckNodes() })
 	}
 
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.serve(ctx, secured, s.grpcRoutes()) })
-	group.Go(func() error { return s.serve(ctx, probes, s.probeRoutes()) })
 	s.log.Info("serving", "grpc", calls.Addr().String(), "metrics", probes.Addr().String())
-	return group.Wait()
+	return serving.Server{
+		Routes: s.grpcRoutes(), Certificates: s.certificates, Protocols: []string{"h2"}, Metrics: s.metrics.registry, Ready: s.ready,
+		RequestTimeout: requestTimeout, IdleTimeout: time.Hour, ShutdownDelay: s.config.ShutdownDelay, Log: s.log,
+	}.Run(ctx, calls, probes)
 }
 
-func (s *Server) probeRoutes() http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
-	mux.HandleFunc("GET /readyz", func(out http.ResponseWriter, _ *http.Request) {
-		// A history that cannot be read leaves the pod ready, because all its replicas would fail alike.
-		if _, err := s.expander.AvoidedPools(); errors.Is(err, expander.ErrNotRead) {
-			http.Error(out, "the history is "+err.Error(), http.StatusServiceUnavailable)
-		} else if s.certificates.Current() == nil {
-			http.Error(out, errNoCertificate.Error(), http.StatusServiceUnavailable)
-		}
-	})
-	return mux
-}
-
-func (s *Server) serve(ctx context.Context, listener net.Listener, routes http.Handler) error {
-	server := &http.Server{
-		Handler:        routes,
-		ReadTimeout:    requestTimeout,
-		WriteTimeout:   requestTimeout,
-		IdleTimeout:    time.Hour,
-		MaxHeaderBytes: 64 << 10,
-		// A failed handshake is the only sign here that the autoscaler does not trust the certificate.
-		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+// ready passes if the history cannot be read, because all replicas would fail alike.
+func (s *Server) ready() error {
+	if _, err := s.expander.AvoidedPools(); errors.Is(err, expander.ErrNotRead) {
+		return fmt.Errorf("the history is %w", err)
 	}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	select {
-	case err := <-failed:
-		return fmt.Errorf("serve on %s: %w", listener.Addr(), err)
-	case <-ctx.Done():
-	}
-	time.Sleep(s.config.ShutdownDelay)
-	finishing, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
-	defer cancel()
-	return server.Shutdown(finishing)
+	return nil
 }
 
 // check runs try every SyncInterval until ctx ends, and logs a result that differs from the last.
