@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -48,7 +47,8 @@ func idsOf(options []option) []string {
 }
 
 // choose drops the spot options of pools that had a notice, and then applies the shares, which may be nil.
-func choose(options []option, noticed map[pool]time.Time, shares *Shares, nodes []machine) Choice {
+// groups is all of the cluster's, the options among them.
+func choose(options, groups []option, noticed map[pool]time.Time, shares *Shares, nodes []machine) Choice {
 	choice := Choice{Reason: Passed}
 	var left []option
 	for _, o := range options {
@@ -65,7 +65,7 @@ func choose(options []option, noticed map[pool]time.Time, shares *Shares, nodes 
 	}
 	if shares != nil {
 		var why []string
-		left, why = shares.furthestBelow(left, nodes)
+		left, why = shares.furthestBelow(left, groups, nodes)
 		choice.Details = append(why, choice.Details...)
 		if choice.Reason != AllAvoided {
 			choice.Reason = BelowShare
@@ -77,8 +77,8 @@ func choose(options []option, noticed map[pool]time.Time, shares *Shares, nodes 
 
 // furthestBelow returns the options whose target exceeds their present share by the most percentage points.
 // Several can tie, as one instance type does in three zones. The next expander then chooses among those.
-func (s *Shares) furthestBelow(options []option, nodes []machine) (best []option, why []string) {
-	aliases := s.aliases(options)
+func (s *Shares) furthestBelow(options, groups []option, nodes []machine) (best []option, why []string) {
+	aliases := s.aliases(groups)
 	cpus, total := map[string]int64{}, int64(0)
 	for _, n := range nodes {
 		cpus[cmp.Or(s.entryOf(n), aliases[n.group])] += n.milliCPUs
@@ -103,9 +103,9 @@ func (s *Shares) furthestBelow(options []option, nodes []machine) (best []option
 }
 
 // aliases maps a group label's value to the entry that names the same group by its ID, which is on no Node's labels.
-func (s *Shares) aliases(options []option) map[string]string {
+func (s *Shares) aliases(groups []option) map[string]string {
 	aliases := map[string]string{}
-	for _, o := range options {
+	for _, o := range groups {
 		if s.byGroup && o.group != "" {
 			aliases[o.group] = cmp.Or(aliases[o.group], s.entryOf(o.machine))
 		}
@@ -132,9 +132,4 @@ func (s *Shares) target(entry string) float64 {
 		return s.rest
 	}
 	return s.percent[entry]
-}
-
-func newOption(id string, template machine) option {
-	template.cloudGroup = strings.ToLower(id)
-	return option{id, template}
 }

@@ -5,7 +5,10 @@ package expander
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"reflect"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,7 +32,7 @@ type Config struct {
 
 // Request is what cluster-autoscaler asks.
 type Request struct {
-	// Groups are the IDs of the groups that could grow, and Templates holds a new Node of each.
+	// Groups are the IDs of the groups that could grow, and Templates holds a new Node of every group, whether it could grow or not.
 	Groups    []string
 	Templates map[string]*corev1.Node
 }
@@ -44,6 +47,8 @@ type Expander struct {
 	notices  cache[notice]
 	machines cache[machine]
 	shares   atomic.Pointer[Shares]
+	// sharesRead is set once the file has been read, or found absent.
+	sharesRead atomic.Bool
 }
 
 // notice is the latest spot or rebalance notice of one record.
@@ -118,10 +123,10 @@ func (e *Expander) ReloadShares() error {
 	if err != nil {
 		return err
 	}
-	switch old := e.shares.Swap(shares); {
-	case reflect.DeepEqual(old, shares):
+	switch old, again := e.shares.Swap(shares), e.sharesRead.Swap(true); {
+	case again && reflect.DeepEqual(old, shares):
 	case shares == nil:
-		e.log.Info("there are no shares any more", "file", e.config.SharesFile)
+		e.log.Warn("there are no shares, because the file is absent or empty", "file", e.config.SharesFile)
 	default:
 		e.log.Info("loaded the shares", "file", e.config.SharesFile, "percent", shares.percent, "rest", shares.rest)
 	}
@@ -134,20 +139,27 @@ func (e *Expander) Choose(request Request) Choice {
 	if err != nil {
 		return Choice{Groups: request.Groups, Reason: HistoryUnreadable, Details: []string{err.Error()}}
 	}
-	options := make([]option, len(request.Groups))
-	for i, id := range request.Groups {
-		var template machine
-		if n := request.Templates[id]; n != nil {
-			template = machineOf(n, e.config.GroupLabel)
-		}
-		options[i] = newOption(id, template)
+	options, shares := e.describe(request.Groups, request.Templates), e.shares.Load()
+	if shares == nil {
+		return choose(options, nil, noticed, nil, nil)
 	}
-	shares := e.shares.Load()
 	nodes, err := e.machines.list()
-	if shares == nil || err == nil {
-		return choose(options, noticed, shares, nodes)
+	if err == nil {
+		groups := e.describe(slices.Sorted(maps.Keys(request.Templates)), request.Templates)
+		return choose(options, groups, noticed, shares, nodes)
 	}
-	choice := choose(options, noticed, nil, nil)
+	choice := choose(options, nil, noticed, nil, nil)
 	choice.Details = append(choice.Details, "the shares are left out, since the Nodes cannot be read: "+err.Error())
 	return choice
+}
+
+func (e *Expander) describe(ids []string, templates map[string]*corev1.Node) []option {
+	options := make([]option, len(ids))
+	for i, id := range ids {
+		if n := templates[id]; n != nil {
+			options[i].machine = machineOf(n, e.config.GroupLabel)
+		}
+		options[i].id, options[i].cloudGroup = id, strings.ToLower(id)
+	}
+	return options
 }

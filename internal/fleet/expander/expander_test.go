@@ -171,6 +171,28 @@ func TestTheOptionFurthestBelowItsShareWins(t *testing.T) {
 	}
 }
 
+func TestAGroupThatIsNoOptionKeepsItsOwnShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, "groups: {arm-a: 50%, arm-steady: 10%}", nodeOf("arm a spot cheap")).start()
+		// The rest has no CPUs yet, so x86-a is 40 points below its share.
+		offered := request()
+		offered.Groups = []string{"arm-steady", "x86-a"}
+		if choice := r.Choose(offered); strings.Join(choice.Groups, " ") != "x86-a" {
+			t.Errorf("with arm-a not offered: %+v", choice)
+		}
+		r.record(departure.Spot, "arm", "a")
+		r.expect(BelowShare, "arm-b x86-a")
+	})
+}
+
+func TestAnAbsentSharesFileIsLoggedOnce(t *testing.T) {
+	var log strings.Builder
+	e := New(Config{SharesFile: t.TempDir() + "/shares.yaml"}, nil, nil, slog.New(slog.NewTextHandler(&log, nil)))
+	if err := errors.Join(e.ReloadShares(), e.ReloadShares()); err != nil || strings.Count(log.String(), "no shares") != 1 {
+		t.Errorf("the error is %v, and the log is %q", err, log.String())
+	}
+}
+
 // breakable returns a switch that ends the watch of a resource, and fails its lists.
 func (r rig) breakable(resource string) (set func(broken bool)) {
 	var broken atomic.Bool

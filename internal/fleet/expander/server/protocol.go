@@ -90,11 +90,9 @@ func decodeRequest(message []byte) (expander.Request, error) {
 	if len(request.Groups) == 0 {
 		return request, errors.New("the request has no options")
 	}
-	for _, id := range request.Groups {
-		if request.Templates[id] == nil {
-			if request.Templates[id], err = decodeTemplate(encoded[id]); err != nil {
-				return request, fmt.Errorf("the Node of group %.100q: %w", id, err)
-			}
+	for id, template := range encoded {
+		if request.Templates[id], err = decodeTemplate(template); err != nil {
+			return request, fmt.Errorf("the Node of group %.100q: %w", id, err)
 		}
 	}
 	return request, nil

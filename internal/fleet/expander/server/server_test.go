@@ -121,6 +121,16 @@ func TestABadRequestGetsAnErrorAndNeverAnEmptyAnswer(t *testing.T) {
 	}
 }
 
+func TestTheTemplatesOfGroupsThatAreNoOptionsAreRead(t *testing.T) {
+	node, err := autoscalerfake.Template("t", "z", "SPOT").Marshal()
+	must(t, err)
+	entry := appendField(appendField(nil, mapKeyField, []byte("full")), mapValueField, node)
+	request, err := decodeRequest(appendField(encodeReply([]string{"offered"}), nodeBytesMapField, entry))
+	if err != nil || request.Templates["full"] == nil {
+		t.Errorf("got %+v, %v", request, err)
+	}
+}
+
 func framed(size int, parts ...io.Reader) io.Reader {
 	return io.MultiReader(append([]io.Reader{bytes.NewReader(binary.BigEndian.AppendUint32([]byte{0}, uint32(size)))}, parts...)...)
 }
