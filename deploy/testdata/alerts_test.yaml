@@ -182,6 +182,78 @@ tests:
         expr: *firing
         exp_samples: []
 
+  - name: nodes of a roll give up, and each node raises one alert
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: nodesteward_departures_total{job="monitoring/nodesteward-agent", node="replaced", cause="request", outcome="gave-up"}
+        values: 0x4 1x60
+      - series: nodesteward_departure_active{job="monitoring/nodesteward-agent", node="replaced", action="replace", cause="request"}
+        values: 1x4 stale
+      - series: nodesteward_departures_total{job="monitoring/nodesteward-agent", node="rebooted", cause="request", outcome="gave-up"}
+        values: 0x4 1x60
+      - series: nodesteward_departure_active{job="monitoring/nodesteward-agent", node="rebooted", action="reboot", cause="request"}
+        values: 1x4 stale
+      - series: nodesteward_departures_total{job="monitoring/nodesteward-agent", node="drained", cause="request", outcome="gave-up"}
+        values: 0x4 1x60
+      - series: nodesteward_departure_active{job="monitoring/nodesteward-agent", node="drained", action="drain", cause="request"}
+        values: 1x4 stale
+      - series: nodesteward_departures_total{job="monitoring/nodesteward-agent", node="expired", cause="expiry", outcome="gave-up"}
+        values: 0x4 1x60
+      - series: nodesteward_departure_active{job="monitoring/nodesteward-agent", node="expired", action="replace", cause="expiry"}
+        values: 1x4 stale
+      - series: nodesteward_departure_active{job="monitoring/nodesteward-agent", node="succeeded", action="reboot", cause="request"}
+        values: 1x4 stale
+    promql_expr_test:
+      - eval_time: 4m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 6m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="NodestewardRollFailed", node="replaced"}', value: 1}
+          - {labels: '{alertname="NodestewardRollFailed", node="rebooted"}', value: 1}
+          - {labels: '{alertname="NodestewardDrainGaveUp", node="drained"}', value: 1}
+          - {labels: '{alertname="NodestewardDrainGaveUp", node="expired"}', value: 1}
+      - eval_time: 33m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="NodestewardRollFailed", node="replaced"}', value: 1}
+          - {labels: '{alertname="NodestewardRollFailed", node="rebooted"}', value: 1}
+          - {labels: '{alertname="NodestewardDrainGaveUp", node="drained"}', value: 1}
+          - {labels: '{alertname="NodestewardDrainGaveUp", node="expired"}', value: 1}
+      - eval_time: 36m
+        expr: *firing
+        exp_samples: []
+
+  - name: surges fail on nodes that then die, and others do not fail
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: nodesteward_surges_total{job="monitoring/nodesteward-agent", node="a", outcome="timed-out"}
+        values: 0x4 1 stale
+      - series: nodesteward_surges_total{job="monitoring/nodesteward-agent", node="b", outcome="blocked"}
+        values: 0x4 1 stale
+      - series: nodesteward_surges_total{job="monitoring/nodesteward-agent", node="c", outcome="refused"}
+        values: 0x4 1 stale
+      - series: nodesteward_surges_total{job="monitoring/nodesteward-agent", node="d", outcome="replaced"}
+        values: 0x4 1 stale
+      - series: nodesteward_surges_total{job="monitoring/nodesteward-agent", node="e", outcome="undone"}
+        values: 0x4 1 stale
+    promql_expr_test:
+      - eval_time: 4m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 25m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="NodestewardSurgeFailed", node="a"}', value: 1}
+          - {labels: '{alertname="NodestewardSurgeFailed", node="b"}', value: 1}
+          - {labels: '{alertname="NodestewardSurgeFailed", node="c"}', value: 1}
+      - eval_time: 40m
+        expr: *firing
+        exp_samples: []
+
   - name: a replacement comes in time, and the next does not
     interval: 1m
     input_series:
@@ -330,3 +402,20 @@ tests:
           - {labels: '{alertname="NodestewardGCDominated", node="a", pod="jvm"}', value: 1}
           - {labels: '{alertname="NodestewardGCDominated", node="a", pod="full"}', value: 1}
           - {labels: '{alertname="NodestewardThrottledWhileActive", node="a", pod="busy"}', value: 1}
+
+  - name: a container is starved for long, and another for a while
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: nodesteward_container_verdict{job="monitoring/nodesteward-agent", node="a", pod="long", verdict="starved"}
+        values: 1x20
+      - series: nodesteward_container_verdict{job="monitoring/nodesteward-agent", node="a", pod="brief", verdict="starved"}
+        values: 1x9 stale
+    promql_expr_test:
+      - eval_time: 14m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 16m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="NodestewardCPUStarved", node="a", pod="long"}', value: 1}

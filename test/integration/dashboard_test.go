@@ -23,8 +23,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/dbusfake"
 	"github.com/nodesteward/nodesteward/test/lab/hostfake"
 	"github.com/nodesteward/nodesteward/test/lab/parts"
 )
@@ -116,6 +118,13 @@ func dashboardMachine(s *scene, name, instanceType string, load hostfake.Load, f
 	return agent, func(d time.Duration) { container.Run(d, load) }
 }
 
+// dashboardRebootable starts an agent that accepts a request to reboot.
+func dashboardRebootable(s *scene, node *lab.Node, flags ...string) *lab.Agent {
+	agent := s.agentWith(node, lab.AgentOptions{Bus: dbusfake.ForTest(s.t).Address, Flags: flags})
+	s.waitReported(node)
+	return agent
+}
+
 // startDashboardWebhook returns the metrics address of a webhook that has no rights, so its upkeep fails.
 func startDashboardWebhook(s *scene) string {
 	t, dir, ip := s.t, s.t.TempDir(), lab.LoopbackIP()
@@ -134,7 +143,8 @@ func startDashboardWebhook(s *scene) string {
 
 func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 	s := newScene(t)
-	starved, runStarved := dashboardMachine(s, "starved", "m6i.large", hostfake.Load{Active: 1, Throttled: 0.9, GC: 0.6})
+	collecting, runCollecting := dashboardMachine(s, "collecting", "m6i.large", hostfake.Load{Active: 1, Throttled: 0.9, GC: 0.6})
+	starved, runStarved := dashboardMachine(s, "starved", "t3.large", hostfake.Load{Active: 0.2, Waiting: 0.6})
 	closedWindow := time.Now().UTC().AddDate(0, 0, 3).Format("Mon") + " 09:00-10:00 UTC"
 	busy, runBusy := dashboardMachine(s, "busy", "c7g.large", hostfake.Load{Active: 1, Throttled: 0.4, GC: 0.1},
 		"--on-rebalance=drain", "--rebalance-min-age=0s", "--window="+closedWindow)
@@ -142,26 +152,44 @@ func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 	s.pod("slow", lab.OnNode(leaving), lab.Grace(time.Hour), lab.ExitAfter(time.Hour))
 	s.pod("held", lab.OnNode(left), lab.Label(lifespan.DefaultRequestLabel, "1"))
 	s.budget("held", 1)
+	s.service("web", 1, leaving)
+
+	// The node "paused" has had its start-up taint lifted, and "gated" keeps it.
+	protected, paused, gated := s.node("protected"), s.node("paused", withStartupTaint), s.node("gated", withStartupTaint)
+	s.pod("job", lab.OnNode(protected), lab.Annotation(departure.DoNotDisruptAnnotation, "true"))
+	agents := []*lab.Agent{
+		collecting, starved, busy, s.agent(leaving, "--asg-deadline=30m"), s.agent(left),
+		dashboardRebootable(s, protected, "--drain-timeout=15s"), dashboardRebootable(s, paused),
+		s.agent(gated, append(startupFlags(s, "absent"), "--startup-timeout=1s")...),
+	}
 	expander := strings.TrimPrefix(newExpanderRig(s).probes, "http://")
-	p := startDashboardPrometheus(s, startDashboardWebhook(s), expander, starved, busy, s.agent(leaving, "--asg-deadline=30m"), s.agent(left))
+	p := startDashboardPrometheus(s, startDashboardWebhook(s), expander, agents...)
 
 	busy.Node.IMDS.SetRebalance(time.Now())
 	leaving.IMDS.SetTargetState("Terminated")
 	left.IMDS.SetSpot("terminate", time.Now().Add(30*time.Second))
+	s.pause()
+	s.expect(0, []string{"roll", protected.Name, paused.Name, "--reboot", "--yes", "--wait=false"})
 
 	figures := map[string]map[string]float64{
-		"Agents":                             {"": 4},
-		"Failing agents":                     {"": 0},
-		"Leaving now":                        {"": 2},
+		"Agents":                             {"": 8},
+		"Failing agents":                     {"": 1},
+		"Leaving now":                        {"": 3},
 		"Pods overridden":                    {"": 1},
 		"Promises broken":                    {"": 1},
 		"Outcomes":                           {`cause="spot", outcome="drained"`: 1},
 		"Pods left":                          {leaving.Name: 1},
-		"Throttled periods by workload":      {`"api-starved"`: 0.9, `"api-busy"`: 0.4},
-		"GC share of CPU by workload":        {`"api-starved"`: 0.6, `"api-busy"`: 0.1},
+		"Throttled periods by workload":      {`"api-collecting"`: 0.9, `"api-busy"`: 0.4},
+		"GC share of CPU by workload":        {`"api-collecting"`: 0.6, `"api-busy"`: 0.1},
 		"Throttled periods by instance type": {"m6i.large": 0.9, "c7g.large": 0.4},
 		"GC share of CPU by instance type":   {"m6i.large": 0.6, "c7g.large": 0.1},
-		"Containers by verdict":              {"gc-dominated": 1, "throttled": 1},
+		"Containers by verdict":              {"gc-dominated": 1, "throttled": 1, "starved": 1},
+		"Starved workloads":                  {`"api-starved"`: 0.75},
+		"Surges":                             {"replaced": 1},
+		"Drains that wait":                   {"window": 1, "pause": 1},
+		"Nodes in a roll":                    {`action="reboot", reason="pause"`: 1},
+		"Held by the pause":                  {"": 1},
+		"Nodes that wait to take pods":       {"/absent": 1},
 	}
 	panels := dashboardPanels(t)
 	for title := range figures {
@@ -169,10 +197,14 @@ func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 			t.Fatalf("the dashboard has no panel %q", title)
 		}
 	}
-	s.eventually("every panel and alert to show what happens", func() error {
+	runContainers := func() {
 		time.Sleep(time.Second) // the time that the containers then account for
+		runCollecting(time.Second)
 		runStarved(time.Second)
 		runBusy(time.Second)
+	}
+	s.eventually("every panel and alert to show what happens", func() error {
+		runContainers()
 		var errs []error
 		for _, panel := range panels {
 			for _, target := range panel.Targets {
@@ -182,13 +214,9 @@ func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 		// An alert with a `for` is still pending, which shows as well that its query matches.
 		return errors.Join(append(errs, p.gives("count by (alertname) (ALERTS)", map[string]float64{
 			"PodsOverridden": 1, "PromiseBroken": 1, "DrainStuck": 1, "GCDominated": 1, "ThrottledWhileActive": 1, "WebhookErrors": 1,
+			"CPUStarved": 1, "RollFailed": 1, "Paused": 1, "StartupStuck": 1,
 		}))...)
 	})
-
-	// Some series exist only on a node that waits for its daemons, or for the end of a pause.
-	s.pause()
-	busy.Options.Flags = slices.Concat(busy.Options.Flags, startupFlags(s, "absent"), []string{"--startup-timeout=1s", "--window=Mon-Sun"})
-	must(t, errors.Join(busy.Restart(s.ctx), busy.Node.Update(s.ctx, withStartupTaint)))
 
 	// promtool's tests make up their series, so a misspelt name would pass them.
 	rules, err := os.ReadFile(dashboardFiles + "alerts.yaml")
@@ -197,8 +225,7 @@ func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 		s.eventually("something to export what an alert reads", func() error {
 			err := p.gives(series, nil)
 			if err != nil {
-				time.Sleep(time.Second)
-				runStarved(time.Second)
+				runContainers()
 			}
 			return err
 		})

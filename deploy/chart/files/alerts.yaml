@@ -82,6 +82,8 @@ groups:
       - alert: NodestewardDrainGaveUp
         expr: |
           sum by (job, node, cause) (increase(nodesteward_departures_total{outcome="gave-up"}[30m])) > 0
+          unless on (job, node, cause)
+          max_over_time(nodesteward_departure_active{cause="request", action=~"replace|reboot"}[35m])
         labels:
           severity: warning
         annotations:
@@ -89,6 +91,30 @@ groups:
           description: >-
             {{ $labels.node }} gave up its drain for {{ $labels.cause }}, and is back in service.
           runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewarddraingaveup
+      # The counter has no label for the action, so the gauge tells a roll from a plain drain.
+      # The gauge ends when the drain gives up, so its range is the longer one.
+      - alert: NodestewardRollFailed
+        expr: |
+          sum by (job, node, cause) (increase(nodesteward_departures_total{outcome="gave-up"}[30m])) > 0
+          and on (job, node, cause)
+          max_over_time(nodesteward_departure_active{cause="request", action=~"replace|reboot"}[35m])
+        labels:
+          severity: warning
+        annotations:
+          summary: A node could not be replaced or rebooted
+          description: >-
+            {{ $labels.node }} gave up its drain, and is back in service. If its turn in a roll had come, that roll has stopped.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardrollfailed
+      - alert: NodestewardSurgeFailed
+        expr: |
+          sum by (job, node, outcome) (increase(nodesteward_surges_total{outcome=~"timed-out|blocked|refused"}[30m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A pod's replacement was not ready before its eviction was due
+          description: >-
+            A surge on {{ $labels.node }} ended as {{ $labels.outcome }}, so a Deployment may have run below its replica count.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardsurgefailed
       - alert: NodestewardRotationStuck
         expr: |
           max by (job) (nodesteward_fleet_replacement_wait_seconds) > 15 * 60
@@ -98,7 +124,7 @@ groups:
         annotations:
           summary: No new node has come
           description: >-
-            A replaced or rebooted node has had no Ready successor for {{ $value | humanizeDuration }}, which halts the rotation.
+            For {{ $value | humanizeDuration }}, a node has had no Ready replacement or has not come back from a reboot, and other drains wait for its slot.
           runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardrotationstuck
       - alert: NodestewardPaused
         expr: |
@@ -211,3 +237,14 @@ groups:
           description: >-
             {{ $labels.container }} in {{ $labels.namespace }}/{{ $labels.pod }} has been busy and throttled for 15 minutes.
           runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardthrottledwhileactive
+      - alert: NodestewardCPUStarved
+        expr: |
+          max by (job, node, namespace, pod, container) (nodesteward_container_verdict{verdict="starved"}) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A container waits for a CPU on a busy node
+          description: >-
+            {{ $labels.container }} in {{ $labels.namespace }}/{{ $labels.pod }} has waited for a CPU in much of the last 15 minutes, and its limit is not the cause.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardcpustarved
