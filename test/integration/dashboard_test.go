@@ -197,11 +197,15 @@ func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 			t.Fatalf("the dashboard has no panel %q", title)
 		}
 	}
+	// The containers account for all the time that has passed. Otherwise slow queries would make them look idle.
+	accounted := time.Now()
 	runContainers := func() {
-		time.Sleep(time.Second) // the time that the containers then account for
-		runCollecting(time.Second)
-		runStarved(time.Second)
-		runBusy(time.Second)
+		time.Sleep(time.Until(accounted.Add(time.Second)))
+		elapsed := time.Since(accounted).Truncate(time.Second)
+		accounted = accounted.Add(elapsed)
+		runCollecting(elapsed)
+		runStarved(elapsed)
+		runBusy(elapsed)
 	}
 	s.eventually("every panel and alert to show what happens", func() error {
 		runContainers()
