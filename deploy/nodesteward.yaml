@@ -80,9 +80,10 @@ rules:
     resources: [configmaps]
     resourceNames: [cluster-autoscaler-status]
     verbs: [list]
+  # A workload's Event is corrected when more of its pods are stopped.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, patch]
 ---
 # Source: nodesteward/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

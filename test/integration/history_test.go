@@ -159,6 +159,21 @@ func TestHistoryOfADrainThatOutlivesItsAgentAndItsNode(t *testing.T) {
 	}
 }
 
+func TestHistoryCorrectsAnEventWhenMorePodsFollow(t *testing.T) {
+	s := newScene(t)
+	node := s.node("a")
+	s.deployment("web", 2, lab.Grace(2*time.Second))
+	s.budget("web", 1)
+	s.agent(node, "--surge=false")
+
+	// The budget lets one pod go, whose Event is sent when it has waited 30 s for the other.
+	spotNotice(node, 2*time.Minute)
+	web := s.getDeployment("web")
+	s.waitWorkloadEvent("Deployment", web, "Normal")
+	asgLiftBudget(s, "web")
+	s.waitWorkloadEvent("Deployment", web, node.RunsOf("web")[0].Pod.Name, node.RunsOf("web")[1].Pod.Name)
+}
+
 func TestHistoryStaysWithinItsBounds(t *testing.T) {
 	s := newScene(t)
 	node, leases := s.node("a"), s.Client.CoordinationV1().Leases(s.namespace)
