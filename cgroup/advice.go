@@ -16,6 +16,8 @@ const (
 	trialStep = 4
 	// gcTrialStep is smaller, because the larger heap takes much of the demand away.
 	gcTrialStep = 2
+	// schedulable is the share of a machine's CPUs that one container can request, beside the kubelet's reserve and the daemons.
+	schedulable = 0.8
 )
 
 // adviser works out what to set for a container whose verdict is not OK.
@@ -31,6 +33,8 @@ type adviser struct {
 
 	suggestion Suggestion
 	steps      []string
+	// requestWasCut is set if it needs a higher request than the machine can give.
+	requestWasCut bool
 }
 
 // finding describes the figures that led to the verdict.
@@ -73,11 +77,27 @@ func (a *adviser) advise() (*Suggestion, string) {
 		a.cutThreads(int(math.Ceil(a.suggestion.LimitCores)))
 		a.step("%s", raise)
 	}
+	// A Guaranteed pod requests its limit.
+	if a.suggestion.LimitCores > a.largestRequest() || a.requestWasCut {
+		a.step("a request of over %s needs a larger node", amount.Cores(a.largestRequest()))
+	}
 	return new(a.suggestion), strings.Join(a.steps, "; ")
 }
 
 func (a *adviser) step(format string, args ...any) {
 	a.steps = append(a.steps, fmt.Sprintf(format, args...))
+}
+
+func (a *adviser) largestRequest() float64 { return amount.RoundCores(a.cpus * schedulable) }
+
+// setRequest suggests as much of a request as the machine can give. It reports false if that is no more than the present one.
+func (a *adviser) setRequest(cores float64) bool {
+	cores = amount.RoundCores(cores)
+	a.requestWasCut = cores > max(a.largestRequest(), a.request)
+	if cores = min(cores, a.largestRequest()); cores > a.request {
+		a.suggestion.RequestCores = cores
+	}
+	return cores > a.request
 }
 
 // raiseLimit fills in the CPU figures, and returns them in words with their basis.
@@ -111,9 +131,8 @@ func (a *adviser) raiseLimit() string {
 	}
 	s.LimitCores = amount.RoundCores(max(s.LimitCores, limit*headroom))
 	text := fmt.Sprintf("raise %s to %s", a.limitName(), amount.Cores(s.LimitCores))
-	if request := amount.RoundCores(used); request > a.request {
-		s.RequestCores = request
-		text += ", and request " + amount.Cores(request)
+	if a.setRequest(used) {
+		text += ", and request " + amount.Cores(s.RequestCores)
 	}
 	return text + " (" + reason + ")"
 }
@@ -123,7 +142,9 @@ func (a *adviser) raiseRequest() {
 	cpu := a.report.CPU
 	demand := min(*cpu.UsedCores/max(0.1, 1-*a.report.WaitingRatio), a.cpus)
 	s := &a.suggestion
-	s.Basis, s.RequestCores = Estimate, amount.RoundCores(max(demand, a.request*1.5))
+	if s.Basis = Estimate; !a.setRequest(max(demand, a.request*1.5)) {
+		return
+	}
 	text := "raise the CPU request to " + amount.Cores(s.RequestCores)
 	if limit := a.limit.LimitCores; limit != nil && *limit < s.RequestCores { // a request may not exceed the limit
 		s.LimitCores = s.RequestCores

@@ -35,11 +35,16 @@ func (a *adviser) raiseHeap() {
 		a.suggestion.MemoryLimitBytes = max(memory, amount.RoundMemory(*c.MemoryLimitBytes*headroom))
 		a.step("raise the memory limit of %s to %s", amount.Memory(*c.MemoryLimitBytes), amount.Memory(a.suggestion.MemoryLimitBytes))
 	}
+	initial, largest := float64(a.program.Heap.Initial), float64(a.program.Heap.Max)
+	if largest == 0 && c.MemoryLimitBytes != nil {
+		largest = *c.MemoryLimitBytes * a.program.Heap.MaxPercent / 100
+	}
 	basis := "an estimate from the " + amount.Memory(resident) + " that it holds"
 	switch {
 	case c.GC.Runtime == gcthreads.DotNet:
 		a.step("raise the heap with %s (%s)", a.set(fmt.Sprintf("DOTNET_GCHeapHardLimit=%X", uint64(heap))), basis)
-	case float64(a.program.MaxHeap) >= heap: // it may grow, and has not
+	case initial >= heap: // it has room, and would not start with a lower -Xmx
+	case largest >= heap: // it may grow, and has not
 		a.step("make it use more of its heap with %s (%s)", a.set(fmt.Sprintf("-Xms%.0fm", heap/(1<<20))), basis)
 	default:
 		a.step("raise the heap with %s (%s)", a.set(fmt.Sprintf("-Xmx%.0fm", heap/(1<<20))), basis)

@@ -100,7 +100,7 @@ func TestALookHoldsOnlyUnderItsLimit(t *testing.T) {
 			t.Fatalf("got %+v, with %d looks due", app.Suggestion, len(s.sampler.toObserve))
 		}
 		s.app.Cores = 0.6
-		if app := s.run(interval, hostfake.Load{Active: 1, Throttled: 1}); app.Suggestion.Basis != Bound || len(s.sampler.toObserve) != 1 {
+		if app := s.run(2*interval, hostfake.Load{Active: 1, Throttled: 1}); app.Suggestion.Basis != Bound || len(s.sampler.toObserve) != 1 {
 			t.Errorf("after a resize: %+v, with %d looks due", app.Suggestion, len(s.sampler.toObserve))
 		}
 	})
@@ -127,14 +127,51 @@ func TestBurstyContainersTakeOneLookInFiveWindows(t *testing.T) {
 }
 
 func TestHeapAdviceNeverLowersTheHeap(t *testing.T) {
-	for args, want := range map[string]string{"-Xmx200m": "-Xmx304m", "-Xmx1m\x00-Xmx2G": "-Xms304m", "-Xmx": "-Xmx304m"} {
+	for args, want := range map[string]string{
+		"-Xmx200m": "-Xmx304m", "-Xmx1m\x00-Xmx2G": "-Xms304m", "-Xmx": "-Xmx304m", "-XX:MaxHeapSize=1g": "-Xms304m",
+		"-Xms100m": "-Xmx304m", "-Xms4g": "", "-XX:InitialHeapSize=4g\x00-Xmx6g": "",
+		"-XX:MaxRAMPercentage=75.0": "-Xms304m", "-XX:MaxRAMPercentage=10": "-Xmx304m", "-Xmx200m\x00-XX:MaxRAMPercentage=75": "-Xmx304m",
+	} {
 		s := newJVMScene(t, 1)
+		s.app.MemoryLimit = 1 << 30
 		dir := fmt.Sprint(s.ProcRoot, "/", s.app.Processes[0].PID)
 		s.Write(dir+"/status", "RssAnon:\t  102400 kB\nRssFile:\t 999999 kB\nRssShmem:\t  102400 kB\n")
 		s.Write(dir+"/cmdline", "java\x00-Dpassword=secret\x00"+args+"\x00")
-		if app := s.run(time.Minute, thrashing); !cmp.Equal(app.Suggestion.JavaOptions, []string{want}) || strings.Contains(app.Remedy, "secret") {
+		if app := s.run(time.Minute, thrashing); strings.Join(app.Suggestion.JavaOptions, " ") != want || strings.Contains(app.Remedy, "secret") {
 			t.Errorf("with %q: %s", args, app.Remedy)
 		}
+	}
+}
+
+func TestAdviceSaysWhenTheMachineIsTooSmall(t *testing.T) {
+	starved := hostfake.Load{Active: 0.6, Waiting: 0.3}
+	for name, test := range map[string]struct {
+		limit, request float64
+		load           hostfake.Load
+		wantRequest    float64
+		tooSmall       bool
+	}{
+		"a request that fits":        {0.5, 1, starved, 1.5, false},
+		"a request that is cut":      {0.5, 3, starved, 3.2, true},
+		"a request that cannot rise": {0.5, 3.5, starved, 0, true},
+		"a limit that fits":          {0.5, 0.5, hostfake.Load{Active: 1, Throttled: 1}, 0, false},
+		"a limit over the machine":   {2, 2, hostfake.Load{Active: 1, Throttled: 1}, 0, true},
+	} {
+		s := newScene(t, hostfake.V2)
+		s.sampler.cpus, s.app.Cores, s.spec.Containers[0].RequestCores = 4, test.limit, test.request
+		app := s.run(time.Minute, test.load)
+		if app.Suggestion.RequestCores != test.wantRequest || strings.Contains(app.Remedy, "a larger node") != test.tooSmall {
+			t.Errorf("%s: got %+v: %s", name, app.Suggestion, app.Remedy)
+		}
+	}
+}
+
+func TestAResizeStartsANewWindow(t *testing.T) {
+	s := newJVMScene(t, 1)
+	s.run(time.Minute, busy)
+	s.app.Cores = 2
+	if app := s.run(2*interval, calm); app.Verdict != OK {
+		t.Errorf("got %s: %s", app.Verdict, app.Remedy)
 	}
 }
 

@@ -45,6 +45,7 @@ type meter struct {
 	cgroup                                                               string
 	usage, periods, throttledPeriods, throttled, local, waiting, stalled counter
 	history                                                              []point
+	quota                                                                cgroupfs.Quota
 }
 
 // restart switches to a new cgroup. It keeps the totals and drops the history, so that no ratio spans two cgroups.
@@ -62,8 +63,9 @@ func (m *meter) replaced(cgroup string, cpu cgroupfs.CPU) bool {
 
 // update takes a reading, with the GC threads' total if that is known.
 func (m *meter) update(now time.Time, window time.Duration, cpu cgroupfs.CPU, gc cgroupfs.Count) *CPU {
-	if m.usage.fell(cpu.Usage) || m.periods.fell(cpu.Periods) || m.throttledPeriods.fell(cpu.ThrottledPeriods) {
-		m.history = nil
+	// What happened before a resize says nothing of the new limit.
+	if cpu.Quota != m.quota || m.usage.fell(cpu.Usage) || m.periods.fell(cpu.Periods) || m.throttledPeriods.fell(cpu.ThrottledPeriods) {
+		m.quota, m.history = cpu.Quota, nil
 	}
 	report := &CPU{
 		UsageSeconds:          m.usage.update(cpu.Usage, nanosPerSecond),

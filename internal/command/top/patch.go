@@ -46,12 +46,12 @@ type hasSpec[S any] struct {
 // Patch returns a strategic merge patch in YAML, for the one workload of the summary that has suggestions.
 // The patch names its workload, so the API server refuses it for any other.
 func (c *Cluster) Patch(ctx context.Context, summary *Summary) (string, error) {
-	var advised []Replicas
+	advised := c.mergeJobs(ctx, slices.DeleteFunc(slices.Clone(summary.Containers), func(r Replicas) bool {
+		return r.Suggestion == nil || r.Verdict == cgroup.Bursty // the remedy for bursts is optional
+	}))
 	var names []string
-	for _, r := range summary.Containers {
-		if r.Suggestion != nil && r.Verdict != cgroup.Bursty { // the remedy for bursts is optional
-			advised, names = append(advised, r), append(names, r.Workload.String())
-		}
+	for _, r := range advised {
+		names = append(names, r.Workload.String())
 	}
 	slices.Sort(names)
 	switch names = slices.Compact(names); {
@@ -80,6 +80,26 @@ func (c *Cluster) Patch(ctx context.Context, summary *Summary) (string, error) {
 		return "", fmt.Errorf("%w in %s: %s", ErrNothingToChange, target, strings.Join(edit.notes, "; "))
 	}
 	return render(target, edit.patch, slices.Concat(edit.notes, summary.Notes()))
+}
+
+// mergeJobs returns one row for each container if all rows are of one CronJob's Jobs, and else the rows as they are.
+func (c *Cluster) mergeJobs(ctx context.Context, rows []Replicas) []Replicas {
+	var merged []Replicas
+	for _, r := range rows {
+		if r.Kind != "Job" {
+			return rows
+		}
+		var err error
+		if r.Workload, _, err = c.template(ctx, r.Workload); err != nil || len(merged) > 0 && r.Workload != merged[0].Workload {
+			return rows
+		}
+		if i := slices.IndexFunc(merged, func(m Replicas) bool { return m.Container == r.Container }); i < 0 {
+			merged = append(merged, r)
+		} else if needsMore(r.row, merged[i].row) > 0 {
+			merged[i] = r
+		}
+	}
+	return merged
 }
 
 // template reads a workload's pod template. For a Job, whose template can't be changed, it returns the CronJob's.

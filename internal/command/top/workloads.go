@@ -106,8 +106,16 @@ func (c *Cluster) Summarize(ctx context.Context, query Query, only *cgroup.Repor
 	} else if summary.Unanswered, err = c.askAgents(ctx, pods, take); err != nil {
 		return nil, err
 	}
+	picked := map[replicasKey]int{}
+	for _, p := range pods {
+		picked[replicasKey{Workload: p.workload, group: groups[p.node]}]++
+	}
 	for key, rows := range replicas {
-		summary.Containers = append(summary.Containers, merge(key, rows, query.Trim))
+		merged := merge(key, rows)
+		if query.Trim {
+			merged.trim(rows, picked[replicasKey{Workload: key.Workload, group: key.group}])
+		}
+		summary.Containers = append(summary.Containers, merged)
 	}
 	slices.SortFunc(summary.Containers, func(a, b Replicas) int { return cmp.Or(worseFirst(a.row, b.row), cmp.Compare(a.Group, b.Group)) })
 	if query.By != Ungrouped {
@@ -125,15 +133,15 @@ func (s *Summary) keepGroupsTogether() {
 	slices.SortStableFunc(s.Containers, func(a, b Replicas) int { return cmp.Compare(first[a.row.name], first[b.row.name]) })
 }
 
-func merge(key replicasKey, replicas []row, trim bool) Replicas {
+// needsMore orders replicas by verdict, and then by what is suggested for them.
+func needsMore(a, b row) int {
 	need := func(r row) cgroup.Suggestion { return *cmp.Or(r.Suggestion, &cgroup.Suggestion{}) }
-	worst := slices.MaxFunc(replicas, func(a, b row) int {
-		return cmp.Or(a.Verdict.Compare(b.Verdict), cmp.Compare(need(a).LimitCores, need(b).LimitCores),
-			cmp.Compare(need(a).RequestCores, need(b).RequestCores), worseFirst(b, a))
-	})
-	if trim {
-		worst.Suggestion, worst.Remedy = trimmed(worst, replicas)
-	}
+	return cmp.Or(a.Verdict.Compare(b.Verdict), cmp.Compare(need(a).LimitCores, need(b).LimitCores),
+		cmp.Compare(need(a).RequestCores, need(b).RequestCores), worseFirst(b, a))
+}
+
+func merge(key replicasKey, replicas []row) Replicas {
+	worst := slices.MaxFunc(replicas, needsMore)
 	mean := func(figure func(row) *float64) *float64 {
 		var sum, count float64
 		for _, r := range replicas {
@@ -167,8 +175,8 @@ func merge(key replicasKey, replicas []row, trim bool) Replicas {
 	return merged
 }
 
-// trimmed returns a lower limit if every replica is well under its own, and else the worst replica's advice.
-func trimmed(worst row, replicas []row) (*cgroup.Suggestion, string) {
+// trim suggests a lower limit if each of so many pods is seen to be well under its own.
+func (r *Replicas) trim(replicas []row, pods int) {
 	const (
 		headroom = 1.5
 		// Between headroom and tooHigh a limit is left alone, so that noise gives no advice.
@@ -177,19 +185,23 @@ func trimmed(worst row, replicas []row) (*cgroup.Suggestion, string) {
 		minActive = 0.95
 	)
 	var peak float64
-	for _, r := range replicas {
-		l := r.limit
-		if r.Verdict != cgroup.OK || r.SharesPodLimit || r.used == nil || l.LimitCores == nil || l.ThrottledRatio == nil ||
+	for _, replica := range replicas {
+		l := replica.limit
+		if replica.Verdict != cgroup.OK || replica.SharesPodLimit || replica.used == nil || l.LimitCores == nil || l.ThrottledRatio == nil ||
 			l.ActiveRatio == nil || *l.ThrottledRatio > 0.05 || *l.ActiveRatio < minActive {
-			return worst.Suggestion, worst.Remedy
+			return
 		}
-		peak = max(peak, *r.used)
+		peak = max(peak, *replica.used)
 	}
-	limit, lower := *worst.limit.LimitCores, amount.RoundCores(peak*headroom)
-	if limit <= peak*tooHigh || lower >= limit {
-		return nil, ""
+	switch limit, lower := *r.LimitCores, amount.RoundCores(peak*headroom); {
+	case limit <= peak*tooHigh || lower >= limit:
+	case len(replicas) < pods: // the busiest may be among the others
+		r.Remedy = fmt.Sprintf("no lower limit is suggested, because only %d of its %d pods have figures", len(replicas), pods)
+	default:
+		r.Suggestion = &cgroup.Suggestion{Basis: cgroup.Estimate, LimitCores: lower}
+		r.Remedy = fmt.Sprintf(
+			"lower the CPU limit of %s to %s (an estimate: its busiest pod's mean is %s; bursts, and load outside the last window, are not seen)",
+			amount.Cores(limit), amount.Cores(lower), amount.Cores(peak))
 	}
-	return &cgroup.Suggestion{Basis: cgroup.Estimate, LimitCores: lower}, fmt.Sprintf(
-		"lower the CPU limit of %s to %s (an estimate: its busiest pod's mean is %s; bursts, and load outside the last window, are not seen)",
-		amount.Cores(limit), amount.Cores(lower), amount.Cores(peak))
+	r.row.Suggestion, r.row.Remedy = r.Suggestion, r.Remedy
 }

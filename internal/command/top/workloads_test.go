@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"path"
 	"strings"
 	"sync"
 	"testing"
@@ -48,13 +49,75 @@ func TestTrimNeedsEveryReplicaToAgree(t *testing.T) {
 		replica(cgroup.OK, 0.2, 1): 0.3, replica(cgroup.OK, 0.2, 0.5): 0, replica(cgroup.OK, 0.6, 1): 0,
 		replica(cgroup.Starved, 0.1, 1): 0, replica("", 0.1, 1): 0,
 	} {
-		got := 0.0
-		if s := merge(replicasKey{}, []row{*replica(cgroup.OK, 0.1, 1), *other}, true).Suggestion; s != nil {
-			got = s.LimitCores
+		got, both := 0.0, []row{*replica(cgroup.OK, 0.1, 1), *other}
+		merged := merge(replicasKey{}, both)
+		if merged.trim(both, len(both)); merged.Suggestion != nil {
+			got = merged.Suggestion.LimitCores
 		}
 		if got != want {
 			t.Errorf("beside a replica that is %s and uses %v: got %v, want %v", other.Verdict, *other.used, got, want)
 		}
+	}
+}
+
+// clusterOf serves a list of pods, and other objects by the end of their path.
+func clusterOf(t *testing.T, pods []string, objects map[string]string) *Cluster {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		if name := path.Base(r.URL.Path); name != "pods" {
+			fmt.Fprint(w, objects[name])
+			return
+		}
+		fmt.Fprintf(w, `{"kind":"PodList","apiVersion":"v1","items":[%s]}`, strings.Join(pods, ","))
+	}))
+	t.Cleanup(server.Close)
+	api, err := kube.New(&rest.Config{Host: server.URL, QPS: -1})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &Cluster{API: api}
+}
+
+func ownedBy(kind, owner, name string) string {
+	return fmt.Sprintf(`{"metadata":{"namespace":"a","name":%q,"ownerReferences":[{"kind":%q,"name":%q,"controller":true}]}}`, name, kind, owner)
+}
+
+func reportOf(pod string, app cgroup.ContainerReport) cgroup.PodReport {
+	app.Name = "app"
+	return cgroup.PodReport{Namespace: "a", Name: pod, Containers: []cgroup.ContainerReport{app}}
+}
+
+func TestTrimNeedsFiguresFromEveryPod(t *testing.T) {
+	cluster := clusterOf(t, []string{ownedBy("StatefulSet", "db", "db-0"), ownedBy("StatefulSet", "db", "db-1")}, nil)
+	quiet := cgroup.ContainerReport{
+		Verdict: cgroup.OK, CPU: &cgroup.CPU{UsedCores: new(0.1), LimitCores: new(4.0), ThrottledRatio: new(0.0), ActiveRatio: new(1.0)},
+	}
+	both := []cgroup.PodReport{reportOf("db-0", quiet), reportOf("db-1", quiet)}
+	for seen, want := range map[int]string{1: "only 1 of its 2 pods", 2: "lower the CPU limit of 4000m to 150m"} {
+		summary, err := cluster.Summarize(t.Context(), Query{By: Ungrouped, Trim: true}, &cgroup.Report{Pods: both[:seen]})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := summary.Containers[0]; !strings.Contains(got.Remedy, want) || (got.Suggestion != nil) != (seen == 2) {
+			t.Errorf("with figures from %d pods: got %+v: %s", seen, got.Suggestion, got.Remedy)
+		}
+	}
+}
+
+func TestJobsOfOneCronJobGetOnePatch(t *testing.T) {
+	cluster := clusterOf(t, []string{ownedBy("Job", "report-1", "p1"), ownedBy("Job", "report-2", "p2")}, map[string]string{
+		"p1": "{}", "p2": "{}", "report-1": ownedBy("CronJob", "report", "report-1"), "report-2": ownedBy("CronJob", "report", "report-2"),
+		"report": `{"spec":{"jobTemplate":{"spec":{"template":{"spec":{"containers":[{"name":"app"}]}}}}}}`,
+	})
+	needs := func(cores float64) cgroup.ContainerReport {
+		return cgroup.ContainerReport{Verdict: cgroup.Throttled, CPU: &cgroup.CPU{}, Suggestion: &cgroup.Suggestion{LimitCores: cores}}
+	}
+	summary, err := cluster.Summarize(t.Context(), Query{By: Ungrouped}, &cgroup.Report{Pods: []cgroup.PodReport{reportOf("p1", needs(0.4)), reportOf("p2", needs(0.8))}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if patch, err := cluster.Patch(t.Context(), summary); err != nil || strings.Count(patch, "name: app") != 1 || !strings.Contains(patch, "cpu: 800m") {
+		t.Errorf("got %s, %v", patch, err)
 	}
 }
 
@@ -84,6 +147,12 @@ func TestSuggestionsBecomeAPatch(t *testing.T) {
 			`{containers: [{name: app, resources: {limits: {cpu: 200m}, requests: {cpu: 100m}}}]}`},
 		"a variable from elsewhere": {`{containers: [{name: app, env: [{name: GOMAXPROCS, valueFrom: {}}]}]}`, "", Replicas{},
 			cgroup.Suggestion{Env: []string{"GOMAXPROCS=1"}}, `{}`},
+		"a heap under the template's": {`{containers: [{name: app, env: [{name: JAVA_TOOL_OPTIONS, value: -Xms4g}]}]}`, "", Replicas{},
+			cgroup.Suggestion{JavaOptions: []string{"-Xmx1536m"}}, `{}`},
+		"a first heap over the template's largest": {`{containers: [{name: app, env: [{name: _JAVA_OPTIONS, value: -Xmx1g}]}]}`, "", Replicas{},
+			cgroup.Suggestion{JavaOptions: []string{"-Xms1536m"}}, `{}`},
+		"a heap over the template's": {`{containers: [{name: app, env: [{name: _JAVA_OPTIONS, value: -Xms1g -Xmx1g}]}]}`, "", Replicas{},
+			cgroup.Suggestion{JavaOptions: []string{"-Xmx1536m"}}, `{containers: [{name: app, env: [{name: _JAVA_OPTIONS, value: -Xms1g -Xmx1536m}]}]}`},
 		"settings that no agent suggests": {plain, "", Replicas{},
 			cgroup.Suggestion{Env: []string{"LD_PRELOAD=1"}, JavaOptions: []string{"-javaagent:x", "-Xmx1m -Dx=1", "-Xmx9m"}},
 			`{containers: [{name: app, env: [{name: _JAVA_OPTIONS, value: -Xmx9m}]}]}`},

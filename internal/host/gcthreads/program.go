@@ -1,7 +1,6 @@
 package gcthreads
 
 import (
-	"bytes"
 	"strconv"
 	"strings"
 
@@ -14,8 +13,8 @@ type Program struct {
 	Go bool
 	// Resident is its anonymous and shared memory, in bytes. ZGC's heap is shared memory.
 	Resident uint64
-	// MaxHeap is the last -Xmx of its command line, in bytes.
-	MaxHeap uint64
+	// Heap is what its command line sets. Its variables can't be read without ptrace rights.
+	Heap Heap
 }
 
 // goSignals is SIGURG, by which Go preempts, and the real-time signals from 35, which its runtime all catches.
@@ -36,26 +35,6 @@ func (p *Proc) Program(pid int) (program Program) {
 		}
 	}
 	args, _ := p.files.Read(kernfile.Path{Root: p.root, Dir: dir, Name: "cmdline"})
-	for arg := range bytes.SplitSeq(args, []byte{0}) {
-		if size, found := bytes.CutPrefix(arg, []byte("-Xmx")); found {
-			program.MaxHeap = parseSize(string(size))
-		}
-	}
+	program.Heap = ParseHeap(strings.Split(string(args), "\x00"))
 	return program
-}
-
-// parseSize reads a size as a JVM does: bytes, or a number with k, m, g or t. Anything else, or over 256 TiB, is 0.
-func parseSize(text string) uint64 {
-	shift := 0
-	if text != "" {
-		shift = 10 * (1 + strings.Index("kmgt", strings.ToLower(text[len(text)-1:])))
-	}
-	if shift > 0 {
-		text = text[:len(text)-1]
-	}
-	size, err := strconv.ParseUint(text, 10, 48-shift)
-	if err != nil {
-		return 0
-	}
-	return size << shift
 }
