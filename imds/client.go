@@ -12,12 +12,10 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
-	"github.com/aws/aws-sdk-go-v2/aws/retry"
-	sdk "github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+	"golang.org/x/net/http/httpguts"
 )
 
 const (
@@ -25,6 +23,12 @@ const (
 	requestTimeout = time.Second
 	// maxBody is far above the largest real item, a list of maintenance events.
 	maxBody = 64 << 10
+
+	tokenPath   = "api/token"
+	tokenHeader = "X-Aws-Ec2-Metadata-Token" //nolint:gosec // a header's name
+	ttlHeader   = "X-Aws-Ec2-Metadata-Token-Ttl-Seconds"
+	// tokenTTL is the longest that EC2 grants, six hours.
+	tokenTTL = "21600"
 )
 
 // Endpoint returns the URL that a name stands for: "ec2", "ec2-ipv6", a URL of its own, or "" for "none".
@@ -46,56 +50,95 @@ func Endpoint(name string) (string, error) {
 }
 
 // Client reads one metadata service. It is safe for concurrent use.
-type Client struct{ sdk *sdk.Client }
+//
+// It does not use the AWS SDK's client, which builds a stack of middleware for each call.
+// At five polls a second, that took a tenth of an idle agent's CPU time.
+type Client struct {
+	endpoint string
+	// transport has no proxy, whatever the environment says, and follows no redirect.
+	transport http.Transport
+	token     atomic.Pointer[string]
+}
 
 // New returns a client for the service at a URL. There is no default.
 func New(endpoint string) (*Client, error) {
 	if endpoint == "" {
 		return nil, errors.New("imds: no endpoint")
 	}
-	return &Client{sdk.New(sdk.Options{
-		Endpoint:          endpoint,
-		ClientEnableState: sdk.ClientEnabled,
-		// After one lost packet, the fallback would use IMDSv1 until further notice.
-		EnableFallback: aws.FalseTernary,
-		// The second attempt is for a revoked token. Callers poll, so they need no more.
-		Retryer: retry.NewStandard(func(o *retry.StandardOptions) {
-			o.MaxAttempts, o.RateLimiter = 2, ratelimit.None
-			o.Backoff = retry.BackoffDelayerFunc(func(int, error) (time.Duration, error) { return 0, nil })
-		}),
-		DisableDefaultMaxBackoff: true,
-		HTTPClient: transport{&http.Transport{ // with no proxy, whatever the environment says
-			DialContext:            (&net.Dialer{Timeout: requestTimeout}).DialContext,
-			MaxIdleConnsPerHost:    4,
-			MaxResponseHeaderBytes: maxBody,
-		}},
-	})}, nil
+	return &Client{endpoint: strings.TrimSuffix(endpoint, "/"), transport: http.Transport{
+		DialContext: (&net.Dialer{Timeout: requestTimeout}).DialContext, MaxIdleConnsPerHost: 4, MaxResponseHeaderBytes: maxBody,
+	}}, nil
 }
 
 // Item returns the text under /latest/meta-data/path, without surrounding space. Found is false for a 404.
 func (c *Client) Item(ctx context.Context, path string) (text string, found bool, err error) {
-	return read(ctx, path, func(ctx context.Context) (io.ReadCloser, error) {
-		out, err := c.sdk.GetMetadata(ctx, &sdk.GetMetadataInput{Path: path})
-		if err != nil {
-			return nil, err
-		}
-		return out.Content, nil
-	})
+	return c.read(ctx, "/latest/meta-data/", path)
 }
 
-func read(ctx context.Context, path string, get func(context.Context) (io.ReadCloser, error)) (string, bool, error) {
-	last := new(lastRequest)
-	content, err := get(context.WithValue(ctx, lastRequestKey{}, last))
-	if err != nil {
-		if last.status == http.StatusNotFound && !last.forToken {
-			return "", false, nil
+// read tries again only for a token that has expired or was revoked. Callers poll, so they need no more.
+func (c *Client) read(ctx context.Context, root, path string) (text string, found bool, err error) {
+	var r answer
+	for range 2 {
+		token, err := c.currentToken(ctx)
+		if err != nil {
+			return "", false, err
 		}
-		return "", false, last.toError(path, err)
+		if r = c.send(ctx, http.MethodGet, root+strings.TrimPrefix(path, "/"), tokenHeader, *token); r.status != http.StatusUnauthorized {
+			break
+		}
+		c.token.CompareAndSwap(token, nil)
 	}
-	defer content.Close()
-	body, err := io.ReadAll(content)
+	switch r.status {
+	case http.StatusOK:
+		return r.body, true, nil
+	case http.StatusNotFound:
+		return "", false, nil
+	}
+	return "", false, r.toError(path)
+}
+
+func (c *Client) currentToken(ctx context.Context) (*string, error) {
+	if token := c.token.Load(); token != nil {
+		return token, nil
+	}
+	r := c.send(ctx, http.MethodPut, "/latest/"+tokenPath, ttlHeader, tokenTTL)
+	if r.status != http.StatusOK {
+		return nil, r.toError(tokenPath)
+	}
+	if r.header.Get(ttlHeader) == "" || r.body == "" || !httpguts.ValidHeaderFieldValue(r.body) {
+		return nil, malformed(tokenPath, errors.New("the reply is no IMDSv2 token"))
+	}
+	c.token.Store(&r.body)
+	return &r.body, nil
+}
+
+// answer is the outcome of one request. It has no status if it has an error.
+type answer struct {
+	status int
+	header http.Header
+	body   string
+	err    error
+}
+
+func (c *Client) send(ctx context.Context, method, path, header, value string) answer {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, method, c.endpoint+path, nil)
 	if err != nil {
-		return "", false, last.toError(path, err)
+		return answer{err: err}
 	}
-	return strings.TrimSpace(string(body)), true, nil
+	request.Header.Set(header, value)
+	response, err := c.transport.RoundTrip(request)
+	if err != nil {
+		return answer{err: err}
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxBody+1))
+	if err == nil && len(body) > maxBody {
+		err = errOversized
+	}
+	if err != nil {
+		return answer{err: err}
+	}
+	return answer{status: response.StatusCode, header: response.Header, body: strings.TrimSpace(string(body))}
 }

@@ -12,11 +12,6 @@ import (
 	"time"
 )
 
-const (
-	tokenHeader = "X-Aws-Ec2-Metadata-Token"
-	ttlHeader   = tokenHeader + "-Ttl-Seconds"
-)
-
 func issue(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set(ttlHeader, r.Header.Get(ttlHeader))
 	_, _ = io.WriteString(w, "token")
@@ -66,18 +61,19 @@ func TestNoFailureReadsAsNoNotice(t *testing.T) {
 		token, item http.HandlerFunc
 		cause, text string
 	}{
-		"hop limit":          {hang, reply(401, ""), "token-timeout", "hop limit"},
-		"hanging item":       {issue, hang, "timeout", "does not answer"},
-		"turned off":         {reply(403, ""), reply(404, ""), "denied", "403"},
-		"no token route":     {reply(404, ""), reply(404, ""), "status", "404"},
-		"token without life": {reply(200, "token"), reply(404, ""), "malformed", "token"},
-		"always revoked":     {issue, reply(401, ""), "denied", "401"},
-		"outage":             {issue, reply(503, ""), "status", "503"},
-		"redirect":           {issue, http.RedirectHandler("/elsewhere", http.StatusFound).ServeHTTP, "status", "302"},
-		"endless":            {issue, endless, "oversized", "64 KiB"},
-		"empty":              {issue, reply(200, ""), "malformed", "spot/instance-action"},
-		"a proxy's page":     {issue, reply(200, "<html>"), "malformed", "invalid character"},
-		"no action":          {issue, reply(200, "{}"), "malformed", "unknown action"},
+		"hop limit":            {hang, reply(401, ""), "token-timeout", "hop limit"},
+		"hanging item":         {issue, hang, "timeout", "does not answer"},
+		"turned off":           {reply(403, ""), reply(404, ""), "denied", "403"},
+		"no token route":       {reply(404, ""), reply(404, ""), "status", "404"},
+		"token without life":   {reply(200, "token"), reply(404, ""), "malformed", "token"},
+		"a token of two lines": {func(w http.ResponseWriter, r *http.Request) { issue(w, r); _, _ = io.WriteString(w, "\nx") }, reply(404, ""), "malformed", "token"},
+		"always revoked":       {issue, reply(401, ""), "denied", "401"},
+		"outage":               {issue, reply(503, ""), "status", "503"},
+		"redirect":             {issue, http.RedirectHandler("/elsewhere", http.StatusFound).ServeHTTP, "status", "302"},
+		"endless":              {issue, endless, "oversized", "64 KiB"},
+		"empty":                {issue, reply(200, ""), "malformed", "spot/instance-action"},
+		"a proxy's page":       {issue, reply(200, "<html>"), "malformed", "invalid character"},
+		"no action":            {issue, reply(200, "{}"), "malformed", "unknown action"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

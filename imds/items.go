@@ -5,11 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"time"
-
-	sdk "github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 )
 
 // Identity is the part of the instance identity document that describes the machine.
@@ -27,13 +24,7 @@ type Identity struct {
 // Identity reads the instance identity document.
 func (c *Client) Identity(ctx context.Context) (Identity, error) {
 	const path = "instance-identity/document"
-	text, found, err := read(ctx, path, func(ctx context.Context) (io.ReadCloser, error) {
-		out, err := c.sdk.GetDynamicData(ctx, &sdk.GetDynamicDataInput{Path: path})
-		if err != nil {
-			return nil, err
-		}
-		return out.Content, nil
-	})
+	text, found, err := c.read(ctx, "/latest/dynamic/", path)
 	if err != nil {
 		return Identity{}, err
 	}

@@ -13,9 +13,10 @@ func tuneAgentProcess() {
 
 // keepRuntimeSmall replaces two of Go's defaults, unless their variables are set.
 func keepRuntimeSmall() {
-	// The runtime keeps caches and threads for each core that it may use, and a node can have hundreds.
+	// The runtime keeps caches for each core that it may use, and wakes a second thread to look for work on every poll.
+	// A drain needs a third of one core.
 	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
+		runtime.GOMAXPROCS(1)
 	}
 	// The heap is a few MiB, so collecting it costs little, and letting it double costs every node as much again.
 	if os.Getenv("GOGC") == "" {

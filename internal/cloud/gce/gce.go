@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/nodesteward/nodesteward/internal/cloud"
 )
 
@@ -88,7 +90,7 @@ func (m *metadata) Details(ctx context.Context) (cloud.Details, error) {
 }
 
 // word matches an ID, a name, an address or a path such as projects/1/zones/us-east1-b.
-var word = regexp.MustCompile(`^\w[\w.:/-]{0,252}$`)
+var word = regexp.MustCompile(`^\w[\w.:/-]*$`)
 
 // reader reads keys until one fails, and keeps that error.
 type reader struct {
@@ -108,7 +110,7 @@ func (r *reader) read(ctx context.Context, key string, optional bool) string {
 	case optional && (reply.Status == http.StatusNotFound || err == nil && len(reply.Body) == 0):
 	case err != nil:
 		r.err = err
-	case !word.Match(reply.Body):
+	case len(reply.Body) > validation.DNS1123SubdomainMaxLength || !word.Match(reply.Body):
 		r.err = cloud.Malformed(key, "want one word")
 	default:
 		return path.Base(string(reply.Body))
