@@ -106,7 +106,7 @@ func FuzzTextStaysText(f *testing.F) {
 }
 
 func TestFunctionsThatTheManualCallsMissingDoNotParse(t *testing.T) {
-	page, err := os.ReadFile("../../docs/switching.md")
+	page, err := os.ReadFile("../../docs/tasks/switch.md")
 	if err != nil {
 		t.Fatal(err)
 	}
