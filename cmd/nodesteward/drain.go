@@ -171,7 +171,7 @@ func (o *drainOptions) withdraw(ctx context.Context, client *node.Client) error 
 	case r.Irreversible():
 		text, goesOn = "it is too late: the node is being replaced or rebooted", cli.ErrNo
 	case r.Automatic():
-		text += fmt.Sprintf("; the agent goes on with its %s for %s, and only nodesteward pause holds that back", r.Action, r.Cause)
+		text += fmt.Sprintf("; the agent goes on with its %s for %s: nodesteward pause holds back what has not started, and turning that notice off ends it", r.Action, r.Cause)
 		goesOn = cli.ErrNo
 	case !result.Withdrawn:
 		text += fmt.Sprintf("; the drain for a %s notice goes on", r.Cause)

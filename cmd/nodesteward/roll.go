@@ -39,7 +39,7 @@ func newRollCommand() *cobra.Command {
 		Long: "Replace or reboot a set of nodes, a few at a time: exit 0 once every node is rolled, else 1.\n" +
 			"The agents do the work, so interrupting the command stops nothing, and the same command joins the roll again.\n" +
 			"If a node's workloads do not come up elsewhere, it goes back into service and no further node starts.",
-		Example: "  nodesteward roll -l eks.amazonaws.com/nodegroup=web --replace --max-concurrent 2\n" +
+		Example: "  nodesteward roll -l pool=web --replace --max-concurrent 2\n" +
 			"  nodesteward roll node-1 node-2 --reboot\n  nodesteward roll --cancel",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			o.in, o.out, o.progress = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.OutOrStdout()
@@ -90,7 +90,7 @@ func (o *rollOptions) check() error {
 	case o.cancel:
 		return nil
 	case !byName && !byLabel:
-		return cli.Usagef("choose the nodes, as in: nodesteward roll -l eks.amazonaws.com/nodegroup=web --replace")
+		return cli.Usagef("choose the nodes, as in: nodesteward roll -l pool=web --replace")
 	case !o.replace && !o.reboot:
 		return cli.Usagef("choose one of --replace and --reboot")
 	}

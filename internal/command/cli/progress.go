@@ -54,7 +54,11 @@ func fit(lines []Line, width int) (rows []string) {
 	for _, l := range lines {
 		text := []rune(Escape(l.Text))
 		for ; len(text) > columns && columns > len(indent) && spare > 0; spare-- {
-			rows, text = append(rows, string(text[:columns])), []rune(indent+string(text[columns:]))
+			row := string(text[:columns])
+			if space := strings.LastIndexByte(row, ' '); space > len(indent) {
+				row = row[:space+1]
+			}
+			rows, text = append(rows, row), []rune(indent+strings.TrimPrefix(string(text), row))
 		}
 		rows = append(rows, string(text[:min(len(text), columns)]))
 	}

@@ -16,3 +16,14 @@ func TestANarrowTerminalStillShowsWhatAPodWaitsFor(t *testing.T) {
 		t.Errorf("got %q", rows)
 	}
 }
+
+func TestLongLinesBreakBetweenWords(t *testing.T) {
+	for text, want := range map[string][]string{
+		"node-a waiting for its replacement": {"node-a waiting for ", "      its replacement"},
+		"  a-name-that-has-no-space-in-it":   {"  a-name-that-has-no-", "      space-in-it"},
+	} {
+		if got := fit([]Line{{Text: text}}, 22); !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

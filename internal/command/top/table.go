@@ -93,19 +93,22 @@ func (s screen) table(source string, report *cgroup.Report) []string {
 
 // appendRows adds the titles and the rows, as far as the screen has room.
 func (s screen) appendRows(lines []string, extraTitles string, all []row) []string {
+	const minBar = len("THROTTLED") - len("100% ")
 	barWidth, nameWidth := 10, len("CONTAINER")
 	for _, r := range all {
 		nameWidth = max(nameWidth, len([]rune(r.name)))
 	}
 	if s.width > 0 {
 		figuresWidth := 49 + len(extraTitles) // all but the name and the two bars
-		barWidth = min(10, max(2, (s.width-figuresWidth-20)/2))
-		nameWidth = max(len("CONTAINER"), min(nameWidth, s.width-figuresWidth-2*barWidth))
+		// The bars get the room that the names leave, and none if that is too little to read.
+		if barWidth = min(10, (s.width-figuresWidth-nameWidth)/2); barWidth < minBar {
+			barWidth, nameWidth = 0, max(len("CONTAINER"), min(nameWidth, s.width-figuresWidth-minBar))
+		}
 	}
 	line := func(name, extra, used, limit, throttled, active, gc, verdict string) string {
-		return fmt.Sprintf("%-*s%s %6s %6s  %-*s %6s  %-*s  %s", nameWidth, name, extra, used, limit, barWidth+5, throttled, active, barWidth+5, gc, verdict)
+		return fmt.Sprintf("%-*s%s %6s %6s  %-*s %6s  %-*s  %s", nameWidth, name, extra, used, limit, max(barWidth, minBar)+5, throttled, active, barWidth+5, gc, verdict)
 	}
-	lines = append(lines, "", s.styled("1", line("CONTAINER", extraTitles, "CPU", "LIMIT", cli.Shorten("THROTTLED", barWidth+5), "ACTIVE", "GC", "VERDICT")))
+	lines = append(lines, "", s.styled("1", line("CONTAINER", extraTitles, "CPU", "LIMIT", "THROTTLED", "ACTIVE", "GC", "VERDICT")))
 	for i, r := range all {
 		block := []string{line(cli.Shorten(r.name, nameWidth), r.extra, cores(r.used), cores(r.limit.LimitCores),
 			bar(r.limit.ThrottledRatio, barWidth), percent(r.limit.ActiveRatio), bar(r.gcShare, barWidth), s.verdict(r))}

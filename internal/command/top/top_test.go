@@ -35,14 +35,14 @@ func sampleReport() *cgroup.Report {
 func TestTableIsWorstFirst(t *testing.T) {
 	want := `12:00:00  here  containers: 4, gc-dominated: 1, throttled: 1
 
-CONTAINER                CPU  LIMIT  THROTTLED  ACTIVE  GC          VERDICT
-shop/cart-…-x2x4z/app   440m   500m   60% ███░░   100%   80% ████░  gc-dominated
+CONTAINER                          CPU  LIMIT  THROTTLED  ACTIVE  GC          VERDICT
+shop/cart-7d9f8c6b5-x2x4z/app     440m   500m   60% ███░░   100%   80% ████░  gc-dominated
   ↳ raise the heap. A sidecar runs free beside it.
-shop/api/server         440m   500m  100% █████   100%     -        throttled
+shop/api/server                   440m   500m  100% █████   100%     -        throttled
   ↳ raise the limit
-shop/cart-…2x4z/envoy   12.0      -     -            -     -        ok
-shop/api/sandboxed         -      -     -            -     -        unobserved`
-	if diff := cmp.Diff(want, strings.Join(screen{width: 80}.table("here", sampleReport()), "\n")); diff != "" {
+shop/cart-7d9f8c6b5-x2x4z/envoy   12.0      -     -            -     -        ok
+shop/api/sandboxed                   -      -     -            -     -        unobserved`
+	if diff := cmp.Diff(want, strings.Join(screen{width: 90}.table("here", sampleReport()), "\n")); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -65,6 +65,12 @@ func TestTableFitsAndStaysText(t *testing.T) {
 				t.Errorf("on %+v: %q", s, line)
 			}
 		}
+	}
+}
+
+func TestNamesComeBeforeBars(t *testing.T) {
+	if table := strings.Join(screen{width: 86}.table("here", sampleReport()), "\n"); strings.ContainsAny(table, "…█") {
+		t.Error(table)
 	}
 }
 
