@@ -48,6 +48,9 @@ type waiter struct {
 	seen    observedVersions
 	nodes   int
 	counted time.Time
+	// listed is when the slots were last listed, and cutOff is set if a list has failed since.
+	listed time.Time
+	cutOff bool
 }
 
 // Acquire blocks until this node holds a slot, its roll is Halted, or ctx ends. The slot is renewed until Release, HandOver or Close.
@@ -85,7 +88,7 @@ func (w *waiter) maxPause() time.Duration {
 func (w *waiter) try(ctx context.Context) (held bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	found, err := w.list(ctx)
+	found, err := w.observe(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -126,6 +129,19 @@ func (w *waiter) try(ctx context.Context) (held bool, err error) {
 		return false, err
 	}
 	return w.confirm(ctx, found)
+}
+
+// observe lists the Leases. The time of an outage does not count towards their expiry, because nobody could renew one.
+func (w *waiter) observe(ctx context.Context) (listing, error) {
+	found, err := w.list(ctx)
+	if err == nil {
+		if w.cutOff {
+			w.seen.discount(time.Since(w.listed))
+		}
+		w.listed = time.Now()
+	}
+	w.cutOff = err != nil
+	return found, err
 }
 
 func (w *waiter) isOwn(slot *lease) bool { return holder(slot) == w.config.Node }
@@ -193,7 +209,7 @@ func (w *waiter) removeExpired(ctx context.Context, slots []*lease) ([]*lease, e
 			live = append(live, slot)
 			continue
 		}
-		if err := w.abandon(ctx, slot, "freed a fleet slot that was not renewed"); err != nil {
+		if err := w.expire(ctx, slot); err != nil {
 			return nil, err
 		}
 	}

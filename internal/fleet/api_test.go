@@ -170,8 +170,16 @@ func (c nodeClient) List(_ context.Context, options metav1.ListOptions) (*corev1
 	})
 }
 
-// Get gives the newest Node, whatever the name.
-func (c nodeClient) Get(context.Context, string, metav1.GetOptions) (node *corev1.Node, err error) {
-	err = c.serve(func() error { node = c.nodes[len(c.nodes)-1].DeepCopy(); return nil })
+// Get gives the newest Node of that name.
+func (c nodeClient) Get(_ context.Context, name string, _ metav1.GetOptions) (node *corev1.Node, err error) {
+	err = c.serve(func() error {
+		for _, n := range slices.Backward(c.nodes) {
+			if n.Name == name {
+				node = n.DeepCopy()
+				return nil
+			}
+		}
+		return apierrors.NewNotFound(corev1.Resource("nodes"), name)
+	})
 	return node, err
 }

@@ -119,3 +119,10 @@ func (s observedVersions) unchangedFor(l *lease) time.Duration {
 	}
 	return time.Since(s[l.Name].first)
 }
+
+// discount takes some time off how long each Lease has been unchanged.
+func (s observedVersions) discount(d time.Duration) {
+	for name, seen := range s {
+		s[name] = observedVersion{seen.version, seen.first.Add(d)}
+	}
+}

@@ -56,6 +56,19 @@ func (w *waiter) rollIsFull(slots []*lease) bool {
 	return w.Roll != "" && len(taken) >= w.RollLimit
 }
 
+// expire frees a slot that was not renewed. Its roll goes on if something else, such as a spot interruption, has removed the node.
+func (w *waiter) expire(ctx context.Context, slot *lease) error {
+	if slot.Annotations[rollAnnotation] != "" {
+		n, err := w.config.Nodes.Get(ctx, holder(slot), metav1.GetOptions{})
+		if apierrors.IsNotFound(err) || err == nil && (n.DeletionTimestamp != nil || n.CreationTimestamp.After(slot.CreationTimestamp.Time)) {
+			return w.free(ctx, slot, "freed a fleet slot whose node was removed")
+		} else if err != nil {
+			return fmt.Errorf("look for the holder of %s: %w", slot.Name, err)
+		}
+	}
+	return w.abandon(ctx, slot, "freed a fleet slot that was not renewed")
+}
+
 // abandon frees the slot of a node that cannot say that it has failed, and first halts its roll.
 func (w *waiter) abandon(ctx context.Context, slot *lease, message string) error {
 	if roll := slot.Annotations[rollAnnotation]; roll != "" {

@@ -87,6 +87,7 @@ func TestARollIsHaltedForANodeThatCannotSaySo(t *testing.T) {
 			a.handOver(t, claim, Successor{Timeout: departure.Duration(3 * time.Minute)})
 		},
 		"with a dead agent": func(t *testing.T, a *api) {
+			a.nodes[0].Name = "dead"
 			s := a.agent(t, "dead", "1")
 			must(t, s.Acquire(t.Context(), claim))
 			s.Close()
@@ -103,6 +104,39 @@ func TestARollIsHaltedForANodeThatCannotSaySo(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A spot interruption or an autoscaler takes the machine, and with it the agent that renewed the slot.
+func TestARollGoesOnWhenALeavingNodeIsRemoved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, claim := newAPI(3), Claim{Roll: "a", RollLimit: 1}
+		a.nodes[0].Name = "reclaimed"
+		s := a.agent(t, "reclaimed", "1")
+		must(t, s.Acquire(t.Context(), claim))
+		holding, halted := a.startClaims(t, 3, claim)
+		s.Close()
+		a.with(func() { a.nodes = a.nodes[1:] })
+		expectAfter(t, 5*time.Minute, holding, 1, "once the slot has expired")
+		expectAfter(t, 0, halted, 0, "or is halted")
+	})
+}
+
+func TestAnOutageOfTheAPIServerExpiresNoSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, claim := newAPI(3), Claim{Roll: "a", RollLimit: 1}
+		a.nodes[0].Name = "leaving"
+		s := a.agent(t, "leaving", "50")
+		must(t, s.Acquire(t.Context(), claim))
+		holding, halted := a.startClaims(t, 3, claim)
+		time.Sleep(time.Minute + 5*time.Second)
+		a.with(func() { a.down = true })
+		time.Sleep(3 * time.Minute)
+		a.with(func() { a.down = false })
+		expectAfter(t, time.Hour, holding, 0, "after the outage")
+		expectAfter(t, 0, halted, 0, "or is halted")
+		s.Close()
+		expectAfter(t, 2*time.Minute, halted, 3, "or is halted once the holder has died")
+	})
 }
 
 func TestALongPauseHaltsNoRoll(t *testing.T) {
