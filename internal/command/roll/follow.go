@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/command/request"
@@ -19,7 +20,10 @@ import (
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
-const redrawEvery = 250 * time.Millisecond
+const (
+	redrawEvery = 250 * time.Millisecond
+	relistAfter = 2 * time.Second
+)
 
 // Follow calls show with the roll's progress until every node has ended. A node whose agent has gone
 // silent fails, and loses its request, because it would else be rolled whenever an agent next starts.
@@ -30,10 +34,8 @@ func (r *Roll) Follow(ctx context.Context, answerTimeout time.Duration, show fun
 	// A replacement need not have the labels that were selected, so all Nodes are watched.
 	go kube.Follow(ctx, r.api.Nodes(), metav1.ListOptions{}, slim, func(nodes []*corev1.Node, err error) { t.observe(nodes, err, time.Now()) })
 	for {
-		for _, name := range t.expire(time.Now(), answerTimeout) {
-			if _, err := request.Withdraw(ctx, node.New(r.api, name), r.Request.ID); err != nil && !apierrors.IsNotFound(err) {
-				return Progress{}, fmt.Errorf("%s has failed, and its request is still there: %w", name, err)
-			}
+		if err := r.failOverdue(ctx, t, answerTimeout); err != nil {
+			return Progress{}, err
 		}
 		progress, known, err := t.progress()
 		if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
@@ -48,6 +50,26 @@ func (r *Roll) Follow(ctx context.Context, answerTimeout time.Duration, show fun
 			return progress, ctx.Err()
 		}
 	}
+}
+
+// failOverdue lists the Nodes before it fails one. After a laptop's sleep or an outage, the watch is behind and does not say so.
+func (r *Roll) failOverdue(ctx context.Context, t *tracker, answerTimeout time.Duration) error {
+	now := time.Now()
+	if !t.anyOverdue(now, answerTimeout) {
+		return nil
+	}
+	nodes, _, err := Selection{Selector: labels.Everything()}.list(ctx, r.api)
+	if err != nil {
+		wake.Sleep(ctx, relistAfter)
+		return nil // the watch reports a failure that lasts
+	}
+	t.observe(nodes, nil, now)
+	for _, name := range t.expire(now, answerTimeout) {
+		if _, err := request.Withdraw(ctx, node.New(r.api, name), r.Request.ID); err != nil && !apierrors.IsNotFound(err) {
+			return fmt.Errorf("%s has failed, and its request is still there: %w", name, err)
+		}
+	}
+	return nil
 }
 
 // tracker remembers what the Nodes of a roll have shown, because one that is replaced disappears.
@@ -148,28 +170,38 @@ func (t *tracker) findReplacement(m *member, nodes []*corev1.Node) {
 	m.Node = Node{Name: m.Name, State: Done, Detail: "replaced by " + nodes[i].Name}
 }
 
-// expire fails the nodes that have been waited for too long, and returns their names.
-func (t *tracker) expire(now time.Time, answerTimeout time.Duration) (failed []string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+// overdue says why a node has been waited for too long, or returns nil. The caller holds the lock.
+func (t *tracker) overdue(m *member, now time.Time, answerTimeout time.Duration) error {
 	readyTimeout := time.Duration(t.roll.Request.ReadyTimeout)
 	tooLong := func(since time.Time) bool {
 		return !since.IsZero() && readyTimeout > 0 && now.Sub(since) > readyTimeout
 	}
+	switch {
+	case m.State.ended() || !t.known || t.err != nil:
+	case m.record == nil && now.Sub(t.started) > answerTimeout:
+		return fmt.Errorf("no agent answered within %s", answerTimeout)
+	case tooLong(m.down):
+		return fmt.Errorf("after %s, %s", readyTimeout, m.Detail)
+	case tooLong(m.unready):
+		return fmt.Errorf("it has not been Ready for %s", readyTimeout)
+	case m.record != nil && m.down.IsZero():
+		return request.Overdue(m.record, now)
+	}
+	return nil
+}
+
+func (t *tracker) anyOverdue(now time.Time, answerTimeout time.Duration) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.ContainsFunc(t.members, func(m *member) bool { return t.overdue(m, now, answerTimeout) != nil })
+}
+
+// expire fails the nodes that are overdue, and returns their names.
+func (t *tracker) expire(now time.Time, answerTimeout time.Duration) (failed []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	for _, m := range t.members {
-		var err error
-		switch {
-		case m.State.ended() || !t.known || t.err != nil:
-		case m.record == nil && now.Sub(t.started) > answerTimeout:
-			err = fmt.Errorf("no agent answered within %s", answerTimeout)
-		case tooLong(m.down):
-			err = fmt.Errorf("after %s, %s", readyTimeout, m.Detail)
-		case tooLong(m.unready):
-			err = fmt.Errorf("it has not been Ready for %s", readyTimeout)
-		case m.record != nil && m.down.IsZero():
-			err = request.Overdue(m.record, now)
-		}
-		if err != nil {
+		if err := t.overdue(m, now, answerTimeout); err != nil {
 			m.Node, failed = Node{Name: m.Name, State: Failed, Detail: err.Error()}, append(failed, m.Name)
 		}
 	}
