@@ -20,7 +20,7 @@ var workloadPoll = retry.Backoff{First: time.Second, Max: 10 * time.Second, Jitt
 type confirmSteps struct {
 	*run
 	workloads movedWorkloads
-	node      ownNode
+	pods      podSteps
 	slots     slots
 	timeout   time.Duration
 }
@@ -31,7 +31,7 @@ func (s confirmSteps) noteWorkloads(ctx context.Context) error {
 	defer cancel()
 	var movable []departure.Workload
 	err := s.retry(ctx, "read the node's workloads", func(ctx context.Context) error {
-		pods, err := s.node.RefreshPods(ctx)
+		pods, err := s.pods.node.RefreshPods(ctx)
 		if err == nil {
 			leaving, _ := s.rules.Leaving(pods)
 			movable, err = s.workloads.Movable(ctx, leaving)
@@ -52,14 +52,17 @@ func (s confirmSteps) noteWorkloads(ctx context.Context) error {
 	})
 }
 
-// wait looks at the workloads again after a pause, which may have lasted for days.
+// wait looks at the workloads and the node again after a pause, which may have lasted for days.
 func (s confirmSteps) wait(ctx context.Context) error {
 	if !s.MayGiveUp() || s.Rebooted || s.record().Irreversible() {
 		return nil
 	}
 	defer s.waitFor("")
 	for {
-		if err := s.waitForWorkloads(ctx); err != nil || !s.paused(ctx) {
+		if err := s.waitForWorkloads(ctx); err != nil {
+			return err
+		}
+		if err := s.waitForLatePods(ctx); err != nil || !s.paused(ctx) {
 			return err
 		}
 		s.waitFor(departure.ForPause)
@@ -69,6 +72,15 @@ func (s confirmSteps) wait(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// waitForLatePods gives a pod that has come past the cordon since the evictions the time that the others had.
+func (s confirmSteps) waitForLatePods(ctx context.Context) error {
+	s.update(func(record *departure.Record) {
+		record.Progress.WaitFor("")
+		s.startTimeout(&record.Progress)
+	})
+	return s.pods.waitUntilGone(ctx)
 }
 
 // paused is also true if the pause cannot be read.

@@ -150,12 +150,15 @@ func (s slotSteps) renew(ctx context.Context) {
 	}
 }
 
-// release frees the slot, unless it was handed over to a replacement.
+// release frees the slot, unless it was handed over. The note of that one stays, for a node that returns to service.
 func (s slotSteps) release(ctx context.Context) error {
 	if s.record().ToUndo.Slot {
 		s.withShortWait(ctx, "release the fleet slot", func(ctx context.Context) error {
 			err := s.slots.Release(ctx)
 			s.update(func(record *departure.Record) { record.ToUndo.Slot = err != nil })
+			if errors.Is(err, fleet.ErrHandedOver) {
+				return nil
+			}
 			return err
 		})
 	}

@@ -118,7 +118,7 @@ func (c *Controller) newSteps(r *run) steps {
 		pods:       pods,
 		surge:      surgeSteps{r, c.newSurgeUndoer()},
 		host:       hostSteps{r, c.Host, c.StopKubelet, pods, c.Group},
-		confirm:    confirmSteps{r, c.Moved, c.Node, c.Slots, c.SurgeTimeout},
+		confirm:    confirmSteps{r, c.Moved, pods, c.Slots, c.SurgeTimeout},
 		group:      groupSteps{r, c.Group, slot},
 		reboot:     rebootStep{r, c.Host, c.BootID, slot},
 		autoscaler: autoscalerStep{r, c.FindAutoscaler},

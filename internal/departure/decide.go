@@ -145,7 +145,8 @@ func (d *decision) inForce() (demands []demand) {
 		case demand.lapsed(d.Now) && !(held && d.extends(demand)),
 			held && gaveUp && demand.action >= Drain && (n.Source == Rebalance || n.Source == Requested):
 			// Every shutdown has the same ID, and logind forgets it with the boot.
-			if held && n.Source != Shutdown {
+			// A request stays on the Node, and a boot may have fulfilled it before any agent saw it.
+			if held && n.Source != Shutdown || n.Source == Requested {
 				d.history.spend(n)
 			}
 		case n.Source == Sentinel && !held && d.outlivedReboot(n):

@@ -41,6 +41,16 @@ func TestARebootLastsUntilTheNodeIsReadyOnANewBoot(t *testing.T) {
 	}
 }
 
+func TestARequestThatABootHasFulfilledStaysFulfilled(t *testing.T) {
+	s := newScene(t)
+	s.Ready = true
+	s.show(Notice{Source: Requested, Kind: "reboot", BootID: "boot-0"}) // no agent ran on that boot
+	s.want(Ignore, 0)
+	s.Ready = false
+	s.pass(time.Hour)
+	s.want(Ignore, 0)
+}
+
 func TestASentinelFileCausesNoLoop(t *testing.T) {
 	s := newScene(t)
 	s.Ready = true

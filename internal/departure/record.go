@@ -69,8 +69,9 @@ func (p Plan) MayGiveUp() bool { return p.Voluntary && p.Deadline.IsZero() }
 func (p Plan) InRoll() bool { return p.RollLimit > 0 }
 
 // ChecksWorkloads reports whether the node's workloads must be ready elsewhere before it is replaced or rebooted.
+// They need not be if another notice has set a deadline.
 func (p Plan) ChecksWorkloads() bool {
-	return p.Request != "" && p.Action.ReplacesOrReboots() && !p.AllowDowntime
+	return p.MayGiveUp() && p.Request != "" && p.Action.ReplacesOrReboots() && !p.AllowDowntime
 }
 
 // KeepsLastPod reports whether the drain gives up rather than evict a Deployment's last ready pod.

@@ -23,6 +23,9 @@ import (
 
 var errLost = errors.New("the slot was deleted, or expired and went to another node")
 
+// ErrHandedOver says that Release has left the slot to its successor.
+var ErrHandedOver = errors.New("it is handed over")
+
 // Config says whose slots these are.
 type Config struct {
 	Leases kube.Leases
@@ -58,7 +61,7 @@ func (s *Slots) Release(ctx context.Context) error {
 	s.Close()
 	return s.withOwnSlot(ctx, "release", func(slot *lease) error {
 		if isHandedOver(slot) {
-			return nil
+			return ErrHandedOver
 		}
 		return s.config.Leases.Delete(ctx, slot.Name, ifUnchanged(slot))
 	})

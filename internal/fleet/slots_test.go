@@ -169,7 +169,10 @@ func TestOneNewReadyNodeFreesOneSlot(t *testing.T) {
 			time.Sleep(time.Minute)
 			for _, name := range []string{"a", "b"} {
 				s := a.agent(t, name, "2")
-				must(t, errors.Join(s.Acquire(t.Context(), Claim{}), s.HandOver(t.Context(), Successor{}), s.HandOver(t.Context(), Successor{}), s.Release(t.Context())))
+				must(t, errors.Join(s.Acquire(t.Context(), Claim{}), s.HandOver(t.Context(), Successor{}), s.HandOver(t.Context(), Successor{})))
+				if err := s.Release(t.Context()); !errors.Is(err, ErrHandedOver) {
+					t.Errorf("Release gives %v", err)
+				}
 			}
 			holding, waiter := a.startWaiters(t, 10, "2")
 			makeOldNodeReady()
@@ -266,11 +269,12 @@ func TestAHandOverBelongsToTheMachineNotItsName(t *testing.T) {
 		a := newAPI(1)
 		s := a.agent(t, "a", "1")
 		must(t, errors.Join(s.Acquire(t.Context(), Claim{}), s.HandOver(t.Context(), Successor{})))
-		for _, want := range []int{1, 0} {
+		for i, want := range []int{1, 0} {
+			a.nodes[i].Name = "a"
 			s = a.agent(t, "a", "1")
-			must(t, errors.Join(s.Acquire(t.Context(), Claim{}), s.Release(t.Context())))
-			if len(a.leases) != want {
-				t.Errorf("%d slots are left, want %d", len(a.leases), want)
+			must(t, s.Acquire(t.Context(), Claim{}))
+			if err := s.Release(t.Context()); len(a.leases) != want {
+				t.Errorf("%d slots are left, want %d (%v)", len(a.leases), want, err)
 			}
 			time.Sleep(time.Hour)
 			a.addNode(true)

@@ -59,11 +59,14 @@ func (a *agent) Acquire(ctx context.Context, claim fleet.Claim) error {
 func (a *agent) Release(ctx context.Context) error {
 	w := a.w
 	return a.call(ctx, leases, func() error {
-		if w.holdsSlot && !w.handedOver && len(w.notices) == 1 {
+		if w.handedOver {
+			return fleet.ErrHandedOver
+		}
+		if w.holdsSlot && len(w.notices) == 1 {
 			w.require(w.nodeReady() || w.reboots == 0, "reboot: the slot is freed before the Node is Ready")
 			w.require(!w.rollFailed || w.rollHalted, "roll: the slot is freed before the roll is halted")
 		}
-		w.holdsSlot, w.slotReleased = w.handedOver, time.Now()
+		w.holdsSlot, w.slotReleased = false, time.Now()
 		return nil
 	})
 }
@@ -138,7 +141,9 @@ func (w *world) checkMayGoDown(claim string) {
 		return
 	}
 	for _, p := range w.pods {
-		w.require(p.kind >= daemon || p.replacement || p.arrived.After(w.start), "%s with %s still there", claim, p.Name)
+		// The calls between the last check and this one take no time, unless they are tried again.
+		unknown := p.arrived.After(w.start) && (time.Since(p.arrived) < 5*time.Second || !w.calm() || w.Faults[leases]+w.Faults[awsAPI]+w.Faults[dbus] > 0)
+		w.require(p.kind >= daemon || p.replacement || unknown, "%s with %s still there", claim, p.Name)
 	}
 	w.require(!w.paused(), "pause: %s", claim)
 	if n := w.notices[0]; len(w.notices) == 1 && n.Source == departure.Requested && !n.AllowDowntime {

@@ -238,5 +238,6 @@ func (w *world) checkBackInService() {
 		"the node is not back in service: %+v %v", w.node.Spec, w.node.Annotations)
 	// A slot that no record mentions expires by itself.
 	w.require(!w.holdsSlot || !w.lastTrouble.IsZero() || w.reached["Node deleted"], "the fleet slot is never released")
+	w.require(!w.handedOver || w.reached["Node deleted"], "the fleet slot stays handed over, and so never expires")
 	w.require(w.registered || w.leftUnrecorded, "the node is not back in its balancer")
 }

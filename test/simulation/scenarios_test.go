@@ -19,6 +19,13 @@ func scenario(t *testing.T, script func(*world)) *world {
 	})
 }
 
+// addService adds a Deployment whose only pod is on the node.
+func (w *world) addService(startsIn time.Duration, t traits) *pod {
+	t.owner, t.deployment = "web", &deployment{name: "web", replicas: 1, startsIn: startsIn}
+	w.deployments = append(w.deployments, t.deployment)
+	return w.addPod(t)
+}
+
 func TestRestartDuringASlotWaitKeepsALongGrace(t *testing.T) {
 	var batch *pod
 	scenario(t, func(w *world) {
@@ -54,14 +61,52 @@ func TestALastReadyPodIsKeptByAnAgentThatWasDownPastTheTimeOut(t *testing.T) {
 	var last *pod
 	scenario(t, func(w *world) {
 		w.Surge = true
-		d := &deployment{name: "web", replicas: 1, startsIn: never}
-		w.deployments = append(w.deployments, d)
-		last = w.addPod(traits{owner: "web", grace: time.Second, deployment: d})
+		last = w.addService(never, traits{grace: time.Second})
 		w.after(time.Second, w.rebalance)
 		w.after(10*time.Second, w.killAgent)
 		w.after(5*time.Minute, w.startAgent)
 	})
 	if !last.signalled.IsZero() {
 		t.Error("the pod was evicted")
+	}
+}
+
+func TestARolloutDoesNotCostASurgedPodItsReadyReplacement(t *testing.T) {
+	w := scenario(t, func(w *world) {
+		w.Surge, w.BalancerWait = true, 30*time.Second
+		old := w.addService(15*time.Second, traits{grace: time.Second, hostPort: true})
+		w.after(time.Second, func() { w.ask(departure.Drain, departure.Options{}) })
+		w.after(20*time.Second, func() {
+			old.deployment.revision++
+			w.syncSoon(old.deployment)
+		})
+	})
+	if !w.reached["replaced before its eviction"] {
+		t.Error("the pod was not replaced")
+	}
+}
+
+func TestAPodThatLosesItsReplacementToARolloutWaitsAgain(t *testing.T) {
+	var pods []*pod
+	w := scenario(t, func(w *world) {
+		w.Surge, w.BalancerWait = true, 30*time.Second
+		first := w.addService(never, traits{grace: time.Second, hostPort: true})
+		d := first.deployment
+		pods, d.replicas = []*pod{first, w.addPod(first.traits)}, 2
+		w.after(time.Second, func() { w.ask(departure.Drain, departure.Options{}) })
+		w.after(10*time.Second, func() {
+			d.remote[0] = d.remote[0].DeepCopy()
+			setReady(d.remote[0])
+			w.syncSoon(d)
+		})
+		w.after(20*time.Second, func() {
+			d.revision++
+			w.syncSoon(d)
+		})
+	})
+	for _, p := range pods {
+		if waited := p.signalled.Sub(w.start); waited < surgeTimeout {
+			t.Errorf("a pod was evicted after %s", waited)
+		}
 	}
 }

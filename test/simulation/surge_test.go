@@ -86,7 +86,9 @@ func (w *world) checkNoEscape(d *deployment) {
 	for _, p := range w.pods {
 		if p.deployment == d && surge.IsMarked(p.Pod) && p.signalled.IsZero() && (d.replicas == 0 || d.revision != p.revision) && w.calm() {
 			w.reach("given back to a changed Deployment")
-			w.require(!surge.IsDetached(p.Pod), "surge: %s has escaped its Deployment", p.Name)
+			// Given back beside a ready replacement, it could cost the Deployment that one.
+			replaced := d.replicas > 0 && len(d.remote) > 0 && !slices.ContainsFunc(d.remote, func(p *corev1.Pod) bool { return !isReady(p) })
+			w.require(!surge.IsDetached(p.Pod) || replaced, "surge: %s has escaped its Deployment", p.Name)
 		}
 	}
 }

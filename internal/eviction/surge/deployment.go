@@ -71,7 +71,7 @@ func (s *Surger) detach(ctx context.Context, pod *corev1.Pod, mark *Mark, w *wor
 	start := time.Now()
 	each(ctx, w, func(v view) bool {
 		switch err = v.err; {
-		case s.overdue(state) && !(s.Plan.KeepsLastPod() && s.Plan.MayGiveUp()):
+		case s.overdue(state) && !s.Plan.KeepsLastPod():
 			err = Unfit("the time to wait for a replacement is over")
 		case !v.known:
 			if err == nil {
@@ -104,7 +104,9 @@ func (s *Surger) cordonTainted() bool {
 
 // hold follows a surged pod until it stops. A pod that is let go but not yet evicted is held again if its replacement fails.
 func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workload, state *podState) {
-	start, ended, reattached := time.Now(), false, false
+	start := time.Now()
+	// forGood is set once the pod is back in its ReplicaSet to be evicted, so that no replacement comes before its end.
+	var ended, reattached, forGood bool
 	end := func(outcome Outcome, why string) {
 		if !ended {
 			ended = true
@@ -138,9 +140,10 @@ func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workl
 		stopping := current.DeletionTimestamp != nil
 		leavesUnreplaced := !r.replaced(mark) && (!eviction.IsReady(current) || (inTheWay || s.overdue(state)) && !(r.isLast() && keepsLast()))
 		// A ReplicaSet that cannot create a pod backs off, and only the end of one of its own pods wakes it.
-		if r.escaped(mark) && !stopping || leavesUnreplaced && r.missing() {
+		if r.escaped(mark) && !stopping && !r.displacesReadyPod() || leavesUnreplaced && r.missing() {
 			reattach(current)
 		}
+		forGood = forGood || leavesUnreplaced && reattached
 		switch {
 		case replicasOf(v.deployment) == 0:
 			end(Undone, "its Deployment was scaled to 0")
@@ -156,7 +159,7 @@ func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workl
 		case leavesUnreplaced:
 			end(Blocked, what)
 			s.set(state, false, "it is in the way: "+what)
-		case !ended || !reattached:
+		case !forGood:
 			s.set(state, true, what)
 		}
 		return stopping

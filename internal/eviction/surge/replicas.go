@@ -98,6 +98,14 @@ func (r replicas) escaped(mark *Mark) bool {
 	return replicasOf(r.deployment) == 0 || r.deployment.Annotations[revisionAnnotation] != mark.Revision
 }
 
+// displacesReadyPod reports whether the pod's ReplicaSet, if it got the pod back, could delete a ready one in its place.
+// Of too many pods it deletes an unready one first, and else the one that has been ready for the shortest time.
+func (r replicas) displacesReadyPod() bool {
+	sibling := func(other *corev1.Pod) bool { return sameController(other, r.pod) }
+	unready := func(other *corev1.Pod) bool { return sibling(other) && !eviction.IsReady(other) }
+	return replicasOf(r.deployment) > 0 && !r.missing() && r.count(sibling) > 0 && r.count(unready) == 0
+}
+
 // waitingFor says what the replacement is doing, in its own words, and whether only the old pod's end can help it.
 // If full is set, no node will be added for a replacement that is unschedulable.
 func (r replicas) waitingFor(since time.Time, full bool) (what string, oldPodInTheWay bool) {
