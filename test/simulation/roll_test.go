@@ -40,6 +40,10 @@ func (w *world) sentinel() {
 func (a *agent) Acquire(ctx context.Context, claim fleet.Claim) error {
 	w := a.w
 	return a.call(ctx, leases, func() error {
+		if len(w.notices) == 1 && w.notices[0].RollLimit > 0 {
+			n := w.notices[0]
+			w.require(claim.Roll == n.ID && claim.RollLimit == n.RollLimit, "roll: a slot is claimed for %d nodes of %q", claim.RollLimit, claim.Roll)
+		}
 		err := w.hang(ctx, w.SlotFreeAfter-w.age())
 		if err == nil && claim.Pausable && w.paused() {
 			w.reach("held by a pause")

@@ -81,6 +81,8 @@ type setting struct {
 	// WorkloadsBackAfter is when the node's workloads are ready elsewhere. ReadyAfterBoot is how long its Node is not Ready.
 	WorkloadsBackAfter, ReadyAfterBoot time.Duration
 	RollFailedElsewhere                bool
+	// BootShownAfter is how long the kubelet takes to report a new boot.
+	BootShownAfter time.Duration
 }
 
 type part string
@@ -240,7 +242,7 @@ func (w *world) startKubelet() {
 		w.register()
 		w.killAgent() // its pod went with the old Node
 	}
-	w.editNode(func(n *corev1.Node) { n.Status.NodeInfo.BootID = fmt.Sprint(w.bootID) })
+	w.after(w.BootShownAfter, func() { w.editNode(func(n *corev1.Node) { n.Status.NodeInfo.BootID = fmt.Sprint(w.bootID) }) })
 	for _, p := range w.pods {
 		w.finish(p)
 	}

@@ -1,0 +1,72 @@
+package roll
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"slices"
+	"sync"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodesteward/nodesteward/internal/kube"
+)
+
+// apiServer stands in for the API server's Nodes. It notes patches without applying them, and its watches are silent.
+type apiServer struct {
+	nodes []corev1.Node
+
+	mu sync.Mutex
+	// earlier holds the answers to the first lists. Nil is a failure.
+	earlier [][]corev1.Node
+	patches map[string]string
+}
+
+func (s *apiServer) start(t *testing.T) *kube.Client {
+	t.Helper()
+	s.patches = map[string]string{}
+	server := httptest.NewServer(s)
+	t.Cleanup(server.Close)
+	api, err := kube.New(&rest.Config{Host: server.URL, QPS: -1})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return api
+}
+
+func (s *apiServer) patchOf(name string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.patches[name]
+}
+
+func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	if r.URL.Query().Has("watch") {
+		_ = http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.IndexFunc(s.nodes, func(n corev1.Node) bool { return n.Name == path.Base(r.URL.Path) }); i >= 0 {
+		body, _ := io.ReadAll(r.Body)
+		s.patches[s.nodes[i].Name] += string(body)
+		_ = json.NewEncoder(w).Encode(s.nodes[i])
+		return
+	}
+	list := corev1.NodeList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "NodeList"}, Items: s.nodes}
+	if len(s.earlier) > 0 {
+		list.Items, s.earlier = s.earlier[0], s.earlier[1:]
+	}
+	if list.Items == nil {
+		w.WriteHeader(http.StatusBadGateway)
+		return
+	}
+	_ = json.NewEncoder(w).Encode(list)
+}
