@@ -35,7 +35,7 @@ func table(s steps) []step {
 		{name: departure.StepLinger, when: always, run: s.balancers.linger,
 			does: "Keeps forwarding traffic until `--lb-linger` after the mark."},
 		{name: "confirm", quiet: true, when: goesDown, run: s.confirm.wait, required: true,
-			does: "Waits until the noted workloads are ready elsewhere, and the fleet is not paused."},
+			does: "Waits until the noted workloads are ready elsewhere, the node is still empty, and the fleet is not paused."},
 		{name: departure.StepReplace, when: replacing, run: s.group.replace, required: true,
 			does: "Asks the group for a new instance, and keeps the fleet slot for it."},
 		{name: "report", quiet: true, when: goesDown, run: s.pods.report,

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/command/roll"
 	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
@@ -23,7 +24,7 @@ func (o *requestFlags) addTo(flags *pflag.FlagSet, waitForJobs time.Duration) {
 	flags.BoolVar(&o.reboot, "reboot", false, "after the drain, reboot the host and put the node back in service")
 	flags.BoolVar(&o.allowDowntime, "allow-downtime", false, "replace or reboot even if the workloads cannot start elsewhere")
 	cli.DurationVar(flags, &o.waitForJobs, "wait-for-jobs", waitForJobs, "how long running Jobs may take to finish before they are evicted")
-	cli.DurationVar(flags, &o.readyTimeout, "ready-timeout", 30*time.Minute, "how long a node may take to come back or be replaced")
+	cli.DurationVar(flags, &o.readyTimeout, "ready-timeout", roll.DefaultReadyTimeout, "how long a node may take to come back or be replaced")
 	flags.BoolVar(&o.ignorePromises, "ignore-promises", false, "override lifespan promises, but not budgets")
 	flags.BoolVar(&o.surge, "surge", true, "start replacements before the pods are evicted, unless the agent has that turned off")
 }

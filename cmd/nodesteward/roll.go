@@ -65,7 +65,7 @@ func newRollCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	selectorVar(flags, &o.selection.Selector, "selector", "l", "labels of the nodes to roll")
-	o.addTo(flags, 30*time.Minute)
+	o.addTo(flags, roll.DefaultWaitForJobs)
 	_ = o.limit.Set("1")
 	flags.Var(&o.limit, "max-concurrent", "nodes of this roll that may be out at once, within the agents' own limit")
 	flags.StringVar(&o.groupLabel, "group-label", "", groupLabelHelp+" (default: as the agents')")

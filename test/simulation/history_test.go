@@ -32,16 +32,20 @@ type records struct {
 	kept    bool
 	leases  map[string]*coordinationv1.Lease
 	version int
+	// signals has each pod's signals from all agents, in order.
+	signals map[string][]eviction.Signal
 }
 
 // recording is an agent's part in the history.
 type recording struct {
 	recorder *history.Recorder
-	// signals are this agent's. The world's lock guards them.
-	signals []eviction.Signal
+	// signals has, for each pod that this agent has signalled, its first signal and those of earlier agents,
+	// which may have crashed before they stored theirs. The world's lock guards it.
+	signals map[string][]eviction.Signal
 }
 
 func (a *agent) startRecorder(ctx context.Context, self types.NamespacedName) {
+	a.signals = map[string][]eviction.Signal{}
 	a.recorder = history.NewRecorder(history.Config{
 		API: historyAPI{a}, Cache: nodeAPI{a}, NodeName: "node", Self: self, TTL: history.DefaultTTL,
 		Instance: func() (none departure.Instance) { return none }, OnWrite: func(bool) {}, Log: slog.New(slog.DiscardHandler),
@@ -61,13 +65,22 @@ func (r reporter) SurgeEnded(pod *corev1.Pod, outcome surge.Outcome, _ time.Dura
 
 func (r reporter) PodSignalled(signal eviction.Signal) {
 	r.recorder.PodSignalled(signal)
-	r.locked(func(*world) { r.signals = append(r.signals, signal) })
+	r.locked(func(w *world) {
+		if w.records.signals == nil {
+			w.records.signals = map[string][]eviction.Signal{}
+		}
+		name := signal.Pod.Name
+		w.records.signals[name] = append(w.records.signals[name], signal)
+		if r.signals[name] == nil {
+			r.signals[name] = w.records.signals[name]
+		}
+	})
 }
 
 // Flush is the last moment at which the agent is sure to be heard, so every pod that it has signalled must be stored.
 func (r reporter) Flush(ctx context.Context) {
-	var signals []eviction.Signal
-	r.locked(func(*world) { signals = r.signals })
+	var signals map[string][]eviction.Signal
+	r.locked(func(*world) { signals = maps.Clone(r.signals) })
 	r.recorder.Flush(ctx)
 	r.locked(func(w *world) {
 		if !w.records.kept || ctx.Err() != nil || w.OutageUntil > 0 || w.Faults[leases] == 1 {
@@ -80,11 +93,13 @@ func (r reporter) Flush(ctx context.Context) {
 				stored = append(stored, record.Pods...)
 			}
 		}
-		for _, signal := range signals {
+		for name, firsts := range signals {
 			w.reach("history checked")
 			w.require(slices.ContainsFunc(stored, func(p history.Pod) bool {
-				return p.Name == signal.Pod.Name && p.GraceGiven == int64(signal.GraceGiven/time.Second) && (p.How == history.Overridden) == signal.Overridden
-			}), "pod %s was signalled with %s, but the history has %+v", signal.Pod.Name, signal.GraceGiven, stored)
+				return p.Name == name && slices.ContainsFunc(firsts, func(signal eviction.Signal) bool {
+					return p.GraceGiven == int64(signal.GraceGiven/time.Second) && (p.How == history.Overridden) == signal.Overridden
+				})
+			}), "pod %s was signalled with %s, but the history has %+v", name, firsts[0].GraceGiven, stored)
 		}
 	})
 }

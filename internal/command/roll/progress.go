@@ -23,6 +23,9 @@ type Progress struct {
 	Failed  int    `json:"failed"`
 	Skipped int    `json:"skipped"`
 	Nodes   []Node `json:"nodes"`
+
+	// flags are those with which the roll was started.
+	flags []string
 }
 
 // Progress returns the roll as it was when it was planned.
@@ -32,7 +35,7 @@ func (r *Roll) Progress() Progress {
 }
 
 func (r *Roll) progressOf(nodes []Node) Progress {
-	p := Progress{Roll: r.Request.ID, Action: r.Request.Action, Size: max(r.Request.Roll.Size, len(nodes)), Nodes: nodes}
+	p := Progress{Roll: r.Request.ID, Action: r.Request.Action, Size: max(r.Request.Roll.Size, len(nodes)), Nodes: nodes, flags: flagsOf(r.Request)}
 	p.Leaving, p.Waiting, p.Failed, p.Skipped = len(p.in(Leaving)), len(p.in(Waiting)), len(p.in(Failed)), len(p.in(Skipped))
 	p.Done = p.Size - len(nodes) + len(p.in(Done))
 	return p
@@ -86,7 +89,7 @@ func (p Progress) Print(w io.Writer) error {
 		}
 	}
 	if len(rest) > 0 {
-		lines = append(lines, fmt.Sprintf("To roll only the rest: nodesteward roll --%s %s", p.Action, strings.Join(rest, " ")))
+		lines = append(lines, fmt.Sprintf("To roll only the rest: nodesteward roll --%s %s", p.Action, strings.Join(append(rest, p.flags...), " ")))
 	}
 	_, err := fmt.Fprintln(w, strings.Join(lines, "\n"))
 	return err

@@ -103,3 +103,19 @@ func TestOnlyAFreshCopyOfANodeFailsIt(t *testing.T) {
 		})
 	}
 }
+
+func TestTheCommandForTheRestKeepsTheFlags(t *testing.T) {
+	usual := departure.Options{RollLimit: 1, WaitForJobs: departure.Duration(DefaultWaitForJobs), ReadyTimeout: departure.Duration(DefaultReadyTimeout)}
+	chosen, forged := usual, usual
+	chosen.RollLimit, chosen.GroupLabel, chosen.AllowDowntime, chosen.WaitForJobs = 2, "pool", true, 0
+	forged.GroupLabel = "x; reboot"
+	for options, want := range map[departure.Options]string{
+		usual: "", forged: "", chosen: " --max-concurrent=2 --group-label=pool --allow-downtime --wait-for-jobs=0s",
+	} {
+		var out strings.Builder
+		r := Roll{Request: departure.Request{Action: departure.Replace, Options: options}}
+		if err := r.progressOf([]Node{{Name: "a", State: Failed}}).Print(&out); err != nil || !strings.HasSuffix(out.String(), "roll --replace a"+want+"\n") {
+			t.Errorf("got %s, %v", &out, err)
+		}
+	}
+}

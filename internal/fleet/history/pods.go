@@ -131,7 +131,8 @@ func (e *entry) podSignalled(signal eviction.Signal) {
 	e.locked(func() {
 		e.signalled = signal.At
 		p := e.track(signal.Pod)
-		if p == nil {
+		// After a silent watch, a pod may be deleted twice. The kubelet keeps to the first deletion.
+		if p == nil || p.How == Evicted || p.How == Overridden {
 			return
 		}
 		e.editPod(p, func() {

@@ -371,6 +371,20 @@ func TestPodsThatOthersStopAreNotCalledEvicted(t *testing.T) {
 	})
 }
 
+func TestASecondDeletionDoesNotReplaceTheFirstSignal(t *testing.T) {
+	withRig(t, func(r *rig) {
+		pod := web("a")
+		r.show(pod)
+		r.drain()
+		r.evict(pod, 30*time.Second)
+		r.evict(pod, 4*time.Second)
+		r.pass(time.Minute)
+		if got := r.record().Pods[0]; got.GraceGiven != 30 {
+			t.Errorf("got %+v", got)
+		}
+	})
+}
+
 func TestAnEventIsTriedAgainAfterTheRecordIsStored(t *testing.T) {
 	withRig(t, func(r *rig) {
 		until := time.Now().Add(time.Minute)
