@@ -7,6 +7,7 @@ const (
 	helmVersion       = "4.2.0"
 	linterVersion     = "2.12.2"
 	prometheusVersion = "3.5.0"
+	motoVersion       = "5.1.22"
 	// conda-forge has an older etcd than the one that goes with this Kubernetes. Both serve.
 	etcdVersion      = "3.6.5"
 	etcdCondaVersion = "3.4.16"
@@ -56,6 +57,7 @@ func catalogue(arch string) map[string]part {
 		"promtool":    prometheus,
 		"dbus-daemon": {conda: "dbus=1.16.2", debian: debian{"dbus-daemon", []string{"usr/bin/dbus-daemon"}}},
 		"haproxy":     {debian: debian{"haproxy", []string{"usr/sbin/haproxy"}}},
+		"moto_server": {conda: "moto=" + motoVersion},
 		"java":        jdk,
 		"javac":       jdk,
 	}
