@@ -57,7 +57,7 @@ func catalogue(arch string) map[string]part {
 		"promtool":    prometheus,
 		"dbus-daemon": {conda: "dbus=1.16.2", debian: debian{"dbus-daemon", []string{"usr/bin/dbus-daemon"}}},
 		"haproxy":     {debian: debian{"haproxy", []string{"usr/sbin/haproxy"}}},
-		"moto_server": {conda: "moto=" + motoVersion},
+		"moto_server": {exact: true, conda: "moto=" + motoVersion},
 		"java":        jdk,
 		"javac":       jdk,
 	}
