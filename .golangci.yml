@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [integration, node, jvm, autoscaler]
+  build-tags: [integration, node, jvm, autoscaler, storm, moto]
 
 linters:
   default: standard

@@ -1,4 +1,4 @@
-# The demo, and the real autoscaler.
+# The demo, and the tests that `make test` leaves out: the real autoscaler, the storm and moto.
 
 .PHONY: demo timeline
 
@@ -14,3 +14,12 @@ test-autoscaler: ## Test beside a cluster-autoscaler that you have built (AUTOSC
 	@test -x '$(AUTOSCALER)' || { echo 'AUTOSCALER must be the path of a cluster-autoscaler binary; see docs/testing.md'; exit 2; }
 	$(call with,$(CONTROL_PLANE) $(TEST_PARTS) kubectl) go test -tags integration,autoscaler -count=1 -timeout 20m -v \
 		-exec 'unshare --map-root-user --net' -run '^TestAutoscaler.*$(RUN)' ./test/integration -autoscaler='$(abspath $(AUTOSCALER))'
+
+.PHONY: test-storm test-moto
+
+test-storm: ## Roll 30 nodes through spot notices and a restart of the API server, and count the requests
+	$(call with,$(CONTROL_PLANE) dbus-daemon) \
+		go test -tags integration,storm -count=1 -timeout 25m -v -run '^TestStorm$$' ./test/integration $(TESTFLAGS)
+
+test-moto: ## Test the AWS calls against moto (needs micromamba)
+	$(call with,moto_server) go test -tags moto -count=1 -run TestMoto $(TESTFLAGS) ./internal/cloud/aws
