@@ -57,8 +57,10 @@ func TestStorm(t *testing.T) {
 		return lab.Want(len(leaving) == 3, "%v are out, and the roll shows:\n%s", out, roll.Logs())
 	})
 	// Some of the roll's replacements are now ready, and others are starting, on nodes that are about to get a notice.
-	s.eventually("the roll's first pod to be signalled", func() error {
-		signalled := func(run lab.PodRun) bool { return !run.Signalled.IsZero() }
+	s.eventually("the roll to move a Deployment's pod", func() error {
+		signalled := func(run lab.PodRun) bool {
+			return !run.Signalled.IsZero() && metav1.GetControllerOf(run.Pod).Kind != "StatefulSet"
+		}
 		return lab.Want(slices.ContainsFunc(leaving[1].Runs(), signalled), "none has been")
 	})
 
