@@ -25,6 +25,10 @@ func (s *Surger) surge(ctx context.Context, pod *corev1.Pod, state *podState) {
 		return
 	}
 	err := s.findAndSurge(ctx, pod, state)
+	// An outage holds the eviction back too, so giving up would only leave the Deployment short once it is over.
+	for isOutage(err) && ctx.Err() == nil && !s.overdue(state) {
+		err = s.findAndSurge(ctx, pod, state)
+	}
 	if err == nil || ctx.Err() != nil {
 		return
 	}

@@ -24,7 +24,7 @@ const (
 	MinNotice = time.Minute
 	// headStart is how long before a pod's last moment its wait ends, so that it can go back to its ReplicaSet first.
 	headStart = 2 * time.Second
-	// retryFor is how long a call of a surge is tried, before the pod is evicted without one.
+	// retryFor is how long a call of a surge is tried, before the pod is evicted without one. An outage does not count.
 	retryFor = 20 * time.Second
 	// poll is for what changes with time alone, such as minReadySeconds.
 	poll = time.Second
@@ -217,6 +217,12 @@ func try(ctx context.Context, call func(context.Context) error) (err error) {
 // isFinal reports whether another try would give the same answer.
 func isFinal(err error) bool {
 	return errors.As(err, new(Unfit)) || apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+}
+
+// isOutage reports whether the API server did not answer, or took no requests.
+func isOutage(err error) bool {
+	answered := errors.As(err, new(apierrors.APIStatus))
+	return err != nil && !isFinal(err) && (!answered || apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err))
 }
 
 func (s *Surger) patch(ctx context.Context, pod *corev1.Pod, change Change) (version string, err error) {
