@@ -79,8 +79,8 @@ var (
 	reclaimed       = condition{"`retire` on a spot notice", func(r *run) bool { return r.Action == departure.Retire && r.Cause == departure.Spot && !r.holdsHook() }}
 	hookWaits       = condition{"The group terminates, under `--asg-hook`", (*run).holdsHook}
 	// A node that the agent drained by itself keeps its slot while it is out, or the whole fleet would follow.
-	freesSlot = condition{"A request to drain or retire, and the group's terminations", func(r *run) bool {
-		return r.Terminating || r.Request != "" && !r.InRoll() && !r.Action.ReplacesOrReboots()
+	freesSlot = condition{"A request to drain or retire, the group's terminations, and `retire` on a spot notice", func(r *run) bool {
+		return r.Terminating || r.Action == departure.Retire && r.Cause == departure.Spot || r.Request != "" && !r.InRoll() && !r.Action.ReplacesOrReboots()
 	}}
 )
 
