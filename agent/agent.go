@@ -171,6 +171,9 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 	a.drain = drain.New(config)
 	a.drain.Describe(func(m *departure.Machine) { *m = a.machine })
 	a.loop(a.drain.Run, a.watchRecord, a.watchSentinel)
+	if a.DryRun == nil {
+		a.loop(a.freeReplacedSlot)
+	}
 	if a.NodeConditions && a.DryRun == nil {
 		a.loop(a.publishConditions)
 	}

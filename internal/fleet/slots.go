@@ -32,7 +32,7 @@ type Config struct {
 	Log    *slog.Logger
 }
 
-// Slots is this node's view of the fleet's slots. It makes no request while it neither holds nor wants one.
+// Slots is this node's view of the fleet's slots. Apart from FreeReplaced, it makes no request while it neither holds nor wants one.
 type Slots struct {
 	config Config
 	// oldestHandOver is nil unless Acquire is waiting and sees a slot that is handed over.

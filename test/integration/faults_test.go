@@ -177,6 +177,7 @@ func TestFaultFiftyNoticesInOneSecond(t *testing.T) {
 		s.agent(node, "--max-concurrent=1")
 	}
 	var deadlines []time.Time
+	noticed := time.Now()
 	for _, node := range s.nodes {
 		deadlines = append(deadlines, spotNotice(node, 2*time.Minute))
 	}
@@ -188,7 +189,7 @@ func TestFaultFiftyNoticesInOneSecond(t *testing.T) {
 		}
 	}
 	if slices.ContainsFunc(s.requests(s.nodes[0]), func(r lab.Request) bool {
-		return r.Resource == "leases" && !strings.Contains(r.Name+r.LabelSelector, "history")
+		return r.At.After(noticed) && r.Resource == "leases" && !strings.Contains(r.Name+r.LabelSelector, "history")
 	}) {
 		t.Error("a spot notice waits for a fleet slot")
 	}

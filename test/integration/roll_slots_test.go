@@ -33,3 +33,21 @@ func TestRollSlotIsFreedWhenSpotTakesItsNode(t *testing.T) {
 		t.Errorf("the Node is gone, and has left %v", slots)
 	}
 }
+
+func TestRollLastSlotIsFreedByItsReplacement(t *testing.T) {
+	s := newScene(t)
+	p := newPool(s, 2)
+	s.expect(0, []string{"roll", p.selector(), "--replace", "--max-concurrent=2", "--yes", "--wait=false"})
+	for _, node := range p.waitTerminated(2) {
+		must(t, node.Remove(s.ctx))
+	}
+	p.waitToLaunch()
+	s.waitSlots(2)
+
+	s.agent(s.node("other-group"))
+	s.agent(p.addNode("new-0"))
+	s.waitSlots(1)
+	s.consistently(5*time.Second, "one new node to free one slot", func() error { return lab.Want(len(fleetSlots(s)) == 1, "it has freed both") })
+	s.agent(p.addNode("new-1"))
+	s.waitSlots(0)
+}
