@@ -231,12 +231,13 @@ func (n *Node) register(ctx context.Context) error {
 func (n *Node) heartbeat(ctx context.Context) {
 	leases := n.cluster.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
 	for sleep(ctx, 10*time.Second) {
+		// The node controller ignores every renewal of a Lease that it has once seen without a renewal time.
+		spec := coordinationv1.LeaseSpec{HolderIdentity: &n.Name, RenewTime: new(metav1.NowMicro())}
 		lease, err := leases.Get(ctx, n.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			lease, err = leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}, metav1.CreateOptions{})
-		}
-		if err == nil {
-			lease.Spec = coordinationv1.LeaseSpec{HolderIdentity: &n.Name, RenewTime: new(metav1.NowMicro())}
+			_, _ = leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: n.Name}, Spec: spec}, metav1.CreateOptions{})
+		} else if err == nil {
+			lease.Spec = spec
 			_, _ = leases.Update(ctx, lease, metav1.UpdateOptions{})
 		}
 	}
