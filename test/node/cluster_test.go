@@ -93,7 +93,7 @@ func (r *rig) awaitAgent(t *testing.T) {
 func (r *rig) watchNode(t *testing.T) func() []*corev1.Node {
 	t.Helper()
 	first := r.node(t)
-	w, err := r.client.CoreV1().Nodes().Watch(t.Context(), metav1.ListOptions{ResourceVersion: first.ResourceVersion})
+	w, err := r.client.CoreV1().Nodes().Watch(t.Context(), metav1.SingleObject(first.ObjectMeta))
 	check(t, err)
 	var mu sync.Mutex
 	states := []*corev1.Node{first}
@@ -129,16 +129,25 @@ func script(text string) lab.PodOption {
 	return func(pod *corev1.PodTemplateSpec) { pod.Spec.Containers[0].Args = []string{text} }
 }
 
+func busybox(pod *corev1.PodTemplateSpec) { pod.Spec.Containers[0].Image = vnode.BusyboxImage }
+
 // runPod has the scheduler place a busybox pod, and waits until it is ready.
 func (r *rig) runPod(t *testing.T, name string, options ...lab.PodOption) *corev1.Pod {
 	t.Helper()
-	pod := lab.Pod(name, options...)
-	pod.Spec.Containers[0].Image = vnode.BusyboxImage
-	pods := r.client.CoreV1().Pods("default")
-	_, err := pods.Create(t.Context(), pod, metav1.CreateOptions{})
+	r.createPod(t, name, options...)
+	return r.awaitPod(t, name)
+}
+
+func (r *rig) createPod(t *testing.T, name string, options ...lab.PodOption) {
+	t.Helper()
+	_, err := r.client.CoreV1().Pods("default").Create(t.Context(), lab.Pod(name, append(options, busybox)...), metav1.CreateOptions{})
 	check(t, err)
-	await(t, "pod "+name+" to be ready", func() error {
-		if pod, err = pods.Get(t.Context(), name, metav1.GetOptions{}); err != nil {
+}
+
+func (r *rig) awaitPod(t *testing.T, name string) (pod *corev1.Pod) {
+	t.Helper()
+	await(t, "pod "+name+" to be ready", func() (err error) {
+		if pod, err = r.client.CoreV1().Pods("default").Get(t.Context(), name, metav1.GetOptions{}); err != nil {
 			return err
 		}
 		statuses := pod.Status.ContainerStatuses
@@ -151,7 +160,13 @@ func (r *rig) runPod(t *testing.T, name string, options ...lab.PodOption) *corev
 func (r *rig) runGuardedPod(t *testing.T, name string, options ...lab.PodOption) {
 	t.Helper()
 	r.runPod(t, name, options...)
-	_, err := r.client.PolicyV1().PodDisruptionBudgets("default").Create(t.Context(), lab.Budget(name, 1), metav1.CreateOptions{})
+	r.guard(t, name)
+}
+
+// guard adds a budget that keeps one of the app's pods.
+func (r *rig) guard(t *testing.T, app string) {
+	t.Helper()
+	_, err := r.client.PolicyV1().PodDisruptionBudgets("default").Create(t.Context(), lab.Budget(app, 1), metav1.CreateOptions{})
 	check(t, err)
 }
 
@@ -177,6 +192,14 @@ func (r *rig) nodeGone(ctx context.Context) error {
 		return lab.Want(false, "the Node is there, with the record %q", node.Annotations[departure.RecordAnnotation])
 	}
 	return lab.Want(apierrors.IsNotFound(err), "%w", err)
+}
+
+// slots counts the fleet slots that are taken.
+func (r *rig) slots(t *testing.T) int {
+	t.Helper()
+	list, err := r.client.CoordinationV1().Leases(namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "nodesteward.dev/fleet=slot"})
+	check(t, err)
+	return len(list.Items)
 }
 
 func since(t time.Time) time.Duration { return time.Since(t).Round(time.Second) }

@@ -68,6 +68,12 @@ func runIsolated(ctx context.Context) error {
 	if err := buildImage(ctx, dir); err != nil {
 		return err
 	}
+	if err := buildLastRelease(ctx, dir); err != nil {
+		// Only the upgrade needs it, so only that scenario fails.
+		if err := os.WriteFile(filepath.Join(dir, lastReleaseError), []byte(err.Error()), 0o600); err != nil {
+			return err
+		}
+	}
 
 	args := append([]string{"-built=" + dir}, os.Args[1:]...)
 	cmd := vnode.Isolated(ctx, os.Args[0], args...)
@@ -125,12 +131,14 @@ func TestNode(t *testing.T) {
 		{"throttling", quick, throttlingAgreesWithCadvisor},
 		{"lifespan", quick, lifespanTaintAppears},
 		{"update", quick, rollingUpdateNeitherStartsNorLosesADrain},
+		{"surge", quick, surgedPodServesUntilItIsReplaced},
 		{"clock", quick, deadlineSurvivesAClockJump},
 		{"power-off", quick, powerOffDrains},
 		{"reboot", quick + ",drain.window=,reboot.sentinel=" + sentinel, sentinelRebootsOnce},
 		{"second-delete", quick, secondDeleteHurriesNoPod},
 		{"drop-in", quick, dropInYieldsToTheKubelet},
 		{"uninstall", enforcing, uninstallLeavesNothing},
+		{"upgrade", notInstalled, upgradeFinishesTheLastReleasesDrain},
 		{"spot", "balancers.linger=2m", spotNoticeRetiresTheNode},
 		// Last, because nothing undoes a termination.
 		{"asg", quick + ",asg.hook=" + hookName, terminationCompletesItsHook},

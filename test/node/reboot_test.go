@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/test/lab"
@@ -22,19 +21,14 @@ func sentinelRebootsOnce(t *testing.T, r *rig) {
 	r.runPod(t, "before-boot")
 	oldBoot := r.node(t).Status.NodeInfo.BootID
 	states := r.watchNode(t)
-	slots := func() int {
-		list, err := r.client.CoordinationV1().Leases(namespace).List(ctx, metav1.ListOptions{LabelSelector: "nodesteward.dev/fleet=slot"})
-		check(t, err)
-		return len(list.Items)
-	}
 
 	written := time.Now()
 	r.sh(t, "touch "+sentinel+" && sync")
 	r.awaitNode(t, "the reboot to be asked for", func(node *corev1.Node) error {
 		return lab.Want(recordOf(node).Irreversible(), "the record is %+v", recordOf(node))
 	})
-	if err := r.podGone(ctx, "before-boot"); err != nil || slots() != 1 {
-		t.Errorf("the host reboots with %d slots taken: %v", slots(), err)
+	if err := r.podGone(ctx, "before-boot"); err != nil || r.slots(t) != 1 {
+		t.Errorf("the host reboots with %d slots taken: %v", r.slots(t), err)
 	}
 	r.awaitNode(t, "a new boot", func(node *corev1.Node) error {
 		return lab.Want(node.Status.NodeInfo.BootID != oldBoot, "the boot ID is the old one")
@@ -49,8 +43,8 @@ func sentinelRebootsOnce(t *testing.T, r *rig) {
 
 	r.runPod(t, "after-boot")
 	r.sh(t, "rm "+sentinel)
-	if node := r.node(t); node.Status.NodeInfo.BootID != newBoot || recordOf(node) != nil || slots() > 0 {
-		t.Errorf("the file that survived led to %+v, and %d slots are taken", recordOf(node), slots())
+	if node := r.node(t); node.Status.NodeInfo.BootID != newBoot || recordOf(node) != nil || r.slots(t) > 0 {
+		t.Errorf("the file that survived led to %+v, and %d slots are taken", recordOf(node), r.slots(t))
 	}
 	t.Logf("rebooted and back in service %s after the file was written", back)
 }

@@ -16,25 +16,35 @@ import (
 	"github.com/nodesteward/nodesteward/test/lab"
 )
 
-// requestBlockedDrain starts `nodesteward drain`, and returns once a budget holds the drain up.
-// finish waits for the command to succeed. The drain is cancelled after the scenario.
-func (r *rig) requestBlockedDrain(t *testing.T, within time.Duration) (blocked *departure.Record, finish func()) {
+// requestDrain starts `nodesteward drain` with the binary in the folder. finish waits for the command to succeed.
+// The drain is cancelled after the scenario.
+func (r *rig) requestDrain(t *testing.T, folder string, flags ...string) (finish func()) {
 	t.Helper()
-	client := filepath.Join(*built, "nodesteward")
-	command, err := lab.StartProcess(r.command(t.Context(), client, "drain", nodeName, "--answer-timeout=1m", "--within="+within.String()),
-		filepath.Join(t.TempDir(), "log"))
+	args := append([]string{"drain", nodeName, "--answer-timeout=1m"}, flags...)
+	command, err := lab.StartProcess(r.command(t.Context(), filepath.Join(folder, "nodesteward"), args...), filepath.Join(t.TempDir(), "log"))
 	check(t, err)
-	t.Cleanup(func() { r.run(t, client, "drain", nodeName, "--answer-timeout=1m", "--cancel") })
-	blocked = r.awaitRecord(t, "the budget to hold up the drain", func(record *departure.Record) bool {
-		return record.IsLeaving() && len(record.Progress.Blockers) > 0
-	})
-	return blocked, func() {
+	t.Cleanup(func() { r.cancelDrain(t) })
+	return func() {
 		t.Helper()
 		await(t, "the drain to finish", func() error { return lab.Want(!command.Running(), "so far:\n%s", command.Logs()) })
 		if command.ExitCode() != 0 {
 			t.Fatalf("the drain failed:\n%s", command.Logs())
 		}
 	}
+}
+
+func (r *rig) cancelDrain(t *testing.T) {
+	t.Helper()
+	r.run(t, filepath.Join(*built, "nodesteward"), "drain", nodeName, "--answer-timeout=1m", "--cancel")
+}
+
+// requestBlockedDrain is requestDrain, but returns once a budget holds the drain up.
+func (r *rig) requestBlockedDrain(t *testing.T, folder string, within time.Duration) (blocked *departure.Record, finish func()) {
+	t.Helper()
+	finish = r.requestDrain(t, folder, "--within="+within.String())
+	return r.awaitRecord(t, "the budget to hold up the drain", func(record *departure.Record) bool {
+		return record.IsLeaving() && len(record.Progress.Blockers) > 0
+	}), finish
 }
 
 func isDrained(record *departure.Record) bool { return record.Progress.Outcome == departure.Drained }
@@ -47,7 +57,7 @@ func rollingUpdateNeitherStartsNorLosesADrain(t *testing.T, r *rig) {
 		t.Fatal("an update of the agent started a departure")
 	}
 
-	before, finish := r.requestBlockedDrain(t, time.Hour)
+	before, finish := r.requestBlockedDrain(t, *built, time.Hour)
 	states = r.watchNode(t)
 	r.install(t)
 	check(t, r.client.PolicyV1().PodDisruptionBudgets("default").Delete(t.Context(), "guarded", metav1.DeleteOptions{}))
@@ -67,7 +77,7 @@ func deadlineSurvivesAClockJump(t *testing.T, r *rig) {
 	const within = 2 * time.Minute
 	r.runGuardedPod(t, "guarded", lab.Grace(20*time.Second))
 	asked := time.Now()
-	_, finish := r.requestBlockedDrain(t, within)
+	_, finish := r.requestBlockedDrain(t, *built, within)
 
 	r.sh(t, "date --set '+1 hour'")
 	t.Cleanup(func() { r.sh(t, fmt.Sprintf("date --set @%d", time.Now().Unix()+1)) })

@@ -29,6 +29,7 @@ const (
 	instanceID = "i-0123456789abcdef0"
 	namespace  = "nodesteward"
 	hookName   = "nodesteward"
+	chart      = "../../deploy/chart"
 	// These two are repeated in testdata/values.yaml.
 	imdsAddress = vnode.HostIP + ":1338"
 	awsAddress  = vnode.HostIP + ":4566"
@@ -37,6 +38,9 @@ const (
 	machineAge   = 3*24*time.Hour + time.Hour
 	// Under emulation a pod may take minutes to start.
 	patience = 6 * time.Minute
+
+	// notInstalled is in place of the values of a scenario that installs a chart itself.
+	notInstalled = ""
 )
 
 // rig is a control plane, one real node, and stand-ins for the metadata service and the AWS API.
@@ -91,6 +95,7 @@ func (r *rig) boot(t *testing.T) {
 	t.Cleanup(cluster.Close)
 	kubeconfig, err := os.ReadFile(cluster.Kubeconfig)
 	check(t, err)
+	startPeer(t, cluster)
 
 	r.machine.Dir = cluster.Dir
 	stop, err := r.machine.Boot(ctx, vnode.Config{
@@ -111,7 +116,7 @@ func (r *rig) boot(t *testing.T) {
 	}
 }
 
-// begin gives a scenario a node in service with a ready agent, and tidies up after it.
+// begin gives a scenario a node in service with a ready agent, unless it wants none, and tidies up after it.
 func (r *rig) begin(t *testing.T, values string) {
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
@@ -123,6 +128,12 @@ func (r *rig) begin(t *testing.T, values string) {
 		check(t, r.client.PolicyV1().PodDisruptionBudgets("default").DeleteCollection(ctx, metav1.DeleteOptions{}, all))
 		check(t, r.client.CoreV1().Pods("default").DeleteCollection(ctx, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}, all))
 	})
+	if values == notInstalled {
+		r.values = values
+		r.helm(t, "uninstall", "nodesteward", "--ignore-not-found")
+		r.awaitInService(t)
+		return
+	}
 	if values != r.values {
 		r.values = values
 		r.install(t)
@@ -142,7 +153,7 @@ func (r *rig) dump(ctx context.Context, t *testing.T) {
 // install is `helm install` or `helm upgrade`. Each call replaces the agent's pod.
 func (r *rig) install(t *testing.T) {
 	t.Helper()
-	r.helm(t, "upgrade", "--install", "nodesteward", "../../deploy/chart", "--create-namespace", "--values=testdata/values.yaml",
+	r.helm(t, "upgrade", "--install", "nodesteward", chart, "--create-namespace", "--values=testdata/values.yaml",
 		"--set="+r.values, "--set-string=image.tag="+imageTag+",podAnnotations.rollout="+lab.RandomSuffix())
 	r.awaitAgent(t)
 }

@@ -24,11 +24,14 @@ import (
 const (
 	balancerAddress = "127.0.0.1:8080"
 	nodePort        = 30080
+	// httpd is the end of a pod's script that answers every request with "node".
+	httpd = "printf node >/index.html; httpd -f -p 8080 -h / & wait"
 )
 
 func spotNoticeRetiresTheNode(t *testing.T, r *rig) {
 	ctx := t.Context()
-	r.serveWeb(t)
+	r.runPod(t, "web", script("trap exit TERM; "+httpd))
+	r.exposeWeb(t)
 	load := startLoad(t)
 	await(t, "the node to serve through the balancer", func() error {
 		count, _ := servedBy(load, "node")
@@ -102,9 +105,9 @@ func (r *rig) restartDue(t *testing.T) time.Duration {
 	return due
 }
 
-// serveWeb puts a pod behind a NodePort that only it can answer, so that stopping it early fails requests.
-func (r *rig) serveWeb(t *testing.T) {
-	r.runPod(t, "web", script(`trap exit TERM; printf node >/index.html; httpd -f -p 8080 -h / & wait`))
+// exposeWeb puts the pod of the app "web" behind a NodePort that only it can answer, so that stopping it early fails requests.
+func (r *rig) exposeWeb(t *testing.T) (url string) {
+	url = fmt.Sprintf("http://%s:%d/", vnode.NodeIP, nodePort)
 	services := r.client.CoreV1().Services("default")
 	_, err := services.Create(t.Context(), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: "web"},
@@ -116,9 +119,10 @@ func (r *rig) serveWeb(t *testing.T) {
 	check(t, err)
 	t.Cleanup(func() { check(t, services.Delete(context.Background(), "web", metav1.DeleteOptions{})) })
 	await(t, "the NodePort", func() error {
-		_, _, err := lab.Get(t.Context(), fmt.Sprintf("http://%s:%d/", vnode.NodeIP, nodePort))
+		_, _, err := lab.Get(t.Context(), url)
 		return err
 	})
+	return url
 }
 
 // servedBy counts the requests that a backend answered, and says when the last one was sent.
