@@ -51,10 +51,13 @@ func upgradeFinishesTheLastReleasesDrain(t *testing.T, r *rig) {
 	r.hold(t, critical)
 	r.sh(t, "touch "+exitFile)
 	finish()
-	r.awaitRecord(t, "the new agent's record", isDrained)
+	after := r.awaitRecord(t, "the new agent's record", isDrained)
 	drained := since(upgraded)
 
 	r.expectStoppedOnce(t, stopping, web, critical)
+	if p := after.Progress; p.Evicted != 3 || p.Overridden != 0 {
+		t.Errorf("the two agents count %d pods evicted and %d deleted", p.Evicted, p.Overridden)
+	}
 	for _, node := range states() {
 		record := recordOf(node)
 		if !node.Spec.Unschedulable || !record.IsLeaving() || record.Request != before.Request || !record.Started.Equal(before.Started) ||
