@@ -102,8 +102,8 @@ type Evictor struct {
 	traffic map[string]*Traffic
 	// deletionTimed holds the owners for which a deletion has been timed.
 	deletionTimed map[string]bool
-	// surgeTimed is set once the calls that end a surge have been timed.
-	surgeTimed bool
+	// callsTimed is set once an eviction and a deletion have been timed for the pods that wait.
+	callsTimed bool
 	// finished holds the finished pods whose eviction has been sent, and whether it is still in flight.
 	finished map[types.UID]bool
 	// delay is the longest, in nanoseconds, that the API server has taken to answer an eviction or deletion.
@@ -303,6 +303,7 @@ func (e *Evictor) hold(ctx context.Context, p pass, pod *trackedPod, times Times
 	}
 	if reason := e.Protection(pod.Pod, p.now).String(); reason != "" {
 		pod.blocker = reason
+		e.timeCalls(ctx, pod.Pod)
 		return p.now.Add(protectionPoll), true
 	}
 	// All tiers surge at once.
@@ -310,10 +311,11 @@ func (e *Evictor) hold(ctx context.Context, p pass, pod *trackedPod, times Times
 		if pod.blocker, pod.stopsBy = "", pod.surge.Until; pod.surge.Kept {
 			return time.Time{}, true
 		}
-		e.timeSurgeEnd(ctx, pod.Pod)
+		e.timeCalls(ctx, pod.Pod)
 		return pod.surge.Until, true
 	}
 	if pod.stopsBy = (time.Time{}); pod.Tier > p.tier {
+		e.timeCalls(ctx, pod.Pod)
 		return time.Time{}, true
 	}
 	until = departure.Earliest(p.balancersGone, times.HoldUntil)

@@ -129,13 +129,13 @@ func (e *Evictor) send(ctx context.Context, call func(context.Context) error) <-
 	return result
 }
 
-// timeSurgeEnd makes dry runs, once in a drain. While all pods wait for replacements, nothing else
-// would show a slow webhook before their last safe moment.
-func (e *Evictor) timeSurgeEnd(ctx context.Context, pod *corev1.Pod) {
-	if e.surgeTimed || e.Plan.Deadline.IsZero() {
+// timeCalls makes dry runs, once in a drain. It is for a pod that may wait until its last safe moment,
+// because nothing else would show a slow webhook before then.
+func (e *Evictor) timeCalls(ctx context.Context, pod *corev1.Pod) {
+	if e.callsTimed || e.Plan.Deadline.IsZero() {
 		return
 	}
-	e.surgeTimed = true
+	e.callsTimed = true
 	for _, try := range []func(context.Context, *corev1.Pod) error{e.API.TryEvict, e.API.TryDelete} {
 		e.call(ctx, func() func() {
 			<-e.send(ctx, func(ctx context.Context) error { return try(ctx, pod) })

@@ -110,3 +110,33 @@ func TestAPodThatLosesItsReplacementToARolloutWaitsAgain(t *testing.T) {
 		}
 	}
 }
+
+func TestAPodThatWaitsUntilItsLastMomentIsDeletedInTimeThroughASlowWebhook(t *testing.T) {
+	for name, add := range map[string]func(*world) *pod{
+		"for a promise": func(w *world) *pod {
+			return w.addPod(traits{owner: "db", grace: time.Second, budgetOpens: 24 * time.Hour, promiseEnds: time.Hour})
+		},
+		"for an earlier tier": func(w *world) *pod {
+			w.addPod(traits{owner: "web", grace: time.Second, stuck: true})
+			return w.addPod(traits{kind: critical, owner: "dns", grace: time.Second, budgetOpens: 24 * time.Hour})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var held *pod
+			var deadline time.Time
+			scenario(t, func(w *world) {
+				w.Slow, held = map[string]time.Duration{"delete": 30 * time.Second}, add(w)
+				w.after(time.Second, func() {
+					deadline = time.Now().Add(2 * time.Minute)
+					request := departure.Notice{Source: departure.Requested, Kind: departure.Drain.String(), Within: departure.Duration(2 * time.Minute)}
+					n := &notice{Notice: request, raised: time.Now(), allowed: 2 * time.Minute, voluntary: true, fromSight: true}
+					w.raise(n)
+					w.withdrawAfter(n, 10*time.Minute)
+				})
+			})
+			if held.signalled.IsZero() || held.signalled.Add(held.grace).After(deadline) {
+				t.Errorf("the pod was signalled at %v, for a deadline of %v", held.signalled, deadline)
+			}
+		})
+	}
+}
