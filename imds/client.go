@@ -52,7 +52,7 @@ func Endpoint(name string) (string, error) {
 // Client reads one metadata service. It is safe for concurrent use.
 //
 // It does not use the AWS SDK's client, which builds a stack of middleware for each call.
-// At five polls a second, that took a tenth of an idle agent's CPU time.
+// At five polls a second, that took about 7% of an idle agent's CPU time.
 type Client struct {
 	endpoint string
 	// transport has no proxy, whatever the environment says, and follows no redirect.
