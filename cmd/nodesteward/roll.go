@@ -97,19 +97,23 @@ func (o *rollOptions) check() error {
 	return cmp.Or(o.requestFlags.check(), checkGroupLabel(o.groupLabel))
 }
 
-func (o *rollOptions) run(ctx context.Context) error {
+func (o *rollOptions) plan(ctx context.Context) (*roll.Roll, error) {
 	api, err := o.cluster.Connect()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	wanted := o.request()
+	if o.join {
+		return roll.Join(ctx, api, o.selection, wanted.Action)
+	}
 	wanted.GroupLabel = o.groupLabel
-	r, err := roll.Plan(ctx, api, o.selection, wanted, o.limit)
+	return roll.Plan(ctx, api, o.selection, wanted, o.limit)
+}
+
+func (o *rollOptions) run(ctx context.Context) error {
+	r, err := o.plan(ctx)
 	if err != nil {
 		return err
-	}
-	if o.join && !r.Joined {
-		return errors.New("no roll is under way on these nodes; nodesteward history shows how the last one ended")
 	}
 	if o.dryRun {
 		preview := r.Preview(ctx)

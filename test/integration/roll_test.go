@@ -211,6 +211,9 @@ func TestRollIsCancelled(t *testing.T) {
 	requestWaitExit(s, command, 1, "Rebooted 0 of 3 nodes", "withdrawn", "To roll only the rest: nodesteward roll --reboot "+s.nodes[0].Name)
 	s.expect(0, []string{"roll", p.selector(), "--cancel"}, "No roll is under way")
 	s.expect(1, []string{"roll", p.selector(), "--reboot", "--yes", "--join"}, "no roll is under way")
+	// Once a roll has replaced its last node, the names and labels that it was started with may match nothing.
+	s.expect(1, []string{"roll", "replaced", "--replace", "--join"}, "no roll is under way", "history")
+	s.expect(1, []string{"roll", "-l", "pool=replaced", "--replace", "--join"}, "no roll is under way", "history")
 	if p.reboots() > 0 {
 		t.Error("a host was rebooted")
 	}

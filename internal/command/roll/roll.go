@@ -79,13 +79,7 @@ func Plan(ctx context.Context, api *kube.Client, selection Selection, wanted dep
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(nodes, func(n *corev1.Node) bool {
-		asked := request.Current(n)
-		return asked.Roll.Selection == selection.hash() && asked.Action == wanted.Action && !stateOf(n, asked).State.ended()
-	}); i >= 0 {
-		r := &Roll{Request: request.Current(nodes[i]), Joined: true, api: api}
-		// A command that was killed may have left some of them without a request.
-		r.Nodes = slices.DeleteFunc(nodes, func(n *corev1.Node) bool { return n.CreationTimestamp.After(r.Request.Roll.Newest) })
+	if r := selection.rollOf(api, nodes, wanted.Action); r != nil {
 		return r, nil
 	}
 	switch {
@@ -100,6 +94,33 @@ func Plan(ctx context.Context, api *kube.Client, selection Selection, wanted dep
 		wanted.Roll.Newest = departure.Later(wanted.Roll.Newest, n.CreationTimestamp.UTC())
 	}
 	return &Roll{Request: wanted, Nodes: nodes, api: api}, nil
+}
+
+// Join returns the roll that the same command has started, and fails if that is over. The selection may by then match no node.
+func Join(ctx context.Context, api *kube.Client, selection Selection, action departure.Action) (*Roll, error) {
+	nodes, _, err := selection.list(ctx, api)
+	if err != nil {
+		return nil, err
+	}
+	if r := selection.rollOf(api, nodes, action); r != nil {
+		return r, nil
+	}
+	return nil, errors.New("no roll is under way on these nodes; nodesteward history shows how each drain ended, and nodesteward status which nodes there are now")
+}
+
+// rollOf returns the roll of this selection that is under way on the nodes, or nil.
+func (s Selection) rollOf(api *kube.Client, nodes []*corev1.Node, action departure.Action) *Roll {
+	i := slices.IndexFunc(nodes, func(n *corev1.Node) bool {
+		asked := request.Current(n)
+		return asked.Roll.Selection == s.hash() && asked.Action == action && !stateOf(n, asked).State.ended()
+	})
+	if i < 0 {
+		return nil
+	}
+	r := &Roll{Request: request.Current(nodes[i]), Joined: true, api: api}
+	// A command that was killed may have left some of them without a request.
+	r.Nodes = slices.DeleteFunc(nodes, func(n *corev1.Node) bool { return n.CreationTimestamp.After(r.Request.Roll.Newest) })
+	return r
 }
 
 // unasked reports whether a node of the roll has never had its request.
