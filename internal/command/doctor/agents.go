@@ -65,7 +65,7 @@ func missingAgents(s *snapshot) []Finding {
 			f = whileStarting(n, f)
 		case own[ready].program.enabled("dry-run"):
 			f.Problem = "has an agent that runs with --dry-run, so it would drain nothing"
-			f.Remedy = "Turn --dry-run off once the trial is over."
+			f.Remedy = "Once the trial is over, turn --dry-run off: in the chart, set dryRun=false."
 		case !reported:
 			f.shared = "has no report from its agent"
 			f.Problem = f.shared + " (pod " + own[ready].name + "), which may be unable to write to it"

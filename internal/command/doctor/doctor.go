@@ -44,6 +44,7 @@ func checks() []check {
 		{"budget-missing", podsLeave, needs{pods, budgets, statefulSets}, statefulSetsWithoutBudget},
 		{"do-not-disrupt", podsLeave, needs{pods}, annotatedPods},
 		{"promised", podsLeave, needs{pods, nodes}, promisedPods},
+		{"promised-on-spot", podsLeave, needs{pods, nodes}, promisedPodsOnSpot},
 		{"long-grace", podsLeave, needs{pods, nodes}, longGracePeriods},
 		{"no-controller", podsLeave, needs{pods}, podsWithoutController},
 		{"job-fails", podsLeave, needs{pods, jobs}, jobsThatAnEvictionFails},

@@ -57,7 +57,7 @@ func TestEachVariantGivesItsFindingAndNoOther(t *testing.T) {
 // This also holds each check's needs to what it really reads.
 func TestADeniedListNeverTurnsAFaultIntoAPass(t *testing.T) {
 	for _, check := range checks() {
-		at := slices.IndexFunc(variants(), func(v variant) bool { return strings.HasPrefix(v.want, check.name+" ") })
+		at := slices.IndexFunc(variants(), func(v variant) bool { return strings.Contains("\n"+v.want, "\n"+check.name+" ") })
 		if at < 0 {
 			t.Fatalf("no variant has the fault that %s looks for", check.name)
 		}

@@ -178,6 +178,7 @@ func leavingVariants() []variant {
 		timed,
 		timed.but("that has run out", func(c *cluster) { c.web[0].Status.StartTime.Time = time.Now().Add(-5 * time.Hour) }, ""),
 		promised,
+		promised.but("on a spot node", func(c *cluster) { c.report.Instance.LifeCycle = "spot" }, promised.want+"\npromised-on-spot warning"+web),
 		promised.but("it has been kept", func(c *cluster) { c.web[0].Status.StartTime.Time = time.Now().Add(-72 * time.Hour) }, ""),
 		{"a grace of 90 s with a volume", func(c *cluster) {
 			pinned(corev1.LabelTopologyZone)(c)

@@ -50,6 +50,20 @@ func promisedPods(s *snapshot) []Finding {
 	})
 }
 
+func promisedPodsOnSpot(s *snapshot) []Finding {
+	spot := map[string]bool{}
+	for _, n := range s.nodes {
+		spot[n.Name] = status.MachineOf(n).Purchase == "spot"
+	}
+	return s.perWorkload(func(p *pod) bool { return spot[p.node] && !p.protection.PromisedUntil.IsZero() }, func(pods []*pod) Finding {
+		return Finding{
+			Severity: Warning,
+			Problem:  "has a promise on the spot node " + pods[0].node + ", and no promise holds against a spot interruption",
+			Remedy:   "Give it a nodeSelector for on-demand nodes, or have it save checkpoints.",
+		}
+	})
+}
+
 // longGracePeriods plans a spot notice for each node that may get one, as its agent would.
 func longGracePeriods(s *snapshot) []Finding {
 	leaving := map[string][]eviction.Needs{}
