@@ -126,7 +126,7 @@ func newResumeCommand() *cobra.Command {
 				return err
 			}
 			if was {
-				return o.print(cmd.OutOrStdout(), pauseResult{}, "Resumed. The drains that waited go on.")
+				return o.print(cmd.OutOrStdout(), pauseResult{}, "Resumed. Any drain that waited goes on.")
 			}
 			// Without the right to look elsewhere, there is no more to say.
 			if others, _ := fleet.Pauses(cmd.Context(), api.Leases(metav1.NamespaceAll), time.Now()); len(others) > 0 && !cmd.Flags().Changed("namespace") {
