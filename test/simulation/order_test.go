@@ -152,6 +152,10 @@ func (w *world) checkNotStuck() {
 	for _, p := range w.pods {
 		since = departure.Later(since, p.signalled.Add(p.granted))
 	}
+	// A drain that goes on for another notice starts its clock again.
+	if len(w.notices) > 1 {
+		since = departure.Later(since, record.Progress.Trying)
+	}
 	// Waiting for a replacement counts as progress.
 	if w.Surge && len(w.deployments) > 0 {
 		since = departure.Later(since, record.Progress.Leaving.Add(surgeTimeout))

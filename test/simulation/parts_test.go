@@ -249,6 +249,8 @@ func (a *agent) Replace(ctx context.Context) error {
 		w.say("the group agrees to replace the instance")
 		w.reach("replaced")
 		w.after(5*time.Second, w.terminating)
+		// A world has one notice from each source, so an earlier Standby keeps that one from being raised.
+		w.after(w.Policy.DrainTimeout+16*time.Minute, w.die)
 		return nil
 	})
 }
