@@ -124,6 +124,8 @@ type trackedPod struct {
 	// owner is the one at first sight, because a surge changes it.
 	owner string
 	surge SurgeStatus
+	// waitedUnder is the timetable by which the pod last waited for its replacement, if it did.
+	waitedUnder *Timetable
 	// generation is 0 for a pod that was here first, 1 for its replacement, and so on.
 	generation int
 	// counted keeps a pod from counting twice when two calls for it succeed.
@@ -311,6 +313,7 @@ func (e *Evictor) hold(ctx context.Context, p pass, pod *trackedPod, times Times
 		if pod.blocker, pod.stopsBy = "", pod.surge.Until; pod.surge.Kept {
 			return time.Time{}, true
 		}
+		pod.waitedUnder = new(p.timetable)
 		e.timeCalls(ctx, pod.Pod)
 		return pod.surge.Until, true
 	}

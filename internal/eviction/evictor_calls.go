@@ -1,6 +1,7 @@
 package eviction
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -150,15 +151,21 @@ func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trac
 	e.generations[owner] = max(e.generations[owner], tracked.generation+1)
 	tracked.busy = true
 
-	current := func() Timetable {
-		t := timetable
+	delayed := func(t Timetable) Timetable {
 		t.Delay = time.Duration(e.delay.Load())
 		return t
 	}
-	overdue := func() bool { return !e.Plan.Deadline.IsZero() && !e.Now().Before(current().Times(needs).ForceAt) }
+	// A later tier's pod that has arrived meanwhile takes no grace from a pod that would have gone by then without a surge.
+	earlier := *cmp.Or(tracked.waitedUnder, &timetable)
+	grace := func() time.Duration {
+		return max(delayed(timetable).Grace(needs, e.Now()), delayed(earlier).Grace(needs, e.Now()))
+	}
+	overdue := func() bool {
+		return !e.Plan.Deadline.IsZero() && !e.Now().Before(delayed(timetable).Times(needs).ForceAt)
+	}
 	remove := func(call func(context.Context, *corev1.Pod, time.Duration) error, signal Signal) <-chan error {
 		return e.send(ctx, func(ctx context.Context) error {
-			signal.Pod, signal.GraceAsked, signal.GraceGiven = pod, needs.Grace, current().Grace(needs, e.Now())
+			signal.Pod, signal.GraceAsked, signal.GraceGiven = pod, needs.Grace, grace()
 			err := call(ctx, pod, signal.GraceGiven)
 			if err == nil {
 				tracked.counted.Do(func() { e.count(signal, needs) })
@@ -188,7 +195,7 @@ func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trac
 		return func() {
 			tracked.busy, tracked.signalled, tracked.blocker = false, err == nil, ""
 			if err != nil {
-				e.refused(ctx, tracked, err, current().Times(needs).ForceAt)
+				e.refused(ctx, tracked, err, delayed(timetable).Times(needs).ForceAt)
 			}
 		}
 	})

@@ -111,6 +111,41 @@ func TestAPodThatLosesItsReplacementToARolloutWaitsAgain(t *testing.T) {
 	}
 }
 
+func TestAPodThatArrivesLateCostsASurgedPodNoGrace(t *testing.T) {
+	var old *pod
+	scenario(t, func(w *world) {
+		w.Surge, w.Policy.MaintenanceLead = true, 3*time.Minute
+		old = w.addService(never, traits{grace: 90 * time.Second, needs: time.Second})
+		n := &notice{Notice: departure.Notice{Source: departure.Maintenance, At: time.Now().Add(3 * time.Minute)}, raised: time.Now(), allowed: 3 * time.Minute}
+		w.raise(n)
+		w.withdrawAfter(n, 5*time.Minute)
+		w.after(40*time.Second, func() { w.addPod(traits{kind: critical, owner: "dns", grace: 10 * time.Minute, needs: time.Second}) })
+	})
+	if !old.signalled.After(old.arrived.Add(39*time.Second)) || old.granted != old.grace {
+		t.Errorf("the pod got %s of its %s, after %s", old.granted, old.grace, old.signalled.Sub(old.arrived))
+	}
+}
+
+func TestAPodThatWasLetGoIsKeptIfItBecomesTheLastReadyOne(t *testing.T) {
+	var last *pod
+	scenario(t, func(w *world) {
+		w.Surge = true
+		w.addPod(traits{owner: "slow", grace: time.Minute, needs: time.Minute})
+		last = w.addService(never, traits{kind: critical, grace: time.Second})
+		d := last.deployment
+		d.replicas, d.quota = 2, true
+		w.addRemote(d, 0)
+		w.after(time.Second, w.rebalance)
+		w.after(30*time.Second, func() {
+			d.remote = nil
+			w.syncSoon(d)
+		})
+	})
+	if !last.signalled.IsZero() {
+		t.Error("the pod was evicted")
+	}
+}
+
 func TestAPodThatWaitsUntilItsLastMomentIsDeletedInTimeThroughASlowWebhook(t *testing.T) {
 	for name, add := range map[string]func(*world) *pod{
 		"for a promise": func(w *world) *pod {

@@ -110,7 +110,9 @@ func (s *Surger) cordonTainted() bool {
 func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workload, state *podState) {
 	start := time.Now()
 	// forGood is set once the pod is back in its ReplicaSet to be evicted, so that no replacement comes before its end.
+	// It is then held again only while it is the last ready pod.
 	var ended, reattached, forGood bool
+	var letGo string
 	end := func(outcome Outcome, why string) {
 		if !ended {
 			ended = true
@@ -162,9 +164,12 @@ func (s *Surger) hold(ctx context.Context, pod *corev1.Pod, mark *Mark, w *workl
 			s.set(state, false, "")
 		case leavesUnreplaced:
 			end(Blocked, what)
-			s.set(state, false, "it is in the way: "+what)
-		case !forGood:
+			letGo = "it is in the way: " + what
+			s.set(state, false, letGo)
+		case !forGood, r.isLast() && keepsLast():
 			s.set(state, true, what)
+		default:
+			s.set(state, false, letGo)
 		}
 		return stopping
 	})

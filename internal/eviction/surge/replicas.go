@@ -131,7 +131,8 @@ func (r replicas) waitingFor(since time.Time, full bool) (what string, oldPodInT
 		state = "is unschedulable: " + reasons
 		oldPodInTheWay = full || strings.Contains(scheduled.Message, "anti-affinity") && r.repelsItself()
 	} else if !r.stays(replacement) {
-		state, oldPodInTheWay = "has landed on this node", true
+		// Without a toleration it came just before the cordon. It is evicted, and the next one goes elsewhere.
+		state, oldPodInTheWay = "has landed on this node", toleratesCordon(&replacement.Spec)
 	}
 	for _, status := range slices.Concat(replacement.Status.InitContainerStatuses, replacement.Status.ContainerStatuses) {
 		if w := status.State.Waiting; w != nil && w.Reason != "ContainerCreating" && w.Reason != "PodInitializing" {

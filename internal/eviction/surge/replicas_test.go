@@ -54,6 +54,19 @@ func TestAPodThatWasBrokenAllAlongIsNotTheReplacement(t *testing.T) {
 	}
 }
 
+func TestANewPodOnThisNodeEndsTheWaitOnlyIfItToleratesTheCordon(t *testing.T) {
+	for _, tolerates := range []bool{false, true} {
+		landed := webPod("new", surgedPod().Spec.NodeName, 0, false)
+		if tolerates {
+			landed.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		}
+		what, inTheWay := newReplicas(webDeployment(2), surgedPod(), []*corev1.Pod{landed}, drainStart).waitingFor(drainStart, false)
+		if inTheWay != tolerates || !strings.Contains(what, "landed on this node") {
+			t.Errorf("with a toleration: %t; got %q, and in the way: %t", tolerates, what, inTheWay)
+		}
+	}
+}
+
 // threeReplicas has two ready pods beside the surged one, and a replacement that is not ready. It forbids every patch.
 type threeReplicas struct{ API }
 
