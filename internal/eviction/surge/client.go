@@ -80,7 +80,7 @@ func (c Client) WatchPods(ctx context.Context, namespace string, selector *metav
 // slimPod keeps little, because a Deployment may have thousands of pods.
 func slimPod(pod *corev1.Pod) {
 	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return key != MarkAnnotation })
-	pod.ManagedFields, pod.Spec = nil, corev1.PodSpec{NodeName: pod.Spec.NodeName}
+	pod.ManagedFields, pod.Spec = nil, corev1.PodSpec{NodeName: pod.Spec.NodeName, Tolerations: pod.Spec.Tolerations}
 	if eviction.IsReady(pod) {
 		pod.Status = corev1.PodStatus{Phase: pod.Status.Phase, Conditions: []corev1.PodCondition{condition(pod, corev1.PodReady)}}
 	}

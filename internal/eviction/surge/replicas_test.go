@@ -60,6 +60,7 @@ func TestANewPodOnThisNodeEndsTheWaitOnlyIfItToleratesTheCordon(t *testing.T) {
 		if tolerates {
 			landed.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 		}
+		slimPod(landed)
 		what, inTheWay := newReplicas(webDeployment(2), surgedPod(), []*corev1.Pod{landed}, drainStart).waitingFor(drainStart, false)
 		if inTheWay != tolerates || !strings.Contains(what, "landed on this node") {
 			t.Errorf("with a toleration: %t; got %q, and in the way: %t", tolerates, what, inTheWay)
