@@ -143,7 +143,7 @@ func doctorCases() map[string]doctorCase {
 			s.deploy(lab.Deployment("web", 2))
 			return func() []string {
 				s.deploy(lab.Deployment("job", 2, lab.OnNode(s.agents["prefer"].Node), lab.Label(lifespan.DefaultRequestLabel, "1")))
-				return []string{"promised warning Deployment promise/job"}
+				return []string{"promised warning Deployment promise/job", "promised-on-spot warning Deployment promise/job"}
 			}
 		},
 		"volumes": func(s doctorSite) func() []string {

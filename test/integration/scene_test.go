@@ -247,6 +247,16 @@ func (s *scene) requests(node *lab.Node) []lab.Request {
 	return requests
 }
 
+// waitSilent waits until the node's agent has made no API call for that long.
+func (s *scene) waitSilent(node *lab.Node, long time.Duration) {
+	s.t.Helper()
+	s.eventually(long.String()+" without an API request", func() error {
+		requests := s.requests(node)
+		last := requests[len(requests)-1]
+		return lab.Want(time.Since(last.At) > long, "the last is %v", last)
+	})
+}
+
 func containsAll(text string, words ...string) bool {
 	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
 }

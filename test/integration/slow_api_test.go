@@ -179,6 +179,8 @@ func TestSlowIdleAgentBacksOffAndHurriesOnANotice(t *testing.T) {
 		return strings.Contains(n.Annotations[departure.ReportAnnotation], `"lifespan"`) &&
 			strings.Contains(n.Annotations[lifespan.StateAnnotation], node.InstanceID)
 	})
+	// A write whose answer is lost would be tried again, and the agent would not be idle.
+	s.waitSilent(node, 5*time.Second)
 	down.Store(true)
 	proxy.Mute()
 	s.eventually("the agent to keep failing", func() error { return lab.Want(refused.Load() >= 16, "%d requests", refused.Load()) })

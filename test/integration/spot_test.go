@@ -136,11 +136,7 @@ func TestSpotIdleAgentIsSilentAndStopsCleanly(t *testing.T) {
 	s.pod("app")
 	agent := s.agent(node)
 	s.waitNode(node, "the start-up report", func(n *corev1.Node) bool { return n.Annotations[departure.ReportAnnotation] != "" })
-	s.eventually("15 s without an API request", func() error {
-		requests := s.requests(node)
-		last := requests[len(requests)-1]
-		return lab.Want(time.Since(last.At) > 15*time.Second, "the last is %v", last)
-	})
+	s.waitSilent(node, 15*time.Second)
 
 	if code := agent.Stop(); code != 0 {
 		t.Errorf("SIGTERM gave exit status %d", code)
