@@ -52,6 +52,13 @@ func (c Client) Evict(ctx context.Context, pod *corev1.Pod, grace time.Duration)
 	return c.evict(ctx, pod, deleteOptions(pod, grace))
 }
 
+// EvictUnchanged is Evict, but fails with a conflict if the pod has changed since it was read.
+func (c Client) EvictUnchanged(ctx context.Context, pod *corev1.Pod, grace time.Duration) error {
+	options := deleteOptions(pod, grace)
+	options.Preconditions.ResourceVersion = &pod.ResourceVersion
+	return c.evict(ctx, pod, options)
+}
+
 // TryEvict is Evict as a dry run. It passes the same admission webhooks, so it takes as long.
 func (c Client) TryEvict(ctx context.Context, pod *corev1.Pod) error {
 	return c.evict(ctx, pod, dryRunOptions(pod))

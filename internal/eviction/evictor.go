@@ -28,6 +28,7 @@ const (
 type API interface {
 	ServiceReader
 	Evict(ctx context.Context, pod *corev1.Pod, grace time.Duration) error
+	EvictUnchanged(ctx context.Context, pod *corev1.Pod, grace time.Duration) error
 	MarkDisrupted(ctx context.Context, pod *corev1.Pod) error
 	Delete(ctx context.Context, pod *corev1.Pod, grace time.Duration) error
 	TryEvict(ctx context.Context, pod *corev1.Pod) error
@@ -56,6 +57,8 @@ type SurgeStatus struct {
 	Note string
 	// Kept is set if the drain must give up rather than evict the pod.
 	Kept bool
+	// SurgesIfReady is set if the pod does not wait because it is not ready.
+	SurgesIfReady bool
 }
 
 // Signal is an eviction or a deletion that the API server has accepted.
@@ -135,6 +138,7 @@ type trackedPod struct {
 	// stopsBy is when the pod should be gone, if it is stopping or waits only for the load balancers.
 	stopsBy         time.Time
 	tries           int
+	conflicts       int
 	retryAt         time.Time
 	overdueSince    time.Time
 	blocker         string

@@ -27,6 +27,8 @@ const (
 	slowCall = 200 * time.Millisecond
 	// maxFinishedInFlight leaves room for the pods that still run.
 	maxFinishedInFlight = 4
+	// maxConflicts is how often a pod that keeps changing may escape EvictUnchanged.
+	maxConflicts = 5
 	// minDelay is the least delay of the API server that changes the timetable. Its margins cover less.
 	minDelay = 5 * time.Second
 
@@ -174,8 +176,14 @@ func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trac
 		})
 	}
 
+	// The pod may become ready while the call is on its way, and another node's agent would then count on it.
+	evict, onlyUnchanged := e.API.Evict, tracked.surge.SurgesIfReady && tracked.conflicts < maxConflicts && !overdue()
+	if onlyUnchanged {
+		evict = e.API.EvictUnchanged
+	}
+
 	e.call(ctx, func() func() {
-		evicted := remove(e.API.Evict, Signal{HeldBy: heldBy})
+		evicted := remove(evict, Signal{HeldBy: heldBy})
 		err := errUnanswered
 		for waiting := true; waiting; waiting = errors.Is(err, errUnanswered) && !overdue() {
 			err = e.waitBriefly(evicted)
@@ -196,6 +204,10 @@ func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trac
 			tracked.busy, tracked.signalled, tracked.blocker = false, err == nil, ""
 			if err != nil {
 				e.refused(ctx, tracked, err, delayed(timetable).Times(needs).ForceAt)
+			}
+			if onlyUnchanged && apierrors.IsConflict(err) {
+				tracked.conflicts++
+				tracked.blocker = ""
 			}
 		}
 	})

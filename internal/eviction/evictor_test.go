@@ -2,6 +2,7 @@ package eviction
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -41,7 +42,13 @@ func (n *stillNode) RefreshPods(context.Context) ([]*corev1.Pod, error) { return
 func (n *stillNode) MarkDisrupted(context.Context, *corev1.Pod) error   { return nil }
 func (n *stillNode) TryDelete(context.Context, *corev1.Pod) error       { return nil }
 
-func (n *stillNode) Check(context.Context, *corev1.Pod, time.Time) SurgeStatus { return SurgeStatus{} }
+func (n *stillNode) Check(_ context.Context, pod *corev1.Pod, _ time.Time) SurgeStatus {
+	return SurgeStatus{SurgesIfReady: pod.Labels["watch"] == "behind"}
+}
+
+func (n *stillNode) EvictUnchanged(_ context.Context, pod *corev1.Pod, _ time.Duration) error {
+	return apierrors.NewConflict(corev1.Resource("pods"), pod.Name, errors.New("it has changed"))
+}
 
 func (n *stillNode) Evict(ctx context.Context, pod *corev1.Pod, grace time.Duration) error {
 	if pod.Labels["budget"] == "closed" {
@@ -96,6 +103,15 @@ func TestRunningPodsGoBeforeFinishedOnes(t *testing.T) {
 	removals := evictWithin(t, 2*time.Minute, pods...).removals
 	if len(removals) != len(pods) || slices.ContainsFunc(removals[:20], func(r removal) bool { return r.pod[0] != 'R' }) {
 		t.Errorf("%d removals, of which the first are %v", len(removals), removals[:20])
+	}
+}
+
+func TestAnUnreadyPodThatKeepsChangingIsEvictedSoonWithNoWarning(t *testing.T) {
+	pod := podIn(corev1.PodPending, 0)
+	pod.Labels = map[string]string{"watch": "behind"}
+	n := evictWithin(t, 2*time.Minute, pod)
+	if at := n.removals[0].at; at < s || at > 10*s || len(n.warnings) > 0 {
+		t.Errorf("it was evicted after %s, with the warnings %v", at, n.warnings)
 	}
 }
 

@@ -4,8 +4,10 @@ package integration
 
 import (
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -229,6 +231,35 @@ func TestSurgeDoesNotRepeatForAReplacementThatLandsHere(t *testing.T) {
 	if runs := node.RunsOf("web"); len(runs) > 8 || slices.ContainsFunc(runs[1:], func(r lab.PodRun) bool { return surge.IsMarked(r.Pod) }) {
 		t.Errorf("%d pods ran, or a replacement surged in turn", len(runs))
 	}
+}
+
+// Another node's agent may count on the pod from the moment that it is ready.
+func TestSurgeHoldsAPodThatBecomesReadyWhileItsEvictionIsOnTheWay(t *testing.T) {
+	s := newScene(t)
+	node, _ := s.node("a"), s.node("b")
+	s.service("web", 1, node)
+	name := node.Run("web").Pod.Name
+	setReady := func(status string) error {
+		patch := `{"status":{"conditions":[{"type":"Ready","status":"` + status + `"}]}}`
+		_, err := s.Client.CoreV1().Pods(s.namespace).Patch(s.ctx, name, types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{}, "status")
+		return err
+	}
+	must(t, setReady("False"))
+	becomeReady := sync.OnceFunc(func() {
+		if err := setReady("True"); err != nil {
+			t.Error(err)
+		}
+	})
+	s.agentBehind(node, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/eviction") && !r.URL.Query().Has("dryRun") {
+			becomeReady()
+		}
+		next.ServeHTTP(w, r)
+	})
+
+	spotNotice(node, 2*time.Minute)
+	s.waitFinished(node)
+	s.expectNeverBelow("web", 1)
 }
 
 // A Deployment that was renamed by an orphaning delete keeps the ReplicaSet with the old name.

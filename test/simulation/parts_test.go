@@ -148,6 +148,11 @@ func (a podAPI) MarkDisrupted(ctx context.Context, target *corev1.Pod) error {
 	return a.onPod(ctx, "patch", target, func(*pod) error { return nil })
 }
 
+// EvictUnchanged never conflicts, because a simulated pod on this node is ready from its start or never.
+func (a podAPI) EvictUnchanged(ctx context.Context, target *corev1.Pod, grace time.Duration) error {
+	return a.Evict(ctx, target, grace)
+}
+
 func (a podAPI) Evict(ctx context.Context, target *corev1.Pod, grace time.Duration) error {
 	w := a.w
 	return a.onPod(ctx, "evict", target, func(p *pod) error {

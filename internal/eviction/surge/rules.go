@@ -26,7 +26,10 @@ func (u Unfit) Error() string { return string(u) }
 // ErrHardSpread is the one reason that a setting in the pod's template removes.
 const ErrHardSpread = Unfit("its DoNotSchedule topology spread would count the old pod; nodeTaintsPolicy: Honor lets it surge")
 
-const errNoDeployment = Unfit("it does not belong to a Deployment")
+const (
+	errNoDeployment = Unfit("it does not belong to a Deployment")
+	errNotReady     = Unfit("it is not ready")
+)
 
 // CheckPod returns an Unfit if the pod itself rules a surge out.
 func CheckPod(pod *corev1.Pod) error {
@@ -36,7 +39,7 @@ func CheckPod(pod *corev1.Pod) error {
 	case optedOut(pod):
 		return Unfit("it is annotated " + OptOutAnnotation + `: "false"`)
 	case !eviction.IsReady(pod):
-		return Unfit("it is not ready")
+		return errNotReady
 	case slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
 		return v.AWSElasticBlockStore != nil || v.GCEPersistentDisk != nil || v.AzureDisk != nil
 	}):

@@ -111,13 +111,13 @@ func TimeLeft(plan departure.Plan, latest, now time.Time) error {
 	return nil
 }
 
-// Check starts on a pod the first time that it is asked about it, and never blocks.
-// The work ends with the pod or with ctx.
+// Check starts on a pod the first time that it is asked about it, and again if it has become ready since.
+// It never blocks. The work ends with the pod or with ctx.
 func (s *Surger) Check(ctx context.Context, pod *corev1.Pod, latest time.Time) eviction.SurgeStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	state := s.pods[pod.UID]
-	if state == nil {
+	if state == nil || state.SurgesIfReady && eviction.IsReady(pod) {
 		state = &podState{since: s.Now(), latest: latest}
 		s.pods[pod.UID] = state
 		s.start(ctx, pod, state)
@@ -144,7 +144,7 @@ func (s *Surger) start(ctx context.Context, pod *corev1.Pod, state *podState) {
 		work, state.Note = s.surge, "it waits for its replacement"
 	case fresh && controller(pod, "ReplicaSet") != nil:
 		if err := cmp.Or(CheckPod(pod), TimeLeft(s.Plan, state.latest, s.Now())); err != nil {
-			state.Note = noSurge(err)
+			state.Note, state.SurgesIfReady = noSurge(err), errors.Is(err, errNotReady)
 		} else {
 			work, state.Note = s.surge, "it waits for its replacement"
 		}
