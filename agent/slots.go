@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/nodesteward/nodesteward/internal/kube/node"
+	"github.com/nodesteward/nodesteward/internal/node"
 )
 
 // newNodeFor is how long a Node counts as new, so that a rollout of the agent does not have every node list the slots.

@@ -13,11 +13,11 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	command "github.com/nodesteward/nodesteward/internal/command/expander"
-	"github.com/nodesteward/nodesteward/internal/fleet/expander"
-	"github.com/nodesteward/nodesteward/internal/fleet/expander/server"
+	"github.com/nodesteward/nodesteward/internal/expander"
+	"github.com/nodesteward/nodesteward/internal/expander/server"
 	"github.com/nodesteward/nodesteward/internal/kube"
-	"github.com/nodesteward/nodesteward/internal/lifespan/serving"
-	"github.com/nodesteward/nodesteward/internal/lifespan/servingcert"
+	"github.com/nodesteward/nodesteward/internal/serving"
+	"github.com/nodesteward/nodesteward/internal/serving/servingcert"
 )
 
 func main() {

@@ -9,8 +9,8 @@ import (
 	"github.com/nodesteward/nodesteward/imds"
 	"github.com/nodesteward/nodesteward/internal/command/cleanup"
 	"github.com/nodesteward/nodesteward/internal/command/cli"
-	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/surge"
 )
 
 func newCleanupCommand() *cobra.Command {

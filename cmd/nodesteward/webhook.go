@@ -11,13 +11,13 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/kube"
-	"github.com/nodesteward/nodesteward/internal/lifespan/admission"
-	"github.com/nodesteward/nodesteward/internal/lifespan/serving"
-	"github.com/nodesteward/nodesteward/internal/lifespan/servingcert"
+	"github.com/nodesteward/nodesteward/internal/serving"
+	"github.com/nodesteward/nodesteward/internal/serving/servingcert"
+	"github.com/nodesteward/nodesteward/internal/webhook"
 )
 
 type webhookOptions struct {
-	admission.Config
+	webhook.Config
 	cluster cli.Cluster
 	logging cli.Logging
 
@@ -110,5 +110,5 @@ func (o *webhookOptions) run(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	return admission.New(o.Config, api, certificates, log).Run(ctx, reviews, probes)
+	return webhook.New(o.Config, api, certificates, log).Run(ctx, reviews, probes)
 }

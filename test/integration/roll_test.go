@@ -14,7 +14,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/command/roll"
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/eviction/surge"
+	"github.com/nodesteward/nodesteward/internal/surge"
 	"github.com/nodesteward/nodesteward/test/lab"
 )
 

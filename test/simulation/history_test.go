@@ -18,9 +18,9 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
-	"github.com/nodesteward/nodesteward/internal/eviction/surge"
-	"github.com/nodesteward/nodesteward/internal/fleet/history"
+	"github.com/nodesteward/nodesteward/internal/history"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/surge"
 )
 
 // In a third of the worlds, the agents have a real Recorder. Where Leases are broken, all of its calls hang, and the

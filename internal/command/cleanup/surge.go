@@ -11,8 +11,8 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
-	"github.com/nodesteward/nodesteward/internal/eviction/surge"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/surge"
 )
 
 // endSurges goes by the pods' marks, not by the records. It includes a Node that stays cordoned, since no agent is left to evict its pods.

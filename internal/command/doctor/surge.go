@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/eviction/surge"
+	"github.com/nodesteward/nodesteward/internal/surge"
 )
 
 const errNoAgent = surge.Unfit("the node has no working agent")

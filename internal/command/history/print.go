@@ -13,7 +13,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/fleet/history"
+	"github.com/nodesteward/nodesteward/internal/history"
 )
 
 // page escapes all that it prints, because any agent can write any record.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
-	"github.com/nodesteward/nodesteward/internal/fleet/history"
+	"github.com/nodesteward/nodesteward/internal/history"
 )
 
 // Query selects departures. All that is set must match.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/fleet/history"
+	"github.com/nodesteward/nodesteward/internal/history"
 )
 
 // printTimelines puts the latest last, where it stays on the screen.

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/fleet/history"
+	"github.com/nodesteward/nodesteward/internal/history"
 )
 
 // Totals adds up the departures that match, the largest first.

@@ -11,7 +11,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/command/doctor"
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/eviction/surge"
+	"github.com/nodesteward/nodesteward/internal/surge"
 )
 
 // Preview is what a roll would do, and what might block it.

@@ -9,7 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesteward/nodesteward/internal/fleet/history"
+	"github.com/nodesteward/nodesteward/internal/history"
 	"github.com/nodesteward/nodesteward/test/lab"
 )
 

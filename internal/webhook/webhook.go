@@ -1,7 +1,7 @@
-// Package admission is the webhook. It turns a pod's request for days into tolerations, backfills them on
+// Package webhook is the webhook. It turns a pod's request for days into tolerations, backfills them on
 // objects that were created while it was down, and lets each agent evict only the pods of its own node.
 // It fails open: a request that it cannot check is allowed.
-package admission
+package webhook
 
 import (
 	"log/slog"
@@ -11,7 +11,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
-	"github.com/nodesteward/nodesteward/internal/lifespan/serving"
+	"github.com/nodesteward/nodesteward/internal/serving"
 )
 
 // lookupTimeout limits a read made during a review. It is well below the API server's

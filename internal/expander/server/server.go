@@ -11,9 +11,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/nodesteward/nodesteward/internal/fleet/expander"
+	"github.com/nodesteward/nodesteward/internal/expander"
 	"github.com/nodesteward/nodesteward/internal/kube"
-	"github.com/nodesteward/nodesteward/internal/lifespan/serving"
+	"github.com/nodesteward/nodesteward/internal/serving"
 )
 
 // requestTimeout is twice as long as the autoscaler waits.

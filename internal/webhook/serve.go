@@ -1,4 +1,4 @@
-package admission
+package webhook
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodesteward/nodesteward/internal/lifespan"
-	"github.com/nodesteward/nodesteward/internal/lifespan/serving"
+	"github.com/nodesteward/nodesteward/internal/serving"
 )
 
 const (

@@ -1,11 +1,11 @@
-package admission
+package webhook
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/nodesteward/nodesteward/internal/lifespan/serving"
+	"github.com/nodesteward/nodesteward/internal/serving"
 )
 
 // The values of the metrics' labels.

@@ -22,9 +22,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/fleet/expander"
-	"github.com/nodesteward/nodesteward/internal/fleet/history"
-	"github.com/nodesteward/nodesteward/internal/lifespan/servingcert"
+	"github.com/nodesteward/nodesteward/internal/expander"
+	"github.com/nodesteward/nodesteward/internal/history"
+	"github.com/nodesteward/nodesteward/internal/serving/servingcert"
 	"github.com/nodesteward/nodesteward/test/lab"
 	"github.com/nodesteward/nodesteward/test/lab/autoscalerfake"
 	"github.com/nodesteward/nodesteward/test/lab/kubefake"

@@ -5,7 +5,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/nodesteward/nodesteward/internal/fleet/expander"
+	"github.com/nodesteward/nodesteward/internal/expander"
 )
 
 type metrics struct {

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesteward/nodesteward/internal/fleet/expander"
+	"github.com/nodesteward/nodesteward/internal/expander"
 )
 
 // cluster-autoscaler's expander protocol. Its own Go module would pull in all of Kubernetes, and has only one version's fields.
