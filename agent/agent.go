@@ -58,6 +58,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	a.Log.Info("starting", "version", a.Release, "node", a.NodeName, "dryRun", a.DryRun != nil)
+	a.startEvents(ctx)
 	var running sync.WaitGroup
 	for _, loop := range a.loops {
 		running.Go(func() { loop(ctx) })

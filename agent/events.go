@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 
+	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -14,10 +15,28 @@ import (
 type recorders struct{ node, pods *kube.Recorder }
 
 func (a *agent) setUpEvents(api *kube.Client) {
-	source := corev1.EventSource{Component: "nodesteward", Host: a.NodeName}
-	a.events = recorders{kube.NewRecorder(api.Events, source, a.Log), kube.NewRecorder(api.Events, source, a.Log)}
+	dropped := prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "nodesteward_events_dropped_total",
+		Help: "Events that were dropped, because they came too fast (rate), too many were waiting (queue) or the API server failed (api).",
+	}, []string{"reason"})
+	a.registry.MustRegister(dropped)
+	for _, why := range kube.DropReasons {
+		dropped.WithLabelValues(string(why)) // a counter that begins at 1 shows no increase
+	}
+	config := kube.RecorderConfig{
+		Events:  api.Events,
+		Source:  corev1.EventSource{Component: "nodesteward", Host: a.NodeName},
+		Dropped: func(why kube.DropReason) { dropped.WithLabelValues(string(why)).Inc() },
+		Log:     a.Log,
+	}
+	a.events = recorders{kube.NewRecorder(config), kube.NewRecorder(config)}
+}
+
+// startEvents comes before the loops, any of which may have an Event at once.
+func (a *agent) startEvents(ctx context.Context) {
 	if a.DryRun == nil {
-		a.loop(a.events.node.Run, a.events.pods.Run)
+		a.events.node.Start(ctx)
+		a.events.pods.Start(ctx)
 	}
 }
 
@@ -30,10 +49,12 @@ func (a *agent) event(eventType, reason, message string, logged ...slog.Attr) {
 	a.Log.LogAttrs(context.Background(), level, reason, append([]slog.Attr{slog.String("detail", message)}, logged...)...)
 
 	// The kubelet gives the name as the UID, and kubectl describe looks for that.
-	a.events.node.Event(corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: a.NodeName, UID: types.UID(a.NodeName)}, eventType, reason, message)
+	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: a.NodeName, UID: types.UID(a.NodeName)}
+	a.events.node.Event(about, eventType, reason, message)
 }
 
 // Event puts a message on a pod.
 func (r recorders) Event(pod *corev1.Pod, eventType, reason, message string) {
-	r.pods.Event(corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}, eventType, reason, message)
+	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
+	r.pods.Event(about, eventType, reason, message)
 }

@@ -1,14 +1,13 @@
 // Package kube is a typed Kubernetes client for just the API groups that nodesteward uses.
 //
 // Each of client-go's generated clients links and registers every API group, which costs memory on
-// every node. Even its generic client and its Event recorder link the OpenAPI models, which cost 3 MiB.
-// This one uses only its REST client, with a scheme of its own.
+// every node. This one uses the generic client that they are built on, with a scheme of its own.
 package kube
 
 import (
 	"fmt"
 
-	registrationv1 "k8s.io/api/admissionregistration/v1"
+	admitv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	batchv1 "k8s.io/api/batch/v1"
@@ -60,7 +59,7 @@ func (c *Client) connect(config rest.Config) error {
 		{&c.batch, batchv1.SchemeGroupVersion, batchv1.AddToScheme},
 		{&c.coordination, coordinationv1.SchemeGroupVersion, coordinationv1.AddToScheme},
 		{&c.policy, policyv1.SchemeGroupVersion, policyv1.AddToScheme},
-		{&c.registration, registrationv1.SchemeGroupVersion, registrationv1.AddToScheme},
+		{&c.registration, admitv1.SchemeGroupVersion, admitv1.AddToScheme},
 		{&c.storage, storagev1.SchemeGroupVersion, storagev1.AddToScheme},
 	} {
 		if err := each.register(c.scheme); err != nil {

@@ -16,6 +16,7 @@ func (c *Client) ConfigMaps(namespace string) ConfigMaps {
 
 // HasClusterAutoscaler looks in every namespace for the ConfigMap in which cluster-autoscaler writes its status.
 func (c *Client) HasClusterAutoscaler(ctx context.Context) (bool, error) {
-	found, err := c.ConfigMaps(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=cluster-autoscaler-status", ResourceVersion: "0"})
+	status := metav1.ListOptions{FieldSelector: "metadata.name=cluster-autoscaler-status", ResourceVersion: "0"}
+	found, err := c.ConfigMaps(metav1.NamespaceAll).List(ctx, status)
 	return err == nil && len(found.Items) > 0, err
 }

@@ -3,7 +3,7 @@ package kube
 import (
 	"context"
 
-	registrationv1 "k8s.io/api/admissionregistration/v1"
+	admitv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	batchv1 "k8s.io/api/batch/v1"
@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/rest"
 )
 
@@ -26,7 +27,7 @@ type Resource[T, L any] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 	Create(context.Context, *T, metav1.CreateOptions) (*T, error)
 	Update(context.Context, *T, metav1.UpdateOptions) (*T, error)
-	Patch(ctx context.Context, name string, kind types.PatchType, patch []byte, options metav1.PatchOptions, subresources ...string) (*T, error)
+	Patch(ctx context.Context, name string, kind types.PatchType, patch []byte, _ metav1.PatchOptions, subresources ...string) (*T, error)
 	Delete(ctx context.Context, name string, options metav1.DeleteOptions) error
 }
 
@@ -48,8 +49,8 @@ type (
 	Jobs                            = Resource[batchv1.Job, batchv1.JobList]
 	HorizontalPodAutoscalers        = Resource[autoscalingv2.HorizontalPodAutoscaler, autoscalingv2.HorizontalPodAutoscalerList]
 	PodDisruptionBudgets            = Resource[policyv1.PodDisruptionBudget, policyv1.PodDisruptionBudgetList]
-	MutatingWebhookConfigurations   = Resource[registrationv1.MutatingWebhookConfiguration, registrationv1.MutatingWebhookConfigurationList]
-	ValidatingWebhookConfigurations = Resource[registrationv1.ValidatingWebhookConfiguration, registrationv1.ValidatingWebhookConfigurationList]
+	MutatingWebhookConfigurations   = Resource[admitv1.MutatingWebhookConfiguration, admitv1.MutatingWebhookConfigurationList]
+	ValidatingWebhookConfigurations = Resource[admitv1.ValidatingWebhookConfiguration, admitv1.ValidatingWebhookConfigurationList]
 )
 
 // Leases are the one resource that is also deleted in bulk.
@@ -69,8 +70,8 @@ type list[L any] interface {
 	runtime.Object
 }
 
-func open[T, L any, PT object[T], PL list[L]](c *Client, group rest.Interface, resource, namespace string) typed[T, L, PT, PL] {
-	return typed[T, L, PT, PL]{endpoint{group, c.parameters, resource, namespace}}
+func open[T, L any, PT object[T], PL list[L]](c *Client, group rest.Interface, resource, namespace string) *gentype.ClientWithList[PT, PL] {
+	return gentype.NewClientWithList(resource, group, c.parameters, namespace, func() PT { return new(T) }, func() PL { return new(L) })
 }
 
 func (c *Client) Nodes() Nodes {
@@ -134,7 +135,8 @@ func (c *Client) Jobs(namespace string) Jobs {
 }
 
 func (c *Client) HorizontalPodAutoscalers(namespace string) HorizontalPodAutoscalers {
-	return open[autoscalingv2.HorizontalPodAutoscaler, autoscalingv2.HorizontalPodAutoscalerList](c, c.autoscaling, "horizontalpodautoscalers", namespace)
+	return open[autoscalingv2.HorizontalPodAutoscaler, autoscalingv2.HorizontalPodAutoscalerList](
+		c, c.autoscaling, "horizontalpodautoscalers", namespace)
 }
 
 func (c *Client) PodDisruptionBudgets(namespace string) PodDisruptionBudgets {
@@ -142,9 +144,11 @@ func (c *Client) PodDisruptionBudgets(namespace string) PodDisruptionBudgets {
 }
 
 func (c *Client) MutatingWebhookConfigurations() MutatingWebhookConfigurations {
-	return open[registrationv1.MutatingWebhookConfiguration, registrationv1.MutatingWebhookConfigurationList](c, c.registration, "mutatingwebhookconfigurations", "")
+	return open[admitv1.MutatingWebhookConfiguration, admitv1.MutatingWebhookConfigurationList](
+		c, c.registration, "mutatingwebhookconfigurations", "")
 }
 
 func (c *Client) ValidatingWebhookConfigurations() ValidatingWebhookConfigurations {
-	return open[registrationv1.ValidatingWebhookConfiguration, registrationv1.ValidatingWebhookConfigurationList](c, c.registration, "validatingwebhookconfigurations", "")
+	return open[admitv1.ValidatingWebhookConfiguration, admitv1.ValidatingWebhookConfigurationList](
+		c, c.registration, "validatingwebhookconfigurations", "")
 }
