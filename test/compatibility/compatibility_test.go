@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-const release = "b41775e"
+const release = "v0.2.0"
 
 var freeze = flag.String("freeze", "", "write this checkout's list to the file, instead of testing it")
 

@@ -7,8 +7,9 @@ import (
 	"strings"
 )
 
+// isPublic holds for the packages that the manual offers to other programs.
 func isPublic(object types.Object) bool {
-	return object.Exported() && slices.Contains([]string{"agent", "drain", "imds", "cgroup"}, strings.TrimPrefix(object.Pkg().Path(), module))
+	return object.Exported() && slices.Contains([]string{"agent", "imds", "cgroup"}, strings.TrimPrefix(object.Pkg().Path(), module))
 }
 
 // exportedNames lists what a program in another module can name, with its type.
@@ -31,13 +32,24 @@ func (l *list) addObject(path string, object types.Object) {
 		l.add("go %s = %s", path, describe(object.Type().Underlying()))
 		l.addFields(path, object.Type())
 		for method := range types.NewMethodSet(types.NewPointer(object.Type())).Methods() {
-			if method.Obj().Exported() {
+			if method.Obj().Exported() && isCallable(method.Type().(*types.Signature)) {
 				l.add("go %s.%s = %s", path, method.Obj().Name(), describe(method.Type()))
 			}
 		}
 	default:
 		l.add("go %s = %s", path, describe(object.Type()))
 	}
+}
+
+// isCallable is false for a method that an alias shows, but whose arguments no other module can make.
+func isCallable(method *types.Signature) bool {
+	for parameter := range method.Params().Variables() {
+		named, ok := types.Unalias(parameter.Type()).(*types.Named)
+		if ok && len(fieldsOf(named)) > 0 && !isPublic(named.Obj()) {
+			return false
+		}
+	}
+	return true
 }
 
 // addFields follows nested structs, because a caller can set config.Policy.ASGHook without naming the type of Policy.

@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/surge"
@@ -20,13 +19,7 @@ func (c *Cleaner) endSurges(ctx context.Context, nodes []*nodeCleanup) []Entry {
 	pods, err := c.listMarked(ctx, nodes)
 	if err != nil {
 		entry := Entry{Object: "pods"}
-		err = fmt.Errorf("cannot look for surged pods: %w", err)
-		// An account that was made for an earlier release lacks the right, and may have no use for it.
-		if apierrors.IsForbidden(err) && !slices.ContainsFunc(nodes, recordsSurge) {
-			entry.note("%v", err)
-		} else {
-			entry.fail(err)
-		}
+		entry.fail(fmt.Errorf("cannot look for surged pods: %w", err))
 		return []Entry{entry}
 	}
 	// One at a time, because what becomes of a pod depends on the others of its Deployment.
@@ -35,11 +28,6 @@ func (c *Cleaner) endSurges(ctx context.Context, nodes []*nodeCleanup) []Entry {
 		entries[i] = c.endSurge(ctx, pod)
 	}
 	return entries
-}
-
-func recordsSurge(n *nodeCleanup) bool {
-	record, _ := departure.Decode[departure.Record](n.listed.Annotations, departure.RecordAnnotation)
-	return record != nil && record.ToUndo.Surge
 }
 
 func (c *Cleaner) listMarked(ctx context.Context, nodes []*nodeCleanup) ([]*corev1.Pod, error) {

@@ -12,34 +12,20 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/surge"
 	"github.com/nodesteward/nodesteward/test/lab/kubefake"
 )
 
 var errForbidden = apierrors.NewForbidden(corev1.Resource("pods"), "", errors.New("no rule allows it"))
 
-func TestWithoutTheRightToListAllPodsOnlyAKnownSurgeIsAFailure(t *testing.T) {
-	for name, tc := range map[string]struct {
-		err           error
-		surged, fails bool
-	}{
-		"forbidden":             {err: errForbidden},
-		"forbidden, with surge": {err: errForbidden, surged: true, fails: true},
-		"an outage":             {err: errors.New("etcd is down"), fails: true},
-	} {
-		n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}
-		record := &departure.Record{Plan: departure.Plan{Action: departure.Drain, Voluntary: true}, ToUndo: departure.ToUndo{Surge: tc.surged}}
-		if err := node.Mark(n, departure.State{Record: record}); err != nil {
-			t.Fatal(err)
-		}
-		api := kubefake.New(n)
+func TestPodsThatCannotBeListedAreAFailure(t *testing.T) {
+	for name, err := range map[string]error{"forbidden": errForbidden, "an outage": errors.New("etcd is down")} {
+		api := kubefake.New(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}})
 		api.PrependReactor("list", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
-			return action.GetNamespace() == metav1.NamespaceAll, nil, tc.err
+			return action.GetNamespace() == metav1.NamespaceAll, nil, err
 		})
 		report := newCleaner(api).Run(t.Context())
-		if text := printed(t, report); report.Failed() != tc.fails || !strings.Contains(text, "cannot look for surged pods") {
+		if text := printed(t, report); !report.Failed() || !strings.Contains(text, "cannot look for surged pods") {
 			t.Errorf("%s:\n%s", name, text)
 		}
 	}

@@ -70,6 +70,7 @@ func runningPod(namespace, name, ownerKind, owner, app string) *corev1.Pod {
 func agentPod(name string) *corev1.Pod {
 	p := runningPod("system", name, "DaemonSet", "agent", "nodesteward")
 	p.Labels["app.kubernetes.io/name"], p.Labels["app.kubernetes.io/component"] = "nodesteward", "agent"
+	p.Spec.Containers[0].Args = []string{"--surge=false"}
 	return p
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/surge"
@@ -12,19 +11,14 @@ import (
 
 const errNoAgent = surge.Unfit("the node has no working agent")
 
-// agentSurges returns an error unless the node's agent is known to surge.
+// agentSurges returns an error unless the node has a working agent with the surge on, as it is by default.
 func (s *snapshot) agentSurges(node string) error {
 	agent := s.agents[node]
 	if agent == nil || !agent.ready || agent.program.enabled("dry-run") {
 		return errNoAgent
 	}
-	has := func(flag string) bool { return agent.program.setting(flag) != "" }
-	switch {
-	case has("surge") && !agent.program.enabled("surge"):
+	if agent.program.setting("surge") != "" && !agent.program.enabled("surge") {
 		return surge.Unfit("the node's agent runs with --surge=false")
-	case !slices.ContainsFunc([]string{"surge", "surge-timeout", "surge-on-cordon"}, has):
-		// The default is on, but only a flag tells such an agent from an older one: a release can have any name.
-		return surge.Unfit("the node's agent is not given --surge=true, so it may be of a release with no surge")
 	}
 	return nil
 }

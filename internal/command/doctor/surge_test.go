@@ -56,8 +56,7 @@ func surgeVariants() []variant {
 	return []variant{
 		one,
 		one.but("the agent has it off", agentFlags("--surge=false"), single),
-		one.but("the agent may be an old one", agentFlags(), single),
-		one.but("by default", agentFlags("--surge-timeout=5m"), ""),
+		one.but("by default", agentFlags(), ""),
 		one.but("Recreate", recreate, single),
 		one.but("opted out", func(c *cluster) { c.web[0].Annotations[surge.OptOutAnnotation] = "false" }, single),
 		one.but("unready", func(c *cluster) { c.web[0].Status.Conditions = nil }, single),
