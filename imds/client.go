@@ -8,27 +8,15 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
-)
-
-const (
-	// requestTimeout is short because the service is on the same host, and drops packets that are over its rate limit.
-	requestTimeout = time.Second
-	// maxBody is far above the largest real item, a list of maintenance events.
-	maxBody = 64 << 10
-
-	tokenPath   = "api/token"
-	tokenHeader = "X-Aws-Ec2-Metadata-Token" //nolint:gosec // a header's name
-	ttlHeader   = "X-Aws-Ec2-Metadata-Token-Ttl-Seconds"
-	// tokenTTL is the longest that EC2 grants, six hours.
-	tokenTTL = "21600"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	sdk "github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 )
 
 // Endpoint returns the URL that a name stands for: "ec2", "ec2-ipv6", a URL of its own, or "" for "none".
@@ -49,96 +37,68 @@ func Endpoint(name string) (string, error) {
 	return u.Scheme + "://" + u.Host, nil
 }
 
-// Client reads one metadata service. It is safe for concurrent use.
-//
-// It does not use the AWS SDK's client, which builds a stack of middleware for each call.
-// At five polls a second, that took about 7% of an idle agent's CPU time.
-type Client struct {
-	endpoint string
-	// transport has no proxy, whatever the environment says, and follows no redirect.
-	transport http.Transport
-	token     atomic.Pointer[string]
-}
+// Client reads one metadata service through the AWS SDK. It is safe for concurrent use.
+type Client struct{ sdk *sdk.Client }
 
 // New returns a client for the service at a URL. There is no default.
 func New(endpoint string) (*Client, error) {
 	if endpoint == "" {
 		return nil, errors.New("imds: no endpoint")
 	}
-	return &Client{endpoint: strings.TrimSuffix(endpoint, "/"), transport: http.Transport{
-		DialContext: (&net.Dialer{Timeout: requestTimeout}).DialContext, MaxIdleConnsPerHost: 4, MaxResponseHeaderBytes: maxBody,
-	}}, nil
+	return &Client{sdk.New(sdk.Options{
+		Endpoint:       endpoint,
+		EnableFallback: aws.FalseTernary, // to IMDSv1
+		// AWS_EC2_METADATA_DISABLED is meant for credentials, and must not hide notices.
+		ClientEnableState:        sdk.ClientEnabled,
+		HTTPClient:               newTransport(),
+		DisableDefaultTimeout:    true,
+		Retryer:                  retry.NewStandard(retryOnlyForANewToken),
+		DisableDefaultMaxBackoff: true,
+	})}, nil
+}
+
+// retryOnlyForANewToken tries once more, at once, after a token has been refused. Callers poll, so they need no more.
+func retryOnlyForANewToken(o *retry.StandardOptions) {
+	o.MaxAttempts = 2
+	o.Retryables = []retry.IsErrorRetryable{retry.RetryableError{}} // the SDK marks a 401 so
+	o.Backoff = retry.BackoffDelayerFunc(func(int, error) (time.Duration, error) { return 0, nil })
+	o.RateLimiter = ratelimit.None
 }
 
 // Item returns the text under /latest/meta-data/path, without surrounding space. Found is false for a 404.
 func (c *Client) Item(ctx context.Context, path string) (text string, found bool, err error) {
-	return c.read(ctx, "/latest/meta-data/", path)
-}
-
-// read tries again only for a token that has expired or was revoked. Callers poll, so they need no more.
-func (c *Client) read(ctx context.Context, root, path string) (text string, found bool, err error) {
-	var r answer
-	for range 2 {
-		token, err := c.currentToken(ctx)
+	return read(ctx, path, func(ctx context.Context) (io.Reader, error) {
+		out, err := c.sdk.GetMetadata(ctx, &sdk.GetMetadataInput{Path: path})
 		if err != nil {
-			return "", false, err
+			return nil, err
 		}
-		if r = c.send(ctx, http.MethodGet, root+strings.TrimPrefix(path, "/"), tokenHeader, *token); r.status != http.StatusUnauthorized {
-			break
+		return out.Content, nil
+	})
+}
+
+// dynamicItem is Item for /latest/dynamic/path.
+func (c *Client) dynamicItem(ctx context.Context, path string) (text string, found bool, err error) {
+	return read(ctx, path, func(ctx context.Context) (io.Reader, error) {
+		out, err := c.sdk.GetDynamicData(ctx, &sdk.GetDynamicDataInput{Path: path})
+		if err != nil {
+			return nil, err
 		}
-		c.token.CompareAndSwap(token, nil)
-	}
-	switch r.status {
-	case http.StatusOK:
-		return r.body, true, nil
-	case http.StatusNotFound:
+		return out.Content, nil
+	})
+}
+
+// read makes one call of the SDK, and tells an absent item from a failure.
+func read(ctx context.Context, path string, call func(context.Context) (io.Reader, error)) (text string, found bool, err error) {
+	var last outcome
+	content, err := call(context.WithValue(ctx, outcomeKey{}, &last))
+	switch {
+	case err == nil && last.status == http.StatusOK:
+		body, err := io.ReadAll(content)
+		return string(body), err == nil, err
+	case last.status == http.StatusNotFound && !last.forToken:
 		return "", false, nil
+	case last == outcome{}: // no request was sent
+		last.err = err
 	}
-	return "", false, r.toError(path)
-}
-
-func (c *Client) currentToken(ctx context.Context) (*string, error) {
-	if token := c.token.Load(); token != nil {
-		return token, nil
-	}
-	r := c.send(ctx, http.MethodPut, "/latest/"+tokenPath, ttlHeader, tokenTTL)
-	if r.status != http.StatusOK {
-		return nil, r.toError(tokenPath)
-	}
-	if r.header.Get(ttlHeader) == "" || r.body == "" || !httpguts.ValidHeaderFieldValue(r.body) {
-		return nil, malformed(tokenPath, errors.New("the reply is no IMDSv2 token"))
-	}
-	c.token.Store(&r.body)
-	return &r.body, nil
-}
-
-// answer is the outcome of one request. It has no status if it has an error.
-type answer struct {
-	status int
-	header http.Header
-	body   string
-	err    error
-}
-
-func (c *Client) send(ctx context.Context, method, path, header, value string) answer {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, method, c.endpoint+path, nil)
-	if err != nil {
-		return answer{err: err}
-	}
-	request.Header.Set(header, value)
-	response, err := c.transport.RoundTrip(request)
-	if err != nil {
-		return answer{err: err}
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxBody+1))
-	if err == nil && len(body) > maxBody {
-		err = errOversized
-	}
-	if err != nil {
-		return answer{err: err}
-	}
-	return answer{status: response.StatusCode, header: response.Header, body: strings.TrimSpace(string(body))}
+	return "", false, last.toError(path)
 }

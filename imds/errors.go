@@ -23,30 +23,33 @@ func malformed(path string, err error) *Error {
 	return &Error{"malformed", fmt.Sprintf("the metadata item %s is malformed: %.200s", path, err), err}
 }
 
-var errOversized = fmt.Errorf("reply is over %d KiB", maxBody>>10)
-
 // toError turns a failure into an Error. The same fault always gets the same text, so that callers can log it once.
-func (r answer) toError(path string) *Error {
+func (o outcome) toError(path string) *Error {
+	if o.forToken {
+		path = tokenPath
+	}
 	var network net.Error
-	timeout := errors.As(r.err, &network) && network.Timeout()
+	timeout := errors.As(o.err, &network) && network.Timeout()
 	var dial *net.OpError
-	connected := !errors.As(r.err, &dial) || dial.Op != "dial"
+	connected := !errors.As(o.err, &dial) || dial.Op != "dial"
 
-	e := &Error{err: r.err}
+	e := &Error{err: o.err}
 	switch {
-	case timeout && connected && path == tokenPath:
+	case timeout && connected && o.forToken:
 		e.Cause, e.text = "token-timeout", "the metadata service's token never arrives; the likely cause is a hop limit of 1: "+
 			"use the host network, or set the instance's HttpPutResponseHopLimit to 2"
 	case timeout:
 		e.Cause, e.text = "timeout", "the metadata service does not answer: look for a firewall rule, or linklocal_allowance_exceeded"
-	case errors.Is(r.err, errOversized):
-		e.Cause, e.text = "oversized", fmt.Sprintf("the metadata service's %v for %s", r.err, path)
-	case r.err != nil:
+	case errors.Is(o.err, errOversized):
+		e.Cause, e.text = "oversized", fmt.Sprintf("the metadata service's %v for %s", o.err, path)
+	case errors.Is(o.err, errNoToken), o.forToken && o.status == http.StatusOK: // the SDK refuses a token with no lifetime
+		return malformed(tokenPath, errNoToken)
+	case o.err != nil:
 		e.Cause, e.text = "unreachable", "the metadata service is unreachable: check --imds-endpoint (azure, gce or none, off AWS)"
-	case r.status == http.StatusUnauthorized || r.status == http.StatusForbidden:
-		e.Cause, e.text = "denied", fmt.Sprintf("the metadata service answers %d: it is turned off, or refuses its own tokens", r.status)
+	case o.status == http.StatusUnauthorized || o.status == http.StatusForbidden:
+		e.Cause, e.text = "denied", fmt.Sprintf("the metadata service answers %d: it is turned off, or refuses its own tokens", o.status)
 	default:
-		e.Cause, e.text = "status", fmt.Sprintf("the metadata service answers %d %s", r.status, http.StatusText(r.status))
+		e.Cause, e.text = "status", fmt.Sprintf("the metadata service answers %d %s", o.status, http.StatusText(o.status))
 	}
 	return e
 }

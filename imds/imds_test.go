@@ -12,6 +12,11 @@ import (
 	"time"
 )
 
+const (
+	tokenHeader = "X-Aws-Ec2-Metadata-Token"
+	ttlHeader   = "X-Aws-Ec2-Metadata-Token-Ttl-Seconds"
+)
+
 func issue(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set(ttlHeader, r.Header.Get(ttlHeader))
 	_, _ = io.WriteString(w, "token")
@@ -57,6 +62,10 @@ func TestNoFailureReadsAsNoNotice(t *testing.T) {
 		for _, err := w.Write(nil); err == nil; _, err = w.Write(make([]byte, 4096)) {
 		}
 	}
+	twoLines := func(w http.ResponseWriter, r *http.Request) {
+		issue(w, r)
+		_, _ = io.WriteString(w, "\nx")
+	}
 	for name, test := range map[string]struct {
 		token, item http.HandlerFunc
 		cause, text string
@@ -66,8 +75,9 @@ func TestNoFailureReadsAsNoNotice(t *testing.T) {
 		"turned off":           {reply(403, ""), reply(404, ""), "denied", "403"},
 		"no token route":       {reply(404, ""), reply(404, ""), "status", "404"},
 		"token without life":   {reply(200, "token"), reply(404, ""), "malformed", "token"},
-		"a token of two lines": {func(w http.ResponseWriter, r *http.Request) { issue(w, r); _, _ = io.WriteString(w, "\nx") }, reply(404, ""), "malformed", "token"},
+		"a token of two lines": {twoLines, reply(404, ""), "malformed", "token"},
 		"always revoked":       {issue, reply(401, ""), "denied", "401"},
+		"no content":           {issue, reply(204, ""), "status", "204"},
 		"outage":               {issue, reply(503, ""), "status", "503"},
 		"redirect":             {issue, http.RedirectHandler("/elsewhere", http.StatusFound).ServeHTTP, "status", "302"},
 		"endless":              {issue, endless, "oversized", "64 KiB"},
@@ -95,6 +105,25 @@ func TestNoFailureReadsAsNoNotice(t *testing.T) {
 func TestAbsentItemIsNoNotice(t *testing.T) {
 	if notice, err := retryTimeouts(t, serve(t, issue, reply(404, "")).Spot); notice != nil || err != nil {
 		t.Errorf("got %+v, %v", notice, err)
+	}
+}
+
+func TestTheSDKsVariablesChangeNothing(t *testing.T) {
+	elsewhere := httptest.NewServer(reply(500, ""))
+	defer elsewhere.Close()
+	t.Setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", elsewhere.URL)
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	if state, err := retryTimeouts(t, serve(t, issue, reply(200, "InService\n")).TargetState); state != "InService" {
+		t.Errorf("got %q, %v", state, err)
+	}
+}
+
+func TestNoItemIsAskedForWithoutAToken(t *testing.T) {
+	for _, status := range []int{400, 403, 404, 405, 503} {
+		client := serve(t, reply(status, ""), func(http.ResponseWriter, *http.Request) { t.Errorf("IMDSv1 was tried after a %d", status) })
+		if _, found, err := client.Item(t.Context(), "instance-id"); found || err == nil {
+			t.Errorf("after a %d: %t, %v", status, found, err)
+		}
 	}
 }
 
@@ -129,7 +158,8 @@ func TestUnreadableEventHidesNoOther(t *testing.T) {
 
 func TestEndpoint(t *testing.T) {
 	for name, want := range map[string]string{
-		" EC2\n": "http://169.254.169.254", "ec2-ipv6": "http://[fd00:ec2::254]", "None": "", "http://127.0.0.1:1338/": "http://127.0.0.1:1338",
+		" EC2\n": "http://169.254.169.254", "ec2-ipv6": "http://[fd00:ec2::254]", "None": "",
+		"http://127.0.0.1:1338/": "http://127.0.0.1:1338",
 	} {
 		if got, err := Endpoint(name); got != want || err != nil {
 			t.Errorf("%q: got %q, %v", name, got, err)
@@ -146,7 +176,9 @@ func TestEndpoint(t *testing.T) {
 }
 
 func FuzzItems(f *testing.F) {
-	for _, seed := range []string{events, `{"action":"terminate","time":"x"}`, `{"noticeTime":"2031-03-04T09:40:00Z"}`, "Warmed:Stopped", "null"} {
+	for _, seed := range []string{
+		events, `{"action":"terminate","time":"x"}`, `{"noticeTime":"2031-03-04T09:40:00Z"}`, "Warmed:Stopped", "null",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, body string) {

@@ -24,18 +24,19 @@ type Identity struct {
 // Identity reads the instance identity document.
 func (c *Client) Identity(ctx context.Context) (Identity, error) {
 	const path = "instance-identity/document"
-	text, found, err := c.read(ctx, "/latest/dynamic/", path)
+	text, found, err := c.dynamicItem(ctx, path)
 	if err != nil {
 		return Identity{}, err
 	}
-	var identity Identity
 	if !found {
-		err = errors.New("it is absent")
-	} else if err = json.Unmarshal([]byte(text), &identity); err == nil && identity.InstanceID == "" {
-		err = errors.New("it has no instanceId")
+		return Identity{}, malformed(path, errors.New("it is absent"))
 	}
-	if err != nil {
+	var identity Identity
+	if err := json.Unmarshal([]byte(text), &identity); err != nil {
 		return Identity{}, malformed(path, err)
+	}
+	if identity.InstanceID == "" {
+		return Identity{}, malformed(path, errors.New("it has no instanceId"))
 	}
 	return identity, nil
 }
@@ -46,7 +47,8 @@ func parsed[T any](ctx context.Context, c *Client, path string, parse func(strin
 	if !found {
 		return value, err
 	}
-	if value, err = parse(text); err != nil {
+	value, err = parse(text)
+	if err != nil {
 		return value, malformed(path, err)
 	}
 	return value, nil
