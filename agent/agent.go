@@ -25,7 +25,6 @@ import (
 	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/startup"
 	"github.com/nodesteward/nodesteward/internal/surge"
-	"github.com/nodesteward/nodesteward/internal/throttling"
 )
 
 // agent holds the parts. They are all made before any loop starts.
@@ -41,7 +40,6 @@ type agent struct {
 	slots    *fleet.Slots
 	drain    *drain.Controller
 	lifespan *lifespanKeeper
-	monitor  *throttling.Monitor // nil when sampling is off
 	gate     *startup.Gate
 	// machine is what was known of the host at start-up.
 	machine departure.Machine

@@ -31,6 +31,5 @@ func (a *agent) setUpContainers() error {
 	throttling.Routes(a.mux, monitor)
 	a.checks.expect(departure.CheckCgroups)
 	a.loop(monitor.Run)
-	a.monitor = monitor
-	return nil
+	return a.registry.Register(monitor.Collector())
 }

@@ -31,7 +31,6 @@ func TestManualListsEveryMetric(t *testing.T) {
 	go func() {
 		defer close(descs)
 		a.registry.Describe(descs)
-		a.monitor.Collector().Describe(descs)
 	}()
 
 	var rows []string

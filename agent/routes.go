@@ -13,7 +13,6 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/startup"
-	"github.com/nodesteward/nodesteward/internal/throttling"
 )
 
 const (
@@ -24,7 +23,7 @@ const (
 
 // setUpRoutes serves GET and HEAD only: nothing on the node's port changes anything.
 func (a *agent) setUpRoutes() {
-	a.mux.Handle("GET /metrics", throttling.MetricsHandler(a.registry, a.monitor, promhttp.HandlerOpts{
+	a.mux.Handle("GET /metrics", promhttp.HandlerFor(a.registry, promhttp.HandlerOpts{
 		ErrorHandling:       promhttp.ContinueOnError,
 		ErrorLog:            slog.NewLogLogger(a.Log.Handler(), slog.LevelWarn),
 		MaxRequestsInFlight: maxScrapes,

@@ -30,7 +30,9 @@ func BenchmarkScrape(b *testing.B) {
 	s, monitor := newScene(b, 110)
 	monitor.sample(s.pods)
 	monitor.sample(s.pods)
-	handler := MetricsHandler(prometheus.NewRegistry(), monitor, promhttp.HandlerOpts{})
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(monitor.Collector())
+	handler := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	request := httptest.NewRequest(http.MethodGet, "/metrics", nil)
 	request.Header.Set("Accept-Encoding", "gzip")
 	for b.Loop() {

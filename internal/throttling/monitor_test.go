@@ -1,10 +1,8 @@
 package throttling
 
 import (
-	"compress/gzip"
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -17,7 +15,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
@@ -106,7 +103,8 @@ func play(t *testing.T, pods int, test func(*scene)) {
 }
 
 func running(name, id string) corev1.ContainerStatus {
-	return corev1.ContainerStatus{Name: name, ContainerID: "containerd://" + id, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}
+	state := corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
+	return corev1.ContainerStatus{Name: name, ContainerID: "containerd://" + id, State: state}
 }
 
 func (s *scene) lock() (unlock func()) {
@@ -182,7 +180,8 @@ func TestOneEventForEachLastingVerdict(t *testing.T) {
 		s.expectEvents(1, "cart-0 CPUThrottled: Container app is throttled in 100% of periods")
 		s.run(6*time.Minute, thrashing)
 		s.expectEvents(2, "cart-0 GCDominated: Container app is throttled in 70% of periods at the CPU limit of 500m, "+
-			"active 100% of the time; GC takes 80% of its CPU time. Remedy: raise the heap with -Xmx160m (an estimate from the 100Mi that it holds); "+
+			"active 100% of the time; GC takes 80% of its CPU time. "+
+			"Remedy: raise the heap with -Xmx160m (an estimate from the 100Mi that it holds); "+
 			"cut the 8 GC workers with -XX:ParallelGCThreads=1; raise the CPU limit of 500m to 1000m")
 		s.expectEvents(2, "Another container")
 		time.Sleep(10 * time.Minute)
@@ -207,35 +206,11 @@ func TestLastingWaitGivesAnEventAboveTheRequest(t *testing.T) {
 	})
 }
 
-func TestShortcutWritesWhatTheLibraryDoes(t *testing.T) {
-	s, monitor := newScene(t, 3)
-	s.pods[1].Name = "a\"b\\c\nd\xff"
+func TestOddNameDoesNotFailTheScrape(t *testing.T) {
+	s, monitor := newScene(t, 1)
+	s.pods[0].Name = "a\"b\\c\nd\xff"
 	monitor.sample(s.pods)
-	s.apps[0].Run(interval, thrashing)
-	monitor.sample(s.pods)
-	others := prometheus.NewRegistry()
-	others.MustRegister(prometheus.NewGauge(prometheus.GaugeOpts{Name: "other"}))
-	handler := MetricsHandler(others, monitor, promhttp.HandlerOpts{})
-	scrape := func(encoding string) (contentType string, lines []string) {
-		request, response := httptest.NewRequest(http.MethodGet, "/metrics", nil), httptest.NewRecorder()
-		request.Header.Set("Accept-Encoding", encoding)
-		handler.ServeHTTP(response, request)
-		unzipped, err := gzip.NewReader(response.Body)
-		if err != nil {
-			t.Fatal(err)
-		}
-		body, err := io.ReadAll(unzipped)
-		if err != nil || !strings.Contains(string(body), "nodesteward_container_verdict{") {
-			t.Fatalf("got %s, %v", body, err)
-		}
-		return response.Header().Get("Content-Type"), slices.Sorted(strings.Lines(string(body)))
-	}
-	wantType, want := scrape("gzip, deflate")
-	for range 2 {
-		if gotType, got := scrape("gzip"); gotType != wantType || !slices.Equal(got, want) {
-			t.Errorf("%s, not %s: %s", gotType, wantType, cmp.Diff(want, got))
-		}
-	}
+	s.expect("/metrics", http.StatusOK, `nodesteward_pod_cpu_limit_cores{namespace="shop",pod="a\"b\\c\nd�"} 2`)
 }
 
 func TestEventsOfOneNodeAreSpreadOut(t *testing.T) {
@@ -311,7 +286,8 @@ func TestStaticPodIsKnownByItsHash(t *testing.T) {
 	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "app", ContainerID: "old", LastTerminationState: corev1.ContainerState{
 		Terminated: &corev1.ContainerStateTerminated{Reason: "OOMKilled", ContainerID: "old"},
 	}}}
-	if got := describe([]*corev1.Pod{pod})[0]; got.UID != "hash" || got.Containers[0] != (cgroup.Container{Name: "app", OOMKilledID: "old"}) {
+	got := describe([]*corev1.Pod{pod})[0]
+	if got.UID != "hash" || got.Containers[0] != (cgroup.Container{Name: "app", OOMKilledID: "old"}) {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -21,7 +21,8 @@ func describe(pods []*corev1.Pod) []cgroup.Pod {
 			continue
 		}
 		p := cgroup.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: cmp.Or(pod.Annotations[configHash], string(pod.UID))}
-		for _, statuses := range [][]corev1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses} {
+		lists := [][]corev1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses}
+		for _, statuses := range lists {
 			for i := range statuses {
 				// A status is not validated as a spec is, and a name given twice would fail the scrape.
 				if !slices.ContainsFunc(p.Containers, func(c cgroup.Container) bool { return c.Name == statuses[i].Name }) {
