@@ -5,8 +5,8 @@ import (
 	"math"
 	"strings"
 
+	"github.com/nodesteward/nodesteward/internal/amount"
 	"github.com/nodesteward/nodesteward/internal/host/gcthreads"
-	"github.com/nodesteward/nodesteward/internal/throttling/amount"
 )
 
 const (
@@ -94,7 +94,8 @@ func (a *adviser) largestRequest() float64 { return amount.RoundCores(a.cpus * s
 func (a *adviser) setRequest(cores float64) bool {
 	cores = amount.RoundCores(cores)
 	a.requestWasCut = cores > max(a.largestRequest(), a.request)
-	if cores = min(cores, a.largestRequest()); cores > a.request {
+	cores = min(cores, a.largestRequest())
+	if cores > a.request {
 		a.suggestion.RequestCores = cores
 	}
 	return cores > a.request
@@ -142,7 +143,8 @@ func (a *adviser) raiseRequest() {
 	cpu := a.report.CPU
 	demand := min(*cpu.UsedCores/max(0.1, 1-*a.report.WaitingRatio), a.cpus)
 	s := &a.suggestion
-	if s.Basis = Estimate; !a.setRequest(max(demand, a.request*1.5)) {
+	s.Basis = Estimate
+	if !a.setRequest(max(demand, a.request*1.5)) {
 		return
 	}
 	text := "raise the CPU request to " + amount.Cores(s.RequestCores)
@@ -150,7 +152,8 @@ func (a *adviser) raiseRequest() {
 		s.LimitCores = s.RequestCores
 		text += ", and " + a.limitName() + " with it"
 	}
-	a.step("%s (an estimate: it uses %s, and would use up to %s if it never waited)", text, amount.Cores(*cpu.UsedCores), amount.Cores(demand))
+	a.step("%s (an estimate: it uses %s, and would use up to %s if it never waited)",
+		text, amount.Cores(*cpu.UsedCores), amount.Cores(demand))
 }
 
 func (a *adviser) limitName() string {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/nodesteward/nodesteward/internal/amount"
 	"github.com/nodesteward/nodesteward/internal/host/gcthreads"
-	"github.com/nodesteward/nodesteward/internal/throttling/amount"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/cgroup"
-	"github.com/nodesteward/nodesteward/internal/throttling/amount"
+	"github.com/nodesteward/nodesteward/internal/amount"
 )
 
 // Grouping is a trait of nodes by which a workload's pods are told apart.
