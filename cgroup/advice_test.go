@@ -64,17 +64,22 @@ func TestSuggestionSaysWhatItRestsOn(t *testing.T) {
 		want    Suggestion
 		remedy  string
 	}{
-		"bursts":                  {every(5, 120, 0), 1, nil, "", Suggestion{Basis: Measured, LimitCores: 1.5}, "4 bursts took up to 120 ms"},
+		"bursts": {every(5, 120, 0), 1, nil, "",
+			Suggestion{Basis: Measured, LimitCores: 1.5}, "4 bursts took up to 120 ms"},
 		"bursts of one thread":    {every(5, 120, 0), 1, []string{"a"}, "", Suggestion{Basis: Measured, LimitCores: 1.3}, "measured"},
 		"bursts on steady work":   {every(5, 60, 44), 1, nil, "", Suggestion{Basis: Measured, LimitCores: 0.75}, "up to 60 ms"},
 		"bursts with a short gap": {every(3, 110, 0), 1, nil, "", Suggestion{Basis: Measured, LimitCores: 1.4}, "up to 110 ms"},
 		"bursts with no gap":      {every(2, 70, 20), 1, nil, "", Suggestion{Basis: Bound, LimitCores: 2}, "not a measurement"},
-		"a thread that sleeps":    {saturated, 20, []string{"a"}, "", Suggestion{Basis: Estimate, LimitCores: 0.79, RequestCores: 0.63}, "about 625m"},
-		"a thread with no rest":   {saturated, 50, []string{"a"}, "", Suggestion{Basis: Bound, LimitCores: 1.3}, "between 500m and 1000m"},
-		"hidden threads":          {saturated, 0, nil, "", Suggestion{Basis: Bound, LimitCores: 2}, "between 500m and 16000m"},
-		"many threads":            {saturated, 95, pool("a"), "", Suggestion{Basis: Bound, LimitCores: 2}, "cut the 16 threads that run at once with its setting"},
-		"many threads of Go":      {saturated, 95, pool("a"), goSignals, Suggestion{Basis: Bound, LimitCores: 2, Env: []string{"GOMAXPROCS=2"}}, "GOMAXPROCS=2"},
-		"many threads of a JVM":   {saturated, 95, pool("java"), "", Suggestion{Basis: Bound, LimitCores: 2, JavaOptions: []string{"-XX:ActiveProcessorCount=2"}}, "Count=2"},
+		"a thread that sleeps": {saturated, 20, []string{"a"}, "",
+			Suggestion{Basis: Estimate, LimitCores: 0.79, RequestCores: 0.63}, "about 625m"},
+		"a thread with no rest": {saturated, 50, []string{"a"}, "", Suggestion{Basis: Bound, LimitCores: 1.3}, "between 500m and 1000m"},
+		"hidden threads":        {saturated, 0, nil, "", Suggestion{Basis: Bound, LimitCores: 2}, "between 500m and 16000m"},
+		"many threads": {saturated, 95, pool("a"), "",
+			Suggestion{Basis: Bound, LimitCores: 2}, "cut the 16 threads that run at once with its setting"},
+		"many threads of Go": {saturated, 95, pool("a"), goSignals,
+			Suggestion{Basis: Bound, LimitCores: 2, Env: []string{"GOMAXPROCS=2"}}, "GOMAXPROCS=2"},
+		"many threads of a JVM": {saturated, 95, pool("java"), "",
+			Suggestion{Basis: Bound, LimitCores: 2, JavaOptions: []string{"-XX:ActiveProcessorCount=2"}}, "Count=2"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -100,7 +105,8 @@ func TestALookHoldsOnlyUnderItsLimit(t *testing.T) {
 			t.Fatalf("got %+v, with %d looks due", app.Suggestion, len(s.sampler.toObserve))
 		}
 		s.app.Cores = 0.6
-		if app := s.run(2*interval, hostfake.Load{Active: 1, Throttled: 1}); app.Suggestion.Basis != Bound || len(s.sampler.toObserve) != 1 {
+		app := s.run(2*interval, hostfake.Load{Active: 1, Throttled: 1})
+		if app.Suggestion.Basis != Bound || len(s.sampler.toObserve) != 1 {
 			t.Errorf("after a resize: %+v, with %d looks due", app.Suggestion, len(s.sampler.toObserve))
 		}
 	})
@@ -137,7 +143,8 @@ func TestHeapAdviceNeverLowersTheHeap(t *testing.T) {
 		dir := fmt.Sprint(s.ProcRoot, "/", s.app.Processes[0].PID)
 		s.Write(dir+"/status", "RssAnon:\t  102400 kB\nRssFile:\t 999999 kB\nRssShmem:\t  102400 kB\n")
 		s.Write(dir+"/cmdline", "java\x00-Dpassword=secret\x00"+args+"\x00")
-		if app := s.run(time.Minute, thrashing); strings.Join(app.Suggestion.JavaOptions, " ") != want || strings.Contains(app.Remedy, "secret") {
+		app := s.run(time.Minute, thrashing)
+		if strings.Join(app.Suggestion.JavaOptions, " ") != want || strings.Contains(app.Remedy, "secret") {
 			t.Errorf("with %q: %s", args, app.Remedy)
 		}
 	}

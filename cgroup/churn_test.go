@@ -28,7 +28,7 @@ func TestRestartCarriesCountersAndNoRatio(t *testing.T) {
 			want(t, "GC time", gcSeconds(app), *gcSeconds(before)+0.4*age.Seconds())
 			wantUnknown(t, "the throttled share", app.CPU.ThrottledRatio)
 			wantUnknown(t, "GC's share", app.GC.CPURatio)
-			if app = s.run(interval, calm); app.Verdict != OK {
+			if app := s.run(interval, calm); app.Verdict != OK {
 				t.Errorf("the old run shows in the verdict: %+v", app)
 			}
 		})

@@ -51,7 +51,7 @@ func (s *scan) due(idle bool) bool {
 	return s.reading.Runtime != "" || s.count < initialScans || s.fullScanDue
 }
 
-func (r *sampleRun) container(c Container, state *containerState, pod quota) ContainerReport {
+func (r *sampleRun) container(c Container, state *containerState, memory cgroupfs.Memory, pod quota) ContainerReport {
 	report := ContainerReport{Name: c.Name}
 	cgroup := r.location(c.ID).Cgroup
 	cpu, found := r.containerCPU(c.ID, cgroup)
@@ -80,8 +80,6 @@ func (r *sampleRun) container(c Container, state *containerState, pod quota) Con
 	limit := binding.CPU
 	report.WaitingRatio = r.waitingRatio(state, quota{cgroup, report.CPU}, pod)
 	report.GC = r.describeGC(gc, state.meter.gcShare(), limit)
-	memory, err := r.tree.Memory(cgroup)
-	r.ok(err)
 	report.WorkingSetBytes, report.MemoryLimitBytes = gauge(memory.WorkingSet), gauge(memory.Limit)
 
 	if state.meter.span() <= 0 || (limit.LimitCores != nil && limit.ActiveRatio == nil && limit.UsedCores == nil) {
@@ -167,7 +165,8 @@ func (r *sampleRun) scanThreads(state *containerState, cgroup string) (reading g
 	last := &state.scan
 	fullScan := last.fullScanDue || last.cgroups == nil
 	if fullScan {
-		if last.cgroups, last.capped, err = r.tree.Subtree(cgroup); err != nil {
+		last.cgroups, last.capped, err = r.tree.Subtree(cgroup)
+		if err != nil {
 			return reading, err
 		}
 	}

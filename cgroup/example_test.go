@@ -26,12 +26,14 @@ func Example() {
 	start := time.Now()
 	for seconds := 0; seconds <= 60; seconds += 10 {
 		writeBusyCgroup(root, seconds)
-		if report, err = sampler.Sample(start.Add(time.Duration(seconds)*time.Second), pods); err != nil {
+		report, err = sampler.Sample(start.Add(time.Duration(seconds)*time.Second), pods)
+		if err != nil {
 			log.Fatal(err)
 		}
 	}
 	app := report.Pods[0].Containers[0]
-	fmt.Printf("%s: %s in %.0f%% of periods, at a limit of %.1f cores\n", app.Name, app.Verdict, *app.CPU.ThrottledRatio*100, *app.CPU.LimitCores)
+	fmt.Printf("%s: %s in %.0f%% of periods, at a limit of %.1f cores\n",
+		app.Name, app.Verdict, *app.CPU.ThrottledRatio*100, *app.CPU.LimitCores)
 
 	// Output:
 	// app: throttled in 80% of periods, at a limit of 0.5 cores

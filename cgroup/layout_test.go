@@ -142,7 +142,8 @@ func TestDiscover(t *testing.T) {
 
 func TestWrongRootIsAnError(t *testing.T) {
 	for root, cause := range map[string]string{t.TempDir(): "not the top of a cgroup tree", "/no/such": "no such file"} {
-		if _, err := NewSampler(root, "", DefaultThresholds()).Sample(time.Now(), nil); err == nil || !strings.Contains(err.Error(), cause) {
+		_, err := NewSampler(root, "", DefaultThresholds()).Sample(time.Now(), nil)
+		if err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s: got %v, want %q", root, err, cause)
 		}
 	}

@@ -40,14 +40,15 @@ func (r *sampleRun) pod(pod Pod, state *podState) PodReport {
 			container = &containerState{samples: len(r.report.Pods)}
 			state.containers[c.Name] = container
 		}
+		memory := r.memory(c)
 		if !r.tree.HierarchicalOOMKills() {
-			state.containerKills += r.newKills(c, container)
+			state.containerKills += container.kills.update(c, memory.OOMKills)
 		}
 		if c.ID == "" {
 			container.verdict = verdictState{}
 			continue
 		}
-		report.Containers = append(report.Containers, r.container(c, container, quota{cgroup, report.CPU}))
+		report.Containers = append(report.Containers, r.container(c, container, memory, quota{cgroup, report.CPU}))
 		// A share taken over a few seconds is too noisy to turn traffic away on.
 		if container.verdict.current.atLeast(GCDominated) && container.meter.span() >= r.thresholds.Window*3/4 {
 			state.lastGCDominated = r.report.Time
@@ -80,31 +81,38 @@ func (r *sampleRun) podCgroup(pod Pod, state *podState) string {
 	return state.meter.cgroup
 }
 
+// memory reads a container's memory figures, which are unknown if it has no cgroup.
+func (r *sampleRun) memory(c Container) cgroupfs.Memory {
+	cgroup := r.location(c.ID).Cgroup
+	if cgroup == "" {
+		return cgroupfs.Memory{}
+	}
+	memory, err := r.tree.Memory(cgroup)
+	r.ok(err)
+	return memory
+}
+
 // killCount is the OOM kills counted so far for one container ID.
 type killCount struct {
 	id    string
 	count uint64
 }
 
-// newKills returns a container's OOM kills since the last sample, on v1. A fatal kill removes the cgroup before
+// update returns a container's OOM kills since the last sample, on v1. A fatal kill removes the cgroup before
 // it can be read, so a container that the runtime reports as OOM-killed counts as one kill if none was seen.
-func (r *sampleRun) newKills(c Container, state *containerState) (kills uint64) {
-	seen := &state.kills
-	if seen.id != "" && seen.id == c.OOMKilledID && seen.count == 0 {
-		seen.count, kills = 1, 1
+func (k *killCount) update(c Container, reading cgroupfs.Count) (kills uint64) {
+	if k.id != "" && k.id == c.OOMKilledID && k.count == 0 {
+		k.count, kills = 1, 1
 	}
-	cgroup := r.location(c.ID).Cgroup
-	if cgroup == "" {
+	if !reading.Known {
 		return kills
 	}
-	if count, err := r.tree.OOMKills(cgroup); r.ok(err) && count.Known {
-		if seen.id != c.ID {
-			*seen = killCount{id: c.ID}
-		}
-		if count.Value > seen.count {
-			kills += count.Value - seen.count
-			seen.count = count.Value
-		}
+	if k.id != c.ID {
+		*k = killCount{id: c.ID}
+	}
+	if reading.Value > k.count {
+		kills += reading.Value - k.count
+		k.count = reading.Value
 	}
 	return kills
 }

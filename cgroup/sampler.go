@@ -80,10 +80,11 @@ func (s *Sampler) Sample(now time.Time, pods []Pod) (*Report, error) {
 	s.toObserve = s.toObserve[:0]
 	r.noteCap("cgroups", s.layout.Capped)
 	if s.proc == nil && s.procRoot != "" {
-		var err error
-		if s.proc, err = gcthreads.Open(s.procRoot); err != nil {
+		proc, err := gcthreads.Open(s.procRoot)
+		if err != nil {
 			r.report.GCUnavailable = err.Error()
 		}
+		s.proc = proc
 	}
 
 	states := make(map[podKey]*podState, len(pods))
@@ -92,7 +93,8 @@ func (s *Sampler) Sample(now time.Time, pods []Pod) (*Report, error) {
 		if states[key] != nil {
 			continue
 		}
-		if states[key] = s.pods[key]; states[key] == nil {
+		states[key] = s.pods[key]
+		if states[key] == nil {
 			states[key] = &podState{containers: map[string]*containerState{}}
 		}
 		r.report.Pods = append(r.report.Pods, r.pod(pod, states[key]))
@@ -168,10 +170,12 @@ func (s *Sampler) location(id string) cgroupfs.Location {
 func bareID(id string) string { return id[strings.LastIndexByte(id, '/')+1:] }
 
 func (s *Sampler) search(limited bool) (err error) {
-	if s.tree, err = cgroupfs.Open(s.cgroupRoot); err != nil {
+	s.tree, err = cgroupfs.Open(s.cgroupRoot)
+	if err != nil {
 		return err
 	}
-	if s.layout, err = s.tree.Search(limited); err != nil {
+	s.layout, err = s.tree.Search(limited)
+	if err != nil {
 		s.tree = nil
 	}
 	return err

@@ -21,7 +21,8 @@ func TestVerdicts(t *testing.T) {
 		"nearly idle": {hostfake.Load{Active: 0.2, Throttled: 0.5, GC: 0.9}, 2, 0, Bursty,
 			"throttled in 50% of periods at the CPU limit of 500m, active 20% of the time; GC takes 90% of its CPU time / " +
 				"none needed, unless latency matters: then raise the CPU limit of 500m"},
-		"busy":                       {busy, 2, 0, Throttled, "GC takes 10% of its CPU time / raise the CPU limit of 500m to 2000m, and request 500m (a step to try, not a measurement"},
+		"busy": {busy, 2, 0, Throttled,
+			"GC takes 10% of its CPU time / raise the CPU limit of 500m to 2000m, and request 500m (a step to try, not a measurement"},
 		"busy, with a big idle pool": {hostfake.Load{Active: 1, Throttled: 1}, 32, 0, Throttled, "/ raise the CPU limit"},
 		"busy, with a big pool": {hostfake.Load{Active: 1, Throttled: 1, GC: 0.2}, 32, 0, Throttled,
 			"/ cut the 32 GC workers with -XX:ParallelGCThreads=2; raise the CPU limit of 500m to 2000m"},

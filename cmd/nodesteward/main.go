@@ -6,12 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
 	_ "time/tzdata" // --window names a time zone, and the host may have no database
 
+	containerdlog "github.com/containerd/log"
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
@@ -21,6 +23,8 @@ import (
 func main() {
 	// client-go logs the errors that it also returns. The servers turn its log back on.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	// containerd/cgroups would log an odd file at every sample. The sampler counts it, and logs it once.
+	containerdlog.L.Logger.SetOutput(io.Discard)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	cmd, err := newRootCommand().ExecuteContextC(ctx)
 	stop()

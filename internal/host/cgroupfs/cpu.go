@@ -9,14 +9,6 @@ import (
 	"github.com/nodesteward/nodesteward/internal/host/kernfile"
 )
 
-// Count is a figure that the kernel may not offer.
-type Count struct {
-	Value uint64
-	Known bool
-}
-
-func known(value uint64) Count { return Count{value, true} }
-
 // Quota is a CFS limit. Cores is 0 when there is none.
 type Quota struct {
 	Cores  float64
@@ -38,57 +30,61 @@ type CPU struct {
 const nanosPerMicro = 1000
 
 // CPU reads a cgroup's CPU figures. If it has gone, the error is one that kernfile.Absent accepts.
-func (t *Tree) CPU(cgroup string) (cpu CPU, err error) {
-	t.files.Enter(t.cpu.dir, cgroup)
-	defer t.files.Leave()
-	if cpu, err = t.Counters(cgroup); err != nil {
+func (t *Tree) CPU(cgroup string) (CPU, error) {
+	cpu, err := t.Counters(cgroup)
+	if err != nil {
 		return CPU{}, err
 	}
-	if t.pressure.dir != "" {
-		if p, err := kernfile.Parse(&t.files, t.pressure.file(cgroup, "cpu.pressure"), parsePressure); err == nil {
-			cpu.Waiting, cpu.Stalled = p.some, p.full
-		}
+	if !t.cpu.v2 && t.pressure.dir != "" {
+		cpu.Waiting, cpu.Stalled = pressureV2(t.pressure, cgroup)
 	}
 	// The limit is read each time, because a resize rewrites it. v2 has no cpu.max without the controller.
-	if cpu.Quota, err = t.quota(cgroup); err != nil && (cpu.Periods.Known || !kernfile.Absent(err)) {
+	cpu.Quota, err = t.quota(cgroup)
+	if err != nil && (cpu.Periods.Known || !kernfile.Absent(err)) {
 		return CPU{}, err
 	}
-	parseLocal, unit := localV1, uint64(1)
-	if t.cpu.v2 {
-		parseLocal, unit = localV2, nanosPerMicro
-	}
-	if local, err := kernfile.Parse(&t.files, t.cpu.file(cgroup, "cpu.stat.local"), parseLocal); err == nil {
-		cpu.LocalThrottled = known(local * unit)
-	}
+	cpu.LocalThrottled = t.localThrottled(cgroup)
 	return cpu, nil
 }
 
-var localV1, localV2 = kernfile.Key("throttled_time"), kernfile.Key("throttled_usec")
-
-// Counters reads only a cgroup's usage and its three throttling counters.
+// Counters reads less than CPU: it gives a cgroup's usage and its three throttling counters.
 func (t *Tree) Counters(cgroup string) (CPU, error) {
-	cpu, err := kernfile.Parse(&t.files, t.cpu.file(cgroup, "cpu.stat"), parseStat)
+	if t.cpu.v2 {
+		return t.countersV2(t.cpu, cgroup)
+	}
+	cpu, err := throttlingV1(t.cpu, cgroup)
+	if err != nil {
+		return CPU{}, err
+	}
 	switch {
-	case err != nil || t.cpu.v2:
 	case t.cpuacct.dir != "":
-		cpu.Usage, err = t.optional(t.cpuacct.file(cgroup, "cpuacct.usage"), kernfile.Number)
+		cpu.Usage, err = usageV1(t.cpuacct, cgroup)
 	case t.unified.dir != "":
-		if v2, err := kernfile.Parse(&t.files, t.unified.file(cgroup, "cpu.stat"), parseStat); err == nil {
-			cpu.Usage = v2.Usage
-		}
+		unified, _ := t.countersV2(t.unified, cgroup) // without it, the usage is unknown
+		cpu.Usage = unified.Usage
 	}
 	return cpu, err
 }
 
-// optional reads a figure whose file or key may be absent.
-func (t *Tree) optional(path kernfile.Path, parse func([]byte) (uint64, error)) (Count, error) {
-	value, err := kernfile.Parse(&t.files, path, parse)
-	if kernfile.Absent(err) {
-		return Count{}, nil
+// throttling leaves the counters unknown for a cgroup that has never run under a quota.
+func throttling(periods, throttledPeriods, throttledNanos uint64) CPU {
+	if periods == 0 {
+		return CPU{}
 	}
-	return Count{value, err == nil}, err
+	return CPU{Periods: known(periods), ThrottledPeriods: known(throttledPeriods), Throttled: known(throttledNanos)}
 }
 
+// localThrottled reads cpu.stat.local, which the library does not. Older kernels lack it.
+func (t *Tree) localThrottled(cgroup string) Count {
+	key, unit := "throttled_time", uint64(1)
+	if t.cpu.v2 {
+		key, unit = "throttled_usec", nanosPerMicro
+	}
+	value, err := kernfile.Parse(&t.files, t.cpu.file(cgroup, "cpu.stat.local"), kernfile.Key(key))
+	return Count{value * unit, err == nil}
+}
+
+// quota reads the CFS limit, which the library can only write.
 func (t *Tree) quota(cgroup string) (Quota, error) {
 	if t.cpu.v2 {
 		return kernfile.Parse(&t.files, t.cpu.file(cgroup, "cpu.max"), parseCPUMax)
@@ -122,14 +118,19 @@ func newQuota(quota, period uint64) (Quota, error) {
 	return Quota{float64(quota) / float64(period), time.Duration(period) * time.Microsecond}, nil
 }
 
-// parseLimit returns 0 for each spelling of "no limit": max, -1, and v1 memory's page-rounded 2^63.
+// parseLimit returns 0 for each spelling of "no limit".
 func parseLimit(data []byte) (uint64, error) {
 	if text := string(bytes.TrimSpace(data)); text == "max" || text == "-1" {
 		return 0, nil
 	}
 	limit, err := kernfile.Number(data)
+	return finite(limit), err
+}
+
+// finite returns 0 for the numbers that mean "no limit": v1 memory's page-rounded 2^63, and the library's 2^64-1.
+func finite(limit uint64) uint64 {
 	if limit >= 1<<62 {
-		return 0, nil
+		return 0
 	}
-	return limit, err
+	return limit
 }

@@ -96,10 +96,11 @@ func (t *Tree) Search(limited bool) (Layout, error) {
 func (t *Tree) walk(top string, limit int, visit func(parent, name string) (descend bool)) (capped bool, err error) {
 	for queue := []string{top}; len(queue) > 0 && !capped; queue = queue[1:] {
 		parent := queue[0]
-		var names []string
-		if names, capped, err = kernfile.List(t.cpu.dir+parent, limit); err != nil && parent == top {
+		names, more, err := kernfile.List(t.cpu.dir+parent, limit)
+		if err != nil && parent == top {
 			return false, err
 		}
+		capped = more
 		limit -= len(names)
 		for _, name := range names {
 			if visit(parent, name) {

@@ -24,13 +24,15 @@ func (t *Tree) Subtree(cgroup string) (cgroups []string, capped bool, err error)
 }
 
 // Processes returns the PIDs in a Subtree. Those of another PID namespace are not among them.
+// The library's list has no bound, fails if a nested cgroup goes, and calls lstat on each of a cgroup's dozens of files.
 func (t *Tree) Processes(cgroups []string) (pids []int, capped bool, err error) {
 	for i, cgroup := range cgroups {
 		data, err := t.files.Read(t.cpu.file(cgroup, "cgroup.procs"))
 		if err != nil && i == 0 { // a child may have gone, or be a threaded cgroup, which lists none
 			return nil, false, err
 		}
-		if pids = appendPIDs(pids, data); len(pids) > MaxProcesses {
+		pids = appendPIDs(pids, data)
+		if len(pids) > MaxProcesses {
 			pids, capped = pids[:MaxProcesses], true
 			break
 		}

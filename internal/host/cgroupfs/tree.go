@@ -1,4 +1,7 @@
 // Package cgroupfs finds and reads cgroups in a host's tree: v2, v1 or a hybrid of the two.
+//
+// The statistics are containerd/cgroups'. What it lacks is done here: finding the mounts of a tree that is not
+// the reader's own, finding pods, the CPU quota, cpu.stat.local, and telling a zero from a file that has gone.
 package cgroupfs
 
 import (
@@ -69,6 +72,12 @@ func Open(root string) (*Tree, error) {
 // HierarchicalOOMKills reports whether a cgroup's OOM kills include its descendants', which is so on v2 only.
 func (t *Tree) HierarchicalOOMKills() bool { return t.memory.v2 }
 
-func (h hierarchy) file(cgroup, name string) kernfile.Path {
-	return kernfile.Path{Root: h.dir, Dir: cgroup, Name: name}
+func (h hierarchy) file(cgroup, name string) string { return h.dir + cgroup + "/" + name }
+
+// Count is a figure that the kernel may not offer.
+type Count struct {
+	Value uint64
+	Known bool
 }
+
+func known(value uint64) Count { return Count{value, true} }

@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strconv"
 	"time"
 
-	"github.com/nodesteward/nodesteward/internal/host/kernfile"
+	"github.com/prometheus/procfs"
 )
 
 // maxListed is how many of a container's threads Activity reads.
@@ -26,12 +25,9 @@ type Activity map[ThreadID]Spent
 func (p *Proc) Activity(pids []int) Activity {
 	activity := Activity{}
 	for _, pid := range pids {
-		dir := p.taskDir(pid)
-		names, _, _ := kernfile.List(dir, maxListed-len(activity))
-		for _, name := range names {
-			if tid, err := strconv.Atoi(name); err == nil {
-				activity.read(p, dir, ThreadID{pid, tid})
-			}
+		threads, _ := p.fs.AllThreads(pid)
+		for _, thread := range threads[:min(len(threads), maxListed-len(activity))] {
+			activity.read(pid, thread)
 		}
 	}
 	return activity
@@ -41,14 +37,16 @@ func (p *Proc) Activity(pids []int) Activity {
 func (p *Proc) Again(before Activity) Activity {
 	activity := make(Activity, len(before))
 	for id := range before {
-		activity.read(p, p.taskDir(id.PID), id)
+		if thread, err := p.fs.Thread(id.PID, id.TID); err == nil {
+			activity.read(id.PID, thread)
+		}
 	}
 	return activity
 }
 
-func (a Activity) read(p *Proc, taskDir string, id ThreadID) {
-	if spent, err := kernfile.Parse(&p.files, threadFile(taskDir, id.TID, "schedstat"), parseSchedstat); err == nil {
-		a[id] = Spent{time.Duration(spent.run), time.Duration(spent.wait)}
+func (a Activity) read(pid int, thread procfs.Proc) {
+	if spent, kept, _ := readSchedstat(thread); kept {
+		a[ThreadID{pid, thread.PID}] = Spent{time.Duration(spent.run), time.Duration(spent.wait)}
 	}
 }
 

@@ -52,16 +52,11 @@ func TestRuntimesAreKnownByTheirThreads(t *testing.T) {
 	}
 }
 
-func FuzzThreadFiles(f *testing.F) {
+func FuzzThreadNames(f *testing.F) {
 	f.Add("GC Thread#12")
-	f.Add("123 456 7\n")
-	f.Add("0 0 0\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		if k := classify(text); k.role > Roles || (k.role == Worker && !identify(k.hint, 0).Measured) {
 			t.Errorf("%q is %v", text, k)
-		}
-		if spent, err := parseSchedstat([]byte(text)); err == nil && !strings.Contains(text, fmt.Sprint(spent.run)) {
-			t.Errorf("%q gives %v", text, spent)
 		}
 	})
 }

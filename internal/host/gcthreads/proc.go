@@ -1,10 +1,7 @@
 package gcthreads
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -13,9 +10,6 @@ import (
 )
 
 // Proc reads a procfs mount. It is not safe for concurrent use.
-//
-// The two files that are read for every thread, comm and schedstat, bypass prometheus/procfs,
-// which takes over twice as long for each and can't stop listing threads at a cap.
 type Proc struct {
 	root  string
 	fs    procfs.FS
@@ -31,15 +25,9 @@ func Open(root string) (*Proc, error) {
 	return &Proc{root: root, fs: fs}, nil
 }
 
-func (p *Proc) taskDir(pid int) string { return p.root + "/" + strconv.Itoa(pid) + "/task" }
-
-func threadFile(taskDir string, tid int, name string) kernfile.Path {
-	return kernfile.Path{Root: taskDir, Dir: "/" + strconv.Itoa(tid), Name: name}
-}
-
-func (p *Proc) kind(taskDir string, tid int) (kind, error) {
-	data, err := p.files.Read(threadFile(taskDir, tid, "comm"))
-	return classify(string(bytes.TrimSuffix(data, []byte("\n")))), err
+func readKind(thread procfs.Proc) (kind, error) {
+	name, err := thread.Comm()
+	return classify(name), err
 }
 
 // times is how long a thread has run, and has waited to run, in nanoseconds.
@@ -49,32 +37,20 @@ type times struct {
 	coarse bool
 }
 
-var errNoSchedstat = errors.New("the kernel keeps no scheduler statistics")
-
-// parseSchedstat reads "<run> <wait> <timeslices>". Kernels that keep none write "0 0 0".
-func parseSchedstat(data []byte) (times, error) {
-	first, rest, _ := bytes.Cut(data, []byte(" "))
-	second, third, _ := bytes.Cut(rest, []byte(" "))
-	run, runErr := kernfile.Number(first)
-	wait, waitErr := kernfile.Number(second)
-	slices, slicesErr := kernfile.Number(third)
-	if err := errors.Join(runErr, waitErr, slicesErr); err != nil {
-		return times{}, fmt.Errorf("%.64q is not three counts", data)
+// readSchedstat reports false for a kernel that keeps no scheduler statistics, which writes "0 0 0".
+func readSchedstat(thread procfs.Proc) (spent times, kept bool, err error) {
+	stat, err := thread.Schedstat()
+	if err != nil {
+		return times{}, false, fmt.Errorf("thread %d: %w", thread.PID, err)
 	}
-	if run == 0 && slices == 0 {
-		return times{}, errNoSchedstat
-	}
-	return times{run: run, wait: wait}, nil
+	return times{run: stat.RunningNanoseconds, wait: stat.WaitingNanoseconds}, stat.RunningNanoseconds > 0 || stat.RunTimeslices > 0, nil
 }
 
-func (p *Proc) times(taskDir string, pid, tid int) (times, error) {
-	spent, err := kernfile.Parse(&p.files, threadFile(taskDir, tid, "schedstat"), parseSchedstat)
-	if !kernfile.Absent(err) && !errors.Is(err, errNoSchedstat) {
+// readTimes falls back on the thread's clock ticks.
+func readTimes(thread procfs.Proc) (times, error) {
+	spent, kept, err := readSchedstat(thread)
+	if kept || (err != nil && !kernfile.Absent(err)) {
 		return spent, err
-	}
-	thread, err := p.fs.Thread(pid, tid)
-	if err != nil {
-		return times{}, err
 	}
 	stat, err := thread.Stat()
 	return times{run: uint64(stat.CPUTime() * float64(time.Second)), coarse: true}, err

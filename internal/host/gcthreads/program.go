@@ -3,8 +3,6 @@ package gcthreads
 import (
 	"strconv"
 	"strings"
-
-	"github.com/nodesteward/nodesteward/internal/host/kernfile"
 )
 
 // Program is what a process shows of itself to a reader with no capability. Zero means not known.
@@ -22,19 +20,25 @@ const goSignals = 1<<(23-1) | (1<<30-1)<<(35-1)
 
 // Program describes a process. Nothing else is kept of its command line, which may hold secrets.
 func (p *Proc) Program(pid int) (program Program) {
-	dir := "/" + strconv.Itoa(pid)
-	status, _ := p.files.Read(kernfile.Path{Root: p.root, Dir: dir, Name: "status"})
-	for line := range strings.Lines(string(status)) {
-		key, value, _ := strings.Cut(line, ":")
-		switch value = strings.TrimSpace(value); key {
-		case "RssAnon", "RssShmem":
-			program.Resident += parseSize(strings.Replace(value, " kB", "k", 1))
-		case "SigCgt":
-			caught, _ := strconv.ParseUint(value, 16, 64)
-			program.Go = caught&goSignals == goSignals
-		}
+	process, err := p.fs.Proc(pid)
+	if err != nil {
+		return Program{}
 	}
-	args, _ := p.files.Read(kernfile.Path{Root: p.root, Dir: dir, Name: "cmdline"})
-	program.Heap = ParseHeap(strings.Split(string(args), "\x00"))
+	if status, err := process.NewStatus(); err == nil {
+		program.Resident = status.RssAnon + status.RssShmem
+	}
+	if args, err := process.CmdLine(); err == nil {
+		program.Heap = ParseHeap(args)
+	}
+	program.Go = p.caughtSignals(pid)&goSignals == goSignals
 	return program
+}
+
+// caughtSignals reads SigCgt, which procfs leaves out of a status. It is 0 if it can't be read.
+func (p *Proc) caughtSignals(pid int) uint64 {
+	status, _ := p.files.Read(p.root + "/" + strconv.Itoa(pid) + "/status")
+	_, rest, _ := strings.Cut("\n"+string(status), "\nSigCgt:")
+	mask, _, _ := strings.Cut(rest, "\n")
+	caught, _ := strconv.ParseUint(strings.TrimSpace(mask), 16, 64)
+	return caught
 }

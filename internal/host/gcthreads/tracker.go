@@ -5,8 +5,9 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strconv"
 	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/nodesteward/nodesteward/internal/host/kernfile"
 )
@@ -88,20 +89,25 @@ func (t *Tracker) Read(proc *Proc, pids []int, limit int, fullScan bool, now tim
 		if p.Runtime == "" && p.scans >= 2 && !fullScan {
 			continue
 		}
-		if p.Runtime != "" { // it has many threads to read
-			proc.files.Enter(proc.taskDir(pid), "")
+		threads, err := proc.fs.AllThreads(pid)
+		if len(threads) > limit {
+			return Reading{}, ErrTooMany
 		}
-		count, err := p.list(proc, pid, limit, fullScan)
 		if err == nil {
-			err = t.add(&reading, proc, pid, p, now)
+			err = p.name(threads, fullScan)
 		}
-		proc.files.Leave()
+		if err == nil && p.Runtime != "" {
+			if p.started.IsZero() {
+				p.started = proc.started(pid, now)
+			}
+			err = t.add(&reading, pid, p, threads)
+		}
 		if kernfile.Absent(err) {
 			delete(t.processes, pid)
 		} else if err != nil {
 			return Reading{}, err
 		}
-		limit -= count
+		limit -= len(threads)
 	}
 	if len(t.processes) == 0 {
 		return Reading{}, ErrHidden
@@ -111,70 +117,55 @@ func (t *Tracker) Read(proc *Proc, pids []int, limit int, fullScan bool, now tim
 	return reading, nil
 }
 
-// list brings the process's threads and identity up to date, and returns how many threads it has.
-func (p *process) list(proc *Proc, pid, limit int, fullScan bool) (int, error) {
-	dir := proc.taskDir(pid)
-	names, more, err := kernfile.List(dir, limit)
-	if err != nil {
-		return 0, err
-	}
-	if more {
-		return 0, ErrTooMany
-	}
+// name brings the process's threads and identity up to date.
+func (p *process) name(listed procfs.Procs, fullScan bool) error {
 	var hints hint
 	var launchers int
-	threads := make(map[int]thread, len(names))
-	for _, name := range names {
-		tid, err := strconv.Atoi(name)
-		if err != nil {
-			continue
-		}
-		th, seen := p.threads[tid]
+	threads := make(map[int]thread, len(listed))
+	for _, entry := range listed {
+		th, seen := p.threads[entry.PID]
 		if !seen {
 			th.hasBaseline = p.Measured // started since the last scan, so all of its CPU time is new
 		}
 		// GC threads' names are checked whenever they have run.
 		if !th.nameConfirmed || (fullScan && th.role == Roles) {
-			if th.kind, err = proc.kind(dir, tid); kernfile.Absent(err) {
+			kind, err := readKind(entry)
+			if kernfile.Absent(err) {
 				continue
 			} else if err != nil {
-				return 0, err
+				return err
 			}
+			th.kind = kind
 			th.hasBaseline = th.hasBaseline && !th.nameConfirmed
 			th.nameConfirmed = seen
 		}
-		threads[tid] = th
+		threads[entry.PID] = th
 		hints |= th.hint
 		if th.hint == launcher {
 			launchers++
 		}
 	}
 	p.threads, p.Identity = threads, identify(hints, launchers)
-	if p.scans++; p.Runtime == "" {
+	p.scans++
+	if p.Runtime == "" {
 		p.threads = nil
 	}
-	return len(names), nil
+	return nil
 }
 
 // add puts one process into the reading, and its GC threads' new time into the totals.
 // Adding differences, and not summing live threads, keeps the totals from falling when a thread exits.
-func (t *Tracker) add(reading *Reading, proc *Proc, pid int, p *process, now time.Time) error {
-	if p.Runtime == "" {
-		return nil
-	}
-	if p.started.IsZero() {
-		p.started = proc.started(pid, now)
-	}
+func (t *Tracker) add(reading *Reading, pid int, p *process, listed procfs.Procs) error {
 	var threads [Roles]int
-	dir := proc.taskDir(pid)
-	for tid, th := range p.threads {
-		if th.role == Roles || !p.Measured {
+	for _, entry := range listed {
+		th, found := p.threads[entry.PID]
+		if !found || th.role == Roles || !p.Measured {
 			continue
 		}
-		spent, err := proc.times(dir, pid, tid)
+		spent, err := readTimes(entry)
 		role := th.role
 		if err == nil && th.nameConfirmed && spent != th.last {
-			th.kind, err = proc.kind(dir, tid) // the ID may now be another thread's
+			th.kind, err = readKind(entry) // the ID may now be another thread's
 		}
 		if kernfile.Absent(err) {
 			continue
@@ -187,7 +178,7 @@ func (t *Tracker) add(reading *Reading, proc *Proc, pid int, p *process, now tim
 			t.count(th, spent)
 		}
 		th.last, th.hasBaseline = spent, true
-		p.threads[tid] = th
+		p.threads[entry.PID] = th
 	}
 	identity := p.Identity
 	identity.Measured = threads != [Roles]int{}

@@ -1,4 +1,4 @@
-// Package kernfile reads the small text files of cgroupfs and procfs, cheaply and within bounds.
+// Package kernfile reads, within bounds, the few files of cgroupfs and procfs that containerd/cgroups and prometheus/procfs do not.
 package kernfile
 
 import (
@@ -15,68 +15,22 @@ import (
 // maxSize holds memory.stat several times over, and 2,000 lines of cgroup.procs.
 const maxSize = 16 << 10
 
-// Path is Root + Dir + "/" + Name. It stays in parts so that reading a file allocates nothing.
-type Path struct{ Root, Dir, Name string }
-
-func (p Path) String() string { return p.Root + p.Dir + "/" + p.Name }
-
 // Reader reads one file at a time into a buffer that it keeps. The zero value is ready.
-//
-// It holds no file open. That would make a read cheaper, but the kernel keeps a page for each open
-// file, and charges it to the reader's cgroup.
-type Reader struct {
-	path []byte
-	// entered is the path of the directory that Enter opened, with its last slash, and dir is its descriptor.
-	entered []byte
-	dir     int
-	buffer  [maxSize]byte
-}
-
-// Enter makes reads under root + dir cheaper until Leave: the kernel then looks the directory up only once,
-// which is half the cost of opening a file. It reports false if the directory does not exist.
-func (r *Reader) Enter(root, dir string) (exists bool) {
-	r.Leave()
-	fd, err := openat(noDirectory, r.join(Path{Root: root, Dir: dir}), directoryFlags)
-	if err == nil {
-		r.entered, r.dir = append(r.entered, r.path[:len(r.path)-1]...), fd
-	}
-	return !errors.Is(err, syscall.ENOENT) // the reads report any other failure
-}
-
-// Leave ends the effect of Enter.
-func (r *Reader) Leave() {
-	if len(r.entered) > 0 {
-		_ = syscall.Close(r.dir)
-		r.entered = r.entered[:0]
-	}
-}
-
-// join returns the path with a NUL at its end.
-func (r *Reader) join(path Path) []byte {
-	r.path = append(append(r.path[:0], path.Root...), path.Dir...)
-	r.path = append(append(append(r.path, '/'), path.Name...), 0)
-	return r.path
-}
+type Reader struct{ buffer [maxSize]byte }
 
 // Read returns a file's first 16 KiB, valid until the next call.
 // It uses bare system calls: os.Open adds five more to offer each file to the poller.
-func (r *Reader) Read(path Path) ([]byte, error) {
-	dir, name := noDirectory, r.join(path)
-	if rest, under := bytes.CutPrefix(name, r.entered); under && len(r.entered) > 0 {
-		dir, name = r.dir, rest
-	}
-	fd, err := openat(dir, name, syscall.O_RDONLY)
-	if errors.Is(err, syscall.ENOENT) {
-		return nil, fs.ErrNotExist // common, and never shown
-	} else if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: path.String(), Err: err}
+func (r *Reader) Read(path string) ([]byte, error) {
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	defer syscall.Close(fd)
 	size := 0
 	for size < maxSize {
 		n, err := syscall.Read(fd, r.buffer[size:])
 		if err != nil {
-			return nil, &fs.PathError{Op: "read", Path: path.String(), Err: err}
+			return nil, &fs.PathError{Op: "read", Path: path, Err: err}
 		}
 		size += n
 		// The kernel hands these files over a page at a time, so a much shorter read is the last.
@@ -88,13 +42,14 @@ func (r *Reader) Read(path Path) ([]byte, error) {
 }
 
 // Parse reads a file and parses it, naming the file in either failure.
-func Parse[T any](r *Reader, path Path, parse func([]byte) (T, error)) (value T, err error) {
+func Parse[T any](r *Reader, path string, parse func([]byte) (T, error)) (value T, err error) {
 	data, err := r.Read(path)
 	if err != nil {
 		return value, err
 	}
-	if value, err = parse(data); err != nil {
-		return value, fmt.Errorf("parse %s: %w", path.String(), err)
+	value, err = parse(data)
+	if err != nil {
+		return value, fmt.Errorf("parse %s: %w", path, err)
 	}
 	return value, nil
 }

@@ -1,7 +1,6 @@
 package kernfile
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -13,28 +12,9 @@ import (
 
 func TestReadStopsAtItsLimit(t *testing.T) {
 	var r Reader
-	data, err := r.Read(Path{Root: "/dev", Name: "zero"})
+	data, err := r.Read("/dev/zero")
 	if err != nil || len(data) != maxSize {
 		t.Fatalf("read %d bytes, error %v; want %d", len(data), err, maxSize)
-	}
-}
-
-func TestEnterChangesNoResult(t *testing.T) {
-	root := t.TempDir()
-	var r Reader
-	for _, dir := range []string{"/a", "/ab"} {
-		if err := errors.Join(os.Mkdir(root+dir, 0o700), os.WriteFile(root+dir+"/file", []byte(dir), 0o600)); err != nil {
-			t.Fatal(err)
-		}
-	}
-	if r.Enter(root, "/none") || !r.Enter(root, "/a") {
-		t.Error("wrong about which directory exists")
-	}
-	defer r.Leave()
-	for _, dir := range []string{"/a", "/ab"} {
-		if data, err := r.Read(Path{root, dir, "file"}); string(data) != dir || err != nil {
-			t.Errorf("%s/file holds %q, %v", dir, data, err)
-		}
 	}
 }
 

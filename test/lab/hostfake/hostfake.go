@@ -146,9 +146,13 @@ func (g *Cgroup) Save() {
 	write("cpu.stat.local", "throttled_time %d\n", g.Throttled)
 	write("cpu.stat", "nr_periods %d\nnr_throttled %d\nthrottled_time %d\nwait_sum 12\n", g.Periods, g.ThrottledPeriods, g.Throttled)
 	write("cpuacct.usage", "%d\n", g.Usage)
+	write("cpuacct.usage_percpu", "%d 0 \n", g.Usage)
+	write("cpuacct.stat", "user %d\nsystem 0\n", g.Usage.Milliseconds()/10)
 	write("memory.usage_in_bytes", "%d\n", g.Memory)
+	write("memory.max_usage_in_bytes", "%d\n", g.Memory)
+	write("memory.failcnt", "0\n")
 	write("memory.limit_in_bytes", "%s\n", limit(g.MemoryLimit, "9223372036854771712"))
-	write("memory.stat", "cache 0\ninactive_file 1\ntotal_inactive_file %d\n", g.InactiveFile)
+	write("memory.stat", "cache 0\ninactive_file 1\ntotal_rss 4096\ntotal_inactive_file %d\n", g.InactiveFile)
 	write("memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill %d\n", g.OOMKills)
 }
 
