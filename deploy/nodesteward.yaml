@@ -5,10 +5,9 @@ kind: Namespace
 metadata:
   name: nodesteward
   labels:
+    app.kubernetes.io/instance: nodesteward
     app.kubernetes.io/name: nodesteward
-    app.kubernetes.io/instance: "nodesteward"
-    app.kubernetes.io/version: "v0.1.0"
-    # The host network and host paths are beyond the baseline standard.
+    app.kubernetes.io/version: v0.3.0
     pod-security.kubernetes.io/enforce: privileged
 
 ---
@@ -19,9 +18,9 @@ metadata:
   name: nodesteward
   namespace: nodesteward
   labels:
+    app.kubernetes.io/instance: nodesteward
     app.kubernetes.io/name: nodesteward
-    app.kubernetes.io/instance: "nodesteward"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: v0.3.0
 ---
 # Source: nodesteward/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -29,9 +28,9 @@ kind: ClusterRole
 metadata:
   name: nodesteward
   labels:
+    app.kubernetes.io/instance: nodesteward
     app.kubernetes.io/name: nodesteward
-    app.kubernetes.io/instance: "nodesteward"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: v0.3.0
 rules:
   # RBAC cannot say "its own": the admission policy does.
   - apiGroups: [""]
@@ -91,9 +90,9 @@ kind: ClusterRoleBinding
 metadata:
   name: nodesteward
   labels:
+    app.kubernetes.io/instance: nodesteward
     app.kubernetes.io/name: nodesteward
-    app.kubernetes.io/instance: "nodesteward"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: v0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -110,9 +109,9 @@ metadata:
   name: nodesteward
   namespace: nodesteward
   labels:
+    app.kubernetes.io/instance: nodesteward
     app.kubernetes.io/name: nodesteward
-    app.kubernetes.io/instance: "nodesteward"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: v0.3.0
 rules:
   # Fleet slots, the pause, the history, and the records of deleted Nodes.
   - apiGroups: [coordination.k8s.io]
@@ -126,9 +125,9 @@ metadata:
   name: nodesteward
   namespace: nodesteward
   labels:
+    app.kubernetes.io/instance: nodesteward
     app.kubernetes.io/name: nodesteward
-    app.kubernetes.io/instance: "nodesteward"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: v0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -146,10 +145,10 @@ metadata:
   name: nodesteward
   namespace: nodesteward
   labels:
-    app.kubernetes.io/name: nodesteward
-    app.kubernetes.io/instance: "nodesteward"
-    app.kubernetes.io/version: "v0.1.0"
     app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
     nodesteward.dev/skip-webhook: "true"
 spec:
   selector:
@@ -167,12 +166,14 @@ spec:
         app.kubernetes.io/component: agent
         app.kubernetes.io/instance: nodesteward
         app.kubernetes.io/name: nodesteward
-        app.kubernetes.io/version: v0.1.0
+        app.kubernetes.io/version: v0.3.0
         nodesteward.dev/skip-webhook: "true"
       annotations:
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
       serviceAccountName: nodesteward
+      # An account of your own may have turned this off.
+      automountServiceAccountToken: true
       priorityClassName: "system-node-critical"
       # With a hop limit of 1, metadata replies never reach a pod network.
       hostNetwork: true
@@ -197,7 +198,7 @@ spec:
         - operator: Exists
       containers:
         - name: agent
-          image: "localhost/nodesteward:v0.1.0"
+          image: "localhost/nodesteward:v0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -306,9 +307,9 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: nodesteward
   labels:
+    app.kubernetes.io/instance: nodesteward
     app.kubernetes.io/name: nodesteward
-    app.kubernetes.io/instance: "nodesteward"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: v0.3.0
 spec:
   failurePolicy: Fail
   # Evictions are absent because an Eviction names no node: the webhook checks those.
@@ -427,9 +428,9 @@ kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: nodesteward
   labels:
+    app.kubernetes.io/instance: nodesteward
     app.kubernetes.io/name: nodesteward
-    app.kubernetes.io/instance: "nodesteward"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: v0.3.0
 spec:
   policyName: nodesteward
   validationActions: [Deny]

@@ -23,11 +23,17 @@ type manifest string
 
 func tryRender(t *testing.T, args ...string) (manifest, string) {
 	t.Helper()
+	return tryRenderChart(t, "chart", args...)
+}
+
+func tryRenderChart(t *testing.T, chart string, args ...string) (manifest, string) {
+	t.Helper()
 	helm, err := parts.Find(t.Context(), "helm")
 	if err != nil {
 		t.Fatal(err)
 	}
-	cmd := exec.CommandContext(t.Context(), helm, append([]string{"template", "nodesteward", "chart", "--namespace=nodesteward"}, args...)...)
+	args = append([]string{"template", chart, "--name-template=nodesteward", "--namespace=nodesteward"}, args...)
+	cmd := exec.CommandContext(t.Context(), helm, args...)
 	cmd.Env = append(cmd.Environ(), "KUBECONFIG="+filepath.Join(t.TempDir(), "none"))
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr

@@ -4,11 +4,22 @@ image:
   # No image is published. `make push` sends one to your registry; the default
   # is the name inside the archive of `make image`.
   repository: localhost/nodesteward
-  # Defaults to the chart's appVersion.
+  # What `make -s version` prints. Empty means the chart's appVersion, which `make push`
+  # gives only to the first image of a release.
   tag: ""
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+# The objects are named RELEASE-NAME, or RELEASE if that contains NAME. NAME is nodesteward or this.
+nameOverride: ""
+# Or they are named this.
+fullnameOverride: ""
+# In place of the release's namespace. It must exist, unless createNamespace is set.
+namespaceOverride: ""
+# Labels for every object and pod, and annotations for every object.
+commonLabels: {}
+commonAnnotations: {}
 
 # ec2, ec2-ipv6, azure, gce, a URL, or none for a cluster with no metadata service.
 imdsEndpoint: ec2
@@ -177,9 +188,17 @@ maxUnavailable: 10%
 podLabels: {}
 podAnnotations: {}
 seLinuxOptions: {}
+# The agents' account. The chart always makes those of the webhook, the expander and the cleanup Job.
 serviceAccount:
+  create: true
+  # Empty means the name of the DaemonSet, even if the chart does not create the account.
+  name: ""
+  labels: {}
   # For example eks.amazonaws.com/role-arn.
   annotations: {}
+rbac:
+  # false leaves out every role and binding. `helm template` shows the rights that you must then grant.
+  create: true
 
 # The ValidatingAdmissionPolicy that confines each agent to its own Node and pods.
 # Without it the chart grants no right to patch pods, and no pod surges.

@@ -44,7 +44,7 @@ To use the expander, mount the ConfigMap {{ $namespace }}/{{ $name }}-ca
 in cluster-autoscaler's pod at /etc/nodesteward, and give it these flags:
 
   --expander=grpc,least-waste
-  --grpc-expander-url={{ $name }}.{{ .Release.Namespace }}.svc:443
+  --grpc-expander-url={{ $name }}.{{ include "nodesteward.namespace" . }}.svc:443
   --grpc-expander-cert=/etc/nodesteward/ca.crt
 
 Remove them before you uninstall: without that file the autoscaler does not start.

@@ -1,40 +1,8 @@
-{{- define "nodesteward.fullname" -}}
-{{- if contains .Chart.Name .Release.Name -}}
-{{- .Release.Name | trunc 50 | trimSuffix "-" -}}
-{{- else -}}
-{{- printf "%s-%s" .Release.Name .Chart.Name | trunc 50 | trimSuffix "-" -}}
-{{- end -}}
-{{- end -}}
-
-{{- define "nodesteward.labels" -}}
-app.kubernetes.io/name: {{ .Chart.Name }}
-app.kubernetes.io/instance: {{ .Release.Name | quote }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | replace "+" "_" | quote }}
-{{- end -}}
-
-{{/* Takes (list $ component). */}}
-{{- define "nodesteward.selector" -}}
-app.kubernetes.io/name: {{ (first .).Chart.Name }}
-app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
-app.kubernetes.io/component: {{ last . }}
-{{- end -}}
-
-{{/* Takes (list $ component). The webhook must never stand between these pods and a node. */}}
-{{- define "nodesteward.workloadLabels" -}}
-{{ include "nodesteward.labels" (first .) }}
-app.kubernetes.io/component: {{ last . }}
-nodesteward.dev/skip-webhook: "true"
-{{- end -}}
-
 {{- define "nodesteward.image" -}}
 {{- with .Values.image -}}
 image: "{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}"
 imagePullPolicy: {{ .pullPolicy }}
 {{- end -}}
-{{- end -}}
-
-{{- define "nodesteward.agentUser" -}}
-system:serviceaccount:{{ .Release.Namespace }}:{{ include "nodesteward.fullname" . }}
 {{- end -}}
 
 {{/*
@@ -81,7 +49,7 @@ Dollar signs are doubled so that the kubelet does not expand them.
 {{/* The flags on which the agent and the webhook must agree. */}}
 {{- define "nodesteward.sharedFlags" -}}
 {{- include "nodesteward.flags" (dict
-  "namespace" .Release.Namespace
+  "namespace" (include "nodesteward.namespace" .)
   "log-level" .Values.log.level
   "log-format" .Values.log.format
   "lifespan" (include "nodesteward.lifespanMode" .)
@@ -115,5 +83,5 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ index . 3 }}
-    namespace: {{ (first .).Release.Namespace }}
+    namespace: {{ include "nodesteward.namespace" (first .) }}
 {{- end -}}

@@ -1,11 +1,13 @@
 {{- /* Runs after the agents are deleted, since a live agent would put its marks back. */ -}}
+{{- define "nodesteward.cleanupHook" -}}
+helm.sh/hook: post-delete
+helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end -}}
+
+{{- /* Ends in annotations that can be added to. */ -}}
 {{- define "nodesteward.cleanupMetadata" -}}
 name: {{ include "nodesteward.fullname" . }}-cleanup
-labels:
-  {{- include "nodesteward.labels" . | nindent 2 }}
-annotations:
-  helm.sh/hook: post-delete
-  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{ include "nodesteward.metadataWith" (list . dict (include "nodesteward.cleanupHook" . | fromYaml)) }}
 {{- end -}}
 
 {{- if .Values.cleanup.enabled }}
@@ -15,11 +17,11 @@ annotations:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  namespace: {{ .Release.Namespace }}
-  {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
-    {{- with and $aws .Values.serviceAccount.annotations }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  name: {{ $name }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- $annotations := merge (include "nodesteward.cleanupHook" . | fromYaml) (and $aws .Values.serviceAccount.annotations | default dict) }}
+  {{- include "nodesteward.metadataWith" (list . (and $aws .Values.serviceAccount.labels) $annotations) | nindent 2 }}
+{{- if include "nodesteward.createsRBAC" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -47,6 +49,9 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [get]
+  {{- end }}
+{{- end }}
+{{- if .Values.policy.enabled }}
 ---
 # The agents' policy is gone by now. Helm deletes hooks by falling weight after a success, and by rising
 # weight after a failure. This one is between the role and its binding, so one of those always goes first.
@@ -65,7 +70,7 @@ spec:
         resources: [pods]
   matchConditions:
     - name: is-cleanup
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
+      expression: request.userInfo.username == "system:serviceaccount:{{ include "nodesteward.namespace" . }}:{{ $name }}"
   variables:
     {{- include "nodesteward.podVariables" . | nindent 4 }}
   validations:
@@ -82,7 +87,8 @@ metadata:
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]
-  {{- end }}
+{{- end }}
+{{- if include "nodesteward.createsRBAC" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -93,7 +99,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ include "nodesteward.namespace" . }}
   {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
 rules:
   - apiGroups: [coordination.k8s.io]
@@ -103,14 +109,15 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ include "nodesteward.namespace" . }}
   {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
 {{ include "nodesteward.grant" (list . "Role" $name $name) }}
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ include "nodesteward.namespace" . }}
   {{- include "nodesteward.cleanupMetadata" . | nindent 2 }}
     helm.sh/hook-weight: "1"
 spec:
@@ -118,7 +125,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "nodesteward.workloadLabels" (list . "cleanup") | nindent 8 }}
+        {{- include "nodesteward.podLabels" (list . "cleanup") | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       {{- /* The quota that would admit the class is gone by the time this runs. */}}
@@ -154,7 +161,7 @@ spec:
           {{- include "nodesteward.image" . | nindent 10 }}
           args:
             - cleanup
-            - --namespace={{ .Release.Namespace }}
+            - --namespace={{ include "nodesteward.namespace" . }}
             - --agent-selector=app.kubernetes.io/instance={{ .Release.Name }},app.kubernetes.io/component=agent
             {{- if $aws }}
             - --imds-endpoint={{ .Values.imdsEndpoint }}

@@ -6,9 +6,8 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: {{ include "nodesteward.fullname" . }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.workloadLabels" (list . "agent") | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.workloadMetadata" (list . "agent") | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -20,12 +19,14 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "nodesteward.workloadLabels" (list . "agent") | fromYaml) $v.podLabels | toYaml | nindent 8 }}
+        {{- include "nodesteward.labels" (list . (merge (include "nodesteward.component" "agent" | fromYaml) $v.podLabels)) | nindent 8 }}
       annotations:
         {{- /* cluster-autoscaler evicts DaemonSet pods before it terminates the instance, and an evicted agent completes no hook. */}}
         {{- merge (dict "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false") $v.podAnnotations | toYaml | nindent 8 }}
     spec:
-      serviceAccountName: {{ include "nodesteward.fullname" . }}
+      serviceAccountName: {{ include "nodesteward.agentAccount" . }}
+      # An account of your own may have turned this off.
+      automountServiceAccountToken: true
       priorityClassName: {{ $v.priorityClassName | quote }}
       # With a hop limit of 1, metadata replies never reach a pod network.
       hostNetwork: true

@@ -5,17 +5,16 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
+{{- if include "nodesteward.createsRBAC" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 rules:
   # The agents' history.
   - apiGroups: [coordination.k8s.io]
@@ -30,9 +29,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 {{ include "nodesteward.grant" (list . "Role" $name $name) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -40,8 +38,7 @@ kind: Role
 metadata:
   name: {{ $name }}-ca
   namespace: {{ $autoscalerNamespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -53,8 +50,7 @@ kind: RoleBinding
 metadata:
   name: {{ $name }}-ca
   namespace: {{ $autoscalerNamespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 {{ include "nodesteward.grant" (list . "Role" (printf "%s-ca" $name) $name) }}
 {{- if include "nodesteward.sharesConfigMap" . }}
 ---
@@ -62,8 +58,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ $name }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 rules:
   # To count the cluster's CPUs.
   - apiGroups: [""]
@@ -74,8 +69,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: {{ $name }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 {{ include "nodesteward.grant" (list . "ClusterRole" $name $name) }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -6,9 +6,8 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.workloadLabels" (list . "expander") | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.workloadMetadata" (list . "expander") | nindent 2 }}
 spec:
   replicas: {{ $e.replicas }}
   selector:
@@ -17,7 +16,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "nodesteward.workloadLabels" (list . "expander") | nindent 8 }}
+        {{- include "nodesteward.podLabels" (list . "expander") | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       priorityClassName: system-cluster-critical
@@ -47,7 +46,7 @@ spec:
           args:
             - expander
             {{- include "nodesteward.flags" (dict
-              "namespace" .Release.Namespace
+              "namespace" (include "nodesteward.namespace" .)
               "log-level" .Values.log.level
               "log-format" .Values.log.format
               "listen" ":9444"
@@ -56,7 +55,7 @@ spec:
               "group-label" $e.groupLabel
               "shares-file" (and $shares "/etc/nodesteward/shares/shares.yaml")
               "tls-secret" $name
-              "tls-host" (printf "%s.%s.svc" $name .Release.Namespace)
+              "tls-host" (printf "%s.%s.svc" $name (include "nodesteward.namespace" .))
               "ca-configmap" (printf "%s/%s-ca" $e.autoscalerNamespace $name)) | trim | nindent 12 }}
           ports:
             - name: grpc
@@ -97,9 +96,8 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 spec:
   selector:
     {{- include "nodesteward.selector" (list . "expander") | nindent 4 }}
@@ -112,9 +110,8 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -127,9 +124,8 @@ apiVersion: v1
 kind: Secret
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 type: Opaque
 ---
 apiVersion: v1
@@ -137,17 +133,15 @@ kind: ConfigMap
 metadata:
   name: {{ $name }}-ca
   namespace: {{ $e.autoscalerNamespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 {{- with $e.shares }}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ $shares }}
-  namespace: {{ $.Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" $ | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" $ }}
+  {{- include "nodesteward.metadata" $ | nindent 2 }}
 data:
   shares.yaml: |
     {{- toYaml . | nindent 4 }}

@@ -2,9 +2,7 @@
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
-    # The host network and host paths are beyond the baseline standard.
-    pod-security.kubernetes.io/enforce: privileged
+  name: {{ include "nodesteward.namespace" . }}
+  {{- /* The host network and host paths are beyond the baseline standard. */}}
+  {{- include "nodesteward.metadataWith" (list . (dict "pod-security.kubernetes.io/enforce" "privileged") dict) | nindent 2 }}
 {{- end }}

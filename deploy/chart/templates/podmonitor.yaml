@@ -6,9 +6,8 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: {{ include "nodesteward.fullname" $ }}-{{ $component }}
-  namespace: {{ $.Release.Namespace }}
-  labels:
-    {{- merge (include "nodesteward.labels" $ | fromYaml) $m.labels | toYaml | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" $ }}
+  {{- include "nodesteward.metadataWith" (list $ $m.labels dict) | nindent 2 }}
 spec:
   selector:
     matchLabels:

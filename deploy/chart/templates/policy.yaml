@@ -4,8 +4,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: {{ $name }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 spec:
   failurePolicy: Fail
   # Evictions are absent because an Eviction names no node: the webhook checks those.
@@ -92,8 +91,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: {{ $name }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]

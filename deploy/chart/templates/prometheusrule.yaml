@@ -2,7 +2,13 @@
 {{- $values := .Values.prometheusRule }}
 {{- $groups := list }}
 {{- $names := list }}
-{{- range $group := (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+{{- $alerts := .Files.Get "files/alerts.yaml" }}
+{{- /* The alerts know a job by the word nodesteward. A PodMonitor's job is NAMESPACE/NAME, which may lack it. */}}
+{{- $job := printf "%s/%s" (include "nodesteward.namespace" .) (include "nodesteward.fullname" .) }}
+{{- if not (contains "nodesteward" $job) }}
+  {{- $alerts = replace `".*nodesteward.*"` (printf `"%s-agent"` $job) $alerts | replace `".*nodesteward.*` (printf `"%s-` $job) }}
+{{- end }}
+{{- range $group := (fromYaml $alerts).groups }}
   {{- $rules := list }}
   {{- range $rule := $group.rules }}
     {{- $names = append $names $rule.alert }}
@@ -27,9 +33,8 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ include "nodesteward.fullname" . }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- merge (include "nodesteward.labels" . | fromYaml) $values.labels | toYaml | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadataWith" (list . $values.labels dict) | nindent 2 }}
 spec:
   groups:
     {{- toYaml $groups | nindent 4 }}

@@ -3,9 +3,8 @@ apiVersion: v1
 kind: ResourceQuota
 metadata:
   name: {{ include "nodesteward.fullname" . }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.workloadLabels" (list . "agent") | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.workloadMetadata" (list . "agent") | nindent 2 }}
 spec:
   # It is there to admit the pods, not to limit them.
   hard:

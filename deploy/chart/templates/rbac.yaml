@@ -1,22 +1,20 @@
 {{- $name := include "nodesteward.fullname" . }}
+{{- $account := include "nodesteward.agentAccount" . }}
+{{- if ne (toString .Values.serviceAccount.create) "false" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
-  {{- with .Values.serviceAccount.annotations }}
-  annotations:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
+  name: {{ $account }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadataWith" (list . .Values.serviceAccount.labels .Values.serviceAccount.annotations) | nindent 2 }}
+{{- end }}
+{{- if include "nodesteward.createsRBAC" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ $name }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 rules:
   # RBAC cannot say "its own": the admission policy does.
   - apiGroups: [""]
@@ -81,17 +79,15 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: {{ $name }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
-{{ include "nodesteward.grant" (list . "ClusterRole" $name $name) }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
+{{ include "nodesteward.grant" (list . "ClusterRole" $name $account) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 rules:
   # Fleet slots, the pause, the history, and the records of deleted Nodes.
   - apiGroups: [coordination.k8s.io]
@@ -102,7 +98,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
-{{ include "nodesteward.grant" (list . "Role" $name $name) }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
+{{ include "nodesteward.grant" (list . "Role" $name $account) }}
+{{- end }}

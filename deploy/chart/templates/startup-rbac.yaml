@@ -1,4 +1,4 @@
-{{- with (.Values.startup).waitForDaemonSets }}
+{{- with and (include "nodesteward.createsRBAC" .) (.Values.startup).waitForDaemonSets }}
 {{- $agent := include "nodesteward.fullname" $ }}
 {{- $names := list }}
 {{- range . }}
@@ -9,8 +9,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ $agent }}-startup
-  labels:
-    {{- include "nodesteward.labels" $ | nindent 4 }}
+  {{- include "nodesteward.metadata" $ | nindent 2 }}
 rules:
   # To tell whether an awaited DaemonSet selects the node.
   - apiGroups: [apps]
@@ -22,7 +21,6 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: {{ $agent }}-startup
-  labels:
-    {{- include "nodesteward.labels" $ | nindent 4 }}
-{{ include "nodesteward.grant" (list $ "ClusterRole" (printf "%s-startup" $agent) $agent) }}
+  {{- include "nodesteward.metadata" $ | nindent 2 }}
+{{ include "nodesteward.grant" (list $ "ClusterRole" (printf "%s-startup" $agent) (include "nodesteward.agentAccount" $)) }}
 {{- end }}

@@ -82,7 +82,20 @@
 {{- fail (printf "webhook.requestNamespaces is %q; want a label selector, such as team=batch" .webhook.requestNamespaces) }}
 {{- end }}
 {{- end }}
-{{- if has $.Release.Namespace (list "kube-system" "kube-node-lease") }}
-{{- fail (printf "install nodesteward in a namespace of its own: its agents may write every Lease there, and %s holds the cluster's" $.Release.Namespace) }}
+{{- $namespace := include "nodesteward.namespace" $ }}
+{{- if has $namespace (list "kube-system" "kube-node-lease") }}
+{{- fail (printf "install nodesteward in a namespace of its own: its agents may write every Lease there, and %s holds the cluster's" $namespace) }}
+{{- end }}
+{{- range list "webhook" "expander" "cleanup" }}
+{{- if eq (include "nodesteward.agentAccount" $) (printf "%s-%s" (include "nodesteward.fullname" $) .) }}
+{{- fail (printf "serviceAccount.name is the account of the chart's %s, whose rights the agents must not have" .) }}
+{{- end }}
+{{- end }}
+
+{{- /* --reuse-values keeps the tag of the last install, and an older agent exits on the flags of a newer chart. */}}
+{{- $built := regexFind `^v[\d.]+-build-` (.image.tag | default "") | trimSuffix "-build-" }}
+{{- $release := regexFind `^v[\d.]+` $.Chart.AppVersion }}
+{{- if and $built (ne $built $release) }}
+{{- fail (printf `image.tag is a build of %s, but this chart is %s; build its image, and add --set image.tag="$(make -s version)"` $built $.Chart.AppVersion) }}
 {{- end }}
 {{- end }}

@@ -6,13 +6,12 @@ apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 spec:
   secretName: {{ $name }}-cert-manager
   dnsNames:
-    - {{ $name }}.{{ .Release.Namespace }}.svc
+    - {{ $name }}.{{ include "nodesteward.namespace" . }}.svc
   issuerRef:
     {{- $certManager.issuerRef | default (dict "kind" "Issuer" "name" $name) | toYaml | nindent 4 }}
 {{- if not $certManager.issuerRef }}
@@ -21,9 +20,8 @@ apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 spec:
   selfSigned: {}
 {{- end }}
@@ -33,9 +31,8 @@ apiVersion: v1
 kind: Secret
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 type: Opaque
 {{- end }}
 {{- end }}

@@ -1,12 +1,8 @@
 {{- define "nodesteward.webhookMetadata" -}}
 {{- $name := printf "%s-webhook" (include "nodesteward.fullname" .) -}}
 name: {{ $name }}
-labels:
-  {{- include "nodesteward.labels" . | nindent 2 }}
-{{- if .Values.webhook.certManager.enabled }}
-annotations:
-  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
-{{- end }}
+{{- $inject := dict "cert-manager.io/inject-ca-from" (printf "%s/%s" (include "nodesteward.namespace" .) $name) }}
+{{ include "nodesteward.metadataWith" (list . dict (.Values.webhook.certManager.enabled | ternary $inject dict)) }}
 {{- end -}}
 
 {{- /* Takes (list $ path). Every hook fails open: an absent webhook stops no pod and no drain. */ -}}
@@ -14,7 +10,7 @@ annotations:
 clientConfig:
   service:
     name: {{ include "nodesteward.fullname" (first .) }}-webhook
-    namespace: {{ (first .).Release.Namespace }}
+    namespace: {{ include "nodesteward.namespace" (first .) }}
     path: {{ last . }}
 failurePolicy: Ignore
 sideEffects: None

@@ -6,16 +6,15 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
+{{- if include "nodesteward.createsRBAC" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ $name }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 rules:
   # To find an evicted pod's node, and to add tolerations to pods made while the webhook was down.
   - apiGroups: [""]
@@ -42,8 +41,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: {{ $name }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 {{ include "nodesteward.grant" (list . "ClusterRole" $name $name) }}
 {{- if $ownCertificate }}
 ---
@@ -51,9 +49,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -64,9 +61,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 {{ include "nodesteward.grant" (list . "Role" $name $name) }}
 {{- end }}
 {{- if $enforce }}
@@ -76,8 +72,7 @@ kind: Role
 metadata:
   name: {{ $name }}
   namespace: kube-system
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 rules:
   - apiGroups: [apps]
     resources: [deployments]
@@ -88,8 +83,8 @@ kind: RoleBinding
 metadata:
   name: {{ $name }}
   namespace: kube-system
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 {{ include "nodesteward.grant" (list . "Role" $name $name) }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -5,9 +5,8 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.workloadLabels" (list . "webhook") | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.workloadMetadata" (list . "webhook") | nindent 2 }}
 spec:
   replicas: {{ $w.replicas }}
   selector:
@@ -22,7 +21,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "nodesteward.workloadLabels" (list . "webhook") | nindent 8 }}
+        {{- include "nodesteward.podLabels" (list . "webhook") | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       priorityClassName: system-cluster-critical
@@ -66,7 +65,7 @@ spec:
             - --tls-key-file=/tls/tls.key
             {{- else }}
             - --tls-secret={{ $name }}
-            - --tls-host={{ $name }}.{{ .Release.Namespace }}.svc
+            - --tls-host={{ $name }}.{{ include "nodesteward.namespace" . }}.svc
             - --webhook-configuration={{ $name }}
             {{- end }}
           ports:
@@ -107,9 +106,8 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 spec:
   selector:
     {{- include "nodesteward.selector" (list . "webhook") | nindent 4 }}
@@ -122,9 +120,8 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "nodesteward.labels" . | nindent 4 }}
+  namespace: {{ include "nodesteward.namespace" . }}
+  {{- include "nodesteward.metadata" . | nindent 2 }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow

@@ -20,6 +20,8 @@ func expanderVariants() []variant {
 	return []variant{
 		unused,
 		unused.but("only balancing is off", args("--balance-similar-node-groups=false"), warning),
+		unused.but("called by a name of its own", args("--expander=grpc", "--grpc-expander-url=expander.system.svc:443",
+			"--balance-similar-node-groups=false"), ""),
 		balanced,
 		balanced.but("does not balance", args("--balance-similar-node-groups=false"), ""),
 		balanced.but("balances within a zone", args("--balancing-label="+corev1.LabelTopologyZone), warning),
