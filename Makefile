@@ -16,7 +16,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/nodesteward, and the expander beside it
-	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
+	version=$$($(RELEASE) version) && CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$$version" -o bin/ ./cmd/...
 
 test: test-unit test-integration ## Run the unit and the integration tests
 

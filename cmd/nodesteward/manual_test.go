@@ -19,7 +19,7 @@ import (
 
 func TestManualNamesOnlyWhatExists(t *testing.T) {
 	repository := os.DirFS("../..")
-	names := []string{"README.md"}
+	names := []string{"README.md", "CHANGELOG.md"}
 	err := fs.WalkDir(repository, "docs", func(name string, _ fs.DirEntry, err error) error {
 		if path.Ext(name) == ".md" {
 			names = append(names, name)

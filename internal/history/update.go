@@ -135,7 +135,7 @@ func labelled(n *corev1.Node, groupLabel string) departure.Instance {
 }
 
 // ReadDeparted returns the record in a deleted Node's "departed-" Lease, which names no pod.
-// Release b41775e left no other.
+// v0.1.0 left no other.
 func ReadDeparted(lease *coordinationv1.Lease) (*Record, error) {
 	stored, err := departure.Decode[departure.Record](lease.Annotations, departure.RecordAnnotation)
 	if err != nil || stored == nil {

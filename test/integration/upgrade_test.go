@@ -22,7 +22,7 @@ import (
 	"github.com/nodesteward/nodesteward/test/lab/dbusfake"
 )
 
-// upgradeSample is a file in testdata/b41775e: what that release had written when it was killed in mid-drain.
+// upgradeSample is a file in testdata/b41775e: what v0.1.0 had written when it was killed in mid-drain.
 // It ran with upgradeFlags, on a node with the pod "db".
 type upgradeSample struct {
 	Taken               time.Time

@@ -5,7 +5,6 @@ package node_test
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -16,12 +15,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/name"
-
-	"github.com/nodesteward/nodesteward/test/lab"
 	"github.com/nodesteward/nodesteward/test/lab/parts"
 	"github.com/nodesteward/nodesteward/test/lab/vnode"
-	"github.com/nodesteward/nodesteward/tools/release/artifact"
 )
 
 var (
@@ -30,8 +25,6 @@ var (
 	// built is how the outer process hands over to the isolated one.
 	built = flag.String("built", "", "internal")
 )
-
-const imageTag = "under-test"
 
 // TestMain fetches and builds while there is a network, then runs the tests again where there is none.
 func TestMain(m *testing.M) {
@@ -65,7 +58,7 @@ func runIsolated(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	if err := buildImage(ctx, dir); err != nil {
+	if err := buildCheckout(ctx, dir); err != nil {
 		return err
 	}
 	if err := buildLastRelease(ctx, dir); err != nil {
@@ -87,34 +80,6 @@ func runIsolated(ctx context.Context) error {
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	return cmd.Run()
-}
-
-// buildImage leaves in dir what `make image ARCH=amd64` builds, and the binary for use as a client.
-func buildImage(ctx context.Context, dir string) error {
-	root, err := lab.Root()
-	if err != nil {
-		return err
-	}
-	binary, err := artifact.Build(ctx, root, imageTag, "amd64")
-	if err != nil {
-		return err
-	}
-	index, err := artifact.Image([]artifact.Binary{binary})
-	if err != nil {
-		return err
-	}
-	tag, err := name.NewTag(artifact.LocalRepository + ":" + imageTag)
-	if err != nil {
-		return err
-	}
-	archive, err := artifact.OCIArchive(index, tag)
-	if err != nil {
-		return err
-	}
-	return errors.Join(
-		os.WriteFile(filepath.Join(dir, "image.tar"), archive, 0o600),
-		os.WriteFile(filepath.Join(dir, "nodesteward"), binary.Content, 0o700),
-	)
 }
 
 func TestNode(t *testing.T) {

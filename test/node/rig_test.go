@@ -154,7 +154,7 @@ func (r *rig) dump(ctx context.Context, t *testing.T) {
 func (r *rig) install(t *testing.T) {
 	t.Helper()
 	r.helm(t, "upgrade", "--install", "nodesteward", chart, "--create-namespace", "--values=testdata/values.yaml",
-		"--set="+r.values, "--set-string=image.tag="+imageTag+",podAnnotations.rollout="+lab.RandomSuffix())
+		"--set="+r.values, "--set-string=image.tag="+builtVersion(t)+",podAnnotations.rollout="+lab.RandomSuffix())
 	r.awaitAgent(t)
 }
 

@@ -13,11 +13,11 @@ import (
 	"github.com/nodesteward/nodesteward/test/lab"
 )
 
-// At the upgrade one pod is stopping, a budget holds a Deployment's only pod, and a critical pod waits for both.
+// At the upgrade one pod is stopping, a Deployment's only pod waits for its replacement, and a critical pod waits for both.
 func upgradeFinishesTheLastReleasesDrain(t *testing.T, r *rig) {
 	ctx := t.Context()
 	release := r.installLastRelease(t)
-	r.awaitRelease(t, lastRelease)
+	r.awaitRelease(t, lastReleaseTag)
 
 	// The audit log goes by name, and may hold an earlier run.
 	suffix := "-" + lab.RandomSuffix()
@@ -31,20 +31,22 @@ func upgradeFinishesTheLastReleasesDrain(t *testing.T, r *rig) {
 	r.addPeer(t)
 
 	check(t, r.client.CoreV1().Events("default").DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
-	before, finish := r.requestBlockedDrain(t, release, time.Hour)
+	finish := r.requestDrain(t, release, "--within=1h")
+	replacement := r.awaitSurge(t, web)
+	before := r.awaitRecord(t, "the old agent's drain", (*departure.Record).IsLeaving)
 	await(t, "the old agent to stop a pod", func() error { return lab.Want(r.signals(t, stopping) > 0, "it has had no SIGTERM") })
 	r.awaitEvent(t, "DrainStarted")
 	states := r.watchNode(t)
 
-	// With --reuse-values, today's chart gets every value of the old one, its defaults included.
 	upgraded := time.Now()
-	r.helm(t, "upgrade", "nodesteward", chart, "--reuse-values", "--set-string=image.tag="+imageTag)
-	r.awaitRelease(t, imageTag)
+	r.upgradeByTheManual(t)
+	r.awaitRelease(t, builtVersion(t))
 	r.awaitAgent(t)
 	replaced := since(upgraded)
 
-	// The old agent could not get past the budget. Today's can, with the rights that the upgrade brought.
-	replacement := r.awaitSurge(t, web)
+	if now := r.awaitSurge(t, web); now.UID != replacement.UID {
+		t.Fatalf("the new agent did not go on with the old one's surge: %s has become %s", replacement.Name, now.Name)
+	}
 	r.hold(t, web, critical)
 	r.startReplacement(t, replacement)
 	await(t, "the surged pod to go", func() error { return r.podGone(ctx, web.Name) })
@@ -91,7 +93,8 @@ func (r *rig) awaitEvent(t *testing.T, reason string) {
 // countEvents counts the Node's Events with the reason, and their repeats.
 func (r *rig) countEvents(t *testing.T, reason string) (count int32) {
 	t.Helper()
-	list, err := r.client.CoreV1().Events("default").List(t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.name=" + nodeName + ",reason=" + reason})
+	selected := metav1.ListOptions{FieldSelector: "involvedObject.name=" + nodeName + ",reason=" + reason}
+	list, err := r.client.CoreV1().Events("default").List(t.Context(), selected)
 	check(t, err)
 	for _, event := range list.Items {
 		count += max(1, event.Count)

@@ -1,30 +1,40 @@
-// Command release builds the image and the archives. `make image`, `make push` and `make dist`
-// run it from the root of the repository.
+// Command release builds the image and the archives. `make version`, `make image`, `make push` and
+// `make dist` run it from the root of the repository.
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/nodesteward/nodesteward/tools/release/artifact"
 )
 
+var errUsage = errors.New("usage: release -release VERSION [flags] version|image|push|dist")
+
 type options struct {
-	version, arches, out, repository string
+	release, version, arches, out, repository string
+	// stdout takes a command's result, and stderr what the user should know about it.
+	stdout, stderr io.Writer
+	// ownVersion names the release and the code.
+	ownVersion string
 }
 
 func main() {
-	var o options
-	flag.StringVar(&o.version, "version", "", "the version to stamp, which is also the image's tag")
+	o := options{stdout: os.Stdout, stderr: os.Stderr}
+	flag.StringVar(&o.release, "release", "", "the chart's appVersion")
+	flag.StringVar(&o.version, "version", "", "the version to stamp, which is also the image's tag (default: the release and a hash of the code)")
 	flag.StringVar(&o.arches, "arch", "amd64,arm64", "the architectures to build")
 	flag.StringVar(&o.out, "out", "dist", "the folder to write to")
 	flag.StringVar(&o.repository, "repository", "", "where push sends the image, as HOST/PATH")
@@ -40,11 +50,23 @@ func main() {
 }
 
 func (o options) run(ctx context.Context, command string) error {
+	if o.release == "" {
+		return errUsage
+	}
+	source, err := artifact.SourceID(ctx, ".")
+	if err != nil {
+		return err
+	}
+	o.ownVersion = o.release + "-build-" + source // the chart's validate.yaml reads this form
+	o.version = cmp.Or(o.version, o.ownVersion)
 	local, err := name.NewTag(artifact.LocalRepository+":"+o.version, name.WithDefaultTag(""))
 	if err != nil || local.TagStr() != o.version {
 		return fmt.Errorf("version %q cannot be an image tag: use letters, digits, dots and dashes, such as v1.2.3", o.version)
 	}
 	switch command {
+	case "version":
+		_, err := fmt.Fprintln(o.stdout, o.version)
+		return err
 	case "image":
 		return o.image(ctx, local)
 	case "push":
@@ -52,7 +74,7 @@ func (o options) run(ctx context.Context, command string) error {
 	case "dist":
 		return o.dist(ctx)
 	}
-	return errors.New("usage: release -version VERSION [flags] image|push|dist")
+	return errUsage
 }
 
 func (o options) build(ctx context.Context) ([]artifact.Binary, error) {
@@ -80,7 +102,16 @@ func (o options) image(ctx context.Context, tag name.Tag) error {
 	if err != nil {
 		return err
 	}
+	if o.version != o.ownVersion {
+		fmt.Fprintf(o.stderr, "The tag %s cannot be checked. A node that has another image of that name runs it until it imports this one,\n"+
+			"and Helm restarts no pod for it. Without VERSION, the tag names the code.\n", o.version)
+	}
+	o.sayHowToInstall()
 	return o.write("nodesteward_"+o.version+"_image.tar", archive)
+}
+
+func (o options) sayHowToInstall() {
+	fmt.Fprintf(o.stderr, "To run this image, give Helm --set image.tag=%s\n", o.version)
 }
 
 func (o options) push(ctx context.Context) error {
@@ -101,11 +132,31 @@ func (o options) push(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := artifact.Push(ctx, index, tag); err != nil {
+	err = artifact.Push(ctx, index, tag)
+	if errors.Is(err, artifact.ErrTagTaken) {
+		return fmt.Errorf("%w, which nodes would keep; choose another VERSION, or leave it out to get %s", err, o.ownVersion)
+	}
+	if err != nil {
 		return err
 	}
-	fmt.Printf("%s@%s\n", tag, digest)
+	if o.version == o.ownVersion {
+		if err := o.claimReleaseTag(ctx, index, tag.Tag(o.release)); err != nil {
+			return err
+		}
+	}
+	o.sayHowToInstall()
+	fmt.Fprintf(o.stdout, "%s@%s\n", tag, digest)
 	return nil
+}
+
+// claimReleaseTag gives the first image of a release the tag that the chart and the manifest have by default.
+func (o options) claimReleaseTag(ctx context.Context, index v1.ImageIndex, tag name.Tag) error {
+	err := artifact.Push(ctx, index, tag)
+	if errors.Is(err, artifact.ErrTagTaken) {
+		fmt.Fprintf(o.stderr, "WARNING: %s, the chart's default, stays with an image built from other code.\n", tag)
+		return nil
+	}
+	return err
 }
 
 func (o options) dist(ctx context.Context) error {
@@ -135,6 +186,6 @@ func (o options) write(file string, content []byte) error {
 	if err := os.WriteFile(path, content, 0o644); err != nil {
 		return err
 	}
-	fmt.Println(path)
+	fmt.Fprintln(o.stdout, path)
 	return nil
 }

@@ -151,7 +151,7 @@ func TestTotalsCountANoticeOnce(t *testing.T) {
 	}
 }
 
-// Release b41775e copied these annotations of the Node to the Lease.
+// v0.1.0 copied these annotations of the Node to the Lease.
 func TestALeaseOfTheLastReleaseOpens(t *testing.T) {
 	text, err := os.ReadFile("../../../test/integration/testdata/b41775e/spot-stopping-kubelet.json")
 	var node struct{ Annotations map[string]string }

@@ -23,7 +23,7 @@ type File struct {
 // returns a .tar.gz that unpacks into one folder of the same name.
 func Archive(b Binary, source fs.FS) (File, error) {
 	folder := fmt.Sprintf("nodesteward_%s_linux_%s", b.Version, b.Arch)
-	files, err := readTrees(source, "LICENSE", "README.md", "docs", "deploy")
+	files, err := readTrees(source, "LICENSE", "README.md", "CHANGELOG.md", "docs", "deploy")
 	if err != nil {
 		return File{}, err
 	}

@@ -124,7 +124,7 @@ func TestTheImageArchiveIsARepeatableOCILayout(t *testing.T) {
 func TestAnArchiveHoldsWhatAnInstallNeeds(t *testing.T) {
 	source := fstest.MapFS{
 		"LICENSE": {}, "README.md": {}, "docs/install.md": {}, "deploy/chart/templates/_helpers.tpl": {},
-		"deploy/chart_test.go": {}, "go.mod": {},
+		"CHANGELOG.md": {}, "deploy/chart_test.go": {}, "go.mod": {},
 	}
 	archive, err := artifact.Archive(artifact.Binary{Arch: "arm64", Version: "v1.2.3"}, source)
 	check(t, err)
@@ -136,7 +136,7 @@ func TestAnArchiveHoldsWhatAnInstallNeeds(t *testing.T) {
 	}
 	want := map[string]int64{
 		"nodesteward": 0o755, "nodesteward-expander": 0o755, "LICENSE": 0o644, "README.md": 0o644, "docs/install.md": 0o644,
-		"deploy/chart/templates/_helpers.tpl": 0o644,
+		"CHANGELOG.md": 0o644, "deploy/chart/templates/_helpers.tpl": 0o644,
 	}
 	if diff := cmp.Diff(want, modes); diff != "" || archive.Name != "nodesteward_v1.2.3_linux_arm64.tar.gz" {
 		t.Errorf("%s (-want +got):\n%s", archive.Name, diff)

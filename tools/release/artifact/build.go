@@ -5,9 +5,7 @@ package artifact
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 
 	"github.com/nodesteward/nodesteward/internal/command/expander"
@@ -17,6 +15,7 @@ import (
 type Binary struct {
 	Arch    string // as GOARCH spells it
 	Version string
+	Source  string // the SourceID
 	Content []byte
 	// Expander is the program that `nodesteward expander` runs from its own folder.
 	Expander []byte
@@ -35,14 +34,17 @@ func Build(ctx context.Context, root, version, arch string) (Binary, error) {
 	}
 	defer os.RemoveAll(dir)
 
-	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath",
-		"-ldflags", "-s -w -X main.version="+version, "-o", dir, "./cmd/...")
-	cmd.Dir = root
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return Binary{}, fmt.Errorf("build for linux/%s: %w\n%s", arch, err, out)
+	source, err := SourceID(ctx, root)
+	if err != nil {
+		return Binary{}, err
+	}
+	// Without git's stamp, a commit that changes no code changes no byte.
+	link := "-ldflags=-s -w -X main.version=" + version
+	_, err = runGo(ctx, root, arch, "build", "-trimpath", "-buildvcs=false", link, "-o", dir, "./cmd/...")
+	if err != nil {
+		return Binary{}, err
 	}
 	content, err := os.ReadFile(filepath.Join(dir, "nodesteward"))
 	second, secondErr := os.ReadFile(filepath.Join(dir, expander.Program))
-	return Binary{Arch: arch, Version: version, Content: content, Expander: second}, errors.Join(err, secondErr)
+	return Binary{Arch: arch, Version: version, Source: source, Content: content, Expander: second}, errors.Join(err, secondErr)
 }

@@ -2,19 +2,16 @@ package artifact
 
 import (
 	"bytes"
-	"context"
 	"encoding/pem"
 	"fmt"
 	"io"
 	"os"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/crypto/x509roots/fallback/bundle"
@@ -41,6 +38,7 @@ func Image(binaries []Binary) (v1.ImageIndex, error) {
 		if err != nil {
 			return nil, fmt.Errorf("image for linux/%s: %w", b.Arch, err)
 		}
+		index = mutate.Annotations(index, map[string]string{sourceAnnotation: b.Source}).(v1.ImageIndex)
 	}
 	return index, nil
 }
@@ -111,13 +109,4 @@ func OCIArchive(index v1.ImageIndex, tag name.Tag) ([]byte, error) {
 	var buf bytes.Buffer
 	err = writeTar(&buf, files)
 	return buf.Bytes(), err
-}
-
-// Push sends the image to a registry, with the credentials that `docker login` or `podman login` saved.
-func Push(ctx context.Context, index v1.ImageIndex, tag name.Tag) error {
-	err := remote.WriteIndex(tag, index, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain))
-	if err != nil {
-		return fmt.Errorf("push %s: %w", tag, err)
-	}
-	return nil
 }
