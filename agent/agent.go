@@ -18,13 +18,12 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
-	"github.com/nodesteward/nodesteward/internal/eviction/workloads"
 	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/host/systemd"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/recovery"
 	"github.com/nodesteward/nodesteward/internal/startup"
-	"github.com/nodesteward/nodesteward/internal/surge"
 )
 
 // agent holds the parts. They are all made before any loop starts.
@@ -122,7 +121,10 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 	}
 	leases := api.Leases(a.Namespace)
 	host := systemd.New(a.KubeletUnit, a.BeforeStopUnit)
-	a.slots = fleet.New(fleet.Config{Leases: leases, Nodes: api.Nodes(), Node: a.NodeName, Limit: a.MaxConcurrent, Log: a.Log})
+	checker := &recovery.Checker{API: api}
+	a.slots = fleet.New(fleet.Config{
+		Leases: leases, Nodes: api.Nodes(), Node: a.NodeName, Limit: a.MaxConcurrent, Recovery: checker, Log: a.Log,
+	})
 	a.machine = a.readMachine()
 	config := drain.Config{
 		Policy:        a.Policy,
@@ -139,8 +141,9 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 
 		Node:           a.node,
 		Pods:           eviction.Client{API: api, Node: a.NodeName},
-		Workloads:      surge.Client{API: api},
-		Moved:          workloads.Client{API: api},
+		Workloads:      api,
+		Turns:          fleet.Turns{Leases: leases},
+		Recovery:       checker,
 		Promises:       a.lifespan,
 		Slots:          a.slots,
 		Group:          a.cloud.Group,

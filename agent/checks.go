@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
@@ -109,7 +109,7 @@ func (a *agent) probe(name string, try func(context.Context) error) {
 func (a *agent) watchAPI(ctx context.Context) {
 	wake.OnChange(ctx, a.node.Changed, func() {
 		err := a.node.Err()
-		if errors.Is(err, node.ErrStarting) {
+		if errors.Is(err, kube.ErrNotRead) {
 			return
 		}
 		// Having deleted the Node, the agent expects to lose it and then its token.

@@ -104,7 +104,7 @@ func DefaultConfig() Config {
 		Policy: Policy{
 			OnSpot: Retire, OnRebalance: Mark, OnMaintenance: Drain, OnASG: Retire, OnShutdown: Drain, OnExpiry: Ignore,
 			MaintenanceLead: time.Hour, RebalanceTTL: time.Hour, RebalanceMinAge: 10 * time.Minute, DrainTimeout: time.Hour,
-			WaitForJobs: 15 * time.Minute,
+			WaitForJobs: 15 * time.Minute, ReadyTimeout: 30 * time.Minute,
 		},
 		Surge: true, SurgeTimeout: 10 * time.Minute,
 		BalancerWait: 30 * time.Second, Linger: 2 * time.Minute,

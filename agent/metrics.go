@@ -5,12 +5,14 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
 // stateCollector reads the checks and the departure at scrape time, so that what has ended disappears.
 type stateCollector struct {
 	*agent
-	build, check, active, waiting, started, deadline, finished, podsLeft, replacement, linesLost *prometheus.Desc
+	build, check, active, waiting, started, deadline, finished, podsLeft, replacement, sentinel, linesLost *prometheus.Desc
 }
 
 func (a *agent) setUpMetrics() {
@@ -31,13 +33,14 @@ func (a *agent) setUpMetrics() {
 			finished:    desc("departure_finished", "Whether the departure has taken its last step."),
 			podsLeft:    desc("departure_pods_left", "Pods that the drain still waits for."),
 			replacement: desc("fleet_replacement_wait_seconds", "While this node waits for a slot: the longest that a slot has waited for a new or rebooted node."),
+			sentinel:    desc("reboot_required_timestamp_seconds", "When the file of --reboot-sentinel was written, if that was during this boot."),
 			linesLost:   desc("log_lines_lost_total", "Lines of the log or of a dry run that were dropped, because the output was full or closed."),
 		},
 	)
 }
 
 func (c *stateCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{c.build, c.check, c.active, c.waiting, c.started, c.deadline, c.finished, c.podsLeft, c.replacement, c.linesLost} {
+	for _, desc := range []*prometheus.Desc{c.build, c.check, c.active, c.waiting, c.started, c.deadline, c.finished, c.podsLeft, c.replacement, c.sentinel, c.linesLost} {
 		out <- desc
 	}
 }
@@ -60,7 +63,13 @@ func (c *stateCollector) Collect(out chan<- prometheus.Metric) {
 		gauge(c.check, oneIf(check.OK), check.Name)
 	}
 
-	record := c.drain.Status().Record
+	status := c.drain.Status()
+	for _, notice := range status.Announced {
+		if notice.Source == departure.Sentinel && notice.At.After(c.machine.Booted) {
+			timestamp(c.sentinel, notice.At)
+		}
+	}
+	record := status.Record
 	if record == nil || c.DryRun != nil {
 		return
 	}

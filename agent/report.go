@@ -20,7 +20,7 @@ const reportSettle = 200 * time.Millisecond
 func (a *agent) report() departure.Report {
 	return departure.Report{
 		Release: a.Release, Instance: a.cloud.Machine.Describe().Instance(), Checks: a.checks.list(),
-		Requests: a.acceptedRequests(), GroupLabel: a.GroupLabel,
+		Requests: a.acceptedRequests(), GroupLabel: a.GroupLabel, Namespace: a.Namespace,
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/notify"
 	"github.com/nodesteward/nodesteward/internal/surge"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // reporter reports a drain in Events, metrics and notifications.
@@ -152,7 +153,7 @@ func (r *reporter) StepEnded(step departure.Step, result departure.StepResult, t
 
 func (r *reporter) PodSignalled(signal eviction.Signal) {
 	r.history.PodSignalled(signal)
-	name := eviction.Name(signal.Pod)
+	name := workload.Name(signal.Pod)
 	logged := []slog.Attr{
 		slog.String("pod", name), slog.String("workload", history.WorkloadOf(signal.Pod).String()),
 		slog.String("graceAsked", signal.GraceAsked.String()), slog.String("graceGiven", signal.GraceGiven.String()),
@@ -179,9 +180,9 @@ func (r *reporter) SurgeEnded(pod *corev1.Pod, outcome surge.Outcome, took time.
 		r.surgeTimes.WithLabelValues(string(outcome)).Observe(took.Seconds())
 	}
 	if outcome == surge.Replaced || outcome == surge.Undone {
-		r.Log.Info("a surge ended", "pod", eviction.Name(pod), "outcome", outcome, "took", took.Round(time.Millisecond).String(), "detail", why)
+		r.Log.Info("a surge ended", "pod", workload.Name(pod), "outcome", outcome, "took", took.Round(time.Millisecond).String(), "detail", why)
 	} else {
-		r.event(corev1.EventTypeWarning, "SurgeFailed", fmt.Sprintf("%s: %s: %s", eviction.Name(pod), outcome, why))
+		r.event(corev1.EventTypeWarning, "SurgeFailed", fmt.Sprintf("%s: %s: %s", workload.Name(pod), outcome, why))
 	}
 }
 

@@ -47,7 +47,8 @@ type Config struct {
 	Node      ownNode
 	Pods      podAPI
 	Workloads surge.API
-	Moved     movedWorkloads
+	Turns     fleet.Turns
+	Recovery  recoveryChecker
 	Promises  promises
 	Slots     slots
 	Group     cloud.Group
@@ -60,9 +61,6 @@ type Config struct {
 	FindAutoscaler func(context.Context) (bool, error)
 	// Terms says what a stored notice means on this cloud.
 	Terms func(departure.Notice) departure.Terms
-
-	// Deprecated: Use History.
-	Farewell history
 
 	// Now is the wall clock, which may jump.
 	Now func() time.Time
@@ -81,12 +79,12 @@ type podAPI interface {
 	eviction.API
 	Attachments(ctx context.Context, staying []*corev1.Pod) ([]string, error)
 	Attached(ctx context.Context, name string) (bool, error)
+	LocalVolumes(ctx context.Context, nodes ...*corev1.Node) ([]eviction.LocalVolume, error)
 }
 
-type movedWorkloads interface {
-	Movable(ctx context.Context, pods []*corev1.Pod) ([]departure.Workload, error)
-	OnlyHere(ctx context.Context, pod *corev1.Pod, template *corev1.PodSpec) (bool, error)
-	NotBack(ctx context.Context, left []departure.Workload) (short []departure.Workload, detail []string, err error)
+type recoveryChecker interface {
+	Note(ctx context.Context, pods []*corev1.Pod) ([]departure.Workload, error)
+	Moved(ctx context.Context, carried departure.Carried, action departure.Action) error
 }
 
 type promises interface {
@@ -101,7 +99,8 @@ type slots interface {
 	HandOver(ctx context.Context, to fleet.Successor) error
 	UndoHandOver(ctx context.Context) error
 	Paused(ctx context.Context) (bool, error)
-	Halt(ctx context.Context, roll string) error
+	Halt(ctx context.Context, roll string, group fleet.Group, failure departure.Failure) error
+	CheckReboot(ctx context.Context, own *corev1.Node) error
 }
 
 type host interface {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/surge"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
@@ -22,6 +23,7 @@ type Controller struct {
 	clock        clock
 	store        store
 	heartbeats   heartbeats
+	surges       *surge.Owner
 	factsChanged wake.Signal
 	// recovered is closed once the record of an earlier Node has been read, so that it may be overwritten.
 	recovered chan struct{}
@@ -39,7 +41,6 @@ type config = Config
 
 // New returns a Controller that does nothing until Run.
 func New(config Config) *Controller {
-	config.History = cmp.Or(config.History, config.Farewell)
 	c := &Controller{
 		config:    config,
 		clock:     clock{wall: config.Now},
@@ -48,6 +49,7 @@ func New(config Config) *Controller {
 		recovered: make(chan struct{}),
 	}
 	c.store = store{node: config.Node, now: c.clock.now, log: config.Log}
+	c.surges = c.newSurgeOwner()
 	return c
 }
 
@@ -151,7 +153,7 @@ func (c *Controller) Run(ctx context.Context) {
 			workers.Go(func() { c.store.persist(ctx) })
 			workers.Go(func() { c.recoverTargets(ctx) })
 			if c.Preview == nil {
-				workers.Go(func() { c.surgeBetweenDrains(ctx) })
+				workers.Go(func() { c.surges.Run(ctx) })
 			}
 		}
 		select {

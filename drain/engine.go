@@ -66,7 +66,7 @@ func (r *run) execute(ctx context.Context, steps []step) {
 			continue
 		}
 		if err := r.start(ctx, s); err != nil && s.required && r.MayGiveUp() {
-			r.conclude(departure.GaveUp, err.Error())
+			r.giveUp(err)
 			return
 		}
 	}

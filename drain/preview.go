@@ -23,7 +23,11 @@ func (c *Controller) preview(ctx context.Context, r *run) {
 		return
 	}
 	fmt.Fprintf(c.Preview, "Dry run, nothing is changed. %s.\n", describe(r.Plan))
-	preview := r.rules.Preview(ctx, c.Pods, pods, r.now(), surge.Preview(ctx, c.Workloads, r.Plan, c.Surge, r.now()))
+	var off error
+	if !c.Surge {
+		off = surge.ErrOff
+	}
+	preview := r.rules.Preview(ctx, c.Pods, pods, r.now(), surge.Preview(ctx, c.Workloads, pods, r.Plan, off, r.now()))
 	if err := preview.Print(c.Preview, r.applicable(), r.now()); err != nil {
 		c.Log.Warn("cannot print the plan", "error", err)
 	}

@@ -12,8 +12,11 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/recovery"
 	"github.com/nodesteward/nodesteward/internal/retry"
+	"github.com/nodesteward/nodesteward/internal/surge"
 )
 
 // run is one attempt at one plan. It gives every step the plan, the record and the clock.
@@ -86,13 +89,19 @@ func (r *run) update(change func(*departure.Record)) {
 	})
 }
 
-// waitFor shows what the drain waits for. A pause gets an Event, because only a person can end it.
-func (r *run) waitFor(wait departure.Wait) {
+// waitFor shows what the drain waits for, and the detail if there is one. A pause and a halt get an Event, because they may need a person.
+func (r *run) waitFor(wait departure.Wait, detail string) {
 	r.update(func(record *departure.Record) {
 		if wait == departure.ForPause && record.Progress.Waiting != wait {
 			r.reporter.Event(corev1.EventTypeNormal, "Paused", "The drain waits until the fleet is resumed")
 		}
+		if wait == departure.ForHalt && record.Progress.Waiting != wait {
+			r.reporter.Event(corev1.EventTypeWarning, "Halted", "The drain does not start: "+detail)
+		}
 		record.Progress.WaitFor(wait)
+		if detail != "" {
+			record.Progress.Blockers = []departure.Blocker{{Pod: wholeNode, Reason: fmt.Sprintf("%.600s", detail)}}
+		}
 	})
 }
 
@@ -110,6 +119,9 @@ func (r *run) conclude(outcome departure.Outcome, reason string) {
 	r.update(func(record *departure.Record) {
 		p := &record.Progress
 		p.Outcome, p.Reason = outcome, fmt.Sprintf("%.1000s", reason)
+		if outcome == departure.GaveUp && r.Action.ReplacesOrReboots() && !r.waiting() {
+			record.ToUndo.Failure = &departure.Failure{Reason: p.Reason, Carried: p.Carried()}
+		}
 		if outcome == departure.GaveUp && r.InRoll() && !r.waiting() {
 			record.ToUndo.Halt = r.Request
 		}
@@ -119,6 +131,19 @@ func (r *run) conclude(outcome departure.Outcome, reason string) {
 	})
 	if changed != nil {
 		r.reporter.Finished(changed)
+	}
+}
+
+// giveUp ends a voluntary drain. If something holds it on purpose, the reason says how to get past that.
+func (r *run) giveUp(err error) {
+	var held eviction.Held
+	switch {
+	case errors.As(err, new(fleet.Halted)):
+		r.conclude(departure.Cancelled, err.Error())
+	case errors.As(err, &held):
+		r.conclude(departure.GaveUp, fmt.Sprintf("%.780s. To go ahead all the same, %s", err, held.WayOut.Advice(r.Plan)))
+	default:
+		r.conclude(departure.GaveUp, err.Error())
 	}
 }
 
@@ -144,6 +169,10 @@ type notYet string
 
 func (n notYet) Error() string { return string(n) }
 
+func isNotYet(err error) bool {
+	return errors.As(err, new(notYet)) || errors.As(err, new(recovery.NotBack)) || errors.Is(err, surge.ErrNotUndone)
+}
+
 // retryAndLog gives each try a time limit, and logs the first failure.
 func retryAndLog(ctx context.Context, log *slog.Logger, backoff retry.Backoff, what string, call func(context.Context) error) error {
 	logged := false
@@ -151,7 +180,7 @@ func retryAndLog(ctx context.Context, log *slog.Logger, backoff retry.Backoff, w
 		limited, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 		defer cancel()
 		err := call(limited)
-		if err != nil && !logged && ctx.Err() == nil && !errors.As(err, new(notYet)) && !errors.Is(err, retry.ErrPermanent) {
+		if err != nil && !logged && ctx.Err() == nil && !isNotYet(err) && !errors.Is(err, retry.ErrPermanent) {
 			log.Warn("a call failed; trying again", "call", what, "error", err)
 			logged = true
 		}

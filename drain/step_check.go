@@ -1,9 +1,12 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,19 +15,25 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/wake"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // requestCheckTimeout is short, because a person waits to hear that a request cannot be carried out.
 const requestCheckTimeout = 2 * time.Minute
 
+// volumesPoll is slow, because each look lists every PersistentVolume.
+const volumesPoll = time.Minute
+
 // wholeNode stands for the pod in a blocker that is about no pod.
 const wholeNode = "(node)"
 
-// checkStep keeps a voluntary drain from touching a node that someone has asked to be left alone.
+// checkStep keeps a voluntary drain from touching a node that someone has asked to be left alone, or that holds
+// what would not come back.
 // It does not ask about budgets, because an operator may open one only once it sees the cordon or an eviction.
 type checkStep struct {
 	*run
 	node  ownNode
+	api   podAPI
 	group cloud.Group
 	host  host
 }
@@ -36,21 +45,44 @@ func (s checkStep) waitUntilUnprotected(ctx context.Context) error {
 	if err := s.checkAction(ctx); err != nil {
 		return err
 	}
-	for blockers := s.blockers(); len(blockers) > 0; blockers = s.blockers() {
+	return s.waitWhile(ctx, func(context.Context) holds { return s.protections() })
+}
+
+// holds is what keeps a drain from starting.
+type holds struct {
+	blockers []departure.Blocker
+	// wayOut is for the first of them. It is zero if that is something which cannot be read.
+	wayOut eviction.WayOut
+}
+
+func (s checkStep) waitWhile(ctx context.Context, look func(context.Context) holds) error {
+	for found := look(ctx); len(found.blockers) > 0; found = look(ctx) {
 		s.update(func(record *departure.Record) {
 			p := &record.Progress
 			if p.Waiting != departure.Blocked {
-				s.reporter.Event(corev1.EventTypeWarning, "DrainBlocked", "The drain does not start: "+eviction.FirstFew(blockers))
+				s.reporter.Event(corev1.EventTypeWarning, "DrainBlocked", "The drain does not start: "+eviction.FirstFew(found.blockers))
 			}
 			s.startTimeout(p)
 			p.Waiting = departure.Blocked
-			p.SetBlockers(blockers)
+			p.SetBlockers(found.blockers)
 		})
-		if left := s.until(s.cutoff()); left <= 0 || !wake.Sleep(ctx, min(localPoll, left)) {
-			return errors.New("still blocked after --drain-timeout: " + eviction.FirstFew(blockers))
+		pause := localPoll
+		if found.wayOut == eviction.ForceVolume {
+			pause = volumesPoll
+		}
+		if left := s.until(s.cutoff()); left <= 0 || !wake.Sleep(ctx, min(pause, left)) {
+			return found.err("still blocked after --drain-timeout: ")
 		}
 	}
 	return nil
+}
+
+func (h holds) err(prefix string) error {
+	err := errors.New(prefix + eviction.FirstFew(h.blockers))
+	if h.wayOut == 0 {
+		return err
+	}
+	return eviction.Held{Err: err, WayOut: h.wayOut}
 }
 
 // checkAction finds out before the drain that there is no group to ask for a replacement, or that the host will not reboot.
@@ -77,19 +109,51 @@ func (s checkStep) checkAction(ctx context.Context) error {
 	return nil
 }
 
-func (s checkStep) blockers() (blockers []departure.Blocker) {
+func onNode(reason string, wayOut eviction.WayOut) holds {
+	return holds{[]departure.Blocker{{Pod: wholeNode, Reason: reason}}, wayOut}
+}
+
+// protections needs no request.
+func (s checkStep) protections() (found holds) {
 	pods, known := s.node.Pods()
-	if n := s.node.Node(); !known || n == nil {
-		return []departure.Blocker{{Pod: wholeNode, Reason: "its pods cannot be read"}}
-	} else if reason := s.rules.NodeProtection(n).String(); reason != "" {
-		return []departure.Blocker{{Pod: wholeNode, Reason: reason}}
+	n := s.node.Node()
+	if !known || n == nil {
+		return onNode("its pods cannot be read", 0)
+	}
+	if protection := s.rules.NodeProtection(n); protection.String() != "" {
+		return onNode(protection.String(), protection.WayOut())
 	}
 	leaving, _ := s.rules.Leaving(pods)
+	slices.SortFunc(leaving, func(a, b *corev1.Pod) int { return strings.Compare(workload.Name(a), workload.Name(b)) })
 	for _, pod := range leaving {
-		if reason := s.rules.Protection(pod, s.now()).String(); reason != "" && pod.DeletionTimestamp == nil {
-			blockers = append(blockers, departure.Blocker{Pod: eviction.Name(pod), Reason: reason})
+		if reason := s.rules.HoldsStart(pod, s.now()); reason != "" {
+			found.blockers = append(found.blockers, departure.Blocker{Pod: workload.Name(pod), Reason: reason})
+			found.wayOut = cmp.Or(found.wayOut, s.rules.Protection(pod, s.now()).WayOut())
 		}
 	}
-	departure.SortBlockers(blockers)
-	return blockers
+	return found
+}
+
+// everything adds the local volumes. Only a node that has had its turn looks for them, or a whole roll would list them at once.
+func (s checkStep) everything(ctx context.Context) holds {
+	if found := s.protections(); len(found.blockers) > 0 {
+		return found
+	}
+	return s.localVolumes(ctx)
+}
+
+func (s checkStep) localVolumes(ctx context.Context) (found holds) {
+	n := s.node.Node()
+	if s.Action != departure.Replace || s.Force || n == nil {
+		return found
+	}
+	volumes, err := s.api.LocalVolumes(ctx, n)
+	if err != nil {
+		return onNode(fmt.Sprintf("its local volumes cannot be read: %.300s", err), 0)
+	}
+	for _, volume := range volumes {
+		found.blockers = append(found.blockers, departure.Blocker{Pod: wholeNode, Reason: volume.String()})
+		found.wayOut = eviction.ForceVolume
+	}
+	return found
 }

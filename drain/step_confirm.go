@@ -2,9 +2,10 @@ package drain
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
@@ -13,30 +14,29 @@ import (
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
-// A workload takes seconds or minutes to start, and each look costs two requests for it.
-var workloadPoll = retry.Backoff{First: time.Second, Max: 10 * time.Second, Jitter: 0.25}
+// A workload takes seconds or minutes to start, and each look costs a few requests.
+var workloadPoll = retry.Backoff{First: time.Second, Max: 5 * time.Second, Jitter: 0.25}
 
-// confirmSteps stand between a drain, which can be undone, and a replacement or reboot, which cannot.
+// confirmSteps stand between a drain, which can be undone, and what cannot be: a replacement, a reboot, or the next node's turn.
 type confirmSteps struct {
 	*run
-	workloads movedWorkloads
-	pods      podSteps
-	slots     slots
-	timeout   time.Duration
+	recovery recoveryChecker
+	pods     podSteps
+	slot     slotSteps
+	timeout  time.Duration
 }
 
 // noteWorkloads comes before the evictions, because afterwards nothing says whose pods were here.
 func (s confirmSteps) noteWorkloads(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, departure.Survival)
 	defer cancel()
-	var movable []departure.Workload
+	var carried []departure.Workload
 	err := s.retry(ctx, "read the node's workloads", func(ctx context.Context) error {
 		pods, err := s.pods.node.RefreshPods(ctx)
 		if err == nil {
-			leaving, _ := s.rules.Leaving(pods)
-			movable, err = s.workloads.Movable(ctx, leaving)
+			carried, err = s.recovery.Note(ctx, pods)
 		}
-		if refused(err) {
+		if kube.IsRefusal(err) {
 			return retry.Permanent(err)
 		}
 		return err
@@ -47,7 +47,7 @@ func (s confirmSteps) noteWorkloads(ctx context.Context) error {
 	return s.commit(ctx, func(record *departure.Record) {
 		// An earlier run may have noted them, and evicted some since.
 		if len(record.Progress.Workloads) == 0 {
-			record.Progress.Workloads = movable
+			record.Progress.Workloads = carried
 		}
 	})
 }
@@ -57,15 +57,15 @@ func (s confirmSteps) wait(ctx context.Context) error {
 	if !s.MayGiveUp() || s.Rebooted || s.record().Irreversible() {
 		return nil
 	}
-	defer s.waitFor("")
+	defer s.waitFor("", "")
 	for {
-		if err := s.waitForWorkloads(ctx); err != nil {
+		if err := s.waitUntilMoved(ctx, func(detail string) { s.waitFor(departure.ForWorkloads, detail) }); err != nil {
 			return err
 		}
 		if err := s.waitForLatePods(ctx); err != nil || !s.paused(ctx) {
 			return err
 		}
-		s.waitFor(departure.ForPause)
+		s.waitFor(departure.ForPause, "")
 		for pause := slowBackoff.Pauses(); wake.Sleep(ctx, pause()) && s.paused(ctx); {
 		}
 		if ctx.Err() != nil {
@@ -87,35 +87,50 @@ func (s confirmSteps) waitForLatePods(ctx context.Context) error {
 func (s confirmSteps) paused(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	paused, err := s.slots.Paused(ctx)
+	paused, err := s.slot.slots.Paused(ctx)
 	if err != nil && s.record().Progress.Waiting != departure.ForPause && s.cancelled() == nil {
 		s.log.Warn("cannot tell whether the fleet is paused; waiting as if it were", "error", err)
 	}
 	return paused || err != nil
 }
 
-func (s confirmSteps) waitForWorkloads(ctx context.Context) error {
-	left := s.record().Progress.Workloads
-	if !s.ChecksWorkloads() || len(left) == 0 {
+// waitUntilMoved waits until the pods that could move have available successors.
+func (s confirmSteps) waitUntilMoved(ctx context.Context, onWait func(detail string)) error {
+	carried := s.record().Progress.Carried()
+	if s.AllowDowntime {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	err := retryAndLog(ctx, s.log, workloadPoll, "read the node's workloads", func(ctx context.Context) error {
-		short, detail, err := s.workloads.NotBack(ctx, left)
-		if err != nil || len(short) == 0 {
-			return err
+		err := s.recovery.Moved(ctx, carried, s.Action)
+		if isNotYet(err) {
+			onWait(err.Error())
 		}
-		left = short
-		s.waitFor(departure.ForWorkloads)
-		return notYet(eviction.FirstFew(detail))
+		return err
 	})
-	if errors.As(err, new(notYet)) {
-		return fmt.Errorf("its workloads are not ready elsewhere after %s (%w)", s.timeout, err)
-	} else if err != nil {
-		return fmt.Errorf("cannot tell whether its workloads are ready elsewhere: %w", err)
+	switch {
+	case err == nil:
+		return nil
+	case isNotYet(err):
+		err = fmt.Errorf("its workloads are not ready elsewhere after %s: %w", s.timeout, err)
+	default:
+		err = fmt.Errorf("cannot tell whether its workloads are ready elsewhere: %w", err)
 	}
-	return nil
+	return eviction.Held{Err: err, WayOut: eviction.AllowDowntime}
+}
+
+// releaseOnceMoved makes the next node wait, and not the person who asked for this one. The node stays up, so there is nothing to halt.
+func (s confirmSteps) releaseOnceMoved(ctx context.Context) {
+	if !s.record().ToUndo.Slot {
+		return
+	}
+	if err := s.waitUntilMoved(ctx, func(string) {}); err != nil && ctx.Err() == nil {
+		s.reporter.Event(corev1.EventTypeWarning, "NotRecovered", "The node is drained, but "+err.Error())
+	}
+	if ctx.Err() == nil {
+		_ = s.slot.release(ctx)
+	}
 }
 
 // giveUpIfStillUp ends with the run, when the group's termination arrives as a notice or the host goes down.

@@ -12,22 +12,21 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
-	"github.com/nodesteward/nodesteward/internal/surge"
 	"github.com/nodesteward/nodesteward/internal/wake"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // podSteps empty the node of pods and their volumes.
 type podSteps struct {
 	*run
 	evictor *eviction.Evictor
-	surger  *surge.Surger
 	node    ownNode
 	api     podAPI
 }
 
-func (c *Controller) newEvictor(r *run, surger *surge.Surger) *eviction.Evictor {
+func (c *Controller) newEvictor(r *run) *eviction.Evictor {
 	return eviction.NewEvictor(eviction.Config{
-		Rules: r.rules, API: c.Pods, Cache: c.Node, Surger: eviction.JobsFirst{Surger: surger, Rules: r.rules, Started: r.leaving},
+		Rules: r.rules, API: c.Pods, Cache: c.Node, Surger: c.surges,
 		Started: r.leaving, Now: r.now, Log: c.Log,
 		BalancersGone: func() time.Time { return r.markedAt().Add(c.BalancerWait) },
 		UpdateProgress: func(change func(*departure.Progress)) {
@@ -38,10 +37,7 @@ func (c *Controller) newEvictor(r *run, surger *surge.Surger) *eviction.Evictor 
 	})
 }
 
-func (s podSteps) evict(ctx context.Context) {
-	s.evictor.Run(ctx)
-	s.surger.Wait()
-}
+func (s podSteps) evict(ctx context.Context) { s.evictor.Run(ctx) }
 
 func (s podSteps) waitUntilGone(ctx context.Context) error {
 	if pods, _ := s.node.Pods(); slices.ContainsFunc(pods, s.rules.WaitsForJob) {
@@ -90,7 +86,7 @@ func (s podSteps) volumesDetached(ctx context.Context) error {
 	err := s.retry(ctx, "list VolumeAttachments", func(ctx context.Context) error {
 		staying, err := s.node.RefreshPods(ctx)
 		if err == nil {
-			attached, err = s.api.Attachments(ctx, slices.DeleteFunc(slices.Clone(staying), eviction.Exited))
+			attached, err = s.api.Attachments(ctx, slices.DeleteFunc(slices.Clone(staying), workload.Exited))
 		}
 		return err
 	})

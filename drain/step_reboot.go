@@ -30,7 +30,7 @@ func (s rebootStep) reboot(ctx context.Context) error {
 	s.update(func(record *departure.Record) { record.Progress.Rebooting = cmp.Or(s.bootID, "unknown") })
 	err := s.store.flush(limited)
 	if err == nil {
-		err = s.retry(limited, "reboot the host", s.slot.unlessPaused(s.host.Reboot))
+		err = s.retry(limited, "reboot the host", s.slot.whileAllowed(s.host.Reboot))
 	}
 	if err != nil {
 		return fmt.Errorf("the host was not rebooted: %w", err)

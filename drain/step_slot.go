@@ -12,7 +12,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/fleet"
-	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 // slotSteps limit how many nodes of the fleet drain at once.
@@ -36,9 +36,9 @@ func (s slotSteps) acquire(ctx context.Context) error {
 	})
 	// A protected pod may have arrived during the wait.
 	halted := s.waitForSlot(limited)
-	for ; halted == nil && s.MayGiveUp() && len(s.check.blockers()) > 0; halted = s.waitForSlot(limited) {
+	for ; halted == nil && s.MayGiveUp() && len(s.check.everything(ctx).blockers) > 0; halted = s.waitForSlot(limited) {
 		s.giveBack(ctx)
-		if err := s.check.waitUntilUnprotected(ctx); err != nil {
+		if err := s.check.waitWhile(ctx, s.check.everything); err != nil {
 			return err
 		}
 	}
@@ -89,13 +89,10 @@ func (s slotSteps) waitForSlot(ctx context.Context) (halted error) {
 		}
 	})
 	defer slow.Stop()
-	claim := fleet.Claim{Pausable: s.MayGiveUp(), OnWait: func(paused bool) {
-		if paused {
-			s.waitFor(departure.ForPause)
-		} else {
-			s.waitFor(departure.ForSlot)
-		}
-	}}
+	claim := fleet.Claim{Pausable: s.MayGiveUp(), OnWait: s.waitFor}
+	if s.Automatic() && s.Action.ReplacesOrReboots() {
+		claim.Group = new(s.group())
+	}
 	if s.InRoll() && s.MayGiveUp() {
 		claim.Roll, claim.RollLimit = s.Request, s.RollLimit
 	}
@@ -109,30 +106,52 @@ func (s slotSteps) waitForSlot(ctx context.Context) (halted error) {
 	return halted
 }
 
-// handOver keeps the slot taken while the machine is away. A drain that cannot give up goes on without.
+func (s slotSteps) group() fleet.Group {
+	if n := s.check.node.Node(); n != nil {
+		return fleet.GroupOf(n, cmp.Or(s.GroupLabel, s.groupLabel))
+	}
+	return fleet.Group{}
+}
+
+// handOver keeps the slot taken while the machine is away. Only a drain that has a deadline goes on without one.
 func (s slotSteps) handOver(ctx context.Context) error {
-	if !s.record().ToUndo.Slot {
+	if !s.MayGiveUp() && !s.record().ToUndo.Slot {
 		return nil
 	}
-	to := fleet.Successor{Reboot: s.Action == departure.Reboot, Timeout: s.ReadyTimeout}
-	if n := s.check.node.Node(); n != nil {
-		to.GroupLabel = node.GroupLabel(n, cmp.Or(s.GroupLabel, s.groupLabel))
-		to.Group = n.Labels[to.GroupLabel]
-	}
-	err := s.retry(ctx, "hand the fleet slot over", func(ctx context.Context) error { return s.slots.HandOver(ctx, to) })
+	err := s.retry(ctx, "hand the fleet slot over", s.tryHandOver)
 	if err != nil && s.MayGiveUp() {
-		return fmt.Errorf("keep the fleet slot while the machine is away: %w", err)
+		return fmt.Errorf("the machine stays up: %w", err)
 	}
 	return nil
 }
 
-// unlessPaused reads the pause before each try of a call that cannot be undone.
-func (s slotSteps) unlessPaused(call func(context.Context) error) func(context.Context) error {
+func (s slotSteps) tryHandOver(ctx context.Context) error {
+	record := s.record()
+	to := fleet.Successor{
+		Group: s.group(), Reboot: s.Action == departure.Reboot, BootID: record.BootID,
+		Carried: record.Progress.Carried(), Settle: s.Settle, Timeout: s.ReadyTimeout,
+	}
+	if s.Request == "" {
+		to.Automatic, to.Timeout = true, departure.Duration(s.policy.ReadyTimeout)
+	}
+	err := s.slots.HandOver(ctx, to)
+	if errors.Is(err, fleet.ErrNoSlot) || errors.As(err, new(fleet.Halted)) {
+		return retry.Permanent(err)
+	}
+	return err
+}
+
+// whileAllowed checks the slot and the pause before each try of a call that cannot be undone.
+func (s slotSteps) whileAllowed(call func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
-		if s.MayGiveUp() {
-			if paused, err := s.slots.Paused(ctx); paused || err != nil {
-				return cmp.Or[error](err, notYet("the fleet is paused"))
-			}
+		if !s.MayGiveUp() {
+			return call(ctx)
+		}
+		if err := s.tryHandOver(ctx); err != nil {
+			return err
+		}
+		if paused, err := s.slots.Paused(ctx); paused || err != nil {
+			return cmp.Or[error](err, notYet("the fleet is paused"))
 		}
 		return call(ctx)
 	}
@@ -166,11 +185,15 @@ func (s slotSteps) release(ctx context.Context) error {
 }
 
 // giveBack frees the slot of a node that returns to service, even if it was handed over.
-// A roll that failed here is halted first, or its next node would take the slot.
+// What would follow a node that failed is halted first, or it would take the slot.
 func (s slotSteps) giveBack(ctx context.Context) {
-	if roll := s.record().ToUndo.Halt; roll != "" {
-		halt := func(ctx context.Context) error { return s.slots.Halt(ctx, roll) }
-		s.retryUndo(ctx, "halt the roll", halt, func(u *departure.ToUndo) { u.Halt = "" })
+	if toUndo := s.record().ToUndo; toUndo.Halt != "" || toUndo.Failure != nil {
+		failure := *cmp.Or(toUndo.Failure, &departure.Failure{Reason: "it gave up its drain"})
+		halt := func(ctx context.Context) error { return s.slots.Halt(ctx, toUndo.Halt, s.group(), failure) }
+		s.retryUndo(ctx, "halt the roll", halt, func(u *departure.ToUndo) { u.Halt, u.Failure = "", nil })
+	}
+	if s.record().ToUndo.Slot {
+		s.waitUntilRecovered(ctx)
 	}
 	if !s.record().ToUndo.Slot || ctx.Err() != nil {
 		return
@@ -182,4 +205,40 @@ func (s slotSteps) giveBack(ctx context.Context) {
 		return s.slots.Release(ctx)
 	}
 	s.retryUndo(ctx, "release the fleet slot", release, func(u *departure.ToUndo) { u.Slot = false })
+}
+
+// waitUntilRecovered keeps the slot of a node that has rebooted, until all that it carried is back or the time for that is over.
+func (s slotSteps) waitUntilRecovered(ctx context.Context) {
+	defer s.update(func(record *departure.Record) {
+		if record.Progress.Waiting == departure.ForWorkloads {
+			record.Progress.WaitFor("")
+		}
+	})
+	_ = retryAndLog(ctx, s.log, workloadPoll, "check what the node carried", func(ctx context.Context) error {
+		n := s.check.node.Node()
+		if n == nil {
+			return nil
+		}
+		var failed fleet.NotRecovered
+		err := s.slots.CheckReboot(ctx, n)
+		if errors.As(err, &failed) {
+			s.reportNotRecovered(failed.Reason)
+			return nil
+		}
+		if isNotYet(err) {
+			s.waitFor(departure.ForWorkloads, err.Error())
+		}
+		return err
+	})
+}
+
+// reportNotRecovered adds the reason to the reboot's outcome, where the command that asked for it looks.
+func (s slotSteps) reportNotRecovered(reason string) {
+	s.store.edit(func(state *departure.State) bool {
+		if last := &state.History.Last; last.Action == departure.Reboot && last.Outcome == departure.Drained && last.Reason == "" {
+			last.Reason = reason
+			s.reporter.Event(corev1.EventTypeWarning, "NotRecovered", "The node has rebooted, but "+reason)
+		}
+		return true
+	})
 }

@@ -22,10 +22,12 @@ func table(s steps) []step {
 			does: "Cordons, taints and labels the Node, in one write. The marks go when the record does."},
 		{name: departure.StepBalancers, when: always, run: s.balancers.leave, wait: noWait, undo: s.balancers.rejoin,
 			does: "Leaves the load balancers, beside the steps that follow."},
-		{name: departure.StepWorkloads, when: checksWorkloads, run: s.confirm.noteWorkloads, required: true,
-			does: "Notes the node's workloads, and how many ready pods each has."},
-		{name: departure.StepEvict, when: always, run: s.pods.waitUntilGone, keep: s.pods.evict, undo: s.surge.undo, required: true,
-			does: "Starts the pods' replacements where it can, lets Jobs finish, and evicts the pods tier by tier."},
+		{name: departure.StepWorkloads, when: undoable, run: s.confirm.noteWorkloads, required: true,
+			does: "Notes the node's workloads, how many available pods each has, and its ready DaemonSets."},
+		{name: "surge", quiet: true, when: always, keep: s.surge.serve, undo: s.surge.undo,
+			does: "Starts the pods' replacements where it can, and holds each pod until its workload can spare it."},
+		{name: departure.StepEvict, when: always, run: s.pods.waitUntilGone, keep: s.pods.evict, required: true,
+			does: "Lets Jobs finish, and evicts the pods tier by tier."},
 		{name: departure.StepVolumes, when: podsGone, run: s.pods.waitForVolumes, required: true,
 			does: "Waits until the evicted pods' volumes are detached."},
 		{name: departure.StepHostHook, when: hasHostHook, run: s.host.runHook,
@@ -37,15 +39,17 @@ func table(s steps) []step {
 		{name: "confirm", quiet: true, when: goesDown, run: s.confirm.wait, required: true,
 			does: "Waits until the noted workloads are ready elsewhere, the node is still empty, and the fleet is not paused."},
 		{name: departure.StepReplace, when: replacing, run: s.group.replace, required: true,
-			does: "Asks the group for a new instance, and keeps the fleet slot for it."},
+			does: "Asks the group for a new instance, and keeps the fleet slot until that is back with all that the node carried."},
 		{name: "report", quiet: true, when: goesDown, run: s.pods.report,
 			does: "Reports the outcome."},
 		{name: "release-slot", quiet: true, when: freesSlot, run: s.slot.release,
 			does: "Frees the fleet slot."},
+		{name: "release-slot", quiet: true, when: plainRequest, keep: s.confirm.releaseOnceMoved,
+			does: "Frees the fleet slot once the noted workloads are ready elsewhere, beside the steps that follow."},
 		{name: "notify", quiet: true, when: always, run: s.finish.flushNotifications,
 			does: "Waits up to 2 s for the notification, the history and the workloads' Events."},
 		{name: departure.StepReboot, when: rebooting, run: s.reboot.reboot, required: true,
-			does: "Reboots the host, and keeps the fleet slot until the Node is Ready on a new boot."},
+			does: "Reboots the host, and keeps the fleet slot until the node is back with all that it carried."},
 		{name: "autoscaler", quiet: true, when: reclaimed, run: s.autoscaler.wait,
 			does: "Where cluster-autoscaler runs, waits until 15 s before the deadline, so that the deleted Node holds back no scale-up."},
 		{name: departure.StepKubelet, when: retiring, run: s.host.stopKubelet, undo: s.host.startKubelet,
@@ -66,23 +70,27 @@ type condition struct {
 }
 
 var (
-	always          = condition{"Always", func(*run) bool { return true }}
-	windowClosed    = condition{"An automatic drain, outside `--window`", func(r *run) bool { return r.Closed }}
-	undoable        = condition{"Voluntary, with no deadline", (*run).MayGiveUp}
-	podsGone        = condition{"The pods are gone", func(r *run) bool { return r.result(departure.StepEvict) == nil }}
-	hasHostHook     = condition{"`--before-stop-unit` is set", func(r *run) bool { return r.hostHookTimeout > 0 }}
-	replacing       = condition{"`replace`", func(r *run) bool { return r.Action == departure.Replace }}
-	rebooting       = condition{"`reboot`", func(r *run) bool { return r.Action == departure.Reboot }}
-	goesDown        = condition{"`replace`, `reboot`", func(r *run) bool { return r.Action.ReplacesOrReboots() }}
-	checksWorkloads = condition{"A request to replace or reboot, without `--allow-downtime`", (*run).ChecksWorkloads}
-	retiring        = condition{"`retire`", func(r *run) bool { return r.Action == departure.Retire }}
-	reclaimed       = condition{"`retire` on a spot notice", func(r *run) bool { return r.Action == departure.Retire && r.Cause == departure.Spot && !r.holdsHook() }}
-	hookWaits       = condition{"The group terminates, under `--asg-hook`", (*run).holdsHook}
+	always       = condition{"Always", func(*run) bool { return true }}
+	windowClosed = condition{"An automatic drain, outside `--window`", func(r *run) bool { return r.Closed }}
+	undoable     = condition{"Voluntary, with no deadline", (*run).MayGiveUp}
+	podsGone     = condition{"The pods are gone", func(r *run) bool { return r.result(departure.StepEvict) == nil }}
+	hasHostHook  = condition{"`--before-stop-unit` is set", func(r *run) bool { return r.hostHookTimeout > 0 }}
+	replacing    = condition{"`replace`", func(r *run) bool { return r.Action == departure.Replace }}
+	rebooting    = condition{"`reboot`", func(r *run) bool { return r.Action == departure.Reboot }}
+	goesDown     = condition{"`replace`, `reboot`", func(r *run) bool { return r.Action.ReplacesOrReboots() }}
+	retiring     = condition{"`retire`", func(r *run) bool { return r.Action == departure.Retire }}
+	reclaimed    = condition{"`retire` on a spot notice", func(r *run) bool { return r.Action == departure.Retire && r.Cause == departure.Spot && !r.holdsHook() }}
+	hookWaits    = condition{"The group terminates, under `--asg-hook`", (*run).holdsHook}
 	// A node that the agent drained by itself keeps its slot while it is out, or the whole fleet would follow.
-	freesSlot = condition{"A request to drain or retire, the group's terminations, and `retire` on a spot notice", func(r *run) bool {
-		return r.Terminating || r.Action == departure.Retire && r.Cause == departure.Spot || r.Request != "" && !r.InRoll() && !r.Action.ReplacesOrReboots()
+	freesSlot = condition{"A request with a deadline, the group's terminations, and `retire` on a spot notice", func(r *run) bool {
+		return r.Terminating || r.Action == departure.Retire && r.Cause == departure.Spot || r.drainsOnRequest() && !r.MayGiveUp()
 	}}
+	plainRequest = condition{"A request to drain, with no deadline", func(r *run) bool { return r.drainsOnRequest() && r.MayGiveUp() }}
 )
+
+func (r *run) drainsOnRequest() bool {
+	return r.Request != "" && !r.InRoll() && !r.Action.ReplacesOrReboots()
+}
 
 func not(c condition, text string) condition {
 	return condition{text, func(r *run) bool { return !c.holds(r) }}
@@ -106,19 +114,18 @@ type steps struct {
 }
 
 func (c *Controller) newSteps(r *run) steps {
-	check := checkStep{r, c.Node, c.Group, c.Host}
+	check := checkStep{r, c.Node, c.Pods, c.Group, c.Host}
 	slot := slotSteps{r, c.Slots, check, c.GroupLabel}
-	surger := c.newSurger(r)
-	pods := podSteps{r, c.newEvictor(r, surger), surger, c.Node, c.Pods}
+	pods := podSteps{r, c.newEvictor(r), c.Node, c.Pods}
 	return steps{
 		check:      check,
 		slot:       slot,
 		mark:       markStep{r},
 		balancers:  balancerSteps{r, c.Balancers, c.BalancerWait, c.Linger},
 		pods:       pods,
-		surge:      surgeSteps{r, c.newSurgeUndoer()},
+		surge:      surgeSteps{r, c.surges},
 		host:       hostSteps{r, c.Host, c.StopKubelet, pods, c.Group},
-		confirm:    confirmSteps{r, c.Moved, pods, c.Slots, c.SurgeTimeout},
+		confirm:    confirmSteps{r, c.Recovery, pods, slot, c.SurgeTimeout},
 		group:      groupSteps{r, c.Group, slot},
 		reboot:     rebootStep{r, c.Host, c.BootID, slot},
 		autoscaler: autoscalerStep{r, c.FindAutoscaler},

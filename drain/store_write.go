@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
@@ -33,7 +34,7 @@ func (s *store) persist(ctx context.Context) {
 				due = time.After(left)
 			} else {
 				// Only a node that is leaving keeps trying an API server that is down every second.
-				if leaving, err := s.write(ctx, current); err == nil || leaving && !refused(err) {
+				if leaving, err := s.write(ctx, current); err == nil || leaving && !kube.IsRefusal(err) {
 					pause = backoff.Pauses()
 				}
 				seen, nextWrite = current, time.Now().Add(pause())
@@ -47,11 +48,6 @@ func (s *store) persist(ctx context.Context) {
 		case <-due:
 		}
 	}
-}
-
-// refused reports whether the API server objects to what a write contains.
-func refused(err error) bool {
-	return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err)
 }
 
 func (s *store) write(ctx context.Context, current *corev1.Node) (leaving bool, err error) {
@@ -70,7 +66,7 @@ func (s *store) write(ctx context.Context, current *corev1.Node) (leaving bool, 
 	marked := err == nil
 	if marked {
 		s.unrecorded = departure.OwnMarks{}
-	} else if refused(err) && !(leaving && state.Record.MayGiveUp()) {
+	} else if kube.IsRefusal(err) && !(leaving && state.Record.MayGiveUp()) {
 		marked = s.writeWithoutRecord(ctx, state)
 	}
 
@@ -142,7 +138,7 @@ func (s *store) writeWithoutRecord(ctx context.Context, state departure.State) (
 		if err == nil && state.Record == nil {
 			s.unrecorded = departure.OwnMarks{}
 		}
-		if !refused(err) {
+		if !kube.IsRefusal(err) {
 			return err == nil
 		}
 	}

@@ -64,6 +64,7 @@ func (s *supervisor) decide(ctx context.Context, facts departure.Facts) time.Dur
 	if changed {
 		s.start(ctx, after.Record)
 	}
+	s.surges.Recheck()
 	s.releaseShutdown(after.Record)
 	return s.clock.until(again)
 }

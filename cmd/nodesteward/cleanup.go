@@ -10,7 +10,6 @@ import (
 	"github.com/nodesteward/nodesteward/internal/command/cleanup"
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
-	"github.com/nodesteward/nodesteward/internal/surge"
 )
 
 func newCleanupCommand() *cobra.Command {
@@ -42,7 +41,7 @@ func newCleanupCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			cleaner.API, cleaner.Workloads, cleaner.AWS = api, surge.Client{API: api}, cleanup.NewAWS(imdsURL)
+			cleaner.API, cleaner.Workloads, cleaner.AWS = api, api, cleanup.NewAWS(imdsURL)
 
 			report := cleaner.Run(cmd.Context())
 			err = cli.Print(cmd.OutOrStdout(), format, report, report.Print)

@@ -8,13 +8,15 @@ import (
 	"io"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/spf13/cobra"
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
-	"github.com/nodesteward/nodesteward/internal/command/request"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/request"
 )
 
 type drainOptions struct {
@@ -98,14 +100,37 @@ func (o *drainOptions) request() departure.Request {
 	return r
 }
 
+// checkNode refuses at once what the node's agent would refuse, or hold back for good.
+func (o *drainOptions) checkNode(ctx context.Context, api *kube.Client, n *corev1.Node) error {
+	wanted := o.request()
+	err := request.CheckReplaces(n, wanted)
+	if err == nil && !request.InForce(n, wanted.Action) {
+		err = request.CheckAgent(n, wanted)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot %s %s: %w", wanted.Action, n.Name, err)
+	}
+	if wanted.Force || request.InProgress(n, wanted) {
+		return nil
+	}
+	losses, err := request.FindLosses(ctx, api, []*corev1.Node{n}, wanted)
+	// The agent looks again, except under the deadline of a retirement.
+	if err != nil && wanted.Action == departure.Retire {
+		return fmt.Errorf("cannot tell whether %s has local volumes, and --force retires it without looking: %w", n.Name, err)
+	}
+	return request.RefuseLosses(losses, wanted)
+}
+
 func (o *drainOptions) ask(ctx context.Context, api *kube.Client, client *node.Client) error {
-	if n := client.Node(); n != nil && !request.InForce(n, o.request().Action) {
-		if err := request.CheckAgent(n, o.request()); err != nil {
-			return fmt.Errorf("cannot %s %s: %w", o.request().Action, n.Name, err)
-		}
+	shown, err := client.LastSeen(ctx)
+	if err == nil {
+		err = o.checkNode(ctx, api, shown)
+	}
+	if err != nil {
+		return err
 	}
 	workloads := request.FindWorkloads(ctx, api, client)
-	id, err := request.Submit(ctx, client, o.request())
+	id, err := request.Submit(ctx, client, shown, o.request(), o.answerTimeout)
 	if err != nil {
 		return err
 	}
@@ -120,7 +145,6 @@ func (o *drainOptions) ask(ctx context.Context, api *kube.Client, client *node.C
 	})
 	switch {
 	case errors.Is(err, request.ErrNoAnswer):
-		// Left there, the request would drain the node whenever an agent next starts.
 		if _, err := request.Withdraw(ctx, client, id); err != nil {
 			return fmt.Errorf("no agent answered on %s, and the request is still there: %w", client.Name(), err)
 		}

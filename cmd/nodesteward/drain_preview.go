@@ -1,19 +1,22 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/drain"
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/command/doctor"
-	"github.com/nodesteward/nodesteward/internal/command/request"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/request"
 	"github.com/nodesteward/nodesteward/internal/surge"
 )
 
@@ -24,6 +27,7 @@ type drainPreview struct {
 	Deadline time.Time        `json:"deadline,omitzero"`
 	Steps    []departure.Step `json:"steps"`
 	Pods     eviction.Preview `json:"pods"`
+	Losses   []request.Loss   `json:"losses,omitempty"`
 	Findings []doctor.Finding `json:"findings"`
 	// Unchecked says why some checks could not run.
 	Unchecked string `json:"unchecked,omitempty"`
@@ -48,17 +52,14 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 	if o.within > 0 {
 		plan.Deadline = now.Add(o.within)
 	}
-	noSurge := surge.TimeLeft(plan, plan.Deadline, now)
-	if !o.surge {
-		noSurge = surge.Unfit("--surge is off")
-	}
-	report := doctor.ExamineNodes(ctx, api, []string{name}, noSurge)
+	report := doctor.ExamineNodes(ctx, api, []string{name}, surge.CheckPlan(plan, plan.Deadline, now))
+	losses, lossesErr := request.FindLosses(ctx, api, []*corev1.Node{n}, o.request())
 	rules := eviction.Rules{Plan: plan, Promised: eviction.PromisesOn(n)}
 	preview := drainPreview{
 		Node: name, Action: plan.Action, Deadline: plan.Deadline, Steps: drain.Steps(&plan), Findings: report.Findings,
-		Pods: request.Preview(ctx, rules, surge.Client{API: api}, evictions, pods, report.NoSurge[name], now),
+		Pods: rules.Preview(ctx, evictions, pods, now, surge.Preview(ctx, api, pods, plan, report.NoSurge[name], now)), Losses: losses,
 	}
-	if err := report.Incomplete(); err != nil {
+	if err := cmp.Or(report.Incomplete(), lossesErr); err != nil {
 		preview.Unchecked = err.Error()
 	}
 	if o.format == cli.JSON {
@@ -68,6 +69,9 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 	fmt.Fprintf(o.out, "Dry run, nothing is changed. Plan for %s: %s.\n\n", name, preview.Action)
 	if err := preview.Pods.Print(o.out, preview.Steps, now); err != nil {
 		return err
+	}
+	for _, line := range request.LossLines(losses, o.request()) {
+		fmt.Fprintln(o.out, cli.Escape(line))
 	}
 	for _, f := range preview.Findings {
 		fmt.Fprintf(o.out, "\n%s\n", f)

@@ -28,6 +28,8 @@ type pauseOptions struct {
 type pauseResult struct {
 	Paused bool `json:"paused"`
 	fleet.Pause
+	// Lifted holds the halts that resume has ended.
+	Lifted []fleet.HaltedGroup `json:"lifted,omitempty"`
 }
 
 func (o *pauseOptions) addTo(cmd *cobra.Command) {
@@ -87,7 +89,7 @@ func newPauseCommand() *cobra.Command {
 			if err := fleet.SetPause(cmd.Context(), api.Leases(o.namespace), pause); err != nil {
 				return fmt.Errorf("nothing is paused (is --namespace the agents'?): %w", err)
 			}
-			return o.print(cmd.OutOrStdout(), pauseResult{true, pause}, "Paused until "+until+". Terminations and hard deadlines still drain their nodes.")
+			return o.print(cmd.OutOrStdout(), pauseResult{Paused: true, Pause: pause}, "Paused until "+until+". Terminations and hard deadlines still drain their nodes.")
 		},
 	}
 	cmd.Flags().StringVar(&pause.Reason, "reason", "", "why, for those who see the pause in status")
@@ -114,7 +116,7 @@ func newResumeCommand() *cobra.Command {
 	var o pauseOptions
 	cmd := &cobra.Command{
 		Use:   "resume",
-		Short: "End the pause",
+		Short: "End the pause, and let halted groups go on",
 		Args:  cli.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			api, err := o.connect()
@@ -125,14 +127,25 @@ func newResumeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if was {
-				return o.print(cmd.OutOrStdout(), pauseResult{}, "Resumed. Any drain that waited goes on.")
+			lifted, err := fleet.LiftHalts(cmd.Context(), api.Leases(o.namespace))
+			if err != nil {
+				return err
+			}
+			if was || len(lifted) > 0 {
+				text := "Resumed. Any drain that waited goes on."
+				for _, halt := range lifted {
+					text += "\n" + cli.Escape("Lifted the halt after "+halt.Node+": "+halt.Reason)
+				}
+				return o.print(cmd.OutOrStdout(), pauseResult{Lifted: lifted}, text)
 			}
 			// Without the right to look elsewhere, there is no more to say.
 			if others, _ := fleet.Pauses(cmd.Context(), api.Leases(metav1.NamespaceAll), time.Now()); len(others) > 0 && !cmd.Flags().Changed("namespace") {
 				return fmt.Errorf("the namespace %s has no pause, but %s has: pass --namespace %[2]s", o.namespace, others[0].Namespace)
 			}
-			return o.print(cmd.OutOrStdout(), pauseResult{}, "There was no pause.")
+			if others, _ := fleet.Halts(cmd.Context(), api.Leases(metav1.NamespaceAll)); len(others) > 0 && !cmd.Flags().Changed("namespace") {
+				return fmt.Errorf("the namespace %s has no halt, but %s has: pass --namespace %[2]s", o.namespace, others[0].Namespace)
+			}
+			return o.print(cmd.OutOrStdout(), pauseResult{}, "There was no pause, and no group was halted.")
 		},
 	}
 	o.addTo(cmd)

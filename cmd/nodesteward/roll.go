@@ -6,15 +6,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/command/doctor"
 	"github.com/nodesteward/nodesteward/internal/command/roll"
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/surge"
 )
+
+var rollID = regexp.MustCompile(`^[\w.:/@+#=,-]{1,64}$`)
 
 type rollOptions struct {
 	requestFlags
@@ -22,9 +29,9 @@ type rollOptions struct {
 	format                          cli.Format
 	selection                       roll.Selection
 	limit                           fleet.Limit
-	groupLabel                      string
+	groupLabel, id, namespace       string
 	yes, dryRun, wait, join, cancel bool
-	answerTimeout                   time.Duration
+	answerTimeout, settle           time.Duration
 
 	in io.Reader
 	// progress is stderr if out is to hold JSON.
@@ -38,7 +45,7 @@ func newRollCommand() *cobra.Command {
 		Short: "Replace or reboot a set of nodes, a few at a time",
 		Long: "Replace or reboot a set of nodes, a few at a time: exit 0 once every node is rolled, else 1.\n" +
 			"The agents do the work, so interrupting the command stops nothing, and the same command joins the roll again.\n" +
-			"If a node's workloads do not come up elsewhere, it goes back into service and no further node starts.",
+			"The next node starts only once all that the last one carried is back. If it is not, the roll halts.",
 		Example: "  nodesteward roll -l pool=web --replace --max-concurrent 2\n" +
 			"  nodesteward roll node-1 node-2 --reboot\n  nodesteward roll --cancel",
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -52,6 +59,9 @@ func newRollCommand() *cobra.Command {
 			}
 			if len(args) > 0 && len(o.selection.Names) == 0 {
 				return cli.Usagef("a node's name is empty")
+			}
+			if cmd.Flags().Changed("id") && !rollID.MatchString(o.id) {
+				return cli.Usagef("--id is %.80q; want 1 to 64 letters, digits and marks such as - _ . : /, as in --id ami-2027-01", o.id)
 			}
 			if err := o.check(); err != nil {
 				return err
@@ -69,12 +79,15 @@ func newRollCommand() *cobra.Command {
 	_ = o.limit.Set("1")
 	flags.Var(&o.limit, "max-concurrent", "nodes of this roll that may be out at once, within the agents' own limit")
 	flags.StringVar(&o.groupLabel, "group-label", "", groupLabelHelp+" (default: as the agents')")
+	cli.DurationVar(flags, &o.settle, "settle", 0, "how long a node's workloads must stay available before the next node starts")
+	flags.StringVar(&o.id, "id", "", "name of this roll: the same command then joins it or reports its result, and never starts another")
+	flags.StringVar(&o.namespace, "namespace", "", "namespace of the agents' Leases (default: as the agents report)")
 	flags.BoolVarP(&o.yes, "yes", "y", false, "start without asking")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the nodes and what might block them, and change nothing")
 	flags.BoolVar(&o.wait, "wait", true, "follow the roll to its end")
 	flags.BoolVar(&o.join, "join", false, "only join the roll that is under way, and fail if there is none")
 	flags.BoolVar(&o.cancel, "cancel", false, "withdraw what is not yet terminated or rebooted, on the chosen nodes or else on all")
-	cli.DurationVar(flags, &o.answerTimeout, "answer-timeout", 2*time.Minute, "how long to wait for each agent's first answer")
+	cli.DurationVar(flags, &o.answerTimeout, "answer-timeout", 2*time.Minute, "how long each agent has to take its request up, which then expires")
 	o.cluster.AddFlags(flags)
 	cli.FormatVar(flags, &o.format)
 	return cmd
@@ -87,6 +100,8 @@ func (o *rollOptions) check() error {
 		return cli.Usagef("choose the nodes with -l or by name, not both")
 	case o.cancel && o.dryRun:
 		return cli.Usagef("--cancel has no --dry-run; nodesteward status shows the nodes that are leaving")
+	case o.cancel && o.id != "":
+		return cli.Usagef("--cancel goes by nodes and not by --id, as in: nodesteward roll -l pool=web --cancel")
 	case o.cancel:
 		return nil
 	case !byName && !byLabel:
@@ -97,33 +112,59 @@ func (o *rollOptions) check() error {
 	return cmp.Or(o.requestFlags.check(), checkGroupLabel(o.groupLabel))
 }
 
-func (o *rollOptions) plan(ctx context.Context) (*roll.Roll, error) {
-	api, err := o.cluster.Connect()
-	if err != nil {
-		return nil, err
+// rollPreview adds what doctor finds on the roll's nodes.
+type rollPreview struct {
+	roll.Preview
+	Findings []doctor.Finding `json:"findings"`
+
+	report doctor.Report
+}
+
+func (o *rollOptions) preview(ctx context.Context, api *kube.Client, r *roll.Roll) rollPreview {
+	var names []string
+	for _, n := range r.Nodes {
+		names = append(names, n.Name)
 	}
-	wanted := o.request()
-	if o.join {
-		return roll.Join(ctx, api, o.selection, wanted.Action)
+	var noSurge error
+	if r.Request.NoSurge {
+		noSurge = surge.ErrOff
 	}
-	wanted.GroupLabel = o.groupLabel
-	return roll.Plan(ctx, api, o.selection, wanted, o.limit)
+	report := doctor.ExamineNodes(ctx, api, names, noSurge)
+	p := rollPreview{r.Preview(ctx), report.Findings, report.Report}
+	if err := report.Incomplete(); err != nil {
+		p.Unchecked = err.Error()
+	}
+	return p
+}
+
+func (p rollPreview) print(w io.Writer) error {
+	return p.Print(w, p.report.FindingLines(cli.ScreenOf(w)))
 }
 
 func (o *rollOptions) run(ctx context.Context) error {
-	r, err := o.plan(ctx)
+	api, err := o.cluster.Connect()
 	if err != nil {
 		return err
 	}
-	if o.dryRun {
-		preview := r.Preview(ctx)
-		return cmp.Or(cli.Print(o.out, o.format, preview, preview.Print), preview.Err())
-	}
-	if err := o.confirm(ctx, r); err != nil {
+	wanted := o.request()
+	wanted.ID, wanted.GroupLabel, wanted.Settle = o.id, o.groupLabel, departure.Duration(o.settle)
+	r, err := roll.Plan(ctx, api, roll.Choices{Selection: o.selection, Request: wanted, Limit: o.limit, Namespace: o.namespace, OnlyJoin: o.join})
+	if err != nil {
 		return err
 	}
-	if err := r.Start(ctx); err != nil {
-		return fmt.Errorf("some nodes have their request, and the same command asks the others: %w", err)
+	if result, ended := r.Result(); ended {
+		fmt.Fprintf(o.progress, "The roll %s has ended, so nothing is started.\n", cli.Escape(r.Request.ID))
+		return o.report(result)
+	}
+	if o.dryRun {
+		preview := o.preview(ctx, api, r)
+		return cmp.Or(cli.Print(o.out, o.format, preview, preview.print), preview.Err())
+	}
+	if err := o.confirm(ctx, api, r); err != nil {
+		return err
+	}
+	if err := r.Start(ctx, o.answerTimeout); err != nil {
+		return err
 	}
 	if !o.wait {
 		return cli.Print(o.out, o.format, r.Progress(), func(w io.Writer) error {
@@ -139,6 +180,10 @@ func (o *rollOptions) run(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
+	return o.report(result)
+}
+
+func (o *rollOptions) report(result roll.Progress) error {
 	if err := cli.Print(o.out, o.format, result, result.Print); err != nil || result.Succeeded() {
 		return err
 	}
@@ -146,7 +191,7 @@ func (o *rollOptions) run(ctx context.Context) error {
 }
 
 // confirm asks before any node gets a request.
-func (o *rollOptions) confirm(ctx context.Context, r *roll.Roll) error {
+func (o *rollOptions) confirm(ctx context.Context, api *kube.Client, r *roll.Roll) error {
 	if r.Joined {
 		fmt.Fprintf(o.progress, "Joining the roll that is under way, %d at a time. It keeps the flags that it was started with.\n", r.Request.RollLimit)
 		var names []string
@@ -158,8 +203,11 @@ func (o *rollOptions) confirm(ctx context.Context, r *roll.Roll) error {
 		}
 		return cli.Confirm(ctx, o.in, o.progress, "These selected nodes are not in it: "+strings.Join(names, ", ")+". Add them?")
 	}
-	preview := r.Preview(ctx)
-	if err := cmp.Or(preview.Print(o.progress), preview.Err()); err != nil || o.yes {
+	if err := r.CheckNotRepeated(); err != nil && o.yes && o.id == "" {
+		return err
+	}
+	preview := o.preview(ctx, api, r)
+	if err := cmp.Or(preview.print(o.progress), preview.Err()); err != nil || o.yes {
 		return err
 	}
 	return cli.Confirm(ctx, o.in, o.progress, "Start the roll?")

@@ -131,6 +131,8 @@ func addPolicyFlags(flags *pflag.FlagSet, c *agent.Config) {
 	flags.Var(&c.MaxConcurrent, "max-concurrent", "nodes that may drain at once, unless a deadline is near: a number or a share")
 	flags.StringVar(&c.GroupLabel, "group-label", "", groupLabelHelp+" (default: that of EKS, Karpenter, eksctl, kOps, AKS or GKE)")
 	cli.DurationVar(flags, &p.WaitForJobs, "wait-for-jobs", p.WaitForJobs, "how long an automatic drain lets running Jobs finish")
+	cli.DurationVar(flags, &p.ReadyTimeout, "ready-timeout", p.ReadyTimeout,
+		"how long after an automatic reboot or replacement the node's workloads may take to be back, before its group is halted")
 	flags.StringVar(&c.RebootSentinel, "reboot-sentinel", "", "drain and reboot the node when this file exists, such as /run/reboot-required")
 	flags.Var(&p.Window, "window", `when automatic drains may start, such as "Mon-Fri 09:00-17:00 Europe/Berlin"`)
 }
@@ -140,7 +142,10 @@ func (o *runOptions) checkPolicy() error {
 	for _, f := range []struct {
 		name  string
 		value time.Duration
-	}{{"maintenance-lead", p.MaintenanceLead}, {"rebalance-ttl", p.RebalanceTTL}, {"drain-timeout", p.DrainTimeout}} {
+	}{
+		{"maintenance-lead", p.MaintenanceLead}, {"rebalance-ttl", p.RebalanceTTL},
+		{"drain-timeout", p.DrainTimeout}, {"ready-timeout", p.ReadyTimeout},
+	} {
 		if f.value == 0 {
 			return cli.Usagef("--%s is 0; want some time, such as 1h", f.name)
 		}
@@ -173,7 +178,7 @@ func (o *runOptions) checkPolicy() error {
 
 func addStepFlags(flags *pflag.FlagSet, c *agent.Config) {
 	flags.BoolVar(&c.Surge, "surge", c.Surge, "start a Deployment's replacement pod before the old one is evicted")
-	cli.DurationVar(flags, &c.SurgeTimeout, "surge-timeout", c.SurgeTimeout, "without a deadline: how long a pod waits for its replacement or its StatefulSet, and a node for its workloads")
+	cli.DurationVar(flags, &c.SurgeTimeout, "surge-timeout", c.SurgeTimeout, "without a deadline: how long a pod waits for its replacement or its turn, and a node for its workloads")
 	flags.BoolVar(&c.SurgeOnCordon, "surge-on-cordon", false, "when someone else cordons the node, surge the pods that a closed budget holds")
 	cli.DurationVar(flags, &c.BalancerWait, "lb-wait", c.BalancerWait, "how long pods that take balancer traffic on this node wait after the mark")
 	cli.DurationVar(flags, &c.Linger, "lb-linger", c.Linger, "how long the node keeps forwarding after the mark")

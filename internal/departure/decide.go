@@ -151,8 +151,9 @@ func (d *decision) inForce() (demands []demand) {
 			}
 		case n.Source == Sentinel && !held && d.outlivedReboot(n):
 		case n.Source == Requested && demand.action == Ignore:
-			d.history.spend(n)
-			d.history.Last = Summary{Cause: Requested, Request: n.ID, Outcome: Refused, Reason: demand.limited, Ended: d.Now}
+			d.refuse(n, demand.limited)
+		case !held && n.expired(d.Now):
+			d.refuse(n, "the request expired at "+n.Expires.Format(time.RFC3339)+", before an agent took it up")
 		case demand.automatic() && demand.action >= Drain && d.Now.Before(d.history.RetryAt):
 			d.askAgainAt(d.history.RetryAt)
 		case demand.action > Ignore && (!d.Now.Before(demand.from) || held && demand.from.Equal(n.Seen)):
@@ -160,6 +161,11 @@ func (d *decision) inForce() (demands []demand) {
 		}
 	}
 	return demands
+}
+
+func (d *decision) refuse(request Notice, why string) {
+	d.history.spend(request)
+	d.history.Last = Summary{Cause: Requested, Request: request.ID, Outcome: Refused, Reason: why, Ended: d.Now}
 }
 
 // outlivedReboot reports whether a sentinel file is from before this boot, or was written again while the host

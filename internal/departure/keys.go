@@ -13,8 +13,11 @@ const (
 	AtRiskTaint   = "nodesteward.dev/at-risk"
 	DrainingTaint = "nodesteward.dev/draining"
 
-	StopOnDrainAnnotation  = "nodesteward.dev/stop-on-drain"
-	DoNotDisruptAnnotation = "karpenter.sh/do-not-disrupt"
+	StopOnDrainAnnotation   = "nodesteward.dev/stop-on-drain"
+	SurgeAnnotation         = "nodesteward.dev/surged"
+	AllowDowntimeAnnotation = "nodesteward.dev/allow-downtime"
+	SafeToEvictAnnotation   = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	DoNotDisruptAnnotation  = "karpenter.sh/do-not-disrupt"
 
 	// HistoryLeasePrefix and a node's name make the Lease that keeps a deleted Node's record,
 	// under RecordAnnotation.

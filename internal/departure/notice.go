@@ -65,6 +65,8 @@ type Notice struct {
 	IgnorePromises bool     `json:"ignorePromises,omitempty"`
 	NoSurge        bool     `json:"noSurge,omitempty"`
 	Options
+	// Expires is when a request lapses unless it has come into force.
+	Expires time.Time `json:"-"`
 
 	// Seen and BootID say when the notice came into force.
 	Seen   time.Time `json:"seen,omitzero"`

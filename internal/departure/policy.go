@@ -13,6 +13,8 @@ const (
 	shortestShutdown = 30 * time.Second
 	// bootTime is how long after a boot a new sentinel file is taken for the work of a start-up script.
 	bootTime = 15 * time.Minute
+	// clockSlack is how far behind the clock of someone who writes a request may be.
+	clockSlack = time.Hour
 )
 
 // Policy is the operator's choices.
@@ -27,8 +29,8 @@ type Policy struct {
 	DrainTimeout    time.Duration
 	ASGDeadline     time.Duration
 	ASGHook         string
-	// WaitForJobs applies to automatic drains. A request has its own.
-	WaitForJobs time.Duration
+	// WaitForJobs and ReadyTimeout apply to automatic drains. A request has its own.
+	WaitForJobs, ReadyTimeout time.Duration
 
 	AllowControlPlane bool
 	Window            Window

@@ -68,15 +68,6 @@ func (p Plan) MayGiveUp() bool { return p.Voluntary && p.Deadline.IsZero() }
 // InRoll reports whether the departure is one of a roll, whose ID is Request.
 func (p Plan) InRoll() bool { return p.RollLimit > 0 }
 
-// ChecksWorkloads reports whether the node's workloads must be ready elsewhere before it is replaced or rebooted.
-// They need not be if another notice has set a deadline.
-func (p Plan) ChecksWorkloads() bool {
-	return p.MayGiveUp() && p.Request != "" && p.Action.ReplacesOrReboots() && !p.AllowDowntime
-}
-
-// KeepsLastPod reports whether the drain gives up rather than evict a Deployment's last ready pod.
-func (p Plan) KeepsLastPod() bool { return p.Automatic() || p.ChecksWorkloads() }
-
 // Progress is how far a drain has come.
 type Progress struct {
 	Waiting Wait `json:"waiting,omitempty"`
@@ -104,7 +95,7 @@ type Progress struct {
 	HadVolumes bool `json:"hadVolumes,omitempty"`
 	// HadJobs is set if the drain waits for a Job. That wait is added to --drain-timeout.
 	HadJobs bool `json:"hadJobs,omitempty"`
-	// Workloads are those that must be ready elsewhere before the node is replaced or rebooted.
+	// Workloads are those that must be back before the next node starts.
 	Workloads []Workload `json:"workloads,omitempty"`
 	// Rebooting is set before the host is asked to reboot. It holds the kernel's boot ID.
 	Rebooting string `json:"rebooting,omitempty"`
@@ -121,13 +112,37 @@ type Progress struct {
 	Finished time.Time `json:"finished,omitzero"`
 }
 
-// Workload is a Deployment, StatefulSet or ReplicaSet that had a pod on the node.
+// Workload is a controller that had pods on the node, of any kind. A DaemonSet is listed if its pod was ready.
 type Workload struct {
-	Kind      string `json:"kind"`
-	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-	// Ready is how many ready pods it had before the drain.
+	// APIVersion is left out for apps/v1.
+	APIVersion string `json:"apiVersion,omitempty"`
+	Kind       string `json:"kind"`
+	Namespace  string `json:"namespace"`
+	Name       string `json:"name"`
+	// UID is set only for a kind that cannot be read by its name.
+	UID string `json:"uid,omitempty"`
+	// Ready is how many available pods it had before the drain.
 	Ready int `json:"ready"`
+	// Pods is how many of its pods were on the node, and Pinned how many of those fit no other node.
+	Pods   int `json:"pods,omitempty"`
+	Pinned int `json:"pinned,omitempty"`
+	// AllowDowntime is set if those pods were annotated so.
+	AllowDowntime bool `json:"allowDowntime,omitempty"`
+}
+
+// Carried is what a node had on it when its drain began.
+type Carried struct {
+	Since     time.Time  `json:"since,omitzero"`
+	Workloads []Workload `json:"workloads,omitempty"`
+}
+
+// Carried returns what the drain has noted.
+func (p *Progress) Carried() Carried { return Carried{p.Leaving, slices.Clone(p.Workloads)} }
+
+// Failure is a replacement or a reboot that was given up after the node had begun to drain.
+type Failure struct {
+	Reason string `json:"reason"`
+	Carried
 }
 
 // Wait says why a drain has not started, or why a drained node is not replaced or rebooted yet.
@@ -139,6 +154,8 @@ const (
 	ForWindow Wait = "window"
 	Blocked   Wait = "blocked"
 	ForPause  Wait = "pause"
+	// ForHalt is an automatic drain's wait for an earlier node of its group to recover.
+	ForHalt Wait = "halt"
 	// ForWorkloads is a drained node's wait for the workloads that left it to be ready elsewhere.
 	ForWorkloads Wait = "workloads"
 )
@@ -232,11 +249,13 @@ type ToUndo struct {
 	Surge bool `json:"surge,omitempty"`
 	// Halt is the ID of a roll that failed here. It must be halted before the slot is given back.
 	Halt string `json:"halt,omitempty"`
+	// Failure is set until the fleet has been told of it. It is never changed in place.
+	Failure *Failure `json:"failure,omitempty"`
 }
 
 // Nothing reports whether all is undone.
 func (u ToUndo) Nothing() bool {
-	return len(u.Targets) == 0 && !u.Kubelet && !u.Slot && !u.Surge && u.Halt == ""
+	return len(u.Targets) == 0 && !u.Kubelet && !u.Slot && !u.Surge && u.Halt == "" && u.Failure == nil
 }
 
 // AddTargets adds those that are not yet listed.

@@ -14,6 +14,8 @@ type Report struct {
 	Requests []Check `json:"requests,omitempty"`
 	// GroupLabel is the agent's --group-label.
 	GroupLabel string `json:"groupLabel,omitempty"`
+	// Namespace is where the agent keeps its Leases. Before v0.3.0 it is left out.
+	Namespace string `json:"namespace,omitempty"`
 }
 
 // Instance is the machine, as its metadata describes it.

@@ -18,6 +18,8 @@ type Request struct {
 	Options
 	// BootID is the Node's when a reboot was asked for. Any other boot fulfils the request.
 	BootID string `json:"bootID,omitempty"`
+	// Expires, if set, is when the request lapses unless an agent has taken it up.
+	Expires time.Time `json:"expires,omitzero"`
 	// Roll lets the command find its roll again. The requests of one roll have the same ID.
 	Roll Roll `json:"roll,omitzero"`
 }
@@ -26,8 +28,12 @@ type Request struct {
 type Options struct {
 	// WaitForJobs is how long running Job pods may take to finish before they are evicted.
 	WaitForJobs Duration `json:"waitForJobs,omitzero"`
-	// AllowDowntime replaces or reboots the node even if its workloads cannot start elsewhere.
+	// AllowDowntime evicts pods even if that leaves their workloads short.
 	AllowDowntime bool `json:"allowDowntime,omitempty"`
+	// Force evicts pods that no controller brings back, and gives up local volumes with their machine.
+	Force bool `json:"force,omitempty"`
+	// Settle is how long what the node carried must stay available before its slot is freed.
+	Settle Duration `json:"settle,omitzero"`
 	// RollLimit is how many nodes of the roll may be out at once. It is 0 outside a roll.
 	RollLimit int `json:"rollLimit,omitempty"`
 	// ReadyTimeout is how long the node may take to come back or be replaced. Then its roll is halted, and its slot freed.
@@ -57,7 +63,7 @@ func ReadRequest(annotations map[string]string) (Reading, error) {
 		return Reading{}, fmt.Errorf("annotation %s: %w", RequestAnnotation, err)
 	}
 	return Only(Notice{
-		Source: Requested, ID: r.ID, Kind: r.Action.String(), Within: r.Within, BootID: r.BootID,
+		Source: Requested, ID: r.ID, Kind: r.Action.String(), Within: r.Within, BootID: r.BootID, Expires: r.Expires.UTC(),
 		IgnorePromises: r.IgnorePromises, NoSurge: r.NoSurge, Options: r.Options,
 	}), nil
 }
@@ -68,12 +74,21 @@ func (r *Request) validate() error {
 		return fmt.Errorf("id must have 1 to %d characters", maxRequestID)
 	case r.Action < Drain:
 		return fmt.Errorf("action is %s, not drain, reboot, replace or retire", r.Action)
-	case r.Within < 0 || r.WaitForJobs < 0 || r.RollLimit < 0:
-		return errors.New("within, waitForJobs or rollLimit is negative")
+	case r.Within < 0 || r.WaitForJobs < 0 || r.RollLimit < 0 || r.Settle < 0:
+		return errors.New("within, waitForJobs, rollLimit or settle is negative")
 	case r.Action.ReplacesOrReboots() && r.Within > 0:
 		return fmt.Errorf("%s takes no within", r.Action)
 	case r.Action == Retire && r.Within == 0:
 		return errors.New("retire needs within")
 	}
 	return nil
+}
+
+// expired reports whether a request that is not in force has waited too long for an agent.
+// One that appears under a running agent is new, so only a gross delay counts there.
+func (n Notice) expired(now time.Time) bool {
+	if n.Found {
+		return !n.Expires.IsZero() && now.After(n.Expires)
+	}
+	return !n.Expires.IsZero() && now.After(n.Expires.Add(clockSlack))
 }

@@ -24,7 +24,7 @@ type Client struct {
 
 // Pods lists the node's pods.
 func (c Client) Pods(ctx context.Context) ([]*corev1.Pod, error) {
-	pods, err := kube.Collect(ctx, c.API.Pods(metav1.NamespaceAll).List, metav1.ListOptions{FieldSelector: node.OnNode(c.Node).String()},
+	pods, err := kube.Collect(ctx, c.API.Pods(metav1.NamespaceAll).List, node.PodsOn(c.Node),
 		func(pod *corev1.Pod) *corev1.Pod { return pod })
 	if err != nil {
 		return nil, fmt.Errorf("list the pods of Node %s: %w", c.Node, err)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/wake"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 const (
@@ -42,23 +43,25 @@ type Cache interface {
 	RefreshPods(ctx context.Context) ([]*corev1.Pod, error)
 }
 
-// Surger holds pods back until their replacements are available. Package surge has one.
+// Surger holds pods back until their workloads can spare them. Package surge has one.
 type Surger interface {
 	// Check never blocks. Latest is the pod's last moment to wait, or zero if there is no deadline.
-	Check(ctx context.Context, pod *corev1.Pod, latest time.Time) SurgeStatus
+	Check(pod *corev1.Pod, latest time.Time) SurgeStatus
 	Changed() <-chan struct{}
 }
 
 // SurgeStatus is what a Surger says about one pod.
 type SurgeStatus struct {
-	// Until is set while the pod waits, and is the end of that wait.
+	// Waits is set while the pod must stay. Until is when that wait is expected to end, and ends nothing itself.
+	Waits bool
 	Until time.Time
-	// Note says what its replacement is doing, or why there is none.
+	// Note says what the pod waits for, or why it does not.
 	Note string
-	// Kept is set if the drain must give up rather than evict the pod.
-	Kept bool
-	// SurgesIfReady is set if the pod does not wait because it is not ready.
-	SurgesIfReady bool
+	// Kept is set if the drain must give up rather than evict the pod. WayOut says what would get past that.
+	Kept   bool
+	WayOut WayOut
+	// OnlyIfUnready is set if the pod may go because it is not ready.
+	OnlyIfUnready bool
 }
 
 // Signal is an eviction or a deletion that the API server has accepted.
@@ -226,7 +229,7 @@ func (e *Evictor) reconcile(ctx context.Context, pods []*corev1.Pod) (next time.
 	needs := make([]Needs, 0, len(e.pods))
 	for _, pod := range e.pods {
 		needs = append(needs, pod.Needs)
-		if !Exited(pod.Pod) && !pod.returning() {
+		if !workload.Exited(pod.Pod) && !pod.returning() {
 			p.tier = min(p.tier, pod.Tier)
 		}
 	}
@@ -307,26 +310,29 @@ func (e *Evictor) hold(ctx context.Context, p pass, pod *trackedPod, times Times
 	if pod.returning() {
 		return time.Time{}, true
 	}
-	if reason := e.Protection(pod.Pod, p.now).String(); reason != "" {
+	protection := e.Protection(pod.Pod, p.now)
+	if reason := protection.String(); reason != "" && !(protection.NoController && e.Plan.MayGiveUp()) {
 		pod.blocker = reason
 		e.timeCalls(ctx, pod.Pod)
 		return p.now.Add(protectionPoll), true
 	}
 	// All tiers surge at once.
-	if pod.surge = e.Surger.Check(ctx, pod.Pod, p.timetable.FullGraceUntil(pod.Needs)); pod.surge.Kept || p.now.Before(pod.surge.Until) {
-		if pod.blocker, pod.stopsBy = "", pod.surge.Until; pod.surge.Kept {
-			return time.Time{}, true
-		}
-		pod.waitedUnder = new(p.timetable)
+	pod.surge = e.check(p, pod, protection)
+	if pod.surge.Kept {
+		return time.Time{}, true
+	}
+	if pod.surge.Waits {
+		pod.blocker, pod.stopsBy, pod.waitedUnder = "", pod.surge.Until, new(p.timetable)
 		e.timeCalls(ctx, pod.Pod)
 		return pod.surge.Until, true
 	}
-	if pod.stopsBy = (time.Time{}); pod.Tier > p.tier {
+	pod.stopsBy = time.Time{}
+	if pod.Tier > p.tier {
 		e.timeCalls(ctx, pod.Pod)
 		return time.Time{}, true
 	}
 	until = departure.Earliest(p.balancersGone, times.HoldUntil)
-	if !p.now.Before(until) || Exited(pod.Pod) {
+	if !p.now.Before(until) || workload.Exited(pod.Pod) {
 		return time.Time{}, false
 	}
 	traffic := e.trafficIn(ctx, pod.Namespace)
@@ -334,6 +340,21 @@ func (e *Evictor) hold(ctx context.Context, p pass, pod *trackedPod, times Times
 		pod.stopsBy = until
 	}
 	return until, held
+}
+
+// check says whether the pod waits for its own end, or for its workload.
+func (e *Evictor) check(p pass, pod *trackedPod, protection Protection) SurgeStatus {
+	latest := p.timetable.FullGraceUntil(pod.Needs)
+	var status SurgeStatus
+	if e.WaitsForJob(pod.Pod) {
+		status = e.waitForJob(p.now, latest)
+	} else {
+		status = e.Surger.Check(pod.Pod, latest)
+	}
+	if protection.NoController && !status.Waits {
+		return SurgeStatus{Kept: true, Note: protection.String(), WayOut: Force}
+	}
+	return status
 }
 
 // reconcileTerminating only watches. Once the kubelet is stopping a pod, a second, shorter deletion does not hurry it.

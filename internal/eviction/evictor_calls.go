@@ -15,8 +15,8 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
-	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/internal/wake"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 const (
@@ -103,7 +103,7 @@ func (e *Evictor) evictFinished(ctx context.Context, pods []*corev1.Pod) {
 	e.finished = sent
 	for _, pod := range pods {
 		_, known := sent[pod.UID]
-		if inFlight == maxFinishedInFlight || known || !Finished(pod) || pod.DeletionTimestamp != nil || lifespan.BelongsToNode(pod) {
+		if inFlight == maxFinishedInFlight || known || !workload.Finished(pod) || pod.DeletionTimestamp != nil || workload.BelongsToNode(pod) {
 			continue
 		}
 		inFlight++
@@ -177,7 +177,7 @@ func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trac
 	}
 
 	// The pod may become ready while the call is on its way, and another node's agent would then count on it.
-	evict, onlyUnchanged := e.API.Evict, tracked.surge.SurgesIfReady && tracked.conflicts < maxConflicts && !overdue()
+	evict, onlyUnchanged := e.API.Evict, tracked.surge.OnlyIfUnready && tracked.conflicts < maxConflicts && !overdue()
 	if onlyUnchanged {
 		evict = e.API.EvictUnchanged
 	}
@@ -192,7 +192,7 @@ func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trac
 			// A change to the pod sends a deletion that is under way through the webhooks again, so this is done once.
 			tracked.disrupted.Do(func() {
 				if err := e.waitBriefly(e.send(ctx, func(ctx context.Context) error { return e.API.MarkDisrupted(ctx, pod) })); err != nil {
-					e.Log.Debug("cannot set DisruptionTarget", "pod", Name(pod), "error", err)
+					e.Log.Debug("cannot set DisruptionTarget", "pod", workload.Name(pod), "error", err)
 				}
 			})
 			if heldBy == "" || !errors.Is(err, errUnanswered) {
@@ -233,7 +233,7 @@ func (e *Evictor) count(signal Signal, needs Needs) {
 	}
 	e.OnSignalled(signal)
 	if grace < needs.Grace && grace <= needs.PreStop {
-		e.Warn("PreStopCut", fmt.Sprintf("%s: its preStop hook sleeps for %s, but only %s fit before the deadline", Name(pod), needs.PreStop, grace))
+		e.Warn("PreStopCut", fmt.Sprintf("%s: its preStop hook sleeps for %s, but only %s fit before the deadline", workload.Name(pod), needs.PreStop, grace))
 	}
 	e.UpdateProgress(func(p *departure.Progress) {
 		p.Advanced = e.Now()

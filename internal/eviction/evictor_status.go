@@ -1,6 +1,7 @@
 package eviction
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/retry"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // Status is what an Evictor saw on its last pass.
@@ -28,8 +30,12 @@ type Status struct {
 	// left names the pods that the drain waits for.
 	left     []string
 	blockers []departure.Blocker
+	// blocked names the workload of the first blocker.
+	blocked string
 	// kept holds the pods for which the drain must give up.
 	kept []departure.Blocker
+	// wayOut is for the first of those, or else for the first pod that is held.
+	wayOut WayOut
 	// staying holds the returning pods and the restarted daemons.
 	staying []types.UID
 }
@@ -42,7 +48,7 @@ func (s *Status) err() error {
 	case len(s.left) == 0:
 		return nil
 	case len(s.blockers) > 0:
-		return fmt.Errorf("pods left: %d (%s)", len(s.left), FirstFew(s.blockers))
+		return Held{fmt.Errorf("pods left: %d (%s)%s", len(s.left), FirstFew(s.blockers), s.blocked), s.wayOut}
 	default:
 		return fmt.Errorf("pods left: %d (%s)", len(s.left), FirstFew(s.left))
 	}
@@ -57,7 +63,7 @@ func (e *Evictor) publish(restartedDaemons []types.UID) {
 	var volumes bool
 	var waiting, released []departure.Blocker
 	for uid, pod := range e.pods {
-		name := Name(pod.Pod)
+		name := workload.Name(pod.Pod)
 		volumes, s.BusyUntil = volumes || pod.Volumes, departure.Later(s.BusyUntil, pod.stopsBy)
 		if pod.returning() && !pod.terminating() {
 			s.Returning, s.staying = append(s.Returning, name), append(s.staying, uid)
@@ -67,7 +73,7 @@ func (e *Evictor) publish(restartedDaemons []types.UID) {
 		switch note := (departure.Blocker{Pod: name, Reason: pod.surge.Note}); {
 		case pod.surge.Kept:
 			s.kept = append(s.kept, note)
-		case !pod.surge.Until.IsZero() && !pod.terminating():
+		case pod.surge.Waits && !pod.terminating():
 			waiting = append(waiting, note)
 		case note.Reason != "":
 			released = append(released, note)
@@ -87,6 +93,7 @@ func (e *Evictor) publish(restartedDaemons []types.UID) {
 	for _, list := range [][]departure.Blocker{s.blockers, s.kept, waiting, released} {
 		departure.SortBlockers(list)
 	}
+	e.explain(&s)
 	surges := slices.Concat(s.kept, waiting, released)
 
 	e.UpdateProgress(func(p *departure.Progress) {
@@ -98,6 +105,20 @@ func (e *Evictor) publish(restartedDaemons []types.UID) {
 	e.statusChanged.Fire()
 }
 
+// explain adds what a drain that gives up says about the first pod that it could not evict.
+func (e *Evictor) explain(s *Status) {
+	held := slices.Concat(s.kept, s.blockers)
+	for _, pod := range e.pods {
+		if len(held) == 0 || workload.Name(pod.Pod) != held[0].Pod {
+			continue
+		}
+		if owner := workload.Guess(pod.Pod); !owner.IsZero() {
+			s.blocked = ", the first of them from " + owner.String()
+		}
+		s.wayOut = cmp.Or(pod.surge.WayOut, e.Protection(pod.Pod, e.Now()).WayOut(), Deadline)
+	}
+}
+
 // WaitUntilEmpty returns once the cache shows no pod left, and a list from the API server agrees.
 // If ctx ends first, it says what is left.
 func (e *Evictor) WaitUntilEmpty(ctx context.Context) error {
@@ -105,7 +126,7 @@ func (e *Evictor) WaitUntilEmpty(ctx context.Context) error {
 		changed, status := e.statusChanged.Next(), e.Status()
 		var again <-chan time.Time
 		if len(status.kept) > 0 {
-			return errors.New(FirstFew(status.kept))
+			return Held{errors.New(status.kept[0].String()), status.wayOut}
 		}
 		err := status.err()
 		if err == nil {
@@ -132,7 +153,7 @@ func (e *Evictor) confirmEmpty(ctx context.Context, status *Status) error {
 	for _, pod := range leaving {
 		// Until the watch shows its deletion, a daemon that an earlier run stopped looks like its successor.
 		if !slices.Contains(status.staying, pod.UID) || pod.DeletionTimestamp != nil {
-			return fmt.Errorf("pod %s is still there", Name(pod))
+			return fmt.Errorf("pod %s is still there", workload.Name(pod))
 		}
 	}
 	return nil

@@ -9,12 +9,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // Tier is a pod's place in the order. A tier starts when the one before it has exited.
@@ -45,11 +43,10 @@ type Needs struct {
 	Volumes bool
 }
 
-// Classify returns a pod's needs, or false for a pod that stays: the agent itself, mirror pods,
+// Classify returns a pod's needs, or false for a pod that stays: the agent itself, static pods,
 // and DaemonSet pods that have not asked to be stopped.
 func Classify(pod *corev1.Pod, self types.NamespacedName) (Needs, bool) {
-	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	if mirror || pod.Name == self.Name && pod.Namespace == self.Namespace {
+	if workload.IsStatic(pod) || pod.Name == self.Name && pod.Namespace == self.Namespace {
 		return Needs{}, false
 	}
 	needs := Needs{Grace: corev1.DefaultTerminationGracePeriodSeconds * time.Second, PreStop: preStopSleep(pod), Volumes: hasVolumes(pod)}
@@ -58,9 +55,9 @@ func Classify(pod *corev1.Pod, self types.NamespacedName) (Needs, bool) {
 		needs.Grace = time.Duration(min(*seconds, 1<<31)) * time.Second
 	}
 	switch {
-	case lifespan.BelongsToNode(pod):
+	case workload.BelongsToNode(pod):
 		needs.Tier = Daemon
-		return needs, isTrue(pod.Annotations[departure.StopOnDrainAnnotation])
+		return needs, workload.IsTrue(pod.Annotations[departure.StopOnDrainAnnotation])
 	case pod.Spec.Priority != nil && *pod.Spec.Priority >= systemCriticalPriority:
 		needs.Tier = Critical
 	}
@@ -95,33 +92,10 @@ func hasVolumes(pod *corev1.Pod) bool {
 	})
 }
 
-func isTrue(text string) bool { return strings.EqualFold(strings.TrimSpace(text), "true") }
-
-// Name returns namespace/name.
-func Name(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
-
 // Owner identifies what would make the pod again: its controller, else its name.
 func Owner(pod *corev1.Pod) string {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+	if owner := workload.ControllerOf(pod); !owner.IsZero() {
 		return string(owner.UID)
 	}
-	return Name(pod)
-}
-
-// IsReady reports whether the pod is ready, and has not begun to stop.
-func IsReady(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
-
-// Exited reports whether the pod's containers have stopped for good.
-func Exited(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
-// Finished reports whether the kubelet has no more to do for a pod. Only finalizers can keep such a pod.
-// A pod that exits during its grace period is finished once the kubelet has cut that period to 0.
-func Finished(pod *corev1.Pod) bool {
-	return Exited(pod) && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0
+	return workload.Name(pod)
 }

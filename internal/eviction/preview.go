@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // Preview is what a drain would do, in order.
@@ -39,18 +40,15 @@ type SurgePreview func(pod *corev1.Pod, latest time.Time) (surges bool, why stri
 func (r Rules) Preview(ctx context.Context, api ServiceReader, pods []*corev1.Pod, now time.Time, surges SurgePreview) Preview {
 	leaving, needs := r.Leaving(pods)
 	timetable := NewTimetable(r.Plan.Since, r.Plan.Deadline, needs)
-	traffic := map[string]Traffic{}
+	traffic := readAllTraffic(ctx, api, leaving)
 	preview := Preview{}
 	for i, pod := range leaving {
-		if _, read := traffic[pod.Namespace]; !read {
-			traffic[pod.Namespace] = ReadTraffic(ctx, api, pod.Namespace)
-		}
 		surged, why := surges(pod, timetable.FullGraceUntil(needs[i]))
 		preview = append(preview, PreviewRow{
 			Surges: surged, NoSurgeBecause: why,
-			Pod: Name(pod), Tier: needs[i].Tier, Grace: departure.Duration(timetable.Grace(needs[i], r.Plan.Since)),
+			Pod: workload.Name(pod), Tier: needs[i].Tier, Grace: departure.Duration(timetable.Grace(needs[i], r.Plan.Since)),
 			WaitsForBalancer: timetable.WaitsForBalancers() && traffic[pod.Namespace].Reaches(pod), ForceAt: timetable.Times(needs[i]).ForceAt,
-			HeldBecause: r.Protection(pod, now).String(), WaitsForJob: r.WaitsForJob(pod),
+			HeldBecause: r.HoldsStart(pod, now), WaitsForJob: r.WaitsForJob(pod),
 		})
 	}
 	slices.SortFunc(preview, func(a, b PreviewRow) int { return cmp.Or(cmp.Compare(a.Tier, b.Tier), cmp.Compare(a.Pod, b.Pod)) })

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 )
@@ -38,4 +40,24 @@ func (t Traffic) Reaches(pod *corev1.Pod) bool {
 
 func hasHostPort(c corev1.Container) bool {
 	return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.HostPort != 0 })
+}
+
+// readAllTraffic reads the Services of the pods' namespaces, a few at a time.
+func readAllTraffic(ctx context.Context, api ServiceReader, pods []*corev1.Pod) map[string]*Traffic {
+	all := map[string]*Traffic{}
+	var group errgroup.Group
+	group.SetLimit(maxInFlight)
+	for _, pod := range pods {
+		if all[pod.Namespace] != nil {
+			continue
+		}
+		traffic := new(Traffic)
+		all[pod.Namespace] = traffic
+		group.Go(func() error {
+			*traffic = ReadTraffic(ctx, api, pod.Namespace)
+			return nil
+		})
+	}
+	_ = group.Wait() // each has its own error
+	return all
 }

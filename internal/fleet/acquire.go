@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
 
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
@@ -36,15 +37,18 @@ type Claim struct {
 	// Roll is the ID of the drain's roll, if it has one, and RollLimit is how many slots that roll may hold.
 	Roll      string
 	RollLimit int
-	// OnWait, if set, is told after each attempt that fails whether a pause was the cause.
-	OnWait func(paused bool)
+	// Group is set for an automatic reboot or replacement, which waits while that group is halted.
+	Group *Group
+	// OnWait, if set, is told the cause after each attempt that fails. A halt has a detail.
+	OnWait func(cause departure.Wait, detail string)
 }
 
 // waiter is one call of Acquire.
 type waiter struct {
 	*Slots
 	Claim
-	paused  bool
+	cause   departure.Wait
+	detail  string
 	seen    observedVersions
 	nodes   int
 	counted time.Time
@@ -66,7 +70,7 @@ func (s *Slots) Acquire(ctx context.Context, claim Claim) error {
 			return err
 		}
 		if w.OnWait != nil {
-			w.OnWait(w.paused)
+			w.OnWait(cmp.Or(w.cause, departure.ForSlot), w.detail)
 		}
 		if err != nil && ctx.Err() == nil && !isRace(err) && err.Error() != logged {
 			logged = err.Error()
@@ -98,20 +102,23 @@ func (w *waiter) try(ctx context.Context) (held bool, err error) {
 	if err := w.countNodes(ctx); err != nil {
 		return false, err
 	}
-	if open, err := w.mayStart(found); !open {
+	if open, err := w.mayStart(found); !open && w.cause != departure.ForHalt || err != nil {
 		return false, err
 	}
-	slots, err := w.removeExpired(ctx, found.slots)
-	if err != nil {
+	if found.slots, err = w.removeExpired(ctx, found.slots); err != nil {
 		return false, err
 	}
 	limit := w.config.Limit.Of(w.nodes)
-	full := func() bool { return len(slots) >= limit || w.rollIsFull(slots) }
-	if full() {
-		if slots, err = w.removeReplaced(ctx, slots, found.finder); err != nil || full() {
+	full := func() bool { return len(found.slots) >= limit || w.rollIsFull(found.slots) }
+	if full() || w.cause == departure.ForHalt {
+		if found, err = w.review(ctx, found); err != nil {
+			return false, err
+		}
+		if open, err := w.mayStart(found); !open || full() {
 			return false, err
 		}
 	}
+	slots := found.slots
 	slot := newLease(pickFree(slots, min(limit, len(slots)+max(w.nodes, 1))), roleSlot)
 	claim(slot, w.config.Node)
 	if w.Roll != "" {
@@ -120,11 +127,12 @@ func (w *waiter) try(ctx context.Context) (held bool, err error) {
 	if _, err := w.config.Leases.Create(ctx, slot, metav1.CreateOptions{}); err != nil {
 		return false, err
 	}
-	if w.Roll == "" {
+	if w.Roll == "" && w.Group == nil {
 		w.startRenewing(ctx, slot.Name)
 		return true, nil
 	}
 	// The slots' names keep the fleet's limit, but not a roll's. Of several that take its last place, the last sees the others.
+	// And the slot may have been freed just now, by a node that failed.
 	if found, err = w.list(ctx); err != nil {
 		return false, err
 	}
@@ -144,15 +152,19 @@ func (w *waiter) observe(ctx context.Context) (listing, error) {
 	return found, err
 }
 
-func (w *waiter) isOwn(slot *lease) bool { return holder(slot) == w.config.Node }
-
-// mayStart is false under a pause, and with an error once the roll is halted.
+// mayStart is false under a pause or the halt of a group, and with an error once the roll is halted.
 func (w *waiter) mayStart(found listing) (bool, error) {
-	if err := w.halted(found.halts); err != nil {
+	w.cause, w.detail = "", ""
+	if err := found.halted(w.Roll); err != nil {
 		return false, err
 	}
-	w.paused = w.Pausable && found.paused
-	return !w.paused, nil
+	if halts := w.haltsOfGroup(found); len(halts) > 0 {
+		w.cause, w.detail = departure.ForHalt, haltedGroupOf(halts[0]).String()
+	}
+	if w.Pausable && found.paused {
+		w.cause, w.detail = departure.ForPause, ""
+	}
+	return w.cause == "", nil
 }
 
 // confirm keeps the slot that is held in this node's name if the drain may start, and else gives it back.
@@ -214,15 +226,6 @@ func (w *waiter) removeExpired(ctx context.Context, slots []*lease) ([]*lease, e
 		}
 	}
 	return live, nil
-}
-
-// free deletes another node's slot, unless it has changed since it was listed.
-func (w *waiter) free(ctx context.Context, slot *lease, message string) error {
-	if err := w.config.Leases.Delete(ctx, slot.Name, ifUnchanged(slot)); err != nil && !apierrors.IsNotFound(err) {
-		return err
-	}
-	w.config.Log.Info(message, "slot", slot.Name, "holder", holder(slot))
-	return nil
 }
 
 // pickFree chooses a free name at random, so that waiters seldom collide. It considers only as many names as

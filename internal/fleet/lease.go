@@ -1,27 +1,39 @@
 package fleet
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"strconv"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/retry"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/node"
 )
 
 const (
 	// roleLabel is on every Lease of this package.
-	roleLabel  = "nodesteward.dev/fleet"
-	roleSlot   = "slot"
-	roleFinder = "scout"
-	rolePause  = "pause"
-	roleHalt   = "halt"
+	roleLabel     = "nodesteward.dev/fleet"
+	roleSlot      = "slot"
+	roleFinder    = "scout"
+	rolePause     = "pause"
+	roleHalt      = "halt"
+	roleGroupHalt = "group-halt"
 
 	// rollAnnotation holds a roll's ID, on the slots of its nodes and on the Lease that halts it.
 	rollAnnotation = "nodesteward.dev/roll"
+
+	// missingAnnotation says what a slot that is handed over still waits for.
+	missingAnnotation = "nodesteward.dev/missing"
 
 	handOverAnnotation = "nodesteward.dev/handed-over"
 	// handOverManager writes that annotation alone, so that its managedFields entry
@@ -41,23 +53,44 @@ type handOver struct {
 	Successor
 }
 
-// Successor says what a slot that is handed over waits for.
-type Successor struct {
-	// GroupLabel and Group are the label that a new Node must have to count. Without a Group, any counts.
-	GroupLabel string `json:"groupLabel,omitempty"`
-	Group      string `json:"group,omitempty"`
-	// Reboot is set if the node itself will come back, and free the slot. A new Node counts only once that one is gone.
-	Reboot bool `json:"reboot,omitempty"`
-	// Timeout, if set, is how long the slot waits. Then its roll is halted, and the slot is freed.
-	Timeout departure.Duration `json:"timeout,omitzero"`
+// Group is a group of nodes, by its label. The zero value is the nodes that have none.
+type Group struct {
+	Label string `json:"groupLabel,omitempty"`
+	Name  string `json:"group,omitempty"`
 }
 
-// successorOf takes an unreadable hand-over for one that any new Node ends.
-func successorOf(l *lease) Successor {
+// GroupOf goes by the chosen label, or else by the usual ones.
+func GroupOf(n *corev1.Node, chosenLabel string) Group {
+	label := node.GroupLabel(n, chosenLabel)
+	return Group{label, n.Labels[label]}
+}
+
+// Successor says what a slot that is handed over waits for.
+type Successor struct {
+	// Group is the one that a new Node must be in to count. Without one, any counts.
+	Group
+	// Reboot is set if the node itself will come back, and free the slot. A new Node counts only once that one is gone.
+	Reboot bool   `json:"reboot,omitempty"`
+	BootID string `json:"bootID,omitempty"`
+	// Carried must be back too, and stay so for Settle.
+	departure.Carried
+	Settle departure.Duration `json:"settle,omitzero"`
+	// Timeout, if set, is how long the slot waits. Then its roll and its group are halted, and the slot is freed.
+	Timeout departure.Duration `json:"timeout,omitzero"`
+	// Automatic is set if nobody asked for the drain. Such a slot waits for a new Node without a limit.
+	Automatic bool `json:"automatic,omitempty"`
+}
+
+// handOverOf takes an unreadable hand-over for one that any new Node ends.
+func handOverOf(l *lease) handOver {
 	var stored handOver
 	_ = json.Unmarshal([]byte(l.Annotations[handOverAnnotation]), &stored)
-	return stored.Successor
+	return stored
 }
+
+func successorOf(l *lease) Successor { return handOverOf(l).Successor }
+
+func rollOf(l *lease) string { return l.Annotations[rollAnnotation] }
 
 func slotName(index int) string { return "slot-" + strconv.Itoa(index) }
 
@@ -92,11 +125,22 @@ func handedOverAt(l *lease) time.Time {
 			return entry.Time.Time
 		}
 	}
-	var stored handOver
-	if err := json.Unmarshal([]byte(l.Annotations[handOverAnnotation]), &stored); err != nil || stored.At.IsZero() {
-		return l.CreationTimestamp.Time
-	}
-	return stored.At
+	return cmp.Or(handOverOf(l).At, l.CreationTimestamp.Time)
+}
+
+// put creates a Lease, or replaces the one of its name.
+func put(ctx context.Context, leases kube.Leases, wanted *lease) error {
+	return retry.OnError(retry.DefaultRetry, isRace, func() error {
+		wanted.ResourceVersion = ""
+		current, err := leases.Get(ctx, wanted.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			_, err = leases.Create(ctx, wanted, metav1.CreateOptions{})
+		} else if err == nil {
+			wanted.ResourceVersion = current.ResourceVersion
+			_, err = leases.Update(ctx, wanted, metav1.UpdateOptions{})
+		}
+		return err
+	})
 }
 
 // ifUnchanged is the precondition that nobody has written or replaced the Lease since it was read.

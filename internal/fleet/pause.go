@@ -8,7 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -67,18 +66,9 @@ func SetPause(ctx context.Context, leases kube.Leases, pause Pause) error {
 	if err != nil {
 		return err
 	}
-	return retry.OnError(retry.DefaultRetry, isRace, func() error {
-		wanted := newLease(pauseLeaseName, rolePause)
-		wanted.Annotations = map[string]string{pauseAnnotation: string(text)}
-		current, err := leases.Get(ctx, pauseLeaseName, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			_, err = leases.Create(ctx, wanted, metav1.CreateOptions{})
-		} else if err == nil {
-			wanted.ResourceVersion = current.ResourceVersion
-			_, err = leases.Update(ctx, wanted, metav1.UpdateOptions{})
-		}
-		return err
-	})
+	wanted := newLease(pauseLeaseName, rolePause)
+	wanted.Annotations = map[string]string{pauseAnnotation: string(text)}
+	return put(ctx, leases, wanted)
 }
 
 // LiftPause ends the pause, and reports whether one was in force.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -19,13 +21,20 @@ type Halted struct{ Node string }
 
 func (h Halted) Error() string { return "the roll stopped, because it failed on " + h.Node }
 
-// Halt keeps every further node of a roll from starting, after a failure on this one.
-func (s *Slots) Halt(ctx context.Context, roll string) error {
-	return s.halt(ctx, roll, s.config.Node)
-}
-
-// halt also deletes old halts, so that they do not add up.
-func (s *Slots) halt(ctx context.Context, roll, failed string) error {
+// haltRoll keeps every further node of a roll from starting. It also deletes old halts, so that they do not add up.
+// Successor is the Node that followed the one that failed, if any has.
+func (s *Slots) haltRoll(ctx context.Context, roll, failed, reason string, successor *corev1.Node) error {
+	if roll == "" {
+		return nil
+	}
+	if err := s.noteInRoll(ctx, roll, func(r *Roll) {
+		r.AddFailed(failed, reason)
+		if successor != nil {
+			r.addRolled(failed, successor)
+		}
+	}); err != nil {
+		return err
+	}
 	halt := newLease(fmt.Sprintf("halt-%.8x", sha256.Sum256([]byte(roll))), roleHalt)
 	halt.Annotations, halt.Spec.HolderIdentity = map[string]string{rollAnnotation: roll}, &failed
 	if _, err := s.config.Leases.Create(ctx, halt, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
@@ -40,13 +49,12 @@ func (s *Slots) halt(ctx context.Context, roll, failed string) error {
 	return nil
 }
 
-func (w *waiter) inRoll(l *lease) bool {
-	return w.Roll != "" && l.Annotations[rollAnnotation] == w.Roll
-}
+func (w *waiter) inRoll(l *lease) bool { return w.Roll != "" && rollOf(l) == w.Roll }
 
-func (w *waiter) halted(halts []*lease) error {
-	if i := slices.IndexFunc(halts, w.inRoll); i >= 0 {
-		return Halted{holder(halts[i])}
+// halted returns a Halted if the roll has failed on some node.
+func (l listing) halted(roll string) error {
+	if i := slices.IndexFunc(l.halts, func(halt *lease) bool { return roll != "" && rollOf(halt) == roll }); i >= 0 {
+		return Halted{holder(l.halts[i])}
 	}
 	return nil
 }
@@ -58,7 +66,7 @@ func (w *waiter) rollIsFull(slots []*lease) bool {
 
 // expire frees a slot that was not renewed. Its roll goes on if something else, such as a spot interruption, has removed the node.
 func (w *waiter) expire(ctx context.Context, slot *lease) error {
-	if slot.Annotations[rollAnnotation] != "" {
+	if rollOf(slot) != "" {
 		n, err := w.config.Nodes.Get(ctx, holder(slot), metav1.GetOptions{})
 		if apierrors.IsNotFound(err) || err == nil && (n.DeletionTimestamp != nil || n.CreationTimestamp.After(slot.CreationTimestamp.Time)) {
 			return w.free(ctx, slot, "freed a fleet slot whose node was removed")
@@ -66,18 +74,31 @@ func (w *waiter) expire(ctx context.Context, slot *lease) error {
 			return fmt.Errorf("look for the holder of %s: %w", slot.Name, err)
 		}
 	}
-	return w.abandon(ctx, slot, "freed a fleet slot that was not renewed")
-}
-
-// abandon frees the slot of a node that cannot say that it has failed, and first halts its roll.
-func (w *waiter) abandon(ctx context.Context, slot *lease, message string) error {
-	if roll := slot.Annotations[rollAnnotation]; roll != "" {
-		if err := w.halt(ctx, roll, holder(slot)); err != nil {
-			return err
-		}
+	// The node cannot say that it has failed.
+	if err := w.haltRoll(ctx, rollOf(slot), holder(slot), "its agent stopped renewing its slot", nil); err != nil {
+		return err
 	}
-	if err := w.free(ctx, slot, message); err != nil || !w.inRoll(slot) {
+	if err := w.free(ctx, slot, "freed a fleet slot that was not renewed"); err != nil || !w.inRoll(slot) {
 		return err
 	}
 	return Halted{holder(slot)}
+}
+
+// RollSlot is a slot that a node of a roll holds.
+type RollSlot struct {
+	HandedOver bool
+	// Missing says what was not back at the last review.
+	Missing string
+}
+
+// RollSlots returns a roll's slots, by the names of their nodes.
+func (s *Slots) RollSlots(ctx context.Context, roll string) (map[string]RollSlot, error) {
+	found, err := s.list(ctx)
+	slots := map[string]RollSlot{}
+	for _, slot := range found.slots {
+		if rollOf(slot) == roll {
+			slots[holder(slot)] = RollSlot{isHandedOver(slot), slot.Annotations[missingAnnotation]}
+		}
+	}
+	return slots, err
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,13 +27,17 @@ var errLost = errors.New("the slot was deleted, or expired and went to another n
 // ErrHandedOver says that Release has left the slot to its successor.
 var ErrHandedOver = errors.New("it is handed over")
 
+// ErrNoSlot says that HandOver has found no slot of this node.
+var ErrNoSlot = errors.New("the node has lost its fleet slot, so another may be down by now")
+
 // Config says whose slots these are.
 type Config struct {
-	Leases kube.Leases
-	Nodes  kube.Nodes
-	Node   string
-	Limit  Limit
-	Log    *slog.Logger
+	Leases   kube.Leases
+	Nodes    kube.Nodes
+	Node     string
+	Limit    Limit
+	Recovery Recovery
+	Log      *slog.Logger
 }
 
 // Slots is this node's view of the fleet's slots. Apart from FreeReplaced, it makes no request while it neither holds nor wants one.
@@ -67,11 +72,21 @@ func (s *Slots) Release(ctx context.Context) error {
 	})
 }
 
-// HandOver leaves this node's slot taken, with no need of renewal, until its successor is Ready.
+// HandOver leaves this node's slot taken, with no need of renewal, until its successor is back with all that it carried.
+// It fails if the node has no slot, or with Halted. So a node that it lets pass may go down.
 func (s *Slots) HandOver(ctx context.Context, to Successor) error {
-	return s.withOwnSlot(ctx, "hand over", func(slot *lease) error {
+	return retry.OnError(retry.DefaultRetry, lostRace, func() error {
+		found, err := s.list(ctx)
+		i := slices.IndexFunc(found.slots, s.isOwn)
+		if err != nil || i < 0 {
+			return cmp.Or(err, ErrNoSlot)
+		}
+		slot := found.slots[i]
 		if isHandedOver(slot) {
 			return nil
+		}
+		if err := found.halted(rollOf(slot)); err != nil {
+			return err
 		}
 		value, err := json.Marshal(handOver{Version: 1, At: time.Now().UTC().Truncate(time.Second), Successor: to})
 		if err != nil {
@@ -110,7 +125,8 @@ func (s *Slots) Close() {
 
 // listing is the fleet's Leases at one moment.
 type listing struct {
-	slots, halts []*lease
+	// halts are those of rolls.
+	slots, halts, groupHalts []*lease
 	// finder is nil until a waiter has looked for replacements.
 	finder *lease
 	paused bool
@@ -131,6 +147,8 @@ func (s *Slots) list(ctx context.Context) (found listing, err error) {
 			found.paused = found.paused || pauseOf(l, time.Now()) != nil
 		case roleHalt:
 			found.halts = append(found.halts, l)
+		case roleGroupHalt:
+			found.groupHalts = append(found.groupHalts, l)
 		}
 	}
 	return found, nil
@@ -141,7 +159,7 @@ func (s *Slots) withOwnSlot(ctx context.Context, verb string, write func(*lease)
 	err := retry.OnError(retry.DefaultRetry, lostRace, func() error {
 		found, err := s.list(ctx)
 		for _, slot := range found.slots {
-			if holder(slot) == s.config.Node {
+			if s.isOwn(slot) {
 				err = errors.Join(err, write(slot))
 			}
 		}
@@ -150,6 +168,17 @@ func (s *Slots) withOwnSlot(ctx context.Context, verb string, write func(*lease)
 	if err != nil {
 		return fmt.Errorf("%s the fleet slot: %w", verb, err)
 	}
+	return nil
+}
+
+func (s *Slots) isOwn(l *lease) bool { return holder(l) == s.config.Node }
+
+// free deletes a Lease, unless it has changed since it was listed.
+func (s *Slots) free(ctx context.Context, l *lease, message string) error {
+	if err := s.config.Leases.Delete(ctx, l.Name, ifUnchanged(l)); kube.IgnoreNotFound(err) != nil {
+		return err
+	}
+	s.config.Log.Info(message, "lease", l.Name, "holder", holder(l))
 	return nil
 }
 

@@ -4,34 +4,48 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
-// freeReplacedFor is several of the longest pauses in a cluster of 5,000 nodes.
-const freeReplacedFor = 15 * time.Minute
-
-// FreeReplaced has a new Node that takes pods look for replacements as a waiter does, because no waiter is left
+// FreeReplaced has a new Node that takes pods review the slots as a waiter does, because no waiter is left
 // after the last node of a roll. It costs one request unless a slot waits for such a Node.
 func (s *Slots) FreeReplaced(ctx context.Context, own *corev1.Node) error {
-	ctx, cancel := context.WithTimeout(ctx, freeReplacedFor)
-	defer cancel()
+	self := newNode{own.Name, own.UID, own.CreationTimestamp.Time, true, own.Labels}
+	return s.reviewWhile(ctx, func(found listing) bool { return found.waitsFor(self) })
+}
+
+// ReviewRoll does the same for a command that follows a roll. A new Node with a bad image may have no agent.
+func (s *Slots) ReviewRoll(ctx context.Context, roll string) error {
+	return s.reviewWhile(ctx, func(found listing) bool {
+		return slices.ContainsFunc(found.slots, func(slot *lease) bool { return rollOf(slot) == roll && isHandedOver(slot) })
+	})
+}
+
+// reviewWhile returns early only if the API server refuses a call.
+func (s *Slots) reviewWhile(ctx context.Context, needed func(listing) bool) error {
 	// Slots of its own keep this out of ReplacementWait.
 	w := &waiter{Slots: New(s.config), seen: observedVersions{}}
-	self := newNode{own.UID, own.CreationTimestamp.Time, true, own.Labels}
-	for {
+	attempt := func() (again bool, err error) {
+		ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+		defer cancel()
 		found, err := w.list(ctx)
-		if err != nil || !found.waitsFor(self) {
-			return err
+		if err != nil || !needed(found) {
+			return err != nil, err
 		}
-		if err = w.countNodes(ctx); err == nil {
-			_, err = w.removeReplaced(ctx, found.slots, found.finder)
+		if err := w.countNodes(ctx); err != nil {
+			return true, err
 		}
-		if err != nil && !lostRace(err) {
+		_, err = w.review(ctx, found)
+		return true, err
+	}
+	for {
+		again, err := attempt()
+		if !again || kube.IsRefusal(err) {
 			return err
 		}
 		if !wake.Sleep(ctx, wait.Jitter(w.maxPause(), 1)) {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // EventReason is that of the Event which a workload gets.
@@ -274,16 +275,13 @@ func (t *teller) lookUp(ctx context.Context, a affected) (Workload, error) {
 	if err != nil {
 		return Workload{}, err
 	}
-	workload := Workload{"apps/v1", "ReplicaSet", set.Name, set.UID}
-	if owner := metav1.GetControllerOfNoCopy(set); owner != nil {
-		workload = workloadOf(owner)
-	}
+	found := storedWorkload(workload.OfReplicaSet(set))
 	t.locked(func() {
 		for _, p := range t.pods {
 			if keyOf(p) == a.workloadKey {
-				t.editPod(p, func() { p.Workload = workload })
+				t.editPod(p, func() { p.Workload = found })
 			}
 		}
 	})
-	return workload, nil
+	return found, nil
 }

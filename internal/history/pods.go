@@ -8,14 +8,13 @@ import (
 	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/surge"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 const (
@@ -27,26 +26,11 @@ const (
 
 func idOf(pod *corev1.Pod) string { return fmt.Sprintf("%.5x", sha256.Sum256([]byte(pod.UID))) }
 
-// WorkloadOf names a pod's workload without a request. A Deployment's ReplicaSet has its name, and a hash.
-func WorkloadOf(pod *corev1.Pod) Workload {
-	if mark := surge.ReadMark(pod); mark != nil && mark.Deployment.UID != "" {
-		return Workload{"apps/v1", "Deployment", mark.Deployment.Name, mark.Deployment.UID}
-	}
-	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil {
-		return Workload{}
-	}
-	if owner.APIVersion != "apps/v1" || owner.Kind != "ReplicaSet" {
-		return workloadOf(owner)
-	}
-	if name, ok := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok {
-		return Workload{APIVersion: "apps/v1", Kind: "Deployment", Name: name}
-	}
-	return Workload{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: owner.Name}
-}
+// WorkloadOf names a pod's workload without a request.
+func WorkloadOf(pod *corev1.Pod) Workload { return storedWorkload(workload.Guess(pod)) }
 
-func workloadOf(owner *metav1.OwnerReference) Workload {
-	return Workload{owner.APIVersion, owner.Kind, owner.Name, owner.UID}
+func storedWorkload(ref workload.Ref) Workload {
+	return Workload{ref.APIVersion, ref.Kind, ref.Name, ref.UID}
 }
 
 // String is the kind and the name, as kubectl takes them.
@@ -72,7 +56,7 @@ func (e *entry) track(pod *corev1.Pod) *Pod {
 	e.pods[id] = p
 	e.editPod(p, func() {
 		p.Workload, p.GraceAsked = WorkloadOf(pod), int64(needs.Grace/time.Second)
-		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && needs.Tier != eviction.Daemon {
+		if owner := workload.ControllerOf(pod); !owner.IsZero() && needs.Tier != eviction.Daemon {
 			p.Controller, p.Selector = owner.Name, selectorOf(pod)
 		}
 		if mark := surge.ReadMark(pod); mark != nil {
@@ -87,7 +71,7 @@ func (e *entry) lookAtPods(pods []*corev1.Pod) {
 	now, inForce := e.now(), e.record.Ended.IsZero()
 	present := make(map[string]*corev1.Pod, len(pods))
 	for _, pod := range pods {
-		if present[idOf(pod)] = pod; inForce && !eviction.Finished(pod) {
+		if present[idOf(pod)] = pod; inForce && !workload.Finished(pod) {
 			e.track(pod)
 		}
 	}
@@ -105,7 +89,7 @@ func (p *Pod) onItsWay() bool {
 }
 
 func (e *entry) lookAtPod(p *Pod, pod *corev1.Pod, now time.Time) {
-	if pod == nil || eviction.Finished(pod) {
+	if pod == nil || workload.Finished(pod) {
 		p.Gone = departure.Later(now, p.Signalled)
 	}
 	if pod == nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // replacementLabels are set by controllers, and have the same value on a pod and its replacement. One watch
@@ -153,11 +154,8 @@ func (f *replacementFinder) watch(ctx context.Context, selector string) {
 
 // consider keeps only the pods that could be a replacement, because a workload may have thousands. The caller holds the lock.
 func (f *replacementFinder) consider(pod *corev1.Pod) {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-	if owner == nil || i < 0 || pod.DeletionTimestamp != nil || !createdSince(pod.CreationTimestamp.Time, f.record.DrainStarted) {
+	owner := workload.ControllerOf(pod)
+	if owner.IsZero() || !workload.IsReady(pod) || !createdSince(pod.CreationTimestamp.Time, f.record.DrainStarted) {
 		return
 	}
 	id := idOf(pod)
@@ -166,7 +164,7 @@ func (f *replacementFinder) consider(pod *corev1.Pod) {
 	}
 	// The condition's time is cut to whole seconds. If the watch shows it within that second, its own time is closer.
 	ready := f.now()
-	if since := pod.Status.Conditions[i].LastTransitionTime; !since.IsZero() {
+	if since := workload.Condition(pod, corev1.PodReady).LastTransitionTime; !since.IsZero() {
 		ready = departure.Earliest(ready, stamp(since.Add(time.Second-time.Millisecond)))
 	}
 	f.candidates[id] = candidate{Replacement{ready, pod.Name, pod.Spec.NodeName}, id, pod.Namespace, owner.Name, selectorOf(pod), pod.CreationTimestamp.Time}

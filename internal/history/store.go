@@ -51,7 +51,7 @@ func (e *entry) keepStored(ctx context.Context) {
 }
 
 func isRefusal(err error) bool {
-	return errors.Is(err, retry.ErrPermanent) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsNotFound(err)
+	return errors.Is(err, retry.ErrPermanent) || kube.IsFinal(err)
 }
 
 // writer stores one entry.

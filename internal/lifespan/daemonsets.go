@@ -6,6 +6,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // replacementTime is how long a DaemonSet still counts after its pod has gone. If the agent set
@@ -34,7 +36,7 @@ func (g *DaemonSetTracker) Remember(daemonSets ...string) {
 func (g *DaemonSetTracker) LockedOut(policy Policy, pods []*corev1.Pod, now time.Time) []string {
 	var lacking []string
 	for _, pod := range pods {
-		if name, ok := daemonSetOf(pod); ok && policy.ToleratesAny(&pod.Spec) {
+		if name, ok := workload.DaemonSetOf(pod); ok && policy.ToleratesAny(&pod.Spec) {
 			delete(g.goneSince, name)
 		} else if ok {
 			lacking = append(lacking, name)

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // Promise says until when a pod protects its node from voluntary disruption.
@@ -20,7 +22,7 @@ type Promise struct {
 // plus the days it asked for, and never later than the node's expiry.
 func (s State) Promise(pod *corev1.Pod) (Promise, bool) {
 	_, refused := pod.Annotations[RefusedAnnotation]
-	if s.Mode == Off || !isActive(pod) || refused || BelongsToNode(pod) {
+	if s.Mode == Off || !isActive(pod) || refused || workload.BelongsToNode(pod) {
 		return Promise{}, false
 	}
 	days, _, err := s.Policy.Request(pod.Labels)

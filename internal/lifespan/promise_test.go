@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 func runningPod(name, request string, nodeAge time.Duration, changes ...func(*corev1.Pod)) *corev1.Pod {
@@ -119,7 +121,7 @@ func TestAnnotatedDaemonPods(t *testing.T) {
 	owned.OwnerReferences = []metav1.OwnerReference{{Kind: "ExtendedDaemonSetReplicaSet", Name: "monitor", Controller: new(true)}}
 	bare, app := runningPod("bare", "", 0, annotatedAsDaemon("true")), runningPod("app", "", 0, annotatedAsDaemon("false"))
 	for pod, want := range map[*corev1.Pod]bool{owned: true, bare: true, app: false} {
-		if BelongsToNode(pod) != want {
+		if workload.BelongsToNode(pod) != want {
 			t.Errorf("%s belongs to its node: want %t", pod.Name, want)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Effect is the strongest effect of the mode's taint, or empty if it has no taint.
@@ -70,28 +69,4 @@ func (p Policy) ToleratesAnyInMode(spec *corev1.PodSpec, mode Mode) bool {
 			(t.Key == "" || t.Key == p.TaintKey) &&
 			(t.Effect == "" || t.Effect == effect)
 	})
-}
-
-// daemonPodAnnotation is how other controllers that run one pod on each node declare that to cluster-autoscaler.
-const daemonPodAnnotation = "cluster-autoscaler.kubernetes.io/daemonset-pod"
-
-// daemonSetOf names the DaemonSet, or the controller like it, that owns a pod, as namespace/name.
-// An annotated pod with no owner goes by its own name.
-func daemonSetOf(pod *corev1.Pod) (name string, ok bool) {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	switch annotated := pod.Annotations[daemonPodAnnotation] == "true"; {
-	case owner != nil && (annotated || owner.Kind == "DaemonSet"):
-		return pod.Namespace + "/" + owner.Name, true
-	case annotated:
-		return pod.Namespace + "/" + pod.Name, true
-	}
-	return "", false
-}
-
-// BelongsToNode reports whether a pod is a DaemonSet's, is annotated as one, or is static.
-// Such a pod cannot choose its node, and gets no promise.
-func BelongsToNode(pod *corev1.Pod) bool {
-	_, daemon := daemonSetOf(pod)
-	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	return daemon || mirror
 }

@@ -27,14 +27,12 @@ type API interface {
 type Client struct {
 	name    string
 	api     API
-	nodes   *objectCache[*corev1.Node]
-	pods    *objectCache[*corev1.Pod]
+	nodes   *kube.Cache[corev1.Node, *corev1.Node]
+	pods    *kube.Cache[corev1.Pod, *corev1.Pod]
 	changed wake.Signal
 
 	hurried      atomic.Bool
 	hurryChanged wake.Signal
-	// largestPod is the size in bytes of the largest pod so far, before it was slimmed.
-	largestPod atomic.Int64
 
 	dryRun *slog.Logger
 	// unsure is set after a write that failed, and so may or may not have landed.
@@ -45,13 +43,21 @@ type Client struct {
 // New returns a client for the named Node. Writes work without Watch.
 func New(api API, name string) *Client {
 	c := &Client{name: name, api: api, reverts: reverts{written: nodeFields{}, fights: map[string]*fight{}}}
-	c.nodes = &objectCache[*corev1.Node]{selector: fields.OneTermEqualSelector("metadata.name", name), slim: slimNode, changed: &c.changed}
-	c.pods = &objectCache[*corev1.Pod]{selector: OnNode(name), slim: c.slimPod, changed: &c.changed}
+	c.nodes = &kube.Cache[corev1.Node, *corev1.Node]{
+		Source: kube.From(api.Nodes()), Selected: kube.Named(name), Keep: Slim,
+		Changed: &c.changed, WatchOptions: c.watchOptions(),
+	}
+	c.pods = &kube.Cache[corev1.Pod, *corev1.Pod]{
+		Source: kube.From(api.Pods(metav1.NamespaceAll)), Selected: PodsOn(name), Keep: slimPod,
+		Changed: &c.changed, WatchOptions: c.watchOptions(),
+	}
 	return c
 }
 
-// OnNode selects the pods bound to a node.
-func OnNode(name string) fields.Selector { return fields.OneTermEqualSelector("spec.nodeName", name) }
+// PodsOn selects the pods bound to a node.
+func PodsOn(name string) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()}
+}
 
 // DryRun makes every write a log line instead.
 func (c *Client) DryRun(log *slog.Logger) { c.dryRun = log }
@@ -63,20 +69,16 @@ func (c *Client) Name() string { return c.name }
 func (c *Client) Watch(ctx context.Context) {
 	var group sync.WaitGroup
 	group.Go(func() { c.WatchNode(ctx) })
-	pods := c.api.Pods(metav1.NamespaceAll)
-	runWatch(ctx, c, c.pods, &corev1.Pod{}, pods.List, pods.Watch)
+	c.pods.Run(ctx)
 	group.Wait()
 }
 
 // WatchNode is Watch without the pods.
-func (c *Client) WatchNode(ctx context.Context) {
-	nodes := c.api.Nodes()
-	runWatch(ctx, c, c.nodes, &corev1.Node{}, nodes.List, nodes.Watch)
-}
+func (c *Client) WatchNode(ctx context.Context) { c.nodes.Run(ctx) }
 
 // Node returns the Node, which the caller must not change. It is nil before the first list and once deleted.
 func (c *Client) Node() *corev1.Node {
-	if nodes, _ := c.nodes.list(); len(nodes) > 0 {
+	if nodes, _ := c.nodes.Items(); len(nodes) > 0 {
 		return nodes[0]
 	}
 	return nil
@@ -86,9 +88,9 @@ func (c *Client) Node() *corev1.Node {
 func (c *Client) WaitForNode(ctx context.Context) error {
 	for {
 		changed := c.Changed()
-		if err := c.nodes.err(); err == nil && c.Node() == nil {
+		if err := c.nodes.Err(); err == nil && c.Node() == nil {
 			return fmt.Errorf("there is no Node %q", c.name)
-		} else if !errors.Is(err, ErrStarting) {
+		} else if !errors.Is(err, kube.ErrNotRead) {
 			return err
 		}
 		select {
@@ -103,7 +105,7 @@ func (c *Client) WaitForNode(ctx context.Context) error {
 func (c *Client) LastSeen(ctx context.Context) (*corev1.Node, error) {
 	for {
 		changed := c.Changed()
-		if n := c.nodes.newest(); n != nil {
+		if n := c.nodes.Last(); n != nil {
 			return n, nil
 		}
 		select {
@@ -116,29 +118,14 @@ func (c *Client) LastSeen(ctx context.Context) (*corev1.Node, error) {
 
 // Pods returns the node's pods, which the caller must not change. They lack what slimPod drops.
 // Until known is true, an empty list says nothing.
-func (c *Client) Pods() (pods []*corev1.Pod, known bool) { return c.pods.list() }
+func (c *Client) Pods() (pods []*corev1.Pod, known bool) { return c.pods.Items() }
 
 // RefreshPods lists the node's pods from the API server, and corrects Pods. A watch can stall without any sign.
 func (c *Client) RefreshPods(ctx context.Context) ([]*corev1.Pod, error) {
-	// Older API servers read every page but the first from etcd, so the pages are as large as memory allows.
-	const bytesPerPage, maxPerPage = 4 << 20, 2000
-	options := metav1.ListOptions{FieldSelector: c.pods.selector.String(), Limit: min(bytesPerPage/(c.largestPod.Load()+1), maxPerPage)}
-	var version string
-	list := func(ctx context.Context, options metav1.ListOptions) (*corev1.PodList, error) {
-		page, err := c.api.Pods(metav1.NamespaceAll).List(ctx, options)
-		if err == nil {
-			version = page.ResourceVersion
-		}
-		return page, err
-	}
-	pods, err := kube.Collect(ctx, list, options, func(pod *corev1.Pod) *corev1.Pod {
-		c.slimPod(pod)
-		return new(*pod) // a pointer into the page would keep all of it in memory
-	})
+	pods, err := c.pods.Refresh(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("list pods: %w", err)
 	}
-	c.pods.offer(pods, version)
 	return pods, nil
 }
 
@@ -146,15 +133,12 @@ func (c *Client) RefreshPods(ctx context.Context) ([]*corev1.Pod, error) {
 // Take it before reading.
 func (c *Client) Changed() <-chan struct{} { return c.changed.Next() }
 
-// ErrStarting is what Err returns until the API server has answered, or failed to, for the first time.
-var ErrStarting = errors.New("waiting for the first answer")
-
 // Err says why Node and Pods may be out of date, or that there is no such Node.
 func (c *Client) Err() error {
-	if err := c.nodes.err(); err != nil {
+	if err := c.nodes.Err(); err != nil {
 		return fmt.Errorf("watch Node %s: %w", c.name, err)
 	}
-	if err := c.pods.err(); err != nil {
+	if err := c.pods.Err(); err != nil {
 		return fmt.Errorf("watch pods: %w", err)
 	}
 	if c.Node() == nil {

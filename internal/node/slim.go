@@ -10,16 +10,14 @@ import (
 // maxAnnotation is longer than any pod annotation that the agent reads.
 const maxAnnotation = 1024
 
-func slimNode(n *corev1.Node) {
-	n.ManagedFields = nil
-	n.Status.Images = nil
+// Slim drops the bulky parts of a Node that nothing reads, and returns it.
+func Slim(n *corev1.Node) *corev1.Node {
+	n.ManagedFields, n.Status.Images = nil, nil
+	return n
 }
 
 // slimPod drops the bulky parts that nothing reads. Environment and arguments may hold secrets, too.
-func (c *Client) slimPod(p *corev1.Pod) {
-	if size := int64(p.Size()); size > c.largestPod.Load() {
-		c.largestPod.Store(size)
-	}
+func slimPod(p *corev1.Pod) *corev1.Pod {
 	p.ManagedFields, p.Spec.Affinity, p.Spec.EphemeralContainers = nil, nil, nil
 	delete(p.Annotations, corev1.LastAppliedConfigAnnotation)
 	maps.DeleteFunc(p.Annotations, func(_, value string) bool { return len(value) > maxAnnotation })
@@ -34,4 +32,5 @@ func (c *Client) slimPod(p *corev1.Pod) {
 			}
 		}
 	}
+	return p
 }

@@ -3,6 +3,7 @@ package node
 import (
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -57,4 +58,14 @@ func IsStartupTaint(t corev1.Taint) bool {
 	return t.Effect != corev1.TaintEffectPreferNoSchedule && name != "lifespan-remaining" &&
 		(slices.Contains([]string{"not-ready", "agent-not-ready", "uninitialized", "unregistered", "network-unavailable"}, name) ||
 			slices.Contains([]string{"startup-taint.cluster-autoscaler.kubernetes.io", "ignore-taint.cluster-autoscaler.kubernetes.io", "readiness.k8s.io"}, prefix))
+}
+
+// ReadySince is when the Node's Ready condition last changed.
+func ReadySince(n *corev1.Node) time.Time {
+	for _, c := range n.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			return c.LastTransitionTime.Time
+		}
+	}
+	return time.Time{}
 }

@@ -2,16 +2,9 @@ package node
 
 import (
 	"context"
-	"errors"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
-
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
@@ -25,17 +18,12 @@ func (c *Client) Hurry(on bool) {
 	}
 }
 
-// runWatch runs a watch into store until ctx ends.
-func runWatch[T object, L runtime.Object](
-	ctx context.Context, c *Client, store *objectCache[T], example T,
-	list func(context.Context, metav1.ListOptions) (L, error),
-	open func(context.Context, metav1.ListOptions) (watch.Interface, error),
-) {
+// watchOptions has a back-off of its own. The reflector's grows to a minute, which is half of a spot notice.
+func (c *Client) watchOptions() kube.WatchOptions {
 	pause := idleBackoff.Pauses()
-	prepare := func(ctx context.Context, options *metav1.ListOptions) {
-		options.FieldSelector = store.selector.String()
+	return kube.WatchOptions{Stream: true, Pause: func(ctx context.Context, failing bool) {
 		hurryChanged := c.hurryChanged.Next()
-		if err := store.err(); err == nil || errors.Is(err, ErrStarting) || c.hurried.Load() {
+		if !failing || c.hurried.Load() {
 			pause = idleBackoff.Pauses()
 			return
 		}
@@ -44,25 +32,5 @@ func runWatch[T object, L runtime.Object](
 		case <-hurryChanged:
 		case <-time.After(pause()):
 		}
-	}
-	source := &cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			prepare(ctx, &options)
-			result, err := list(ctx, options)
-			store.setFailure(err)
-			return result, err
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			prepare(ctx, &options)
-			result, err := open(ctx, options)
-			// A server that cannot stream the first list refuses, and the reflector then lists.
-			if !apierrors.IsInvalid(err) {
-				store.setFailure(err)
-			}
-			return result, err
-		},
-	}
-	// The reflector's default back-off grows to a minute, which is half of a spot notice.
-	backoff := &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 3, Cap: time.Second}
-	cache.NewReflectorWithOptions(source, example, store, cache.ReflectorOptions{Backoff: backoff}).RunWithContext(ctx)
+	}}
 }

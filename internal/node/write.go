@@ -65,9 +65,8 @@ func (c *Client) get(ctx context.Context) (*corev1.Node, error) {
 
 // remember keeps the next Update from starting with a copy that is older than this answer.
 func (c *Client) remember(n *corev1.Node) {
-	if _, watched := c.nodes.list(); watched {
-		slimNode(n)
-		c.nodes.offer([]*corev1.Node{n}, n.ResourceVersion)
+	if _, watched := c.nodes.Items(); watched {
+		c.nodes.Offer(Slim(n))
 	}
 }
 

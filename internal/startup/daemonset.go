@@ -2,16 +2,16 @@ package startup
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
+
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // ParseDaemonSet reads NAMESPACE/NAME.
@@ -45,17 +45,11 @@ func tolerates(spec *corev1.PodSpec, n *corev1.Node, counts func(*corev1.Taint) 
 // podOf returns the DaemonSet's pod among those of a node, or nil. During a rollout there can be two, and a ready one wins.
 func podOf(set types.NamespacedName, pods []*corev1.Pod) (found *corev1.Pod) {
 	for _, pod := range pods {
-		owner := metav1.GetControllerOfNoCopy(pod)
-		owned := owner != nil && owner.Kind == "DaemonSet" && owner.Name == set.Name && pod.Namespace == set.Namespace
-		if owned && pod.DeletionTimestamp == nil && (found == nil || isReady(pod)) {
+		owner := workload.ControllerOf(pod)
+		owned := owner.Kind == workload.DaemonSet && owner.Name == set.Name && pod.Namespace == set.Namespace
+		if owned && pod.DeletionTimestamp == nil && (found == nil || workload.IsReady(pod)) {
 			found = pod
 		}
 	}
 	return found
-}
-
-func isReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
 }

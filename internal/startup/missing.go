@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // Missing is one thing that the gate waits for.
@@ -51,7 +52,7 @@ func whyWait(set types.NamespacedName, templates *templates, n *corev1.Node, pod
 	pod := podOf(set, pods)
 	spec, err := templates.get(set)
 	switch {
-	case pod != nil && isReady(pod):
+	case pod != nil && workload.IsReady(pod):
 		return ""
 	case err != nil:
 		return err.Error()

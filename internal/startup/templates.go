@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -24,48 +21,31 @@ var (
 // templates holds the pod templates of the named DaemonSets. Only they tell a pod that is still to come from one that never will.
 type templates struct {
 	changed wake.Signal
-
-	mu   sync.Mutex
-	seen map[types.NamespacedName]template
-}
-
-type template struct {
-	spec *corev1.PodSpec
-	err  error
+	caches  map[types.NamespacedName]*kube.Cache[appsv1.DaemonSet, *corev1.PodSpec]
 }
 
 // watchTemplates watches each DaemonSet by its name, which is all that the chart's role allows, until ctx ends.
 func watchTemplates(ctx context.Context, api func(namespace string) kube.DaemonSets, sets []types.NamespacedName) *templates {
-	t := &templates{seen: map[types.NamespacedName]template{}}
+	t := &templates{caches: map[types.NamespacedName]*kube.Cache[appsv1.DaemonSet, *corev1.PodSpec]{}}
 	for _, set := range sets {
-		byName := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, set.Name).String()}
-		go kube.Follow(ctx, api(set.Namespace), byName, func(*appsv1.DaemonSet) {}, func(found []*appsv1.DaemonSet, err error) {
-			switch {
-			case err != nil:
-				t.put(set, template{err: fmt.Errorf("it cannot be read: %w", err)})
-			case len(found) == 0:
-				t.put(set, template{err: errAbsent})
-			default:
-				t.put(set, template{spec: &found[0].Spec.Template.Spec})
-			}
-		})
+		t.caches[set] = &kube.Cache[appsv1.DaemonSet, *corev1.PodSpec]{
+			Source: kube.From(api(set.Namespace)), Selected: kube.Named(set.Name), Changed: &t.changed,
+			Keep: func(found *appsv1.DaemonSet) *corev1.PodSpec { return &found.Spec.Template.Spec },
+		}
+		go t.caches[set].Run(ctx)
 	}
 	return t
 }
 
-func (t *templates) put(set types.NamespacedName, latest template) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.seen[set] = latest
-	t.changed.Fire()
-}
-
 func (t *templates) get(set types.NamespacedName) (*corev1.PodSpec, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	latest, known := t.seen[set]
-	if !known {
+	found, err := t.caches[set].Read()
+	switch {
+	case errors.Is(err, kube.ErrNotRead):
 		return nil, errNotRead
+	case err != nil:
+		return nil, fmt.Errorf("it cannot be read: %w", err)
+	case len(found) == 0:
+		return nil, errAbsent
 	}
-	return latest.spec, latest.err
+	return found[0], nil
 }

@@ -1,4 +1,5 @@
-// Package surge starts a pod's replacement before the pod is evicted.
+// Package surge holds a pod back until its workload can spare it. Where it can, it starts the pod's replacement first.
+// The function next, in next.go, has all the rules.
 //
 // One patch moves the pod's controller reference from its ReplicaSet to its Deployment. The ReplicaSet is then
 // one pod short, and makes another. The old pod keeps its labels, so its Services and its budget keep it.
@@ -6,6 +7,7 @@
 package surge
 
 import (
+	"context"
 	"encoding/json"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,32 +15,34 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 const (
 	// OptOutAnnotation, set to "false" on a pod, has it evicted without a surge.
 	OptOutAnnotation = "nodesteward.dev/surge"
 	// MarkAnnotation holds a pod's Mark.
-	MarkAnnotation = "nodesteward.dev/surged"
-
-	revisionAnnotation = "deployment.kubernetes.io/revision"
+	MarkAnnotation = departure.SurgeAnnotation
 )
 
 // Mark is on a pod that is on its way out. It tells other agents not to count on the pod, and has all that an undo needs.
 type Mark struct {
 	departure.Versioned
-	ReplicaSet Owner `json:"replicaSet,omitzero"`
-	Deployment Owner `json:"deployment,omitzero"`
-	// Revision is the Deployment's at the time. It changes with the template.
-	Revision string `json:"revision,omitempty"`
+	ReplicaSet Controller `json:"replicaSet,omitzero"`
+	Deployment Controller `json:"deployment,omitzero"`
 	// Short is how many available pods the Deployment already lacked.
 	Short int `json:"short,omitempty"`
-	// Turn orders the pods of a StatefulSet. It is the resource version at which this pod was first marked.
-	Turn string `json:"turn,omitempty"`
+	// Released is set once the pod is back in its ReplicaSet, to be evicted with no replacement.
+	Released bool `json:"released,omitempty"`
+
+	// v0.2.0 stored these too: the Deployment's revision, and the place of a StatefulSet's pod in the order of evictions.
+	Revision string `json:"revision,omitempty"`
+	Turn     string `json:"turn,omitempty"`
 }
 
-// Owner names a controller in the pod's namespace.
-type Owner struct {
+// Controller names an object in the pod's namespace.
+type Controller struct {
 	Name string    `json:"name"`
 	UID  types.UID `json:"uid"`
 }
@@ -47,50 +51,75 @@ type Owner struct {
 func IsMarked(pod *corev1.Pod) bool { return pod.Annotations[MarkAnnotation] != "" }
 
 // IsDetached reports whether a surge has taken the pod from its ReplicaSet.
-func IsDetached(pod *corev1.Pod) bool { return IsMarked(pod) && controller(pod, "Deployment") != nil }
+func IsDetached(pod *corev1.Pod) bool {
+	return IsMarked(pod) && workload.ControllerOf(pod).Is(workload.Deployment)
+}
 
 // ReadMark returns nil for a pod with no mark, or one that cannot be read.
-func ReadMark(pod *corev1.Pod) *Mark {
+func ReadMark(pod *corev1.Pod) *Mark { return parseMark(pod.Annotations[MarkAnnotation]) }
+
+func parseMark(text string) *Mark {
 	var mark Mark
-	if json.Unmarshal([]byte(pod.Annotations[MarkAnnotation]), &mark) != nil {
+	if json.Unmarshal([]byte(text), &mark) != nil {
 		return nil
 	}
 	return &mark
 }
 
-// Change is one patch of a pod.
-type Change struct {
-	// Mark is set on the pod. Nil removes the mark.
-	Mark *Mark
-	// From is the UID of the controller to drop, and To the one to add. To is nil if the controller stays.
-	From types.UID
-	To   *metav1.OwnerReference
+// change is one patch of a pod.
+type change struct {
+	// mark is set on the pod. Nil removes the mark.
+	mark *Mark
+	// from is the UID of the controller to drop, and to the one to add. To is nil if the controller stays.
+	from types.UID
+	to   *metav1.OwnerReference
 }
 
 // reference leaves out blockOwnerDeletion, which the admission plug-in OwnerReferencesPermissionEnforcement would refuse.
-func (o Owner) reference(kind string) *metav1.OwnerReference {
-	return &metav1.OwnerReference{APIVersion: "apps/v1", Kind: kind, Name: o.Name, UID: o.UID, Controller: new(true)}
+func (c Controller) reference(kind string) *metav1.OwnerReference {
+	return &metav1.OwnerReference{APIVersion: workload.AppsVersion, Kind: kind, Name: c.Name, UID: c.UID, Controller: new(true)}
 }
 
-func (m *Mark) detach() Change {
-	return Change{Mark: m, From: m.ReplicaSet.UID, To: m.Deployment.reference("Deployment")}
+func (m Mark) detach() change {
+	return change{mark: &m, from: m.ReplicaSet.UID, to: m.Deployment.reference(workload.Deployment)}
 }
 
-// reattach gives the pod back to its ReplicaSet. The mark stays, because the pod is still leaving.
-func (m *Mark) reattach() Change {
-	return Change{Mark: m, From: m.Deployment.UID, To: m.ReplicaSet.reference("ReplicaSet")}
+// giveBack keeps the mark, because the pod is still leaving.
+func (m Mark) giveBack() change {
+	return change{mark: &m, from: m.Deployment.UID, to: m.ReplicaSet.reference(workload.ReplicaSet)}
 }
 
-// detached reports whether the pod is away from its ReplicaSet.
-func (m *Mark) detached(pod *corev1.Pod) bool {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	return owner != nil && owner.UID == m.Deployment.UID
-}
-
-// controller returns the pod's controller if it is of that kind in the apps group.
-func controller(object metav1.Object, kind string) *Owner {
-	if owner := metav1.GetControllerOfNoCopy(object); owner != nil && owner.Kind == kind && owner.APIVersion == "apps/v1" {
-		return &Owner{owner.Name, owner.UID}
+// patch can be sent twice. It names the pod's UID, so it fails on a later pod of the same name.
+func (c change) patch(ctx context.Context, pods kube.Pods, pod *corev1.Pod) error {
+	type owner struct {
+		*metav1.OwnerReference
+		UID       types.UID `json:"uid"`
+		Directive string    `json:"$patch,omitempty"`
 	}
-	return nil
+	var patch struct {
+		Metadata struct {
+			UID         types.UID          `json:"uid"`
+			Annotations map[string]*string `json:"annotations"`
+			Owners      []owner            `json:"ownerReferences,omitempty"`
+		} `json:"metadata"`
+	}
+	patch.Metadata.UID, patch.Metadata.Annotations = pod.UID, map[string]*string{MarkAnnotation: nil}
+	if c.mark != nil {
+		text, err := json.Marshal(c.mark)
+		if err != nil {
+			return err
+		}
+		patch.Metadata.Annotations[MarkAnnotation] = new(string(text))
+	}
+	if c.to != nil {
+		patch.Metadata.Owners = []owner{{UID: c.from, Directive: "delete"}, {OwnerReference: c.to, UID: c.to.UID}}
+	}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+	defer cancel()
+	_, err = pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{FieldManager: "nodesteward"})
+	return err
 }

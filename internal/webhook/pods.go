@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // request is what a pod has asked for.
@@ -57,7 +58,7 @@ func (w *Webhook) reviewPod(ctx context.Context, review *admissionv1.AdmissionRe
 // isExempt reports whether the webhook leaves a pod unchanged. A DaemonSet's pod must keep exactly
 // its template's tolerations, because the agent reads them to see whether it can enforce.
 func isExempt(pod *corev1.Pod) bool {
-	return hasSkipLabel(pod.Labels) || lifespan.BelongsToNode(pod)
+	return hasSkipLabel(pod.Labels) || workload.BelongsToNode(pod)
 }
 
 func hasSkipLabel(labels map[string]string) bool {

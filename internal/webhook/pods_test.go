@@ -248,7 +248,7 @@ func TestTemplates(t *testing.T) {
 		w, _ := newWebhook(tc.mode)
 		got := submit(t, w, "/mutate/workloads", creation(tc.kind, tc.namespace, []byte(tc.object)))
 		after := applied(t, []byte(tc.object), got)
-		template := fromJSON[workload](t, after).Spec.Template
+		template := fromJSON[templated](t, after).Spec.Template
 		if (got.Patch != nil) != tc.patched || tc.patched && !tolerates(&template.Spec, 0, lifespan.Enforce) {
 			t.Errorf("%+v became %s", tc, after)
 		}

@@ -17,8 +17,8 @@ const (
 	kindDeployment = "Deployment"
 )
 
-// workload is the part that a DaemonSet and a Deployment have in common.
-type workload struct {
+// templated is the part that a DaemonSet and a Deployment have in common.
+type templated struct {
 	Metadata metav1.ObjectMeta `json:"metadata"`
 	Spec     struct {
 		Template corev1.PodTemplateSpec `json:"template"`
@@ -30,7 +30,7 @@ func (w *Webhook) reviewWorkload(_ context.Context, review *admissionv1.Admissio
 	if review.Kind.Kind == kindDeployment {
 		kind = kindDeployment
 	}
-	var object workload
+	var object templated
 	if err := decode(review, kind, &object); err != nil {
 		return decision{}, err
 	}

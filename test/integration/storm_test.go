@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/surge"
+	"github.com/nodesteward/nodesteward/internal/workload"
 	"github.com/nodesteward/nodesteward/test/lab"
 )
 
@@ -131,7 +131,7 @@ func stormPodsLeft(s *scene, apps []stormApp) (left []string) {
 	for _, pod := range pods.Items {
 		extra[pod.Labels[lab.AppLabel]]++
 		owner := metav1.GetControllerOf(&pod)
-		if owner == nil || owner.Kind == "Deployment" || surge.IsMarked(&pod) || !eviction.IsReady(&pod) {
+		if owner == nil || owner.Kind == "Deployment" || surge.IsMarked(&pod) || !workload.IsReady(&pod) {
 			left = append(left, fmt.Sprintf("%s is %s on %q, with the owner %v and %v", pod.Name, pod.Status.Phase, pod.Spec.NodeName, owner, pod.Annotations))
 		}
 	}

@@ -47,8 +47,11 @@ rules:
     resources: [pods]
     verbs: [patch, delete]
   - apiGroups: [apps]
-    resources: [deployments]
+    resources: [deployments, replicasets]
     verbs: [get]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
   {{- end }}
 {{- end }}
 {{- if .Values.policy.enabled }}

@@ -45,25 +45,26 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [get, list]
-  # To tell whether a pod can surge, and whether its workload is ready elsewhere or can only run here.
+  # To tell whether a workload can spare a pod, and whether it and the node's daemons are back.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
     verbs: [get]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # To tell which pods can only run here, and which data would be lost with the machine.
   - apiGroups: [""]
     resources: [persistentvolumes]
-    verbs: [get]
+    verbs: [get, list]
   {{- if .Values.policy.enabled }}
   # A surge changes a pod's owner. The right to patch a pod is the right to change its image, so it needs the policy.
   # An agent with --surge=false keeps these rights, to give back the pods that are already surged.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
-  - apiGroups: [apps]
-    resources: [deployments]
-    verbs: [list, watch]
-  - apiGroups: [policy]
-    resources: [poddisruptionbudgets]
-    verbs: [list]
   {{- end }}
   # Where cluster-autoscaler runs, a spot node's Node is kept until its machine goes.
   - apiGroups: [""]
@@ -89,7 +90,7 @@ metadata:
   namespace: {{ include "nodesteward.namespace" . }}
   {{- include "nodesteward.metadata" . | nindent 2 }}
 rules:
-  # Fleet slots, the pause, the history, and the records of deleted Nodes.
+  # Fleet slots, turns, the pause, halts, the history, and the records of deleted Nodes.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, create, update, delete, deletecollection]

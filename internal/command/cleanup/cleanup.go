@@ -16,7 +16,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/retry"
-	"github.com/nodesteward/nodesteward/internal/surge"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 const (
@@ -35,7 +35,7 @@ type API interface {
 type Cleaner struct {
 	API API
 	// Workloads gives surged pods back.
-	Workloads surge.API
+	Workloads workload.TrackerAPI
 	// Namespace holds the agents' pods and Leases.
 	Namespace string
 	// Nodes selects the Nodes to clean, with their pods. Leases go only if it selects all.

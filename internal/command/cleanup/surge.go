@@ -2,16 +2,16 @@ package cleanup
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/surge"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // endSurges goes by the pods' marks, not by the records. It includes a Node that stays cordoned, since no agent is left to evict its pods.
@@ -47,12 +47,8 @@ func (c *Cleaner) listMarked(ctx context.Context, nodes []*nodeCleanup) ([]*core
 func (c *Cleaner) endSurge(ctx context.Context, pod *corev1.Pod) Entry {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	workloads := c.Workloads
-	if c.DryRun {
-		workloads = noPatch{workloads}
-	}
-	removed, err := surge.Undo(ctx, workloads, pod, c.deletePod)
-	entry := Entry{Object: "pod/" + eviction.Name(pod)}
+	removed, err := surge.Undo(ctx, c.Workloads, pod, func() error { return c.deletePod(ctx, pod) }, c.DryRun)
+	entry := Entry{Object: "pod/" + workload.Name(pod)}
 	switch {
 	case err != nil:
 		entry.fail(err)
@@ -67,19 +63,16 @@ func (c *Cleaner) endSurge(ctx context.Context, pod *corev1.Pod) Entry {
 	return entry
 }
 
-// deletePod does not evict, because no admission policy can confine evictions to marked pods.
+// deletePod asks the pod's budgets itself, because no admission policy can confine evictions to marked pods.
 func (c *Cleaner) deletePod(ctx context.Context, pod *corev1.Pod) error {
-	if c.DryRun {
+	budgets, err := kube.Collect(ctx, c.Workloads.PodDisruptionBudgets(pod.Namespace).List, metav1.ListOptions{}, workload.NewBudget)
+	switch {
+	case err != nil:
+		return err
+	case slices.ContainsFunc(budgets, func(b workload.Budget) bool { return b.Closed && b.Selects(pod) }):
+		return errors.New("its budget allows no disruption")
+	case c.DryRun:
 		return nil
 	}
-	err := c.API.Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return kube.IgnoreNotFound(c.API.Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID))))
 }
-
-// noPatch is for a dry run, which needs no right to write.
-type noPatch struct{ surge.API }
-
-func (noPatch) Patch(context.Context, *corev1.Pod, surge.Change) (string, error) { return "", nil }

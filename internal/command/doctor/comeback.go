@@ -7,6 +7,8 @@ import (
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	"k8s.io/utils/ptr"
+
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 const (
@@ -95,7 +97,7 @@ func heldAtZero(s *snapshot) []Finding {
 		}
 		// KEDA scales between 0 and 1 itself, and leaves the rest to an autoscaler that it owns.
 		minimum := ptr.Deref(h.Spec.MinReplicas, 1)
-		if minimum == 0 || workloadOf("", h).Kind == "ScaledObject" {
+		if minimum == 0 || workload.ControllerOf(h).Kind == "ScaledObject" {
 			continue
 		}
 		found = append(found, Finding{

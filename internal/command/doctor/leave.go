@@ -3,7 +3,6 @@ package doctor
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +12,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // voluntaryRules are those of a drain that nothing hurries.
@@ -114,14 +114,14 @@ func localVolumes(s *snapshot) []Finding {
 	type claim struct{ namespace, name string }
 	pinned := map[claim]string{}
 	for _, v := range s.volumes {
-		if ref := v.Spec.ClaimRef; ref != nil && v.Status.Phase != corev1.VolumeReleased && pinnedToNode(v) {
+		if ref := v.Spec.ClaimRef; ref != nil && v.Status.Phase != corev1.VolumeReleased && workload.IsLocal(v) {
 			pinned[claim{ref.Namespace, ref.Name}] = v.Name
 		}
 	}
 	volumesOf := func(pods ...*pod) (names []string) {
 		for _, p := range pods {
-			for _, name := range p.claims {
-				if volume, ok := pinned[claim{p.namespace, name}]; ok {
+			for _, source := range p.claims {
+				if volume, ok := pinned[claim{p.namespace, source.ClaimName}]; ok {
 					names = append(names, volume)
 				}
 			}
@@ -134,13 +134,6 @@ func localVolumes(s *snapshot) []Finding {
 			Problem:  "uses a PersistentVolume that exists on one node only (" + some(volumesOf(pods...)) + "), so it cannot start elsewhere",
 			Remedy:   "Move it to network storage, or have something delete the claim when its node is gone.",
 		}
-	})
-}
-
-func pinnedToNode(v *corev1.PersistentVolume) bool {
-	return v.Spec.NodeAffinity != nil && eviction.NamesOneHost(v.Spec.NodeAffinity.Required, func(key string) bool {
-		// Local CSI drivers have keys of their own, such as topology.topolvm.io/node.
-		return eviction.IsHostKey(key) || strings.HasSuffix(key, "/node") || strings.HasSuffix(key, "/nodename")
 	})
 }
 

@@ -9,7 +9,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
 
-	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // placement is what says which nodes a pod may run on. Pods with the same rules share one.
@@ -68,7 +68,7 @@ func (s *scheduling) amountsOf(list corev1.ResourceList) amounts {
 
 func (s *scheduling) placementOf(p *corev1.Pod) *placement {
 	rules := corev1.PodSpec{NodeSelector: p.Spec.NodeSelector, Tolerations: p.Spec.Tolerations}
-	if required := eviction.RequiredAffinity(&p.Spec); required != nil {
+	if required := workload.RequiredAffinity(&p.Spec); required != nil {
 		rules.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required}}
 	}
 	key, _ := rules.Marshal() // it sorts map keys, and no field here can fail
@@ -76,7 +76,7 @@ func (s *scheduling) placementOf(p *corev1.Pod) *placement {
 		s.placements[string(key)] = &placement{
 			affinity:    nodeaffinity.NewRequiredNodeAffinity(rules.NodeSelector, rules.Affinity),
 			tolerations: rules.Tolerations,
-			oneHost:     eviction.SelectsOneHost(&rules),
+			oneHost:     workload.SelectsOneHost(&rules),
 		}
 	}
 	return s.placements[string(key)]

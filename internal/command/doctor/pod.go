@@ -6,11 +6,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/surge"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // pod is the little that the checks need of a Pod, so that a large cluster fits in memory.
@@ -40,7 +40,7 @@ type pod struct {
 	images     []string
 	unpullable []string // images that it fails to pull
 	localData  []string // volumes whose content is lost with the node
-	claims     []string
+	claims     []corev1.PersistentVolumeClaimVolumeSource
 	tolerated  []string // the keys of taints, except Kubernetes' own
 	// indexFailures is how often the pod's index in a Job has failed before.
 	indexFailures int
@@ -59,14 +59,15 @@ func (p *pod) moves() bool { return p.evictable() && !p.daemon() }
 
 func newPod(from *corev1.Pod, rules eviction.Rules, scheduling *scheduling) *pod {
 	needs, leaves := eviction.Classify(from, rules.Self)
+	controller := workload.ControllerOf(from)
 	p := &pod{
 		namespace:     from.Namespace,
 		name:          from.Name,
 		node:          from.Spec.NodeName,
 		labels:        from.Labels,
-		workload:      workloadOf("Pod", from),
-		uncontrolled:  metav1.GetControllerOfNoCopy(from) == nil,
-		ended:         from.DeletionTimestamp != nil || eviction.Exited(from),
+		workload:      objectOf("Pod", from),
+		uncontrolled:  controller.IsZero(),
+		ended:         from.DeletionTimestamp != nil || workload.Exited(from),
 		pending:       from.Status.Phase == corev1.PodPending,
 		stays:         !leaves,
 		needs:         needs,
@@ -81,18 +82,19 @@ func newPod(from *corev1.Pod, rules eviction.Rules, scheduling *scheduling) *pod
 		unfit:         surge.CheckPod(from),
 		requests:      scheduling.requestsOf(from),
 	}
+	if !controller.IsZero() {
+		p.workload = objectFor(controller)
+	}
 	if p.moves() {
 		p.placement = scheduling.placementOf(from)
 	}
-	p.ready = slices.ContainsFunc(from.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+	p.ready = workload.IsReady(from)
 	p.spreadsOverZones = slices.ContainsFunc(from.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
 		return c.TopologyKey == corev1.LabelTopologyZone && c.WhenUnsatisfiable == corev1.DoNotSchedule
 	})
 	for _, v := range from.Spec.Volumes {
 		if v.PersistentVolumeClaim != nil {
-			p.claims = append(p.claims, v.PersistentVolumeClaim.ClaimName)
+			p.claims = append(p.claims, *v.PersistentVolumeClaim)
 		}
 	}
 	for _, t := range from.Spec.Tolerations {

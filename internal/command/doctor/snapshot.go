@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 
 	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // snapshot is the cluster as the checks see it.
@@ -105,7 +106,7 @@ func (s *snapshot) indexWorkloads() {
 		}
 	}
 	for _, set := range s.statefulSets {
-		s.templates[objectOf("StatefulSet", set)] = templateOf(set.Spec.Replicas, &set.Spec.Template)
+		s.templates[objectOf("StatefulSet", set)] = templateOf(workload.SpecOfStatefulSet(set))
 	}
 	for _, c := range s.claims {
 		s.accessModes[c.Object] = c.modes
@@ -129,10 +130,10 @@ func (s *snapshot) selected(namespace string, selector labels.Selector) []*pod {
 // perWorkload gives one finding for each workload with pods that match, however many they are.
 func (s *snapshot) perWorkload(match func(*pod) bool, describe func([]*pod) Finding) []Finding {
 	var found []Finding
-	for workload, all := range s.byWorkload {
+	for owner, all := range s.byWorkload {
 		if matched := filter(all, match); len(matched) > 0 {
 			f := describe(matched)
-			f.Object, f.pods = workload, matched
+			f.Object, f.pods = owner, matched
 			found = append(found, f)
 		}
 	}
@@ -162,10 +163,7 @@ func objectOf(kind string, meta metav1.Object) Object {
 	return Object{Kind: kind, Namespace: meta.GetNamespace(), Name: meta.GetName()}
 }
 
-// workloadOf is an object's controller, or the object itself if it has none.
-func workloadOf(kind string, meta metav1.Object) Object {
-	if owner := metav1.GetControllerOfNoCopy(meta); owner != nil {
-		return Object{Kind: owner.Kind, Namespace: meta.GetNamespace(), Name: owner.Name}
-	}
-	return objectOf(kind, meta)
+// objectFor names a workload in a finding.
+func objectFor(ref workload.Ref) Object {
+	return Object{Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/surge"
 )
 
-const errNoAgent = surge.Unfit("the node has no working agent")
+const errNoAgent = surge.CannotSurge("the node has no working agent")
 
 // agentSurges returns an error unless the node has a working agent with the surge on, as it is by default.
 func (s *snapshot) agentSurges(node string) error {
@@ -18,7 +18,7 @@ func (s *snapshot) agentSurges(node string) error {
 		return errNoAgent
 	}
 	if agent.program.setting("surge") != "" && !agent.program.enabled("surge") {
-		return surge.Unfit("the node's agent runs with --surge=false")
+		return surge.CannotSurge("the node's agent runs with --surge=false")
 	}
 	return nil
 }
@@ -30,14 +30,15 @@ func (s *snapshot) podSurges(p *pod) error {
 	case p.detached:
 		return nil
 	case d == nil:
-		return surge.Unfit("it does not belong to a Deployment")
+		return surge.ErrNoDeployment
 	case s.pinned(p):
-		return surge.Unfit("it is pinned to its node")
+		return surge.CannotSurge("it is pinned to its node")
 	}
 	err := cmp.Or(p.unfit, d.unfit)
-	for _, name := range p.claims {
+	for _, source := range p.claims {
+		name := source.ClaimName
 		if modes, read := s.accessModes[Object{"PersistentVolumeClaim", p.namespace, name}]; read {
-			err = cmp.Or(err, surge.CheckClaim(name, modes))
+			err = cmp.Or(err, surge.CheckClaim(source, modes))
 		} else {
 			err = cmp.Or(err, fmt.Errorf("its claim %s could not be read", name))
 		}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodesteward/nodesteward/internal/surge"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // template is what Deployments, ReplicaSets and StatefulSets have in common.
@@ -18,8 +19,8 @@ type template struct {
 	namesNode bool
 }
 
-func templateOf(replicas *int32, pod *corev1.PodTemplateSpec) template {
-	return template{int(ptr.Deref(replicas, 1)), pod.Spec.NodeName != ""}
+func templateOf(spec *workload.Spec) template {
+	return template{spec.Replicas, spec.Placement.NodeName != ""}
 }
 
 // deployment is a Deployment without its pod template.
@@ -36,10 +37,11 @@ type deployment struct {
 }
 
 func newDeployment(from *appsv1.Deployment) deployment {
+	spec := workload.SpecOfDeployment(from)
 	d := deployment{
 		Object:            objectOf("Deployment", from),
-		template:          templateOf(from.Spec.Replicas, &from.Spec.Template),
-		unfit:             surge.CheckDeployment(from),
+		template:          templateOf(spec),
+		unfit:             surge.CheckDeployment(spec),
 		historyLimit:      int(ptr.Deref(from.Spec.RevisionHistoryLimit, 10)),
 		collisions:        int(ptr.Deref(from.Status.CollisionCount, 0)),
 		replicasAppliedBy: replicasApplier(from),
@@ -91,8 +93,8 @@ type replicaSet struct {
 func newReplicaSet(from *appsv1.ReplicaSet) replicaSet {
 	rs := replicaSet{
 		Object:   objectOf("ReplicaSet", from),
-		workload: workloadOf("ReplicaSet", from),
-		template: templateOf(from.Spec.Replicas, &from.Spec.Template),
+		workload: objectFor(workload.OfReplicaSet(from)),
+		template: templateOf(workload.SpecOfReplicaSet(from)),
 	}
 	for _, c := range from.Status.Conditions {
 		if c.Type == appsv1.ReplicaSetReplicaFailure && c.Status == corev1.ConditionTrue && c.Reason == "FailedCreate" {

@@ -26,6 +26,8 @@ func flagsOf(r departure.Request) (flags []string) {
 	// The request comes from a Node, and the line is meant to be pasted into a shell.
 	add(len(content.IsLabelKey(r.GroupLabel)) == 0, "--group-label="+r.GroupLabel)
 	add(r.AllowDowntime, "--allow-downtime")
+	add(r.Force, "--force")
+	add(r.Settle > 0, fmt.Sprint("--settle=", time.Duration(r.Settle)))
 	add(r.IgnorePromises, "--ignore-promises")
 	add(r.NoSurge, "--surge=false")
 	add(time.Duration(r.WaitForJobs) != DefaultWaitForJobs, fmt.Sprint("--wait-for-jobs=", time.Duration(r.WaitForJobs)))

@@ -6,9 +6,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesteward/nodesteward/internal/command/request"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/request"
 )
 
 // State is how far a node of a roll has come.
@@ -36,8 +36,8 @@ type Node struct {
 
 	// record is nil until the agent has taken the request up, and once it has ended it.
 	record *departure.Record
-	// gone is set once its Node has been deleted.
-	gone bool
+	// gone is set once its Node has been deleted, and rolled once that has happened or it has rebooted.
+	gone, rolled bool
 }
 
 func (n Node) String() string {
@@ -85,6 +85,8 @@ func underWay(name string, r *departure.Record) Node {
 	}
 	if notes := append(r.Progress.Blockers, r.Progress.Surges...); len(notes) > 0 && (n.PodsLeft > 0 || n.State == Waiting) {
 		n.Detail = notes[0].String()
+	} else if len(notes) > 0 && r.Progress.Waiting == departure.ForWorkloads {
+		n.Detail += ": " + notes[0].Reason
 	}
 	if r.Progress.Waiting == departure.ForSlot {
 		n.Detail = ""

@@ -9,9 +9,9 @@ import (
 	"text/tabwriter"
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
-	"github.com/nodesteward/nodesteward/internal/command/doctor"
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/surge"
+	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/request"
 )
 
 // Preview is what a roll would do, and what might block it.
@@ -19,11 +19,13 @@ type Preview struct {
 	Action        departure.Action `json:"action"`
 	MaxConcurrent int              `json:"maxConcurrent"`
 	Nodes         []PreviewNode    `json:"nodes"`
-	Findings      []doctor.Finding `json:"findings"`
+	// Losses is what the roll would destroy for good, and Halts the groups in which an earlier node has failed.
+	Losses []request.Loss      `json:"losses,omitempty"`
+	Halts  []fleet.HaltedGroup `json:"halts,omitempty"`
 	// Unchecked says why some checks could not run.
 	Unchecked string `json:"unchecked,omitempty"`
 
-	report doctor.Report
+	request departure.Request
 }
 
 // PreviewNode is one node of a Preview.
@@ -32,31 +34,30 @@ type PreviewNode struct {
 	Group string `json:"group,omitempty"`
 	// Obstacle says why it cannot be asked. One such node keeps the whole roll from starting.
 	Obstacle string `json:"obstacle,omitempty"`
+	// RolledBy is the ID of a roll that has replaced or rebooted it within the hour.
+	RolledBy string `json:"rolledBy,omitempty"`
 }
 
 // Preview changes nothing.
 func (r *Roll) Preview(ctx context.Context) Preview {
-	p := Preview{Action: r.Request.Action, MaxConcurrent: r.Request.RollLimit}
-	var names []string
+	p := Preview{Action: r.Request.Action, MaxConcurrent: r.Request.RollLimit, request: r.Request}
 	for _, n := range r.Nodes {
-		row := PreviewNode{Name: n.Name, Group: n.Labels[r.groupLabel(n)]}
+		row := PreviewNode{Name: n.Name, Group: r.group(n).Name, RolledBy: r.rolledLately[n.Name]}
 		if err := r.Obstacle(n); err != nil {
 			row.Obstacle = err.Error()
 		}
-		p.Nodes, names = append(p.Nodes, row), append(names, n.Name)
+		p.Nodes = append(p.Nodes, row)
 	}
-	var noSurge error
-	if r.Request.NoSurge {
-		noSurge = surge.Unfit("--surge is off")
-	}
-	report := doctor.ExamineNodes(ctx, r.api, names, noSurge)
-	if p.Findings, p.report = report.Findings, report.Report; report.Incomplete() != nil {
-		p.Unchecked = report.Incomplete().Error()
+	var lossesErr, haltsErr error
+	p.Losses, lossesErr = request.FindLosses(ctx, r.api, r.Nodes, r.Request)
+	p.Halts, haltsErr = fleet.Halts(ctx, r.api.Leases(r.namespace))
+	if err := cmp.Or(lossesErr, haltsErr); err != nil {
+		p.Unchecked = err.Error()
 	}
 	return p
 }
 
-// Err is set if a node cannot be asked.
+// Err is set if a node cannot be asked, or the roll would destroy something without --force.
 func (p Preview) Err() error {
 	var blocked []PreviewNode
 	for _, n := range p.Nodes {
@@ -65,13 +66,14 @@ func (p Preview) Err() error {
 		}
 	}
 	if len(blocked) == 0 {
-		return nil
+		return request.RefuseLosses(p.Losses, p.request)
 	}
-	return fmt.Errorf("nothing was started, because %s cannot be asked to %s; %s: %s", count(len(blocked), "node"), p.Action, blocked[0].Name, blocked[0].Obstacle)
+	return fmt.Errorf("nothing was started, because %s cannot be asked to %s; %s: %s",
+		count(len(blocked), "node"), p.Action, blocked[0].Name, blocked[0].Obstacle)
 }
 
-// Print writes the nodes, and then the findings.
-func (p Preview) Print(w io.Writer) error {
+// Print writes the nodes, what would be lost, and the lines of other findings.
+func (p Preview) Print(w io.Writer, findings []string) error {
 	var b strings.Builder
 	fmt.Fprintf(&b, "To %s: %s, %d at a time.\n\n", p.Action, count(len(p.Nodes), "node"), min(p.MaxConcurrent, len(p.Nodes)))
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
@@ -80,14 +82,22 @@ func (p Preview) Print(w io.Writer) error {
 		agent := "ready"
 		if n.Obstacle != "" {
 			agent = "cannot: " + n.Obstacle
+		} else if n.RolledBy != "" {
+			agent += ", but rolled within the hour by " + n.RolledBy
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\n", n.Name, cmp.Or(n.Group, "-"), cli.Escape(agent))
 	}
 	_ = table.Flush() // a Builder takes every write
-	if len(p.Findings) > 0 {
+	for _, halt := range p.Halts {
+		fmt.Fprintf(&b, "\nHALTED: %s\n", cli.Escape(halt.String()))
+	}
+	for _, line := range request.LossLines(p.Losses, p.request) {
+		fmt.Fprintln(&b, cli.Escape(line))
+	}
+	if len(findings) > 0 {
 		fmt.Fprintln(&b, "\nWhat might block the roll, or be hurt by it:")
 	}
-	for _, line := range p.report.FindingLines(cli.ScreenOf(w)) {
+	for _, line := range findings {
 		fmt.Fprintln(&b, line)
 	}
 	if p.Unchecked != "" {

@@ -29,9 +29,20 @@ type Progress struct {
 }
 
 // Progress returns the roll as it was when it was planned.
-func (r *Roll) Progress() Progress {
-	progress, _, _ := newTracker(r, time.Now()).progress()
-	return progress
+func (r *Roll) Progress() Progress { return newTracker(r, time.Now()).progress() }
+
+// Result returns how a roll has ended, if that is stored. It lists only the nodes that failed.
+func (r *Roll) Result() (_ Progress, ended bool) {
+	if r.record == nil || r.record.Result == nil {
+		return Progress{}, false
+	}
+	nodes := []Node{}
+	for _, failed := range r.record.Failed {
+		nodes = append(nodes, Node{Name: failed.Node, State: Failed, Detail: failed.Reason, gone: true})
+	}
+	p := r.progressOf(nodes)
+	p.Done, p.Failed, p.Skipped = r.record.Result.Done, r.record.Result.Failed, r.record.Result.Skipped
+	return p, true
 }
 
 func (r *Roll) progressOf(nodes []Node) Progress {
@@ -44,6 +55,8 @@ func (r *Roll) progressOf(nodes []Node) Progress {
 func (p Progress) in(state State) []Node {
 	return slices.DeleteFunc(slices.Clone(p.Nodes), func(n Node) bool { return n.State != state })
 }
+
+func (p Progress) ended() bool { return p.Waiting+p.Leaving == 0 }
 
 // Succeeded reports whether every node was rolled.
 func (p Progress) Succeeded() bool { return p.Done == p.Size }
@@ -84,7 +97,7 @@ func (p Progress) Print(w io.Writer) error {
 	}
 	var rest []string
 	for _, n := range slices.Concat(p.in(Failed), p.in(Skipped)) {
-		if !n.gone {
+		if !n.gone && !n.rolled {
 			rest = append(rest, n.Name)
 		}
 	}

@@ -1,15 +1,18 @@
 // Package roll asks the agents of a set of nodes to replace or reboot them, and watches them do it.
 //
-// A roll is nothing but a request with the same ID on each Node. The agents keep its limit, and halt it, through Leases.
+// A roll is a request with the same ID on each Node. The agents keep its limit, and halt it, through Leases.
+// One more Lease keeps its result.
 package roll
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -17,11 +20,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/nodesteward/nodesteward/internal/command/request"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/recovery"
+	"github.com/nodesteward/nodesteward/internal/request"
 )
 
 // parallelWrites is how many Nodes are written at once.
@@ -41,8 +45,7 @@ func (s Selection) hash() string {
 // list returns the selected Nodes by name, and the names for which there is none.
 func (s Selection) list(ctx context.Context, api *kube.Client) (nodes []*corev1.Node, missing []string, err error) {
 	nodes, err = kube.Collect(ctx, api.Nodes().List, metav1.ListOptions{LabelSelector: s.Selector.String()}, func(n *corev1.Node) *corev1.Node {
-		slim(n)
-		return new(*n)
+		return node.Slim(new(*n))
 	})
 	if err != nil {
 		return nil, nil, fmt.Errorf("list nodes: %w", err)
@@ -54,8 +57,6 @@ func (s Selection) list(ctx context.Context, api *kube.Client) (nodes []*corev1.
 	})
 	return nodes, missing, nil
 }
-
-func slim(n *corev1.Node) { n.ManagedFields, n.Status.Images = nil, nil }
 
 func errMissing(names []string) error {
 	return fmt.Errorf("found no node %q; nodesteward status lists them", names[0])
@@ -70,57 +71,18 @@ type Roll struct {
 	// Nodes are those of its nodes that still exist.
 	Nodes []*corev1.Node
 
-	api *kube.Client
+	api       *kube.Client
+	namespace string
+	// record is nil for a new roll, and for one that v0.2.0 has started.
+	record *fleet.Roll
+	// rolledLately has the ID of the roll that each such node came from.
+	rolledLately map[string]string
 }
 
-// Plan returns the roll that the same command has started, if that is not over, and else a new one. It changes nothing.
-func Plan(ctx context.Context, api *kube.Client, selection Selection, wanted departure.Request, limit fleet.Limit) (*Roll, error) {
-	nodes, missing, err := selection.list(ctx, api)
-	if err != nil {
-		return nil, err
-	}
-	if r := selection.rollOf(api, nodes, wanted.Action); r != nil {
-		return r, nil
-	}
-	switch {
-	case len(missing) > 0:
-		return nil, errMissing(missing)
-	case len(nodes) == 0:
-		return nil, fmt.Errorf("no node has the labels %s", selection.Selector)
-	}
-	wanted.ID, wanted.RollLimit = request.NewID(), limit.Of(len(nodes))
-	wanted.Roll = departure.Roll{Selection: selection.hash(), Size: len(nodes)}
-	for _, n := range nodes {
-		wanted.Roll.Newest = departure.Later(wanted.Roll.Newest, n.CreationTimestamp.UTC())
-	}
-	return &Roll{Request: wanted, Nodes: nodes, api: api}, nil
-}
+func (r *Roll) records() fleet.Rolls { return fleet.Rolls{Leases: r.api.Leases(r.namespace)} }
 
-// Join returns the roll that the same command has started, and fails if that is over. The selection may by then match no node.
-func Join(ctx context.Context, api *kube.Client, selection Selection, action departure.Action) (*Roll, error) {
-	nodes, _, err := selection.list(ctx, api)
-	if err != nil {
-		return nil, err
-	}
-	if r := selection.rollOf(api, nodes, action); r != nil {
-		return r, nil
-	}
-	return nil, errors.New("no roll is under way on these nodes; nodesteward history shows how each drain ended, and nodesteward status which nodes there are now")
-}
-
-// rollOf returns the roll of this selection that is under way on the nodes, or nil.
-func (s Selection) rollOf(api *kube.Client, nodes []*corev1.Node, action departure.Action) *Roll {
-	i := slices.IndexFunc(nodes, func(n *corev1.Node) bool {
-		asked := request.Current(n)
-		return asked.Roll.Selection == s.hash() && asked.Action == action && !stateOf(n, asked).State.ended()
-	})
-	if i < 0 {
-		return nil
-	}
-	r := &Roll{Request: request.Current(nodes[i]), Joined: true, api: api}
-	// A command that was killed may have left some of them without a request.
-	r.Nodes = slices.DeleteFunc(nodes, func(n *corev1.Node) bool { return n.CreationTimestamp.After(r.Request.Roll.Newest) })
-	return r
+func (r *Roll) slots() *fleet.Slots {
+	return fleet.New(fleet.Config{Leases: r.api.Leases(r.namespace), Nodes: r.api.Nodes(), Recovery: &recovery.Checker{API: r.api}})
 }
 
 // unasked reports whether a node of the roll has never had its request.
@@ -134,16 +96,30 @@ func (r *Roll) Obstacle(n *corev1.Node) error {
 	if !r.unasked(n) {
 		return nil
 	}
-	state, err := node.Load(n)
+	if r.record != nil && r.record.Asked {
+		return errors.New("it does not have this roll's request")
+	}
+	_, err := node.Load(n)
 	switch other := request.Current(n); {
 	case err != nil:
 		return err
-	case other.RollLimit > 0 && !stateOf(n, other).State.ended():
+	case other.RollLimit > 0 && !stateOf(n, other).State.ended() && request.IsOpen(n):
 		return errors.New("it is in another roll; nodesteward roll --cancel ends that")
-	case state.Record.Holds(departure.Requested, other.ID):
+	case other.RollLimit == 0 && request.IsOpen(n):
 		return fmt.Errorf("it has a request to %s; nodesteward drain %s --cancel ends that", other.Action, n.Name)
 	}
-	return request.CheckAgent(n, r.Request)
+	if err := request.CheckAgent(n, r.Request); err != nil {
+		return err
+	}
+	if namespace := reportOf(n).Namespace; namespace != r.namespace {
+		return fmt.Errorf("its agent is in the namespace %s, and this roll goes by %s; see --namespace", namespace, r.namespace)
+	}
+	return nil
+}
+
+func reportOf(n *corev1.Node) departure.Report {
+	report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation) // CheckAgent names an unreadable one
+	return *cmp.Or(report, &departure.Report{})
 }
 
 // ToAsk returns the nodes that have yet to get the request, and can take it.
@@ -151,21 +127,58 @@ func (r *Roll) ToAsk() []*corev1.Node {
 	return slices.DeleteFunc(slices.Clone(r.Nodes), func(n *corev1.Node) bool { return !r.unasked(n) || r.Obstacle(n) != nil })
 }
 
-// Start writes the request on those nodes.
-func (r *Roll) Start(ctx context.Context) error {
-	return each(r.ToAsk(), func(n *corev1.Node) error {
-		_, err := request.Submit(ctx, node.New(r.api, n.Name), r.Request)
+// Start writes the request on those nodes, unless one has had another since the roll was planned.
+// It expires if no agent takes it up within answerTimeout.
+func (r *Roll) Start(ctx context.Context, answerTimeout time.Duration) error {
+	nodes := r.ToAsk()
+	if len(nodes) == 0 {
+		return nil
+	}
+	if err := r.checkUnchanged(ctx, nodes); err != nil {
+		return fmt.Errorf("nothing was started, because %w", err)
+	}
+	if !r.Joined {
+		err := r.records().Create(ctx, &fleet.Roll{Request: r.Request})
+		if apierrors.IsAlreadyExists(err) {
+			return errors.New("another command has just started a roll with this id; the same command joins it")
+		} else if err != nil {
+			return fmt.Errorf("nothing was started, because the roll's Lease cannot be created in the namespace %s: %w", r.namespace, err)
+		}
+	}
+	err := each(nodes, func(n *corev1.Node) error {
+		_, err := request.Submit(ctx, node.New(r.api, n.Name), n, r.Request, answerTimeout)
 		return err
 	})
+	if err == nil {
+		err = r.records().Update(ctx, r.Request.ID, func(record *fleet.Roll) { record.Asked = true })
+	}
+	if err != nil {
+		return fmt.Errorf("some nodes have their request, and the same command asks the others: %w", err)
+	}
+	return nil
 }
 
-// groupLabel is the one by which the node's agent goes.
-func (r *Roll) groupLabel(n *corev1.Node) string {
-	chosen := r.Request.GroupLabel
-	if report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation); report != nil && chosen == "" {
-		chosen = report.GroupLabel
+// checkUnchanged keeps a roll from starting on some nodes only. The question may have been open for hours.
+func (r *Roll) checkUnchanged(ctx context.Context, shown []*corev1.Node) error {
+	nodes, _, err := Selection{Selector: labels.Everything()}.list(ctx, r.api)
+	if err != nil {
+		return err
 	}
-	return node.GroupLabel(n, chosen)
+	for _, before := range shown {
+		i, found := slices.BinarySearchFunc(nodes, before.Name, func(n *corev1.Node, name string) int { return strings.Compare(n.Name, name) })
+		if !found {
+			continue
+		}
+		if err := cmp.Or(r.Obstacle(nodes[i]), request.CheckUnchanged(before, nodes[i])); err != nil {
+			return fmt.Errorf("%s has changed since it was shown: %w", before.Name, err)
+		}
+	}
+	return nil
+}
+
+// group is the one by which the node's agent goes.
+func (r *Roll) group(n *corev1.Node) fleet.Group {
+	return fleet.GroupOf(n, cmp.Or(r.Request.GroupLabel, reportOf(n).GroupLabel))
 }
 
 // each does something to every node, side by side, and returns the first error. A Node that has been deleted is none.

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/nodesteward/nodesteward/internal/command/request"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/request"
 )
 
 var (

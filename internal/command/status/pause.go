@@ -15,7 +15,11 @@ func (f *Fleet) readPauses(ctx context.Context, leases kube.Leases) {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	var err error
-	if f.Pauses, err = fleet.Pauses(ctx, leases, f.Time); err != nil {
+	f.Pauses, err = fleet.Pauses(ctx, leases, f.Time)
+	if err == nil {
+		f.Halts, err = fleet.Halts(ctx, leases)
+	}
+	if err != nil {
 		f.PauseUnknown = "a pause is not shown: " + err.Error()
 	}
 }

@@ -15,6 +15,9 @@ func (f Fleet) Lines(query Query, screen cli.Screen) (lines []string) {
 	for _, pause := range f.Pauses {
 		lines = append(lines, screen.Wrap("", describePause(pause, f.Time))...)
 	}
+	for _, halt := range f.Halts {
+		lines = append(lines, screen.Wrap("", "HALTED until it recovers, or until nodesteward resume: "+halt.String())...)
+	}
 	if len(f.Nodes) > 0 && screen.Width == 0 {
 		lines = paragraphs(lines, f.table())
 	}

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
@@ -24,6 +25,8 @@ type Fleet struct {
 	// Pauses has one entry for each namespace whose agents are paused. PauseUnknown says why they could not be read.
 	Pauses       []Pause `json:"pauses,omitempty"`
 	PauseUnknown string  `json:"pauseUnknown,omitempty"`
+	// Halts has the groups whose automatic reboots and replacements wait, because one of their nodes has failed.
+	Halts []fleet.HaltedGroup `json:"halts,omitempty"`
 }
 
 // Read lists the nodes that the query selects.

@@ -87,6 +87,10 @@ func (n Node) step(now time.Time) string {
 		return blocked
 	case progress.Waiting == departure.ForPause:
 		return "waiting for the pause to end"
+	case progress.Waiting == departure.ForHalt:
+		return "waiting for its group to recover"
+	case progress.Waiting == departure.ForWorkloads && n.Departure.Action == departure.Ignore:
+		return "rebooted, waiting for its workloads to be back"
 	case progress.Waiting == departure.ForWorkloads:
 		return "waiting for its workloads to be ready elsewhere"
 	case progress.Waiting != "":

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/cgroup"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 const (
@@ -54,17 +55,11 @@ func (w Workload) String() string {
 
 func newPod(from *corev1.Pod) pod {
 	p := pod{podName: podName{from.Namespace, from.Name}, node: from.Spec.NodeName, workload: Workload{from.Namespace, "Pod", from.Name}}
-	owner := metav1.GetControllerOf(from)
-	if owner == nil || owner.Kind == "Node" { // a static pod's owner is its Node
-		return p
+	if owner := workload.Guess(from); !owner.IsZero() && !workload.IsStatic(from) {
+		p.workload.Kind, p.workload.Name = owner.Kind, owner.Name
 	}
-	p.workload.Kind, p.workload.Name = owner.Kind, owner.Name
-	if owner.Kind == "ReplicaSet" {
-		p.replicaSet = owner.Name
-		// A Deployment names its ReplicaSets after itself and this label, which saves reading them.
-		if name, found := strings.CutSuffix(owner.Name, "-"+from.Labels["pod-template-hash"]); found {
-			p.workload.Kind, p.workload.Name = "Deployment", name
-		}
+	if controller := workload.ControllerOf(from); controller.Is(workload.ReplicaSet) {
+		p.replicaSet = controller.Name
 	}
 	return p
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/nodesteward/nodesteward/cgroup"
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // ErrNothingToChange means that there is no patch, because no container has a suggestion that its workload lacks.
@@ -117,9 +118,9 @@ func (c *Cluster) template(ctx context.Context, w Workload) (Workload, *corev1.P
 	if err != nil {
 		return w, nil, fmt.Errorf("read %s: %w", w, err)
 	}
-	owner, spec := metav1.GetControllerOf(&found.Metadata), found.Spec
+	owner, spec := workload.ControllerOf(&found.Metadata), found.Spec
 	switch {
-	case owner != nil && (w.Kind == "Job" || w.Kind == "ReplicaSet"):
+	case !owner.IsZero() && (w.Kind == "Job" || w.Kind == "ReplicaSet"):
 		return c.template(ctx, Workload{w.Namespace, owner.Kind, owner.Name})
 	case w.Kind == "Job":
 		return w, nil, fmt.Errorf("%s is a Job, whose pods can't be changed; without -o yaml, top prints what to set", w)

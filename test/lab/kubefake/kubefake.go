@@ -57,3 +57,19 @@ func (c Client) MutatingWebhookConfigurations() kube.MutatingWebhookConfiguratio
 func (c Client) ValidatingWebhookConfigurations() kube.ValidatingWebhookConfigurations {
 	return c.AdmissionregistrationV1().ValidatingWebhookConfigurations()
 }
+
+func (c Client) StatefulSets(namespace string) kube.StatefulSets {
+	return c.AppsV1().StatefulSets(namespace)
+}
+
+func (c Client) PodDisruptionBudgets(namespace string) kube.PodDisruptionBudgets {
+	return c.PolicyV1().PodDisruptionBudgets(namespace)
+}
+
+func (c Client) PersistentVolumeClaims(namespace string) kube.PersistentVolumeClaims {
+	return c.CoreV1().PersistentVolumeClaims(namespace)
+}
+
+func (c Client) PersistentVolumes() kube.PersistentVolumes {
+	return c.CoreV1().PersistentVolumes()
+}

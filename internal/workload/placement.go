@@ -1,7 +1,8 @@
-package eviction
+package workload
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,14 +18,14 @@ func RequiredAffinity(spec *corev1.PodSpec) *corev1.NodeSelector {
 
 // SelectsOneHost reports whether a pod's node selector or affinity names a single node.
 func SelectsOneHost(spec *corev1.PodSpec) bool {
-	return spec.NodeSelector[corev1.LabelHostname] != "" || NamesOneHost(RequiredAffinity(spec), IsHostKey)
+	return spec.NodeSelector[corev1.LabelHostname] != "" || namesOneHost(RequiredAffinity(spec), isHostKey)
 }
 
-// IsHostKey reports whether a label or field holds a Node's name.
-func IsHostKey(key string) bool { return key == corev1.LabelHostname || key == metav1.ObjectNameField }
+// isHostKey reports whether a label or field holds a Node's name.
+func isHostKey(key string) bool { return key == corev1.LabelHostname || key == metav1.ObjectNameField }
 
-// NamesOneHost reports whether every term of a selector names the same single host.
-func NamesOneHost(selector *corev1.NodeSelector, isHostKey func(string) bool) bool {
+// namesOneHost reports whether every term of a selector names the same single host.
+func namesOneHost(selector *corev1.NodeSelector, isHostKey func(string) bool) bool {
 	if selector == nil {
 		return false
 	}
@@ -42,4 +43,13 @@ func NamesOneHost(selector *corev1.NodeSelector, isHostKey func(string) bool) bo
 		}
 	}
 	return len(hosts) == 1
+}
+
+// IsLocal reports whether a volume exists on one node only.
+func IsLocal(v *corev1.PersistentVolume) bool {
+	return v.Spec.NodeAffinity != nil && namesOneHost(v.Spec.NodeAffinity.Required, func(key string) bool {
+		// Local CSI drivers have keys of their own, such as topology.topolvm.io/node.
+		_, name, _ := strings.Cut(key, "/")
+		return isHostKey(key) || slices.Contains([]string{"node", "nodename", "hostname"}, name)
+	})
 }

@@ -94,6 +94,8 @@ func (f *follower) observe(ctx context.Context, client *node.Client) error {
 	}
 	record, last := state.Record, state.History.Last
 	switch {
+	case last.Request == f.Request && last.Action == departure.Reboot && last.Outcome == departure.Drained && awaitsWorkloads(record):
+		f.Departure = record
 	case last.Request == f.Request && (record == nil || record.Request != f.Request):
 		f.Outcome, f.Reason = last.Outcome, last.Reason
 	case Current(n).ID != f.Request:
@@ -109,6 +111,11 @@ func (f *follower) observe(ctx context.Context, client *node.Client) error {
 		}
 	}
 	return nil
+}
+
+// awaitsWorkloads reports whether a node that is back in service still keeps its slot.
+func awaitsWorkloads(r *departure.Record) bool {
+	return r != nil && r.Action == departure.Ignore && r.ToUndo.Slot
 }
 
 // Overdue returns an error if a running agent would have ended the drain by now, or a rebooted node should be back.

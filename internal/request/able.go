@@ -20,7 +20,7 @@ var checksNeeded = map[departure.Action][]string{
 // CheckAgent returns why the node's agent would not do what is asked, going by its report.
 // Every release can drain and retire, but an older one would ignore the options.
 func CheckAgent(n *corev1.Node, wanted departure.Request) error {
-	if !wanted.Action.ReplacesOrReboots() && wanted.Options == (departure.Options{}) {
+	if !wanted.Action.ReplacesOrReboots() && wanted.WaitForJobs == 0 {
 		return nil
 	}
 	report, err := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation)
@@ -29,7 +29,7 @@ func CheckAgent(n *corev1.Node, wanted departure.Request) error {
 		return err
 	case report == nil:
 		return errors.New("no agent has reported there; try nodesteward doctor")
-	case len(report.Requests) == 0:
+	case len(report.Requests) == 0, wanted.RollLimit > 0 && report.Namespace == "":
 		return fmt.Errorf("its agent, release %s, is too old for this; upgrade it first", report.Release)
 	case !node.IsReady(n):
 		return errors.New("it is not Ready")

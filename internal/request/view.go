@@ -40,7 +40,12 @@ func Waiting(r *departure.Record) string {
 		return "waiting: nothing is evicted while a pod or the node is protected"
 	case departure.ForPause:
 		return "waiting for the pause to end (nodesteward resume)"
+	case departure.ForHalt:
+		return "waiting for its group to recover (nodesteward resume)"
 	case departure.ForWorkloads:
+		if r.Action == departure.Ignore {
+			return "waiting for its workloads to be back"
+		}
 		return "waiting for its workloads to be ready elsewhere"
 	}
 	switch {
@@ -60,6 +65,9 @@ func describe(r *departure.Record) []cli.Line {
 	}
 	if !r.Deadline.IsZero() {
 		plan += ", by " + r.Deadline.Local().Format(time.TimeOnly)
+	}
+	if r.Action == departure.Ignore {
+		plan = "back in service"
 	}
 	lines := []cli.Line{line("plan", plan)}
 

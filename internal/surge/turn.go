@@ -1,0 +1,178 @@
+package surge
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/workload"
+)
+
+const (
+	turnPoll = 2 * time.Second
+	// A turn whose pod still runs is renewed, and lets the pod go for a while after each write. Other agents take it
+	// once they have seen it unchanged for so long that an eviction cannot be on its way any more.
+	renewTurnAfter = 20 * time.Second
+	turnValidFor   = 45 * time.Second
+	turnLapsesIn   = turnValidFor + kube.CallTimeout + 15*time.Second
+	// followTurnFor is how long a workload is watched for its recovery once none of its pods is left here.
+	followTurnFor = time.Hour
+)
+
+// workloadState is what the node's pods of one workload share.
+type workloadState struct {
+	ref workload.Ref
+	// used is when a pod last needed it. firstSeen is nil until one has in the present Drain.
+	used      time.Time
+	firstSeen *firstSeen
+	// progress is when the turn last went to another pod. unreadSince is since when it or the budget cannot be read.
+	progress, unreadSince time.Time
+
+	// lease is the calls on the turn, which is nil if the workload has none.
+	lease call
+	turn  *fleet.Turn
+	known bool
+	// unchangedSince is when this agent first saw the turn as it is, and written when it last began to write it.
+	unchangedSince, written time.Time
+}
+
+// firstSeen is a workload as it was before this Drain evicted any of its pods.
+type firstSeen struct {
+	available int
+	noneReady bool
+	// reported is the highest count that Drain.OnAvailable has had.
+	reported int
+}
+
+func (o *Owner) workloadOf(state *workload.State, now time.Time) *workloadState {
+	w := o.workloads[state.UID]
+	if w == nil {
+		w = &workloadState{ref: state.Ref}
+		o.workloads[state.UID] = w
+	}
+	if w.firstSeen == nil {
+		w.firstSeen = &firstSeen{available: state.Available(now), noneReady: true}
+	}
+	w.used, w.firstSeen.noneReady = now, w.firstSeen.noneReady && state.Count((*workload.Pod).Ready) == 0
+	return w
+}
+
+func (w *workloadState) wanted(state *workload.State) int {
+	var before int
+	if w.firstSeen != nil {
+		before = w.firstSeen.available
+	}
+	if w.turn != nil {
+		before = max(before, w.turn.Wanted)
+	}
+	return state.Wanted(before)
+}
+
+// recovered reports whether the pod that has the turn has left, and the workload is as well off as before.
+func (w *workloadState) recovered(state *workload.State, now time.Time) bool {
+	return !w.holderRuns(state) && state.Available(now) >= min(w.turn.Available, w.wanted(state))
+}
+
+func (w *workloadState) holderRuns(state *workload.State) bool {
+	holder := state.Find(w.turn.PodUID)
+	return holder != nil && holder.Live()
+}
+
+// callLease makes one call that gives the turn as it now is.
+func (o *Owner) callLease(ctx context.Context, w *workloadState, writes bool, request func(context.Context) (*fleet.Turn, error)) {
+	var found *fleet.Turn
+	began := time.Now()
+	o.start(ctx, &w.lease, func(ctx context.Context) (err error) {
+		ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+		defer cancel()
+		found, err = request(ctx)
+		return err
+	}, func(err error) {
+		w.known = err == nil
+		if err != nil {
+			return
+		}
+		if found != nil && (w.turn == nil || w.turn.PodUID != found.PodUID) || found == nil && w.turn != nil {
+			w.progress = o.Now()
+		}
+		if found == nil || w.turn == nil || found.ResourceVersion() != w.turn.ResourceVersion() {
+			w.unchangedSince, w.written = time.Now(), time.Time{}
+		}
+		w.turn = found
+		if writes {
+			w.written = began
+		}
+	})
+}
+
+// readTurn keeps the turn fresh, and says what it means for this pod.
+func (look *observation) readTurn(ctx context.Context) (turn, string) {
+	w, turns := look.shared, look.Turns
+	valid := time.Since(w.written) < turnValidFor
+	if !w.known || !valid && !w.lease.succeededWithin(turnPoll) {
+		look.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return turns.Get(ctx, w.ref.UID) })
+	}
+	switch held := w.turn; {
+	case valid && held != nil && held.PodUID == look.pod.UID:
+		return ownTurn, ""
+	case !w.known:
+		return turnUnread, fmt.Sprintf("the turn of %s is not known: %.300s", w.ref, w.lease.err())
+	case held == nil:
+		return noTurn, ""
+	case held.PodUID == look.pod.UID, w.recovered(look.State, look.now):
+		return turnOver, ""
+	case w.holderRuns(look.State) && time.Since(w.unchangedSince) > turnLapsesIn:
+		return turnOver, ""
+	}
+	note := fmt.Sprintf("it waits until %s has left %s and its workload has recovered: %s", w.turn.Pod, w.turn.Node, look.seen.shortfall)
+	if w.turn.Node == look.pod.Node() {
+		return nodesTurn, note
+	}
+	return othersTurn, note
+}
+
+func (look *observation) takeTurn(ctx context.Context) {
+	w := look.shared
+	look.writeTurn(ctx, w, fleet.Turn{
+		Workload: w.ref.String(), Node: look.pod.Node(), Pod: look.object.Name, PodUID: look.pod.UID,
+		Available: look.Available(look.now), Wanted: look.seen.wanted,
+	})
+}
+
+func (o *Owner) writeTurn(ctx context.Context, w *workloadState, turn fleet.Turn) {
+	read := w.turn
+	o.callLease(ctx, w, true, func(ctx context.Context) (*fleet.Turn, error) { return o.Turns.Take(ctx, w.ref.UID, read, turn) })
+}
+
+// tendTurns renews and ends the turns of this node's pods, and forgets the other workloads. It reports whether any is left.
+func (o *Owner) tendTurns(ctx context.Context, n *corev1.Node, now time.Time) (busy bool) {
+	for uid, w := range o.workloads {
+		own := w.turn != nil && n != nil && w.turn.Node == n.Name && now.Sub(w.used) < followTurnFor
+		if own {
+			o.tendTurn(ctx, w, now)
+		} else if !w.lease.busy() && (o.drain == nil || now.Sub(w.used) > o.Timeout) {
+			delete(o.workloads, uid)
+		}
+		busy = busy || own
+	}
+	return busy
+}
+
+func (o *Owner) tendTurn(ctx context.Context, w *workloadState, now time.Time) {
+	state, err := o.tracker.State(ctx, w.ref)
+	held, holder := w.turn, o.pods[w.turn.PodUID]
+	switch {
+	case err != nil:
+	case !w.known:
+		o.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return o.Turns.Get(ctx, w.ref.UID) })
+	case w.recovered(state, now), o.drain == nil && w.holderRuns(state) && state.Available(now) >= held.Available:
+		w.written = time.Time{}
+		o.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return nil, o.Turns.End(ctx, held) })
+	case w.holderRuns(state) && holder != nil && holder.asked && !w.written.IsZero() && time.Since(w.written) > renewTurnAfter:
+		o.writeTurn(ctx, w, *held)
+	}
+}

@@ -1,0 +1,139 @@
+package surge
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/nodesteward/nodesteward/internal/workload"
+)
+
+// viewOf returns what the pod alone shows.
+func viewOf(pod *workload.Pod) view {
+	seen := view{ready: pod.Ready(), stopping: pod.Stopping(), marked: pod.Marked(), detached: pod.Detached()}
+	seen.deleted = seen.stopping && !pod.Evicted
+	seen.released = markOf(pod).Released && !seen.detached
+	return seen
+}
+
+// markOf returns the zero Mark for a pod that has none, or one that cannot be read.
+func markOf(pod *workload.Pod) Mark {
+	if pod.Marked() {
+		if mark := parseMark(pod.Mark); mark != nil {
+			return *mark
+		}
+	}
+	return Mark{}
+}
+
+// siblings is a workload at one moment, as seen from one pod that has to leave.
+type siblings struct {
+	*workload.State
+	// object is the pod as the node's watch has it, and pod is as the workload's watch has it.
+	object *corev1.Pod
+	pod    *workload.Pod
+	// since is when the drain began.
+	since, now time.Time
+}
+
+func (s siblings) countOthers(match func(*workload.Pod) bool) int {
+	return s.Count(func(other *workload.Pod) bool { return other != s.pod && match(other) })
+}
+
+func (s siblings) isAvailable(pod *workload.Pod) bool { return s.IsAvailable(pod, s.now) }
+
+func (s siblings) isHere(pod *workload.Pod) bool { return pod.Node() == s.pod.Node() }
+
+// goesLater reports whether a surged pod outlasts this one. Those of one node go in the order of their names.
+// Those of another node may have an earlier deadline.
+func (s siblings) goesLater(other *workload.Pod) bool {
+	return other.Detached() && s.isHere(other) && other.Name > s.object.Name
+}
+
+// short is how many available pods the Deployment lacks, with this one still counted.
+func (s siblings) short() int { return max(s.Replicas-1-s.countOthers(s.isAvailable), 0) }
+
+// hasSpare reports whether the Deployment would be no shorter without the pod than it was before.
+// A replacement that tolerates the cordon may never land anywhere else, so it counts here too.
+func (s siblings) hasSpare() bool {
+	tolerant := toleratesCordon(&s.Placement)
+	return s.countOthers(func(other *workload.Pod) bool {
+		stays := !other.Marked() && (!s.isHere(other) || tolerant && other.CreatedSince(s.since))
+		return s.isAvailable(other) && (stays || s.goesLater(other))
+	}) >= max(s.Replicas-markOf(s.pod).Short, 1)
+}
+
+// hasReadySpare is hasSpare for an undo. A ReplicaSet goes by readiness, whatever minReadySeconds says and however short it was.
+func (s siblings) hasReadySpare() bool {
+	return s.countOthers(func(other *workload.Pod) bool {
+		return other.Ready() && (!other.Marked() || s.goesLater(other))
+	}) >= max(s.Replicas, 1)
+}
+
+func isAttached(pod *workload.Pod) bool { return pod.Live() && !pod.Detached() }
+
+// isScalingDown reports whether the only ReplicaSet has too many pods. Its deletion of this one may be on its way.
+func (s siblings) isScalingDown() bool {
+	inOwnSet := s.Count(func(other *workload.Pod) bool { return isAttached(other) && other.Controller() == s.pod.Controller() })
+	return inOwnSet > s.Replicas
+}
+
+// describeReplacement fills in what has become of a surged pod's replacement. A pod from before the drain is none,
+// even if it has been broken all along.
+func (s siblings) describeReplacement(seen *view) {
+	isNew := func(other *workload.Pod) bool { return !other.Marked() && other.CreatedSince(s.since) }
+	seen.missing = s.Count(isAttached) < s.Replicas
+	worst := s.Worst(isNew)
+	switch {
+	case worst != nil:
+		seen.waitingFor = fmt.Sprintf("its replacement %s (%s)", worst.Describe(), s.Ref)
+		seen.replacement = map[workload.Trouble]replacement{
+			workload.NotReady: neverReady, workload.NoRoom: noRoom, workload.Unplaceable: unplaceable, workload.Failing: failing,
+		}[worst.Problem.Trouble]
+		seen.inTheWay = s.keepsOut(worst)
+		seen.mustShare = !worst.Problem.Mentions("anti-affinity", "topology spread", "free ports")
+	case seen.missing && s.CreateError != "":
+		seen.waitingFor = fmt.Sprintf("its replacement cannot be created: %.300s (%s)", s.CreateError, s.Ref)
+		if strings.Contains(s.CreateError, "exceeded quota") {
+			seen.replacement = noQuota
+		}
+	case seen.missing:
+		seen.waitingFor = fmt.Sprintf("its replacement has not been created yet (%s)", s.Ref)
+	case s.countOthers(func(other *workload.Pod) bool { return isNew(other) && other.Ready() && !s.isAvailable(other) }) > 0:
+		seen.replacement, seen.waitingFor = settling, fmt.Sprintf("its replacement is ready, but not yet for minReadySeconds (%s)", s.Ref)
+	default:
+		seen.waitingFor = "it has no replacement: " + seen.shortfall
+	}
+}
+
+// keepsOut reports whether only the old pod's end can help its replacement. It goes by the scheduler's own words.
+func (s siblings) keepsOut(replacement *workload.Pod) bool {
+	if s.isHere(replacement) {
+		// Without a toleration it came just before the cordon. It is evicted, and the next one goes elsewhere.
+		return toleratesCordon(&s.Placement)
+	}
+	var attracts, repels []corev1.PodAffinityTerm
+	if affinity := s.Placement.Affinity; affinity != nil && affinity.PodAffinity != nil {
+		attracts = affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	}
+	if affinity := s.Placement.Affinity; affinity != nil && affinity.PodAntiAffinity != nil {
+		repels = affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	}
+	selectsItself := func(term corev1.PodAffinityTerm) bool {
+		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
+		return err == nil && selector.Matches(labels.Set(s.object.Labels))
+	}
+	repelsBeyondNode := func(term corev1.PodAffinityTerm) bool {
+		return term.TopologyKey != corev1.LabelHostname && selectsItself(term)
+	}
+	sharesDevice := func(claim corev1.PodResourceClaim) bool { return claim.ResourceClaimName != nil }
+	problem := replacement.Problem
+	return problem.Mentions("anti-affinity") && slices.ContainsFunc(repels, repelsBeyondNode) ||
+		problem.Mentions("pod affinity") && slices.ContainsFunc(attracts, selectsItself) ||
+		problem.Mentions("resourceclaim") && slices.ContainsFunc(s.Placement.ResourceClaims, sharesDevice)
+}

@@ -1,0 +1,89 @@
+package workload
+
+import (
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+)
+
+// Spec is what a workload's own object says.
+type Spec struct {
+	Replicas int
+	MinReady time.Duration
+	// Allowance is how many pods may be down if no budget selects them: a Deployment's maxUnavailable, or else one.
+	Allowance int
+	// MaxSurge is how many extra pods a Deployment allows. Recreate is set if that is its strategy.
+	MaxSurge int
+	Recreate bool
+	// CreateError is why a Deployment's ReplicaSet last failed to create a pod.
+	CreateError string
+	// Placement is the part of the pod template that says where a pod may run.
+	Placement corev1.PodSpec
+
+	uid      types.UID
+	selector string
+	// workload is that of a ReplicaSet's pods.
+	workload Ref
+	// orphaning is set while the object is being deleted without its pods.
+	orphaning bool
+}
+
+// kinds lists the kinds whose spec can be read.
+func kinds(api API, namespace string) map[string]kind {
+	return map[string]kind{
+		Deployment:  newKind(api.Deployments(namespace), SpecOfDeployment),
+		StatefulSet: newKind(api.StatefulSets(namespace), SpecOfStatefulSet),
+		ReplicaSet:  newKind(api.ReplicaSets(namespace), SpecOfReplicaSet),
+	}
+}
+
+// SpecOfDeployment rounds the strategy's shares as the Deployment's controller does.
+func SpecOfDeployment(d *appsv1.Deployment) *Spec {
+	spec := newSpec(d, d.Spec.Replicas, d.Spec.MinReadySeconds, d.Spec.Selector, &d.Spec.Template.Spec)
+	spec.Recreate = d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType
+	if !spec.Recreate {
+		update, quarter := ptr.Deref(d.Spec.Strategy.RollingUpdate, appsv1.RollingUpdateDeployment{}), intstr.FromString("25%")
+		// The API server has validated both.
+		spec.MaxSurge, _ = intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(update.MaxSurge, quarter), spec.Replicas, true)
+		spec.Allowance, _ = intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(update.MaxUnavailable, quarter), spec.Replicas, false)
+	}
+	for _, c := range d.Status.Conditions {
+		if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue {
+			spec.CreateError = c.Message
+		}
+	}
+	return spec
+}
+
+// SpecOfStatefulSet reads a StatefulSet.
+func SpecOfStatefulSet(set *appsv1.StatefulSet) *Spec {
+	return newSpec(set, set.Spec.Replicas, set.Spec.MinReadySeconds, set.Spec.Selector, &set.Spec.Template.Spec)
+}
+
+// SpecOfReplicaSet reads a ReplicaSet.
+func SpecOfReplicaSet(set *appsv1.ReplicaSet) *Spec {
+	spec := newSpec(set, set.Spec.Replicas, set.Spec.MinReadySeconds, set.Spec.Selector, &set.Spec.Template.Spec)
+	spec.workload = OfReplicaSet(set)
+	return spec
+}
+
+func newSpec(object metav1.Object, replicas *int32, minReady int32, selector *metav1.LabelSelector, pod *corev1.PodSpec) *Spec {
+	spec := &Spec{
+		Replicas: int(ptr.Deref(replicas, 1)), MinReady: time.Duration(minReady) * time.Second, Allowance: 1,
+		Placement: corev1.PodSpec{
+			NodeName: pod.NodeName, NodeSelector: pod.NodeSelector, Affinity: pod.Affinity, Tolerations: pod.Tolerations,
+			TopologySpreadConstraints: pod.TopologySpreadConstraints, ResourceClaims: pod.ResourceClaims,
+		},
+		uid: object.GetUID(), selector: metav1.FormatLabelSelector(selector),
+	}
+	if object.GetDeletionTimestamp() != nil {
+		spec.Replicas, spec.orphaning = 0, slices.Contains(object.GetFinalizers(), metav1.FinalizerOrphanDependents)
+	}
+	return spec
+}
