@@ -54,6 +54,7 @@ func (s *scene) remove() {
 		apps.Deployments(s.namespace).DeleteCollection(ctx, now, all),
 		apps.ReplicaSets(s.namespace).DeleteCollection(ctx, now, all),
 		apps.DaemonSets(s.namespace).DeleteCollection(ctx, now, all),
+		apps.StatefulSets(s.namespace).DeleteCollection(ctx, now, all),
 	)
 	for _, node := range s.nodes {
 		err = errors.Join(err, node.Remove(ctx))
@@ -107,8 +108,14 @@ func (s *scene) pinned(options ...lab.PodOption) []lab.PodOption {
 	return append([]lab.PodOption{lab.Select(sceneLabel, s.namespace)}, options...)
 }
 
-// pod runs a pod that no controller owns.
+// pod runs a pod that no controller owns, and that a voluntary drain may evict all the same.
 func (s *scene) pod(name string, options ...lab.PodOption) *corev1.Pod {
+	s.t.Helper()
+	return s.barePod(name, append([]lab.PodOption{lab.SafeToEvict()}, options...)...)
+}
+
+// barePod runs a pod that no controller owns, and that therefore holds a voluntary drain.
+func (s *scene) barePod(name string, options ...lab.PodOption) *corev1.Pod {
 	s.t.Helper()
 	pod, err := s.RunPod(s.ctx, s.namespace, lab.Pod(name, s.pinned(options...)...))
 	must(s.t, err)

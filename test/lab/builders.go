@@ -1,12 +1,14 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -87,6 +89,36 @@ func TolerateAll() PodOption {
 	}
 }
 
+// SafeToEvict lets a voluntary drain evict a pod that has no controller.
+func SafeToEvict() PodOption {
+	return Annotation("cluster-autoscaler.kubernetes.io/safe-to-evict", "true")
+}
+
+// RunsOnce gives the pod the restart policy Never.
+func RunsOnce() PodOption {
+	return func(pod *corev1.PodTemplateSpec) { pod.Spec.RestartPolicy = corev1.RestartPolicyNever }
+}
+
+// OnePerNode keeps an app's pods apart by a hard anti-affinity. It goes after PreferNode.
+func OnePerNode() PodOption {
+	return func(pod *corev1.PodTemplateSpec) {
+		pod.Spec.Affinity = cmp.Or(pod.Spec.Affinity, &corev1.Affinity{})
+		pod.Spec.Affinity.PodAntiAffinity = &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: ownNode(pod)}
+	}
+}
+
+// AllOnOneNode keeps an app's pods together by a hard affinity. It goes after PreferNode.
+func AllOnOneNode() PodOption {
+	return func(pod *corev1.PodTemplateSpec) {
+		pod.Spec.Affinity = cmp.Or(pod.Spec.Affinity, &corev1.Affinity{})
+		pod.Spec.Affinity.PodAffinity = &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: ownNode(pod)}
+	}
+}
+
+func ownNode(pod *corev1.PodTemplateSpec) []corev1.PodAffinityTerm {
+	return []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: selector(pod.Labels[AppLabel])}}
+}
+
 // Template builds the template of pods with one container, "app".
 func Template(name string, options ...PodOption) corev1.PodTemplateSpec {
 	template := corev1.PodTemplateSpec{
@@ -116,6 +148,29 @@ func Deployment(name string, replicas int32, options ...PodOption) *appsv1.Deplo
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec:       appsv1.DeploymentSpec{Replicas: &replicas, Selector: selector(name), Template: Template(name, options...)},
 	}
+}
+
+// ReplicaSet builds a ReplicaSet that has no owner.
+func ReplicaSet(name string, replicas int32, options ...PodOption) *appsv1.ReplicaSet {
+	return &appsv1.ReplicaSet{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{AppLabel: name}},
+		Spec:       appsv1.ReplicaSetSpec{Replicas: &replicas, Selector: selector(name), Template: Template(name, options...)},
+	}
+}
+
+// StatefulSet builds a StatefulSet that starts its members in parallel.
+func StatefulSet(name string, replicas int32, options ...PodOption) *appsv1.StatefulSet {
+	return &appsv1.StatefulSet{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec: appsv1.StatefulSetSpec{
+			Replicas: &replicas, Selector: selector(name), Template: Template(name, options...), PodManagementPolicy: appsv1.ParallelPodManagement,
+		},
+	}
+}
+
+// Job builds a Job of one pod.
+func Job(name string, options ...PodOption) *batchv1.Job {
+	return &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.JobSpec{Template: Template(name, append(options, RunsOnce())...)}}
 }
 
 // DaemonSet builds a DaemonSet.
@@ -169,6 +224,42 @@ func (c *Cluster) RunDeployment(ctx context.Context, namespace string, deploymen
 	}
 	return Wait(ctx, Patience, "deployment "+deployment.Name, func() error {
 		current, err := deployments.Get(ctx, deployment.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		return Want(current.Status.ReadyReplicas == *current.Spec.Replicas, "%d pods are ready", current.Status.ReadyReplicas)
+	})
+}
+
+// RunStatefulSet creates the StatefulSet and waits until all its pods are available. Member i gets volume i.
+func (c *Cluster) RunStatefulSet(ctx context.Context, namespace string, set *appsv1.StatefulSet, volumes ...*corev1.PersistentVolume) error {
+	for i, volume := range volumes {
+		set.Spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{*claimFor("data", volume)}
+		if err := c.BindVolume(ctx, namespace, fmt.Sprintf("data-%s-%d", set.Name, i), volume); err != nil {
+			return err
+		}
+	}
+	sets := c.Client.AppsV1().StatefulSets(namespace)
+	if _, err := sets.Create(ctx, set, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	return Wait(ctx, Patience, "stateful set "+set.Name, func() error {
+		current, err := sets.Get(ctx, set.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		return Want(current.Status.AvailableReplicas == *current.Spec.Replicas, "%d pods are available", current.Status.AvailableReplicas)
+	})
+}
+
+// RunReplicaSet creates the ReplicaSet and waits until all its pods are ready.
+func (c *Cluster) RunReplicaSet(ctx context.Context, namespace string, set *appsv1.ReplicaSet) error {
+	sets := c.Client.AppsV1().ReplicaSets(namespace)
+	if _, err := sets.Create(ctx, set, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	return Wait(ctx, Patience, "replica set "+set.Name, func() error {
+		current, err := sets.Get(ctx, set.Name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}

@@ -61,7 +61,8 @@ type Cluster struct {
 // The attach-detach controller is left out: tests play the storage driver's part themselves.
 const controllers = "deployment,replicaset,statefulset,daemonset,job,disruption,endpointslice," +
 	"serviceaccount,root-ca-cert-publisher,nodelifecycle,taint-eviction-controller,podgc,garbagecollector," +
-	"namespace,persistentvolume-binder,pv-protection,pvc-protection,clusterrole-aggregation,resourcequota,horizontalpodautoscaling"
+	"namespace,persistentvolume-binder,pv-protection,pvc-protection,clusterrole-aggregation,resourcequota,horizontalpodautoscaling," +
+	"resourceclaim-controller"
 
 // Start returns a control plane that is ready for use. The context bounds the start only.
 func Start(ctx context.Context, options Options) (*Cluster, error) {

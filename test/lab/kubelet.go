@@ -22,8 +22,11 @@ const (
 // PodRun is what a simulated kubelet did with one pod. A time is zero until the thing has happened.
 type PodRun struct {
 	// Pod is the last version that the kubelet saw. It must not be changed.
-	Pod     *corev1.Pod
-	Started time.Time
+	Pod *corev1.Pod
+	// Bound is when the kubelet first saw the pod, Launched when its containers first ran, and Started when it was first ready.
+	Bound, Launched, Started time.Time
+	// Outages are the periods after Started in which the pod was not ready, apart from its shutdown.
+	Outages []Outage
 	// Signalled is when the pod got SIGTERM, and Grace the time that it was given.
 	Signalled time.Time
 	Grace     time.Duration
@@ -33,11 +36,61 @@ type PodRun struct {
 // Serving reports whether the pod has started and not been told to stop.
 func (r PodRun) Serving() bool { return !r.Started.IsZero() && r.Signalled.IsZero() }
 
+// ReadyAt reports whether the pod was ready at that time, and had not been told to stop.
+func (r PodRun) ReadyAt(at time.Time) bool {
+	return r.between(r.Started, at) && !slices.ContainsFunc(r.Outages, func(o Outage) bool {
+		return !o.From.After(at) && (o.To.IsZero() || o.To.After(at))
+	})
+}
+
+// LaunchedAt reports whether the pod had been launched by that time, and had not been told to stop.
+func (r PodRun) LaunchedAt(at time.Time) bool { return r.between(r.Launched, at) }
+
+func (r PodRun) between(start, at time.Time) bool {
+	return !start.IsZero() && !start.After(at) && (r.Signalled.IsZero() || r.Signalled.After(at))
+}
+
+// Outage is a period in which a pod was not ready. To is zero while it lasts.
+type Outage struct{ From, To time.Time }
+
 type podState struct {
 	PodRun
-	seen    time.Time
-	gone    bool
-	changed chan struct{}
+	// since is when the kubelet began to start the containers: when the pod came, or after the last reboot.
+	since time.Time
+	// rebooted holds from a reboot until the status says so.
+	rebooted bool
+	// reported is the health in the last status. Only a change is written, so a status that a test has patched stays.
+	reported Health
+	gone     bool
+	changed  chan struct{}
+}
+
+func (s *podState) wake() {
+	select {
+	case s.changed <- struct{}{}:
+	default:
+	}
+}
+
+// note records what the containers do from now on.
+func (s *podState) note(health Health) {
+	now, last := time.Now(), len(s.Outages)-1
+	out := last >= 0 && s.Outages[last].To.IsZero()
+	if health.runs() && s.Launched.IsZero() {
+		s.Launched = now
+	}
+	if health == Completed && s.Exited.IsZero() {
+		s.Exited = now
+	}
+	switch {
+	case health == Healthy && s.Started.IsZero():
+		s.Started = now
+	case health == Healthy && out:
+		s.Outages = slices.Clone(s.Outages) // callers hold the old ones
+		s.Outages[last].To = now
+	case health != Healthy && !out && !s.Started.IsZero():
+		s.Outages = append(s.Outages, Outage{From: now})
+	}
 }
 
 // Runs returns every pod that was ever bound to the node, oldest first.
@@ -50,7 +103,7 @@ func (n *Node) Runs() []PodRun {
 			states = append(states, state)
 		}
 	}
-	slices.SortFunc(states, func(a, b *podState) int { return a.seen.Compare(b.seen) })
+	slices.SortFunc(states, func(a, b *podState) int { return a.Bound.Compare(b.Bound) })
 	runs := make([]PodRun, len(states))
 	for i, state := range states {
 		runs[i] = state.PodRun
@@ -113,7 +166,8 @@ func (n *Node) observe(pod *corev1.Pod, gone bool) {
 	defer n.mu.Unlock()
 	state, known := n.pods[pod.UID]
 	if !known {
-		state = &podState{seen: time.Now(), changed: make(chan struct{}, 1)}
+		now := time.Now()
+		state = &podState{PodRun: PodRun{Bound: now}, since: now, changed: make(chan struct{}, 1)}
 		n.pods[pod.UID] = state
 	}
 	state.Pod, state.gone = pod, gone
@@ -124,10 +178,7 @@ func (n *Node) observe(pod *corev1.Pod, gone bool) {
 	if !known {
 		n.startWorker(state)
 	}
-	select {
-	case state.changed <- struct{}{}:
-	default:
-	}
+	state.wake()
 }
 
 func (s *podState) signalIfDeleted() {
@@ -156,27 +207,18 @@ func (n *Node) startWorker(state *podState) {
 	}()
 }
 
+// How long a worker waits after a failed call, and when it has nothing to do.
+const syncRetry, syncIdle = 500 * time.Millisecond, time.Hour
+
 // syncPod does what is due, and says when to look again if nothing changes before.
 func (n *Node) syncPod(ctx context.Context, state *podState) (again time.Duration, done bool) {
-	const retry, idle = 500 * time.Millisecond, time.Hour
 	n.mu.Lock()
 	run, gone := state.PodRun, state.gone
 	n.mu.Unlock()
 	pod := run.Pod
 
 	if run.Signalled.IsZero() {
-		if pod.Status.Phase != corev1.PodPending || isCredentialPod(pod) {
-			return idle, false
-		}
-		readyAfter, _ := time.ParseDuration(pod.Annotations[readyAfterAnnotation])
-		if left := time.Until(state.seen.Add(readyAfter)); left > 0 {
-			return left, false
-		}
-		n.stamp(&state.Started)
-		if n.setPhase(ctx, pod, corev1.PodRunning) != nil {
-			return retry, false
-		}
-		return idle, false
+		return n.runPod(ctx, state), false
 	}
 
 	exitAfter, _ := time.ParseDuration(pod.Annotations[exitAfterAnnotation])
@@ -189,15 +231,66 @@ func (n *Node) syncPod(ctx context.Context, state *podState) (again time.Duratio
 		return 0, true
 	}
 	// A real kubelet reports the final phase, and then removes the object.
-	if pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
-		if n.setPhase(ctx, pod, corev1.PodFailed) != nil {
-			return retry, false
-		}
+	if !hasEnded(pod) && n.report(ctx, pod, killed, false) != nil {
+		return syncRetry, false
 	}
 	if n.deletePod(ctx, pod) != nil {
-		return retry, false
+		return syncRetry, false
 	}
 	return 0, true
+}
+
+// runPod keeps the status of a pod that has not been told to stop in line with its health.
+func (n *Node) runPod(ctx context.Context, state *podState) (again time.Duration) {
+	n.mu.Lock()
+	pod, since, rebooted := state.Pod, state.since, state.rebooted
+	health, again := n.due(state)
+	if health != "" {
+		state.note(health)
+	}
+	n.mu.Unlock()
+	if health == "" {
+		return again
+	}
+	if n.report(ctx, pod, health, rebooted) != nil {
+		return syncRetry
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if state.since.Equal(since) {
+		state.reported, state.rebooted = health, false
+	}
+	return again
+}
+
+// due returns the health to report now, if any, and when to look again. The caller holds the lock.
+func (n *Node) due(state *podState) (health Health, again time.Duration) {
+	pod := state.Pod
+	if hasEnded(pod) || isCredentialPod(pod) || state.rebooted && n.restartsHeld {
+		return "", syncIdle
+	}
+	if left := time.Until(state.since); left > 0 {
+		return "", left
+	}
+	health, again = n.healthOf(state), syncIdle
+	readyAfter, _ := time.ParseDuration(pod.Annotations[readyAfterAnnotation])
+	left := time.Until(state.since.Add(readyAfter))
+	switch {
+	case state.rebooted && pod.Spec.RestartPolicy == corev1.RestartPolicyNever:
+		health = killed
+	case left > 0 && state.reported == "":
+		return "", left
+	case left > 0 && health == Healthy && state.since.After(state.Bound):
+		health, again = Unready, left
+	}
+	if health == state.reported && !state.rebooted {
+		return "", again
+	}
+	return health, again
+}
+
+func hasEnded(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
 func (n *Node) stamp(at *time.Time) {
@@ -214,28 +307,33 @@ func (n *Node) latest(state *podState) (pod *corev1.Pod, gone bool) {
 	return state.Pod, state.gone
 }
 
-func (n *Node) setPhase(ctx context.Context, pod *corev1.Pod, phase corev1.PodPhase) error {
+// report writes the pod's status.
+func (n *Node) report(ctx context.Context, pod *corev1.Pod, health Health, rebooted bool) error {
 	pod = pod.DeepCopy()
 	status, now := &pod.Status, metav1.Now()
-	status.Phase, status.HostIP, status.HostIPs = phase, n.IP, nil
+	status.Phase, status.HostIP, status.HostIPs = health.phase(status.Phase), n.IP, nil
 	if status.StartTime == nil {
 		status.StartTime = &now
 	}
-	running, ready := phase == corev1.PodRunning, corev1.ConditionFalse
-	state := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 143, FinishedAt: now}}
-	if running {
-		ready, state = corev1.ConditionTrue, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}}
+	ready := corev1.ConditionFalse
+	if health == Healthy {
+		ready = corev1.ConditionTrue
 	}
 	for _, kind := range []corev1.PodConditionType{corev1.ContainersReady, corev1.PodReady} {
-		status.Conditions = slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind })
-		status.Conditions = append(status.Conditions, corev1.PodCondition{Type: kind, Status: ready, LastTransitionTime: now})
+		if !slices.ContainsFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind && c.Status == ready }) {
+			status.Conditions = slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind })
+			status.Conditions = append(status.Conditions, corev1.PodCondition{Type: kind, Status: ready, LastTransitionTime: now})
+		}
+	}
+	before := map[string]corev1.ContainerStatus{}
+	for _, container := range status.ContainerStatuses {
+		before[container.Name] = container
 	}
 	status.ContainerStatuses = nil
 	for _, container := range pod.Spec.Containers {
-		status.ContainerStatuses = append(status.ContainerStatuses, corev1.ContainerStatus{
-			Name: container.Name, Image: container.Image, Ready: running, Started: &running, State: state,
-			ContainerID: ContainerID(pod, container.Name),
-		})
+		next := health.containerStatus(before[container.Name], rebooted, now)
+		next.Name, next.Image, next.ContainerID = container.Name, container.Image, ContainerID(pod, container.Name)
+		status.ContainerStatuses = append(status.ContainerStatuses, next)
 	}
 	_, err := n.cluster.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
 	return err

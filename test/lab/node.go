@@ -35,6 +35,9 @@ type Node struct {
 	stop    context.CancelFunc
 	stopped time.Time
 	pods    map[types.UID]*podState
+	// rules have the health of pods by their app.
+	rules        map[string]healthRule
+	restartsHeld bool
 	// switches end what else runs on the machine.
 	switches []func()
 }
@@ -60,6 +63,7 @@ func (c *Cluster) AddNode(ctx context.Context, name string, options ...NodeOptio
 	for _, option := range options {
 		option(n.template)
 	}
+	n.rules = imageRules(n.template)
 	var err error
 	n.IMDS, err = imdsfake.Listen(net.JoinHostPort(n.IP, "0"), imdsfake.Identity{InstanceID: n.InstanceID, PrivateIP: n.IP})
 	if err != nil {
@@ -128,12 +132,17 @@ func (n *Node) StartKubelet(ctx context.Context) error {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.runKubelet()
+	return nil
+}
+
+// runKubelet needs the lock.
+func (n *Node) runKubelet() {
 	n.kubelet, n.stop = context.WithCancel(n.cluster.ctx)
 	go n.heartbeat(n.kubelet)
 	for _, pod := range n.pods {
 		n.startWorker(pod)
 	}
-	return nil
 }
 
 // StopKubelet stops the kubelet: no heartbeats, and no pod is started, signalled or finished.
@@ -160,11 +169,24 @@ func (n *Node) KubeletStopped() time.Time {
 	return n.stopped
 }
 
-// Reboot restarts the kubelet with a new boot ID in the Node's status.
+// Reboot restarts the kubelet with a new boot ID in the Node's status. The containers restart a moment after
+// the Node is Ready. Until then their pods keep the status that they had, as on a real node.
 func (n *Node) Reboot(ctx context.Context) error {
 	n.StopKubelet()
 	n.template.Status.NodeInfo.BootID = string(uuid.NewUUID())
-	return n.StartKubelet(ctx)
+	if err := n.register(ctx); err != nil {
+		return fmt.Errorf("register node %s: %w", n.Name, err)
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, state := range n.pods {
+		if !state.Launched.IsZero() && state.Signalled.IsZero() {
+			state.since, state.rebooted = time.Now().Add(restartDelay), true
+			state.note(Creating)
+		}
+	}
+	n.runKubelet()
+	return nil
 }
 
 // OnPowerOff adds to what PowerOff ends.

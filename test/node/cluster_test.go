@@ -140,7 +140,7 @@ func (r *rig) runPod(t *testing.T, name string, options ...lab.PodOption) *corev
 
 func (r *rig) createPod(t *testing.T, name string, options ...lab.PodOption) {
 	t.Helper()
-	_, err := r.client.CoreV1().Pods("default").Create(t.Context(), lab.Pod(name, append(options, busybox)...), metav1.CreateOptions{})
+	_, err := r.client.CoreV1().Pods("default").Create(t.Context(), lab.Pod(name, append(options, busybox, lab.SafeToEvict())...), metav1.CreateOptions{})
 	check(t, err)
 }
 
