@@ -61,8 +61,10 @@ type podState struct {
 	rebooted bool
 	// reported is the health in the last status. Only a change is written, so a status that a test has patched stays.
 	reported Health
-	gone     bool
-	changed  chan struct{}
+	// unsent holds after a write that failed.
+	unsent  bool
+	gone    bool
+	changed chan struct{}
 }
 
 func (s *podState) wake() {
@@ -252,11 +254,12 @@ func (n *Node) runPod(ctx context.Context, state *podState) (again time.Duration
 	if health == "" {
 		return again
 	}
-	if n.report(ctx, pod, health, rebooted) != nil {
-		return syncRetry
-	}
+	err := n.report(ctx, pod, health, rebooted)
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if state.unsent = err != nil; state.unsent {
+		return syncRetry
+	}
 	if state.since.Equal(since) {
 		state.reported, state.rebooted = health, false
 	}
@@ -283,7 +286,7 @@ func (n *Node) due(state *podState) (health Health, again time.Duration) {
 	case left > 0 && health == Healthy && state.since.After(state.Bound):
 		health, again = Unready, left
 	}
-	if health == state.reported && !state.rebooted {
+	if health == state.reported && !state.rebooted && !state.unsent {
 		return "", again
 	}
 	return health, again
