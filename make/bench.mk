@@ -8,3 +8,8 @@ bench: ## Measure the release binary (needs root; NTH=path CADVISOR=path ROWS=sh
 
 bench-expander: ## Time the expander's answers, and read its memory
 	$(call with,$(CONTROL_PLANE)) go test -tags integration -run '^$$' -bench Expander -benchtime 10x ./test/integration
+
+.PHONY: bench-memory
+
+bench-memory: ## Hold the agent's peak memory to 100 MiB among many or large pods (RUN=Start, or RUN=Surge/500-)
+	$(call with,$(CONTROL_PLANE)) go test -tags integration -timeout 30m -run '^$$' -bench 'MemoryOfA$(RUN)' -benchtime 1x ./test/integration

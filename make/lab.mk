@@ -17,9 +17,9 @@ test-autoscaler: ## Test beside a cluster-autoscaler that you have built (AUTOSC
 
 .PHONY: test-storm test-moto
 
-test-storm: ## Roll 30 nodes through spot notices and a restart of the API server, and count the requests
+test-storm: ## Roll 30 nodes through spot notices and a restart of the API server, and count the requests; then halt a roll on a bad image (RUN=BadImage)
 	$(call with,$(CONTROL_PLANE) dbus-daemon) \
-		go test -tags integration,storm -count=1 -timeout 25m -v -run '^TestStorm$$' ./test/integration $(TESTFLAGS)
+		go test -tags integration,storm -count=1 -timeout 40m -v -parallel 1 -run '^TestStorm.*$(RUN)' ./test/integration $(TESTFLAGS)
 
 test-moto: ## Test the AWS calls against moto (needs micromamba)
 	$(call with,moto_server) go test -tags moto -count=1 -run TestMoto $(TESTFLAGS) ./internal/cloud/aws

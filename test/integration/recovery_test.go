@@ -22,7 +22,7 @@ func TestRollHaltsWhenZonalMembersCrashOnTheNewImage(t *testing.T) {
 		volumes = append(volumes, lab.ZonalVolume(zone))
 	}
 	s.statefulSet("ledger", 3, volumes)
-	p := newRollingPool(s, 0)
+	p := newRollingPool(s, 0, shortSurge)
 	p.image = []lab.NodeOption{lab.BadImage("ledger", lab.Crashing)}
 
 	p.expectHalt("ledger", "--replace")
@@ -31,7 +31,7 @@ func TestRollHaltsWhenZonalMembersCrashOnTheNewImage(t *testing.T) {
 
 func TestRollHaltsWhenALocalMemberDoesNotSurviveTheReboot(t *testing.T) {
 	s := newScene(t)
-	p := newRollingPool(s, 3)
+	p := newRollingPool(s, 3, shortSurge)
 	s.statefulSet("ledger", 3, s.localVolumes())
 	p.onDown = func(node *lab.Node) { node.SetStartHealth("ledger", lab.Unready) }
 

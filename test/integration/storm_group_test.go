@@ -30,6 +30,8 @@ type stormGroup struct {
 	pool
 	flags    []string
 	replaced map[*lab.Node]bool
+	// image is what replacements are launched with.
+	image []lab.NodeOption
 
 	mu         sync.Mutex
 	byInstance map[string]*lab.Node
@@ -106,7 +108,7 @@ func (g *stormGroup) replaceEnded() (pending int) {
 			if err := g.Client.CoreV1().Nodes().Delete(g.ctx, node.Name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
 				must(g.t, err)
 			}
-			g.launch()
+			g.launch(g.image...)
 			g.replaced[node] = true
 		}
 	}

@@ -135,6 +135,7 @@ func TestNode(t *testing.T) {
 		{"clock", quick, deadlineSurvivesAClockJump},
 		{"power-off", quick, powerOffDrains},
 		{"reboot", quick + ",drain.window=,reboot.sentinel=" + sentinel, sentinelRebootsOnce},
+		{"halt", quick, rollHaltsWhenADaemonDoesNotReturn},
 		{"second-delete", quick, secondDeleteHurriesNoPod},
 		{"drop-in", quick, dropInYieldsToTheKubelet},
 		{"uninstall", enforcing, uninstallLeavesNothing},
