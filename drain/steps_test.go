@@ -11,7 +11,7 @@ import (
 )
 
 func TestEachPlanTakesItsSteps(t *testing.T) {
-	const drain = "slot mark leave-balancers evict detach-volumes "
+	const drain = "slot mark leave-balancers surge evict detach-volumes "
 	deadline := time.Now()
 	for want, plan := range map[string]departure.Plan{
 		drain + "report linger notify stop-kubelet delete-node finish":          {Action: departure.Retire, Deadline: deadline},

@@ -41,7 +41,7 @@ func newCleanupCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			cleaner.API, cleaner.Workloads, cleaner.AWS = api, api, cleanup.NewAWS(imdsURL)
+			cleaner.API, cleaner.AWS = api, cleanup.NewAWS(imdsURL)
 
 			report := cleaner.Run(cmd.Context())
 			err = cli.Print(cmd.OutOrStdout(), format, report, report.Print)

@@ -42,8 +42,8 @@ func (n *stillNode) RefreshPods(context.Context) ([]*corev1.Pod, error) { return
 func (n *stillNode) MarkDisrupted(context.Context, *corev1.Pod) error   { return nil }
 func (n *stillNode) TryDelete(context.Context, *corev1.Pod) error       { return nil }
 
-func (n *stillNode) Check(_ context.Context, pod *corev1.Pod, _ time.Time) SurgeStatus {
-	return SurgeStatus{SurgesIfReady: pod.Labels["watch"] == "behind"}
+func (n *stillNode) Check(pod *corev1.Pod, _ time.Time) SurgeStatus {
+	return SurgeStatus{OnlyIfUnready: pod.Labels["watch"] == "behind"}
 }
 
 func (n *stillNode) EvictUnchanged(_ context.Context, pod *corev1.Pod, _ time.Duration) error {

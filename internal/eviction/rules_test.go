@@ -19,9 +19,9 @@ func TestWhichAnnotationHoldsWhichDrain(t *testing.T) {
 	}{
 		{departure.DoNotDisruptAnnotation, "true", voluntary, voluntary},
 		{departure.DoNotDisruptAnnotation, "false", none, none},
-		{safeToEvict, "false", automatic, none},
-		{safeToEvict, "on-completion", automatic, none},
-		{safeToEvict, "true", none, none},
+		{departure.SafeToEvictAnnotation, "false", automatic, none},
+		{departure.SafeToEvictAnnotation, "on-completion", automatic, none},
+		{departure.SafeToEvictAnnotation, "true", none, none},
 		{scaleDownDisabled, "true", none, automatic},
 	} {
 		meta := metav1.ObjectMeta{Annotations: map[string]string{test.key: test.value}}

@@ -8,6 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -29,6 +32,8 @@ type api struct {
 	requests  int
 	nodesRead int
 	mostSlots int
+	// missing says which workload is not back, if any.
+	missing string
 }
 
 func newAPI(nodes int) *api {
@@ -52,7 +57,9 @@ func (a *api) addNode(ready bool) (makeReady func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	i := len(a.nodes)
-	a.nodes = append(a.nodes, corev1.Node{ObjectMeta: metav1.ObjectMeta{UID: types.UID("node-" + strconv.Itoa(i)), CreationTimestamp: a.now()}})
+	a.version++
+	name := "machine-" + strconv.Itoa(a.version)
+	a.nodes = append(a.nodes, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), CreationTimestamp: a.now()}})
 	set := func() {
 		a.nodes[i].Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	}
@@ -100,11 +107,17 @@ type leaseClient struct {
 	*api
 }
 
-func (c leaseClient) List(context.Context, metav1.ListOptions) (*coordinationv1.LeaseList, error) {
+func (c leaseClient) List(_ context.Context, options metav1.ListOptions) (*coordinationv1.LeaseList, error) {
 	var list coordinationv1.LeaseList
+	selector, err := labels.Parse(options.LabelSelector)
+	if err != nil {
+		return nil, err
+	}
 	return &list, c.serve(func() error {
 		for _, l := range c.leases {
-			list.Items = append(list.Items, *l.DeepCopy())
+			if selector.Matches(labels.Set(l.Labels)) {
+				list.Items = append(list.Items, *l.DeepCopy())
+			}
 		}
 		return nil
 	})
@@ -143,12 +156,16 @@ func (c leaseClient) Update(_ context.Context, l *lease, options metav1.UpdateOp
 
 func (c leaseClient) Delete(_ context.Context, name string, options metav1.DeleteOptions) error {
 	return c.serve(func() error {
-		err := c.check(name, *options.Preconditions.ResourceVersion)
+		err := c.check(name, ptr.Deref(ptr.Deref(options.Preconditions, metav1.Preconditions{}).ResourceVersion, ""))
 		if err == nil {
 			delete(c.leases, name)
 		}
 		return err
 	})
+}
+
+func (leaseClient) DeleteCollection(context.Context, metav1.DeleteOptions, metav1.ListOptions) error {
+	return nil
 }
 
 type nodeClient struct {

@@ -2,13 +2,12 @@ package fleet
 
 import (
 	"errors"
+	"reflect"
 	"strconv"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 )
@@ -36,7 +35,7 @@ func TestARollKeepsItsOwnLimitUntilItIsHalted(t *testing.T) {
 		holding, halted := a.startClaims(t, 30, Claim{Roll: "a", RollLimit: 2})
 		other, _ := a.startClaims(t, 5, Claim{Roll: "b", RollLimit: 3})
 		expectAfter(t, 5*time.Minute, holding, 2, "in the first roll")
-		must(t, a.agent(t, "failed", "50").Halt(t.Context(), "a"))
+		must(t, a.agent(t, "failed", "50").Halt(t.Context(), "a", Group{}, departure.Failure{}))
 		expectAfter(t, time.Minute, halted, 28, "or is halted")
 		expectAfter(t, 0, other, 3, "in the second roll")
 	})
@@ -155,23 +154,20 @@ func TestALongPauseHaltsNoRoll(t *testing.T) {
 
 // These samples are format version 1, and are never edited.
 func TestStoredPauseAndSuccessorOpen(t *testing.T) {
-	stored := func(key, value string) *lease {
-		return &lease{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{key: value}}}
-	}
 	at := time.Date(2026, 1, 5, 9, 0, 0, 0, time.UTC)
-	pause := pauseOf(stored("nodesteward.dev/pause", `{"version":1,"reason":"incident","since":"2026-01-05T09:00:00Z","until":"2026-01-05T11:00:00Z"}`), at)
+	pause := pauseOf(annotated("nodesteward.dev/pause", `{"version":1,"reason":"incident","since":"2026-01-05T09:00:00Z","until":"2026-01-05T11:00:00Z"}`), at)
 	if pause == nil || *pause != (Pause{Reason: "incident", Since: at, Until: at.Add(2 * time.Hour)}) {
 		t.Errorf("the pause is %+v", pause)
 	}
-	if pauseOf(stored("nodesteward.dev/pause", "until lunch"), at) == nil {
+	if pauseOf(annotated("nodesteward.dev/pause", "until lunch"), at) == nil {
 		t.Error("an unreadable pause is not in force")
 	}
-	slot := stored("nodesteward.dev/handed-over", `{"version":1,"at":"2026-01-05T09:00:00Z","groupLabel":"pool","group":"web","reboot":true}`)
-	if got := successorOf(slot); got != (Successor{GroupLabel: "pool", Group: "web", Reboot: true}) || !handedOverAt(slot).Equal(at) {
+	slot := annotated("nodesteward.dev/handed-over", `{"version":1,"at":"2026-01-05T09:00:00Z","groupLabel":"pool","group":"web","reboot":true}`)
+	if got := successorOf(slot); !reflect.DeepEqual(got, Successor{Group: Group{"pool", "web"}, Reboot: true}) || !handedOverAt(slot).Equal(at) {
 		t.Errorf("the successor is %+v", got)
 	}
-	slot = stored("nodesteward.dev/handed-over", `{"version":1,"at":"2026-01-05T09:00:00Z","timeout":"30m0s"}`)
-	if got := successorOf(slot); got != (Successor{Timeout: departure.Duration(30 * time.Minute)}) {
+	slot = annotated("nodesteward.dev/handed-over", `{"version":1,"at":"2026-01-05T09:00:00Z","timeout":"30m0s"}`)
+	if got := successorOf(slot); !reflect.DeepEqual(got, Successor{Timeout: departure.Duration(30 * time.Minute)}) {
 		t.Errorf("the successor is %+v", got)
 	}
 }

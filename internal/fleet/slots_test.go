@@ -23,7 +23,7 @@ func must(t *testing.T, err error) {
 
 func (a *api) agent(t *testing.T, node, limit string) *Slots {
 	t.Helper()
-	config := Config{Leases: leaseClient{api: a}, Nodes: nodeClient{api: a}, Node: node}
+	config := Config{Leases: leaseClient{api: a}, Nodes: nodeClient{api: a}, Node: node, Recovery: workloads{a}}
 	must(t, config.Limit.Set(limit))
 	s := New(config)
 	t.Cleanup(func() {

@@ -59,6 +59,10 @@ func (t Turns) Get(ctx context.Context, workload types.UID) (*Turn, error) {
 	if time.Since(l.CreationTimestamp.Time) > keepTurns && time.Since(renewed(l)) > keepTurns {
 		return nil, kube.IgnoreNotFound(t.Leases.Delete(ctx, l.Name, ifUnchanged(l)))
 	}
+	return readTurn(l)
+}
+
+func readTurn(l *lease) (*Turn, error) {
 	turn := &Turn{lease: l}
 	if err := json.Unmarshal([]byte(l.Annotations[turnAnnotation]), turn); err != nil {
 		return nil, fmt.Errorf("the Lease %s is unreadable: %w", l.Name, err)

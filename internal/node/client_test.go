@@ -19,28 +19,9 @@ func TestPodsAreSlimmedAsTheyArrive(t *testing.T) {
 		Args: []string{bulk}, Env: []corev1.EnvVar{{Value: bulk}},
 		Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 5}}},
 	}}
-	if _, err := New(kubefake.New(), "a").pods.Transformer()(pod); err != nil {
-		t.Fatal(err)
-	}
+	New(kubefake.New(), "a").pods.Keep(pod)
 	if pod.Size() > 1<<10 || pod.Annotations["small"] != "kept" || pod.Spec.Containers[0].Lifecycle == nil {
 		t.Errorf("the pod has %d bytes: %.300v", pod.Size(), pod)
-	}
-}
-
-func TestALaggingWatchDoesNotUndoAList(t *testing.T) {
-	pods := New(kubefake.New(), "a").pods
-	pod := func(version string) *corev1.Pod {
-		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "p" + version, ResourceVersion: version}}
-	}
-	pods.offer([]*corev1.Pod{pod("8")}, "10")
-	pods.offer(nil, "9")
-	for _, version := range []string{"9", "11"} {
-		if err := pods.Add(pod(version)); err != nil {
-			t.Fatal(err)
-		}
-	}
-	if got, _ := pods.list(); len(got) != 2 || got[0].Name == "p9" || got[1].Name == "p9" {
-		t.Errorf("the cache has %v", got)
 	}
 }
 

@@ -40,7 +40,7 @@ func (g *Gate) missing(n *corev1.Node, templates *templates) []Missing {
 	}
 	pods, _ := g.host.Node.Pods()
 	for _, set := range g.config.DaemonSets {
-		if why := whyWait(set, templates, n, pods); why != "" {
+		if why := whyWait(set, templates.get, n, pods); why != "" {
 			all = append(all, Missing{"DaemonSet " + set.String(), why})
 		}
 	}
@@ -48,9 +48,9 @@ func (g *Gate) missing(n *corev1.Node, templates *templates) []Missing {
 }
 
 // whyWait returns "" if the DaemonSet is ready on the Node, or is not meant for it.
-func whyWait(set types.NamespacedName, templates *templates, n *corev1.Node, pods []*corev1.Pod) string {
+func whyWait(set types.NamespacedName, template func(types.NamespacedName) (*corev1.PodSpec, error), n *corev1.Node, pods []*corev1.Pod) string {
 	pod := podOf(set, pods)
-	spec, err := templates.get(set)
+	spec, err := template(set)
 	switch {
 	case pod != nil && workload.IsReady(pod):
 		return ""

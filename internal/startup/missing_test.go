@@ -72,7 +72,7 @@ func TestWhichDaemonSetsAreWaitedFor(t *testing.T) {
 		if !tc.intolerant {
 			tc.spec.Tolerations = []corev1.Toleration{{Key: TaintKey, Operator: corev1.TolerationOpExists}}
 		}
-		known := &templates{seen: map[types.NamespacedName]template{dns: {&tc.spec, tc.err}}}
+		known := func(types.NamespacedName) (*corev1.PodSpec, error) { return &tc.spec, tc.err }
 		if got := whyWait(dns, known, n, tc.pods); got != tc.want {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)
 		}

@@ -31,14 +31,14 @@ type Mark struct {
 	departure.Versioned
 	ReplicaSet Controller `json:"replicaSet,omitzero"`
 	Deployment Controller `json:"deployment,omitzero"`
+	// Revision is the Deployment's at the time. Only v0.2.0 stores it.
+	Revision string `json:"revision,omitempty"`
 	// Short is how many available pods the Deployment already lacked.
 	Short int `json:"short,omitempty"`
 	// Released is set once the pod is back in its ReplicaSet, to be evicted with no replacement.
 	Released bool `json:"released,omitempty"`
-
-	// v0.2.0 stored these too: the Deployment's revision, and the place of a StatefulSet's pod in the order of evictions.
-	Revision string `json:"revision,omitempty"`
-	Turn     string `json:"turn,omitempty"`
+	// Turn is the place of a StatefulSet's pod in the order of evictions. Only v0.2.0 stores it.
+	Turn string `json:"turn,omitempty"`
 }
 
 // Controller names an object in the pod's namespace.

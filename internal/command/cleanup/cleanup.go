@@ -14,7 +14,6 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
-	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
@@ -27,15 +26,14 @@ const (
 
 // API is what the cleanup reads and changes.
 type API interface {
-	node.API
+	workload.TrackerAPI
+	Nodes() kube.Nodes
 	Leases(namespace string) kube.Leases
 }
 
 // Cleaner is one run of the cleanup.
 type Cleaner struct {
 	API API
-	// Workloads gives surged pods back.
-	Workloads workload.TrackerAPI
 	// Namespace holds the agents' pods and Leases.
 	Namespace string
 	// Nodes selects the Nodes to clean, with their pods. Leases go only if it selects all.

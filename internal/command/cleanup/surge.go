@@ -47,7 +47,7 @@ func (c *Cleaner) listMarked(ctx context.Context, nodes []*nodeCleanup) ([]*core
 func (c *Cleaner) endSurge(ctx context.Context, pod *corev1.Pod) Entry {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	removed, err := surge.Undo(ctx, c.Workloads, pod, func() error { return c.deletePod(ctx, pod) }, c.DryRun)
+	removed, err := surge.Undo(ctx, c.API, pod, func() error { return c.deletePod(ctx, pod) }, c.DryRun)
 	entry := Entry{Object: "pod/" + workload.Name(pod)}
 	switch {
 	case err != nil:
@@ -65,7 +65,7 @@ func (c *Cleaner) endSurge(ctx context.Context, pod *corev1.Pod) Entry {
 
 // deletePod asks the pod's budgets itself, because no admission policy can confine evictions to marked pods.
 func (c *Cleaner) deletePod(ctx context.Context, pod *corev1.Pod) error {
-	budgets, err := kube.Collect(ctx, c.Workloads.PodDisruptionBudgets(pod.Namespace).List, metav1.ListOptions{}, workload.NewBudget)
+	budgets, err := kube.Collect(ctx, c.API.PodDisruptionBudgets(pod.Namespace).List, metav1.ListOptions{}, workload.NewBudget)
 	switch {
 	case err != nil:
 		return err

@@ -1,7 +1,6 @@
 package cleanup
 
 import (
-	"context"
 	"errors"
 	"strings"
 	"testing"
@@ -31,16 +30,6 @@ func TestPodsThatCannotBeListedAreAFailure(t *testing.T) {
 	}
 }
 
-// refusingOne refuses the patch of the pod "a".
-type refusingOne struct{ surge.API }
-
-func (refusingOne) Patch(_ context.Context, pod *corev1.Pod, _ surge.Change) (string, error) {
-	if pod.Name == "a" {
-		return "", errForbidden
-	}
-	return "1", nil
-}
-
 func TestARefusedPodIsAFailureAndTheOthersAreStillUndone(t *testing.T) {
 	marked := func(name string, owners ...metav1.OwnerReference) *corev1.Pod {
 		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
@@ -49,10 +38,11 @@ func TestARefusedPodIsAFailureAndTheOthersAreStillUndone(t *testing.T) {
 	}
 	api := kubefake.New(marked("a"), marked("b"), marked("c", metav1.OwnerReference{APIVersion: "apps/v1", Kind: "Deployment", Controller: new(true)}),
 		&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "unmarked"}})
-	cleaner := newCleaner(api)
-	cleaner.Workloads = refusingOne{}
-	report := cleaner.Run(t.Context())
-	want := "pod/shop/a: FAILED: give shop/a back to its controller: " + errForbidden.Error() + " (not retried)\n" +
+	api.PrependReactor("patch", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
+		return action.(clienttesting.PatchAction).GetName() == "a", nil, errForbidden
+	})
+	report := newCleaner(api).Run(t.Context())
+	want := "pod/shop/a: FAILED: give shop/a back to its controller: " + errForbidden.Error() + "\n" +
 		"pod/shop/b: removed annotation nodesteward.dev/surged\npod/shop/c: removed the pod\n"
 	if got := printed(t, report); got != want || !report.Failed() {
 		t.Errorf("got:\n%s", got)

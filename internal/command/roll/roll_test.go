@@ -31,7 +31,7 @@ func readyNode(t *testing.T, name, bootID string, asked *departure.Request, prog
 		record = &departure.Record{Plan: departure.Plan{Action: asked.Action}, Notices: []departure.Notice{{Source: departure.Requested, ID: asked.ID}}, Progress: *progress}
 	}
 	if err := errors.Join(
-		departure.Store(&n.Annotations, departure.ReportAnnotation, &departure.Report{Requests: []departure.Check{{Name: "reboot", OK: true}}}),
+		departure.Store(&n.Annotations, departure.ReportAnnotation, &departure.Report{Namespace: DefaultNamespace, Requests: []departure.Check{{Name: "reboot", OK: true}}}),
 		departure.Store(&n.Annotations, departure.RequestAnnotation, asked),
 		departure.Store(&n.Annotations, departure.RecordAnnotation, record),
 	); err != nil {
@@ -47,11 +47,11 @@ func TestEachNodeIsAskedWithTheLimitAndItsOwnBoot(t *testing.T) {
 	}
 	var half fleet.Limit
 	err := half.Set("50%")
-	r, planErr := Plan(t.Context(), server.start(t), everything, departure.Request{Action: departure.Reboot}, half)
+	r, planErr := Plan(t.Context(), server.start(t), Choices{Selection: everything, Request: departure.Request{Action: departure.Reboot}, Limit: half})
 	if err := errors.Join(err, planErr); err != nil {
 		t.Fatal(err)
 	}
-	if err := r.Start(t.Context()); err != nil {
+	if err := r.Start(t.Context(), time.Minute); err != nil {
 		t.Fatal(err)
 	}
 	for _, n := range server.nodes {
@@ -95,7 +95,7 @@ func TestOnlyAFreshCopyOfANodeFailsIt(t *testing.T) {
 		t.Run(string(want), func(t *testing.T) {
 			t.Parallel()
 			server := apiServer{earlier: [][]corev1.Node{{evicting}, nil}, nodes: []corev1.Node{now}}
-			r := &Roll{Request: reboot, Nodes: []*corev1.Node{&evicting}, api: server.start(t)}
+			r := &Roll{Request: reboot, Nodes: []*corev1.Node{&evicting}, api: server.start(t), namespace: DefaultNamespace}
 			progress, err := r.Follow(t.Context(), time.Hour, func(Progress) {})
 			if withdrawn := server.patchOf("a") != ""; err != nil || progress.Nodes[0].State != want || withdrawn != (want == Failed) {
 				t.Errorf("got %v and %v; withdrawn: %t", progress.Nodes, err, withdrawn)

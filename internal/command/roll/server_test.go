@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -52,6 +53,10 @@ func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		<-r.Context().Done()
 		return
 	}
+	if strings.Contains(r.URL.Path, "/leases") {
+		serveLeases(w, r)
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if i := slices.IndexFunc(s.nodes, func(n corev1.Node) bool { return n.Name == path.Base(r.URL.Path) }); i >= 0 {
@@ -69,4 +74,16 @@ func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	_ = json.NewEncoder(w).Encode(list)
+}
+
+// serveLeases has none, and takes each that is created without keeping it.
+func serveLeases(w http.ResponseWriter, r *http.Request) {
+	switch {
+	case r.Method == http.MethodPost:
+		_, _ = io.Copy(w, r.Body)
+	case path.Base(r.URL.Path) == "leases":
+		_, _ = io.WriteString(w, `{"apiVersion":"coordination.k8s.io/v1","kind":"LeaseList"}`)
+	default:
+		w.WriteHeader(http.StatusNotFound)
+	}
 }

@@ -1,4 +1,4 @@
-package request
+package surge
 
 import (
 	"context"
@@ -14,12 +14,12 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
-	"github.com/nodesteward/nodesteward/internal/surge"
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
 // distantAPI answers each read after 100 ms.
 type distantAPI struct {
-	surge.API
+	API
 	reads atomic.Int64
 }
 
@@ -28,22 +28,36 @@ func (a *distantAPI) read() {
 	time.Sleep(100 * time.Millisecond)
 }
 
+type distant[T, L any] struct {
+	kube.Resource[T, L]
+	api    *distantAPI
+	object *T
+}
+
+func (d distant[T, L]) Get(context.Context, string, metav1.GetOptions) (*T, error) {
+	d.api.read()
+	return d.object, nil
+}
+
 func ownedBy(namespace, kind string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: namespace, OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: "web", Controller: new(true)}}}
+	owner := metav1.OwnerReference{APIVersion: "apps/v1", Kind: kind, Name: "web", Controller: new(true)}
+	return metav1.ObjectMeta{Namespace: namespace, OwnerReferences: []metav1.OwnerReference{owner}}
 }
 
-func (a *distantAPI) ReplicaSet(_ context.Context, namespace, _ string) (*appsv1.ReplicaSet, error) {
-	a.read()
-	return &appsv1.ReplicaSet{ObjectMeta: ownedBy(namespace, "Deployment")}, nil
+func (a *distantAPI) StatefulSets(string) kube.StatefulSets {
+	return distant[appsv1.StatefulSet, appsv1.StatefulSetList]{}
 }
 
-func (a *distantAPI) Deployment(_ context.Context, namespace, _ string) (*appsv1.Deployment, error) {
-	a.read()
+func (a *distantAPI) ReplicaSets(namespace string) kube.ReplicaSets {
+	return distant[appsv1.ReplicaSet, appsv1.ReplicaSetList]{api: a, object: &appsv1.ReplicaSet{ObjectMeta: ownedBy(namespace, "Deployment")}}
+}
+
+func (a *distantAPI) Deployments(namespace string) kube.Deployments {
 	d := &appsv1.Deployment{}
 	if namespace == "team-7" {
 		d.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
 	}
-	return d, nil
+	return distant[appsv1.Deployment, appsv1.DeploymentList]{api: a, object: d}
 }
 
 func (a *distantAPI) LocalServices(context.Context, string) (eviction.LocalServices, error) {
@@ -61,7 +75,7 @@ func TestPreviewReadsEachObjectOnceAndSideBySide(t *testing.T) {
 		}
 		api, start := &distantAPI{}, time.Now()
 		rules := eviction.Rules{Plan: departure.Plan{Voluntary: true}, Promised: eviction.PromisesOn(&corev1.Node{})}
-		rows := Preview(t.Context(), rules, api, api, pods, nil, start)
+		rows := rules.Preview(t.Context(), api, pods, start, Preview(t.Context(), api, pods, rules.Plan, nil, start))
 		if took, reads := time.Since(start), api.reads.Load(); len(rows) != 110 || took > 3*time.Second || reads != 300 {
 			t.Errorf("%d rows took %s and %d reads", len(rows), took, reads)
 		}

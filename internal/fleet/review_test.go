@@ -1,0 +1,147 @@
+package fleet
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/recovery"
+)
+
+// workloads stands in for a recovery.Checker, and goes by the API's missing.
+type workloads struct{ *api }
+
+func (w workloads) Node(_ context.Context, _ departure.Carried, n *corev1.Node, _ time.Time, _ time.Duration) error {
+	if !node.IsReady(n) {
+		return recovery.NotBack("not Ready")
+	}
+	return nil
+}
+
+func (w workloads) Workloads(context.Context, departure.Carried, time.Duration) (err error) {
+	w.with(func() {
+		if w.missing != "" {
+			err = recovery.NotBack(w.missing)
+		}
+	})
+	return err
+}
+
+const halfAnHour = departure.Duration(30 * time.Minute)
+
+func TestANewNodeFreesNoSlotUntilTheWorkloadsAreBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, claim := newAPI(3), Claim{Roll: "a", RollLimit: 1}
+		a.missing = "db-0 crashes"
+		a.handOver(t, claim, Successor{Timeout: halfAnHour})
+		a.addNode(true)
+		holding, _ := a.startClaims(t, 2, claim)
+		expectAfter(t, 20*time.Minute, holding, 0, "while a workload is not back")
+		a.with(func() { a.missing = "" })
+		expectAfter(t, time.Minute, holding, 1, "once it is")
+		if roll, err := (Rolls{leaseClient{api: a}}).Get(t.Context(), "a"); err != nil || len(roll.Rolled) != 1 || len(roll.Failed) > 0 {
+			t.Errorf("the record is %+v (%v)", roll, err)
+		}
+	})
+}
+
+func TestAGroupIsHaltedUntilItRecoversOrIsResumed(t *testing.T) {
+	for name, end := range map[string]func(*testing.T, *api){
+		"recovered": func(_ *testing.T, a *api) { a.with(func() { a.missing = "" }) },
+		"resumed": func(t *testing.T, a *api) {
+			if lifted, err := LiftHalts(t.Context(), leaseClient{api: a}); err != nil || len(lifted) != 1 || !strings.Contains(lifted[0].Reason, "db-0") {
+				t.Errorf("lifted %+v (%v)", lifted, err)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				a, roll := newAPI(3), Claim{Roll: "a", RollLimit: 1}
+				a.missing = "db-0 crashes"
+				a.handOver(t, roll, Successor{Timeout: halfAnHour})
+				a.addNode(true)
+				_, halted := a.startClaims(t, 2, roll)
+				expectAfter(t, time.Hour, halted, 2, "or is halted")
+				same, _ := a.startClaims(t, 1, Claim{Group: &Group{}})
+				expectAfter(t, time.Hour, same, 0, "in the halted group")
+				must(t, a.agent(t, "elsewhere", "50").Acquire(t.Context(), Claim{Group: &Group{"pool", "gpu"}}))
+				end(t, a)
+				expectAfter(t, time.Minute, same, 1, "after the halt")
+			})
+		})
+	}
+}
+
+func TestOnlyALiveSlotOfALiveRollIsHandedOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newAPI(3)
+		s := a.agent(t, "late", "2")
+		if err := s.HandOver(t.Context(), Successor{}); !errors.Is(err, ErrNoSlot) {
+			t.Errorf("with no slot: %v", err)
+		}
+		must(t, s.Acquire(t.Context(), Claim{Roll: "a", RollLimit: 2}))
+		must(t, a.agent(t, "failed", "2").Halt(t.Context(), "a", Group{}, departure.Failure{}))
+		if err := s.HandOver(t.Context(), Successor{}); !errors.As(err, new(Halted)) {
+			t.Errorf("in a halted roll: %v", err)
+		}
+	})
+}
+
+func TestOneOfTwoNodesGetsAWorkloadsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		turns := Turns{leaseClient{api: newAPI(0)}}
+		first, err := turns.Take(t.Context(), "db", nil, Turn{Node: "a"})
+		must(t, err)
+		_, lateCreate := turns.Take(t.Context(), "db", nil, Turn{Node: "b"})
+		_, err = turns.Take(t.Context(), "db", first, Turn{Node: "b"})
+		_, lateUpdate := turns.Take(t.Context(), "db", first, Turn{Node: "c"})
+		must(t, errors.Join(err, turns.End(t.Context(), first)))
+		if held, _ := turns.Get(t.Context(), "db"); lateCreate == nil || lateUpdate == nil || held == nil || held.Node != "b" {
+			t.Errorf("got %v, %v and %+v", lateCreate, lateUpdate, held)
+		}
+		time.Sleep(keepTurns + time.Minute)
+		if held, err := turns.Get(t.Context(), "db"); held != nil || err != nil {
+			t.Errorf("after a day: %+v, %v", held, err)
+		}
+	})
+}
+
+// Each file sets every field of format version 1. None is ever edited.
+func TestStoredLeasesOpenWhole(t *testing.T) {
+	for file, reopen := range map[string]func(text string) ([]byte, error){
+		"handed-over.json": func(text string) ([]byte, error) {
+			return json.Marshal(handOverOf(annotated(handOverAnnotation, text)))
+		},
+		"group-halt.json": func(text string) ([]byte, error) {
+			return json.Marshal(groupHaltOf(annotated(groupHaltAnnotation, text)))
+		},
+		"roll.json": func(text string) ([]byte, error) {
+			roll, _ := readRoll(annotated(rollRecordAnnotation, text))
+			return json.Marshal(roll)
+		},
+		"turn.json": func(text string) ([]byte, error) {
+			turn, _ := readTurn(annotated(turnAnnotation, text))
+			return json.Marshal(turn)
+		},
+	} {
+		stored, err := os.ReadFile("testdata/v1/" + file)
+		must(t, err)
+		if again, err := reopen(string(stored)); string(again) != strings.TrimSpace(string(stored)) {
+			t.Errorf("%s is written back as %s (%v)", file, again, err)
+		}
+	}
+}
+
+func annotated(key, value string) *lease {
+	return &lease{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{key: value}}}
+}
