@@ -123,7 +123,8 @@ func BenchmarkMemoryOfASurge(b *testing.B) {
 			}))
 			for _, old := range r.node.Runs() {
 				if !spare.Run(old.Pod.Labels[lab.AppLabel]).ReadyAt(old.Signalled) {
-					b.Errorf("%s was signalled before its replacement was ready", old.Pod.Name)
+					b.Errorf("%s was signalled before its replacement was ready. The agent's log ends:\n%s", old.Pod.Name, lab.Tail(agent.Logs(), 30))
+					break
 				}
 			}
 			r.reportPeak(agent)

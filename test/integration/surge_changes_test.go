@@ -4,6 +4,7 @@ package integration
 
 import (
 	"context"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -93,15 +94,15 @@ func TestSurgedPodsOutliveAnOrphaningDelete(t *testing.T) {
 	s.expectAtLeast(1, "web", lab.PodRun.ReadyAt)
 }
 
-// holdFirstDeletion holds the first deletion of a pod in a webhook, whoever asks. held is that pod's name, once there is one.
-func (s *scene) holdFirstDeletion() (held *atomic.Value, release func()) {
+// holdFirstDeletion holds the first deletion of a pod in a webhook, whoever asks. held says whether it has come.
+func (s *scene) holdFirstDeletion() (held *atomic.Bool, release func()) {
 	s.t.Helper()
-	held, released := new(atomic.Value), make(chan struct{})
+	held, released := new(atomic.Bool), make(chan struct{})
 	var probed atomic.Bool
 	s.admit(registrationv1.Delete, "pods", 30*time.Second, func(ctx context.Context, r *admissionv1.AdmissionRequest) string {
 		if r.DryRun != nil && *r.DryRun {
 			probed.Store(true)
-		} else if held.CompareAndSwap(nil, r.Name) {
+		} else if held.CompareAndSwap(false, true) {
 			select {
 			case <-released:
 			case <-ctx.Done():
@@ -131,19 +132,29 @@ func (s *scene) holdFirstDeletion() (held *atomic.Value, release func()) {
 // A ReplicaSet that has deleted a pod does nothing more until it sees one of its own pods go, or 5 minutes have passed.
 func TestReplicaSetSeesTheEndOfAPodThatSurgedWhileItWasDeleted(t *testing.T) {
 	s := newScene(t)
-	node := s.node("a")
-	s.deployment("web", 2, lab.ExitAfter(5*time.Second))
-	s.node("b")
-	s.agent(node)
-	held, release := s.holdFirstDeletion()
-
-	s.scale("web", 1)
-	s.eventually("the ReplicaSet to delete a pod", func() error { return lab.Want(held.Load() != nil, "it has not") })
-	s.request(node, 0)
-	// An agent that leaves this pod alone is right too.
-	_ = lab.Wait(s.ctx, 15*time.Second, "that pod to surge", func() error {
-		return lab.Want(slices.ContainsFunc(s.livePods("web"), func(pod corev1.Pod) bool { return pod.Name == held.Load() && surge.IsDetached(&pod) }), "it has not")
+	node, _ := s.node("a"), s.node("b")
+	s.deployment("web", 2, lab.OnePerNode(), lab.ExitAfter(5*time.Second))
+	s.node("c")
+	s.node("d")
+	const deleteFirst = `{"metadata":{"annotations":{"` + corev1.PodDeletionCost + `":"-1"}}}`
+	_, err := s.Client.CoreV1().Pods(s.namespace).Patch(s.ctx, node.Run("web").Pod.Name, types.MergePatchType, []byte(deleteFirst), metav1.PatchOptions{})
+	must(t, err)
+	deleting, release := s.holdFirstDeletion()
+	// The agent decides on a Deployment of two, and its patch arrives while the ReplicaSet's deletion is on its way.
+	var patching, patched atomic.Bool
+	s.agentBehind(node, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.Method == http.MethodPatch && strings.Contains(r.URL.Path, "/pods/") && !r.URL.Query().Has("dryRun") {
+			patching.Store(true)
+			_ = lab.Wait(r.Context(), lab.Patience, "the deletion", func() error { return lab.Want(deleting.Load(), "there is none") })
+			defer patched.Store(true)
+		}
+		next.ServeHTTP(w, r)
 	})
+
+	s.request(node, 0)
+	s.eventually("the agent to begin the surge", func() error { return lab.Want(patching.Load(), "it has not") })
+	s.scale("web", 1)
+	s.eventually("the agent's patch", func() error { return lab.Want(patched.Load(), "it is still held") })
 	release()
 	s.scale("web", 3)
 

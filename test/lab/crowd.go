@@ -11,11 +11,13 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 )
@@ -49,42 +51,70 @@ func (c *Crowd) Listed() int {
 
 // Intercept is for StartProxy.
 func (c *Crowd) Intercept(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	query, apps := r.URL.Query(), c.Cluster.Client.AppsV1()
-	path, _ := strings.CutPrefix(r.URL.Path, "/apis/apps/v1/namespaces/"+c.Namespace+"/")
-	resource, name, _ := strings.Cut(path, "/")
-	extra := int32(c.Extra)
+	query := r.URL.Query()
 	switch {
 	case query.Get("sendInitialEvents") == "true":
 		answer(w, nil, &apierrors.StatusError{ErrStatus: metav1.Status{
 			Status: metav1.StatusFailure, Code: http.StatusUnprocessableEntity, Reason: metav1.StatusReasonInvalid,
 			Message: "sendInitialEvents is forbidden for watch unless the WatchList feature gate is enabled",
 		}})
-	case r.Method != http.MethodGet || query.Has("watch") || c.Extra == 0:
+	case r.Method != http.MethodGet:
 		next.ServeHTTP(w, r)
-	case r.URL.Path == "/api/v1/namespaces/"+c.Namespace+"/pods":
+	case r.URL.Path == "/api/v1/namespaces/"+c.Namespace+"/pods" && !query.Has("watch"):
 		list, err := c.listPods(r)
 		answer(w, list, err)
-	case resource == "deployments" && name != "":
-		d, err := apps.Deployments(c.Namespace).Get(r.Context(), name, metav1.GetOptions{})
-		if err == nil {
-			raise(extra, d.Spec.Replicas, &d.Status.Replicas, &d.Status.UpdatedReplicas, &d.Status.ReadyReplicas, &d.Status.AvailableReplicas)
-		}
-		answer(w, d, err)
-	case resource == "replicasets" && name != "":
-		set, err := apps.ReplicaSets(c.Namespace).Get(r.Context(), name, metav1.GetOptions{})
-		if err == nil {
-			raise(extra, set.Spec.Replicas, &set.Status.Replicas, &set.Status.ReadyReplicas, &set.Status.AvailableReplicas)
-		}
-		answer(w, set, err)
+	case strings.HasPrefix(r.URL.Path, "/apis/apps/v1/namespaces/"+c.Namespace+"/"):
+		c.serveOwners(w, r)
 	default:
 		next.ServeHTTP(w, r)
 	}
 }
 
-func raise(by int32, counts ...*int32) {
-	for _, count := range counts {
-		*count += by
+// serveOwners answers a get, a list or a watch with counts that include the extra pods.
+func (c *Crowd) serveOwners(w http.ResponseWriter, r *http.Request) {
+	request := c.Cluster.Client.AppsV1().RESTClient().Get().RequestURI(r.URL.RequestURI())
+	if !r.URL.Query().Has("watch") {
+		object, err := request.Do(r.Context()).Get()
+		answer(w, c.raise(object), err)
+		return
 	}
+	events, err := request.Watch(r.Context())
+	if err != nil {
+		answer(w, nil, err)
+		return
+	}
+	defer events.Stop()
+	w.Header().Set("Content-Type", runtime.ContentTypeProtobuf+";stream=watch")
+	frames, response := protobuf.LengthDelimitedFramer.NewFrameWriter(w), http.NewResponseController(w)
+	for response.Flush() == nil {
+		event, open := <-events.ResultChan()
+		if !open {
+			return
+		}
+		object, err1 := runtime.Encode(protobufEncoder(), c.raise(event.Object))
+		frame, err2 := (&metav1.WatchEvent{Type: string(event.Type), Object: runtime.RawExtension{Raw: object}}).Marshal()
+		if _, err3 := frames.Write(frame); errors.Join(err1, err2, err3) != nil {
+			return
+		}
+	}
+}
+
+func (c *Crowd) raise(object runtime.Object) runtime.Object {
+	var counts []*int32
+	switch o := object.(type) {
+	case *appsv1.Deployment:
+		counts = []*int32{o.Spec.Replicas, &o.Status.Replicas, &o.Status.UpdatedReplicas, &o.Status.ReadyReplicas, &o.Status.AvailableReplicas}
+	case *appsv1.ReplicaSet:
+		counts = []*int32{o.Spec.Replicas, &o.Status.Replicas, &o.Status.ReadyReplicas, &o.Status.AvailableReplicas}
+	case *appsv1.DeploymentList, *appsv1.ReplicaSetList:
+		_ = meta.EachListItem(o, func(item runtime.Object) error { c.raise(item); return nil })
+	}
+	for _, count := range counts {
+		if count != nil { // A bookmark has no spec.
+			*count += int32(c.Extra)
+		}
+	}
+	return object
 }
 
 // listPods returns a page of the real pods followed by the extra ones. Its token is "OFFSET/RESOURCE-VERSION".
@@ -147,7 +177,10 @@ func answer(w http.ResponseWriter, object runtime.Object, err error) {
 		object = &failure.ErrStatus
 		w.WriteHeader(int(failure.ErrStatus.Code))
 	}
-	format, _ := runtime.SerializerInfoForMediaType(scheme.Codecs.SupportedMediaTypes(), runtime.ContentTypeProtobuf)
+	_ = protobufEncoder().Encode(object, w) // The agent may have hung up.
+}
+
+func protobufEncoder() runtime.Encoder {
 	versions := schema.GroupVersions{corev1.SchemeGroupVersion, appsv1.SchemeGroupVersion}
-	_ = scheme.Codecs.EncoderForVersion(format.Serializer, versions).Encode(object, w) // The agent may have hung up.
+	return scheme.Codecs.EncoderForVersion(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), versions)
 }
