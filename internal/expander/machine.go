@@ -1,7 +1,6 @@
 package expander
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -30,33 +29,20 @@ type machine struct {
 	milliCPUs int64
 }
 
-// spotLabels are how EKS, Karpenter, kOps, AKS, GKE and common eksctl setups mark a spot node.
-var spotLabels = map[string]string{
-	"eks.amazonaws.com/capacityType": "spot", "karpenter.sh/capacity-type": "spot", "node.kubernetes.io/lifecycle": "spot",
-	"lifecycle": "ec2spot", "node-role.kubernetes.io/spot-worker": "true", "kubernetes.azure.com/scalesetpriority": "spot",
-	"cloud.google.com/gke-spot": "true", "cloud.google.com/gke-preemptible": "true",
-}
-
 var leavingTaints = []string{departure.DrainingTaint, "ToBeDeletedByClusterAutoscaler"}
 
 // machineOf prefers the agent's report, which spells types and zones as the history does.
 // cluster-autoscaler keeps a Node's annotations when it makes a template of it.
 func machineOf(n *corev1.Node, groupLabel string) machine {
-	var reported departure.Instance
-	if report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation); report != nil {
-		reported = report.Instance
-	}
+	instance := node.Instance(n)
 	m := machine{
-		pool: newPool(
-			cmp.Or(reported.Type, n.Labels[corev1.LabelInstanceTypeStable], n.Labels[corev1.LabelInstanceType]),
-			cmp.Or(reported.Zone, n.Labels[corev1.LabelTopologyZone], n.Labels[corev1.LabelFailureDomainBetaZone])),
-		spot:  reported.LifeCycle == "spot",
-		group: strings.ToLower(node.Group(n, groupLabel)), cloudGroup: strings.ToLower(reported.Group),
+		pool: newPool(instance.Type, instance.Zone),
+		// In a group that mixes the markets, the template may come from an on-demand machine.
+		spot:  instance.LifeCycle == node.Spot || node.Market(n.Labels) == node.Spot,
+		group: strings.ToLower(node.Group(n, groupLabel)), cloudGroup: strings.ToLower(instance.Group),
 	}
-	for key, value := range spotLabels {
-		m.spot = m.spot || strings.EqualFold(n.Labels[key], value)
-	}
-	if n.DeletionTimestamp == nil && !slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return slices.Contains(leavingTaints, t.Key) }) {
+	isLeaving := func(t corev1.Taint) bool { return slices.Contains(leavingTaints, t.Key) }
+	if n.DeletionTimestamp == nil && !slices.ContainsFunc(n.Spec.Taints, isLeaving) {
 		m.milliCPUs = n.Status.Capacity.Cpu().MilliValue()
 	}
 	return m

@@ -127,11 +127,7 @@ func fillIn(a, b departure.Instance) departure.Instance {
 
 // labelled returns what a Node's labels say of its instance.
 func labelled(n *corev1.Node, groupLabel string) departure.Instance {
-	purchase := cmp.Or(n.Labels["karpenter.sh/capacity-type"], n.Labels["eks.amazonaws.com/capacityType"])
-	return departure.Instance{
-		Type: n.Labels[corev1.LabelInstanceTypeStable], Region: n.Labels[corev1.LabelTopologyRegion], Zone: n.Labels[corev1.LabelTopologyZone],
-		LifeCycle: strings.ReplaceAll(strings.ToLower(purchase), "_", "-"), Group: node.Group(n, groupLabel),
-	}
+	return node.FillFromLabels(departure.Instance{Group: node.Group(n, groupLabel)}, n.Labels)
 }
 
 // ReadDeparted returns the record in a deleted Node's "departed-" Lease, which names no pod.

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/node"
 )
 
 type nodeInfo struct {
@@ -32,18 +33,11 @@ func NodeInfo(procRoot string, machine func() (departure.Instance, *corev1.Node)
 func (n nodeInfo) Describe(descs chan<- *prometheus.Desc) { descs <- n.desc }
 
 func (n nodeInfo) Collect(metrics chan<- prometheus.Metric) {
-	instance, node := n.machine()
-	var labels map[string]string
-	if node != nil {
-		labels = node.Labels
+	instance, own := n.machine()
+	if own != nil {
+		instance = node.FillFromLabels(instance, own.Labels)
 	}
-	// EKS writes ON_DEMAND where the metadata and Karpenter write on-demand.
-	eksOption := strings.ToLower(strings.ReplaceAll(labels["eks.amazonaws.com/capacityType"], "_", "-"))
-	metrics <- constMetric(n.desc, prometheus.GaugeValue, 1,
-		cmp.Or(instance.Type, labels[corev1.LabelInstanceTypeStable]),
-		cmp.Or(instance.Zone, labels[corev1.LabelTopologyZone]),
-		cmp.Or(instance.LifeCycle, labels["karpenter.sh/capacity-type"], eksOption),
-		runtime.GOARCH, n.cpuModel)
+	metrics <- constMetric(n.desc, prometheus.GaugeValue, 1, instance.Type, instance.Zone, instance.LifeCycle, runtime.GOARCH, n.cpuModel)
 }
 
 func cpuModel(procRoot string) string {

@@ -40,6 +40,17 @@ func Print[T any](w io.Writer, format Format, doc T, text func(io.Writer) error)
 	return text(w)
 }
 
+// Count writes a number with its noun, which takes an s unless the number is 1.
+func Count(n int, noun string) string { return CountAs(n, noun, noun+"s") }
+
+// CountAs is Count for words that change in another way.
+func CountAs(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return strconv.Itoa(n) + " " + many
+}
+
 // Escape makes untrusted text safe for one line of a terminal, by escaping unprintable characters.
 func Escape(text string) string {
 	var b strings.Builder

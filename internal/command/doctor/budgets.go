@@ -6,6 +6,8 @@ import (
 
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 )
 
 // guarded returns the pods whose eviction a budget can refuse. The API server lets Pending pods go regardless.
@@ -29,7 +31,7 @@ func (s *snapshot) replicasUnder(b *policyv1.PodDisruptionBudget) (replicas int)
 const openRemedy = "Set maxUnavailable to 1 or more, or run more replicas than minAvailable."
 
 func neverOpens(status policyv1.PodDisruptionBudgetStatus, pods int) string {
-	return fmt.Sprintf("can never open: it wants %d of %s healthy", status.DesiredHealthy, plural(pods, "pod"))
+	return fmt.Sprintf("can never open: it wants %d of %s healthy", status.DesiredHealthy, cli.Count(pods, "pod"))
 }
 
 // closedBudgets goes by each budget's status, as the eviction API does.

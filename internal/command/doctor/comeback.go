@@ -7,6 +7,8 @@ import (
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	"k8s.io/utils/ptr"
+
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 )
 
 const (
@@ -133,7 +135,8 @@ func runawayReplicaSets(s *snapshot) []Finding {
 		switch count := owned[d.Object]; {
 		case d.collisions >= runawayCollisions:
 			f.Severity = Serious
-			f.Problem = fmt.Sprintf("has had %d hash collisions and owns %s: its controller does not recognise the ReplicaSets it creates", d.collisions, plural(count, "ReplicaSet"))
+			f.Problem = fmt.Sprintf("has had %d hash collisions and owns %s: its controller does not recognise the ReplicaSets it creates",
+				d.collisions, cli.Count(count, "ReplicaSet"))
 			f.Remedy = "Stop the webhook or policy that changes the templates of ReplicaSets, then create the Deployment anew to reset the count."
 		case count-runawayExcess > d.historyLimit || count > runawayCount:
 			f.Severity = Warning

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
@@ -199,5 +200,5 @@ func (r Report) Incomplete() error {
 	for i, c := range results {
 		names[i] = c.Name
 	}
-	return fmt.Errorf("%s could not run (%s): %s", plural(len(names), "check"), some(names), results[0].Reason)
+	return fmt.Errorf("%s could not run (%s): %s", cli.Count(len(names), "check"), some(names), results[0].Reason)
 }

@@ -9,10 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws"
-	"github.com/nodesteward/nodesteward/internal/command/status"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/node"
 )
 
 // voluntaryRules are those of a drain that nothing hurries.
@@ -53,7 +53,7 @@ func promisedPods(s *snapshot) []Finding {
 func promisedPodsOnSpot(s *snapshot) []Finding {
 	spot := map[string]bool{}
 	for _, n := range s.nodes {
-		spot[n.Name] = status.MachineOf(n).Purchase == "spot"
+		spot[n.Name] = node.Instance(n).LifeCycle == node.Spot
 	}
 	return s.perWorkload(func(p *pod) bool { return spot[p.node] && !p.protection.PromisedUntil.IsZero() }, func(pods []*pod) Finding {
 		return Finding{
@@ -71,7 +71,7 @@ func longGracePeriods(s *snapshot) []Finding {
 		leaving[p.node] = append(leaving[p.node], p.needs)
 	}
 	for _, n := range s.nodes {
-		if purchase := status.MachineOf(n).Purchase; purchase != "" && purchase != "spot" || computeType(n) == hybrid {
+		if market := node.Instance(n).LifeCycle; market != "" && market != node.Spot || computeType(n) == hybrid {
 			delete(leaving, n.Name)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
 
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 )
 
@@ -108,8 +109,9 @@ func replicasOnOneNode(s *snapshot) []Finding {
 		if s.templates[workload].replicas > 1 && len(placed) > 1 && !slices.ContainsFunc(placed, apart) {
 			found = append(found, Finding{
 				Severity: Warning, Object: workload, pods: placed,
-				Problem: "has all its " + plural(len(placed), "pod") + " on the node " + placed[0].node + ", so it is down if that machine goes without notice",
-				Remedy:  "Add a topology spread constraint over " + corev1.LabelHostname + ", and restart it.",
+				Problem: "has all its " + cli.Count(len(placed), "pod") + " on the node " + placed[0].node +
+					", so it is down if that machine goes without notice",
+				Remedy: "Add a topology spread constraint over " + corev1.LabelHostname + ", and restart it.",
 			})
 		}
 	}

@@ -43,9 +43,9 @@ func (r Report) Lines(screen cli.Screen, all bool) []string {
 		}
 		p.add("", "")
 	}
-	summary := plural(r.count(Serious), "serious finding") + ", " + plural(r.count(Warning), "warning")
+	summary := cli.Count(r.count(Serious), "serious finding") + ", " + cli.Count(r.count(Warning), "warning")
 	if n := len(r.withStatus(NotRun)); n > 0 {
-		summary += "; " + plural(n, "check") + " could not run"
+		summary += "; " + cli.Count(n, "check") + " could not run"
 	}
 	if p.abridged {
 		p.add("", "With --all, every node and workload is named.")
@@ -101,7 +101,7 @@ func (p *printer) fault(label string, f Fault) {
 		p.labelled(label, fmt.Sprintf("%s %s [%s]", first, f.Problem, f.Check))
 		return
 	}
-	nodes := plural(len(f.Objects), "node")
+	nodes := cli.Count(len(f.Objects), "node")
 	if len(f.Groups) > 0 {
 		nodes += " (" + some(f.Groups) + ")"
 	}

@@ -92,13 +92,6 @@ func (r Report) withStatus(status Status) []Result {
 	return slices.DeleteFunc(slices.Clone(r.Checks), func(c Result) bool { return c.Status != status })
 }
 
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 const someShown = 3
 
 // some lists the first few distinct names, and counts the rest.

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 )
 
 func (a amounts) add(b amounts, times int64) {
@@ -95,7 +97,7 @@ func nodesWithoutRoom(s *snapshot) []Finding {
 		}
 		found = append(found, Finding{
 			Severity: Warning, Object: objectOf("Node", from.node), pods: left,
-			Problem: fmt.Sprintf("has %s that no other node has room for (%s)", plural(len(left), "pod"), some(names)),
+			Problem: fmt.Sprintf("has %s that no other node has room for (%s)", cli.Count(len(left), "pod"), some(names)),
 			shared:  "has pods that no other node has room for",
 			Remedy:  "An autoscaler may add a node, and the pods wait for it. Otherwise add one that their selectors and tolerations admit, or lower their requests.",
 		})

@@ -77,14 +77,14 @@ func (r *Result) printNoMatch(p page) {
 func (r *Result) printCoverage(p page) {
 	c := r.Coverage
 	if len(r.Unreadable) > 0 {
-		p.line("This answer may miss what is in %s that cannot be read.", plural(len(r.Unreadable), "record"))
+		p.line("This answer may miss what is in %s that cannot be read.", cli.Count(len(r.Unreadable), "record"))
 	} else if c.Records == 0 {
 		p.line("The history is empty. Agents keep each departure for 7 days, unless --history-ttl says otherwise.")
 	}
 	if c.Records == 0 {
 		return
 	}
-	p.line("The history has %s, and goes back to %s (%s ago).", plural(c.Records, "record"), moment(c.Oldest), span(r.Time.Sub(c.Oldest)))
+	p.line("The history has %s, and goes back to %s (%s ago).", cli.Count(c.Records, "record"), moment(c.Oldest), span(r.Time.Sub(c.Oldest)))
 	if !c.DrainsWholeSince.IsZero() {
 		p.line("It is near its limit of %d drains, so some from before %s may be missing.", history.MaxDrains, moment(c.DrainsWholeSince))
 	}
@@ -92,7 +92,7 @@ func (r *Result) printCoverage(p page) {
 		p.line("It is near its limit of %d departures without a drain, so some from before %s may be missing.", history.MaxBrief, moment(c.OthersWholeSince))
 	}
 	if c.OmittingPods > 0 && r.query.aboutPods() {
-		p.line("Some pods are not named in %s.", plural(c.OmittingPods, "record"))
+		p.line("Some pods are not named in %s.", cli.Count(c.OmittingPods, "record"))
 	}
 }
 
@@ -242,13 +242,6 @@ func numbers(values ...int) (cells []string) {
 		cells = append(cells, strconv.Itoa(value))
 	}
 	return cells
-}
-
-func plural(count int, noun string) string {
-	if count == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", count, noun)
 }
 
 func format(t time.Time, layout string) string {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/history"
 )
@@ -78,10 +79,12 @@ func (d Departure) printNode(p page, now time.Time) {
 	}
 	if omitted := d.Counts.Omitted; omitted > 0 && len(d.Pods) > 0 {
 		p.line("")
-		p.line("The record does not name %s more. One that would be over %d KiB names those that were hurt first.", plural(omitted, "pod"), history.MaxSize>>10)
+		p.line("The record does not name %s more. One that would be over %d KiB names those that were hurt first.",
+			cli.Count(omitted, "pod"), history.MaxSize>>10)
 	} else if omitted > 0 {
 		p.line("")
-		p.line("The record names none of its %s. An older release, or one with --history-ttl=0, keeps only their number.", plural(omitted, "pod"))
+		p.line("The record names none of its %s. An older release, or one with --history-ttl=0, keeps only their number.",
+			cli.Count(omitted, "pod"))
 	}
 }
 

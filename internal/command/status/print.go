@@ -43,7 +43,7 @@ func paragraphs(first, second []string) []string {
 }
 
 func (f Fleet) totals(query Query) string {
-	text := count(len(f.Nodes)-f.Totals[Deleted], "node", "nodes")
+	text := cli.Count(len(f.Nodes)-f.Totals[Deleted], "node")
 	if query.Selector != "" {
 		text += " with " + query.Selector
 	}

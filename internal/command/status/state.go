@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
@@ -29,7 +30,7 @@ func states() []State { return []State{Attention, Leaving, Waiting, InService, D
 func (s State) counted(n int) string {
 	switch s {
 	case Attention:
-		return count(n, "needs attention", "need attention")
+		return cli.CountAs(n, "needs attention", "need attention")
 	case InService:
 		return fmt.Sprint(n, " in service")
 	}

@@ -64,18 +64,13 @@ type Machine struct {
 	Purchase string `json:"purchase,omitempty"`
 }
 
-// MachineOf prefers the agent's report to the Node's labels.
-func MachineOf(n *corev1.Node) Machine {
-	var reported departure.Instance
-	if report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation); report != nil {
-		reported = report.Instance
-	}
-	purchase := cmp.Or(reported.LifeCycle, n.Labels["karpenter.sh/capacity-type"], n.Labels["eks.amazonaws.com/capacityType"])
+func machineOf(n *corev1.Node) Machine {
+	instance := node.Instance(n)
 	return Machine{
-		Instance: cmp.Or(reported.ID, aws.InstanceID(n.Spec.ProviderID)),
-		Type:     cmp.Or(reported.Type, n.Labels[corev1.LabelInstanceTypeStable]),
-		Zone:     cmp.Or(reported.Zone, n.Labels[corev1.LabelTopologyZone]),
-		Purchase: strings.ReplaceAll(strings.ToLower(purchase), "_", "-"),
+		Instance: cmp.Or(instance.ID, aws.InstanceID(n.Spec.ProviderID)),
+		Type:     instance.Type,
+		Zone:     instance.Zone,
+		Purchase: instance.LifeCycle,
 	}
 }
 
@@ -92,7 +87,7 @@ func NeedsNoAgent(n *corev1.Node) bool {
 }
 
 func fromNode(n *corev1.Node) Node {
-	row := Node{Name: n.Name, UID: string(n.UID), Machine: MachineOf(n), Born: n.CreationTimestamp.Time, Gated: startup.Gated(n)}
+	row := Node{Name: n.Name, UID: string(n.UID), Machine: machineOf(n), Born: n.CreationTimestamp.Time, Gated: startup.Gated(n)}
 	row.Ready, row.Cordoned, row.Group = new(node.IsReady(n)), n.Spec.Unschedulable, node.Group(n, "")
 	for _, c := range n.Status.Conditions {
 		if c.Type == corev1.NodeReady && !*row.Ready {
@@ -132,7 +127,7 @@ func fromLease(l *coordinationv1.Lease) Node {
 		Name:    cmp.Or(l.Annotations[departure.NodeAnnotation], strings.TrimPrefix(l.Name, departure.HistoryLeasePrefix)),
 		Deleted: l.CreationTimestamp.Time,
 		// The Lease has a copy of the Node's report.
-		Machine: MachineOf(&corev1.Node{ObjectMeta: l.ObjectMeta}),
+		Machine: machineOf(&corev1.Node{ObjectMeta: l.ObjectMeta}),
 	}
 	var err error
 	row.Departure, err = departure.Decode[departure.Record](l.Annotations, departure.RecordAnnotation)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/node"
 )
 
 // table is for a pipe or a file: one whole line for each node, however wide.
@@ -49,7 +50,7 @@ func (n Node) stateAndProblems() string {
 }
 
 func (n Node) machineType() string {
-	if n.Purchase == "spot" {
+	if n.Purchase == node.Spot {
 		return strings.TrimSpace(n.Type + " spot")
 	}
 	return n.Type
@@ -105,7 +106,7 @@ func (n Node) step(now time.Time) string {
 func (n Node) progress(now time.Time) string {
 	var pods, deadline string
 	if n.Departure != nil && n.Departure.Progress.PodsLeft > 0 {
-		pods = count(n.Departure.Progress.PodsLeft, "pod", "pods") + " left"
+		pods = cli.Count(n.Departure.Progress.PodsLeft, "pod") + " left"
 	}
 	if when := n.deadline(now); when != "" {
 		deadline = "deadline " + when
@@ -154,13 +155,6 @@ func (n Node) failing() (checks []string) {
 		}
 	}
 	return checks
-}
-
-func count(n int, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprint(n, " ", many)
 }
 
 func since(t, now time.Time) string {
