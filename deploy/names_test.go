@@ -137,7 +137,8 @@ func TestTheAgentsRightsAndLimitsFollowTheirAccount(t *testing.T) {
 		}
 		slices.Sort(bound)
 		bindings := []string{"ClusterRoleBinding nodesteward", "ClusterRoleBinding nodesteward-startup", "RoleBinding nodesteward"}
-		if runsAs := agentPod(t, m).ServiceAccountName; runsAs != want.account || created != want.created || !slices.Equal(bound, bindings) {
+		runsAs := agentPod(t, m).ServiceAccountName
+		if runsAs != want.account || created != want.created || !slices.Equal(bound, bindings) {
 			t.Errorf("%s: the agent runs as %s; the account is created: %t, and has %v", values, runsAs, created, bound)
 		}
 		// The admission policy, the webhook's configuration and the webhook's flag.
@@ -149,7 +150,8 @@ func TestTheAgentsRightsAndLimitsFollowTheirAccount(t *testing.T) {
 
 func TestWithoutRBACOnlyTheRolesAndBindingsGo(t *testing.T) {
 	for _, policy := range []string{"--set=policy.enabled=true", "--set=policy.enabled=false,surge.onCordon=false"} {
-		want := slices.DeleteFunc(objects(t, render(t, everything, policy)), func(o object) bool { return strings.Contains(o.Kind, "Role") })
+		isRBAC := func(o object) bool { return strings.Contains(o.Kind, "Role") }
+		want := slices.DeleteFunc(objects(t, render(t, everything, policy)), isRBAC)
 		if diff := cmp.Diff(want, objects(t, render(t, everything, policy, "--set=rbac.create=false"))); diff != "" {
 			t.Errorf("%s:\n%s", policy, diff)
 		}

@@ -54,7 +54,8 @@ func choose(options, groups []option, noticed map[pool]time.Time, shares *Shares
 	for _, o := range options {
 		if at, avoided := noticed[o.pool]; avoided && o.spot {
 			choice.Reason = Avoided
-			choice.Details = append(choice.Details, fmt.Sprintf("%s is spot %s, which had a notice at %s", o.id, o.pool, at.UTC().Format(time.RFC3339)))
+			detail := fmt.Sprintf("%s is spot %s, which had a notice at %s", o.id, o.pool, at.UTC().Format(time.RFC3339))
+			choice.Details = append(choice.Details, detail)
 		} else {
 			left = append(left, o)
 		}

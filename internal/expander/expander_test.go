@@ -30,7 +30,8 @@ func nodeOf(text string) *corev1.Node {
 	words := append(strings.Fields(text), "")
 	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{
-			corev1.LabelInstanceTypeStable: words[0], corev1.LabelTopologyZone: words[1], "eks.amazonaws.com/capacityType": strings.ToUpper(words[2]), groupLabel: words[3],
+			corev1.LabelInstanceTypeStable: words[0], corev1.LabelTopologyZone: words[1],
+			"eks.amazonaws.com/capacityType": strings.ToUpper(words[2]), groupLabel: words[3],
 		}},
 		Status: corev1.NodeStatus{Capacity: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("4")}},
 	}
@@ -43,7 +44,8 @@ func withCPUs(cpus string, n *corev1.Node) *corev1.Node {
 
 func request() Request {
 	return Request{Groups: []string{"arm-a", "arm-b", "arm-steady", "x86-a"}, Templates: map[string]*corev1.Node{
-		"arm-a": nodeOf("arm a spot cheap"), "arm-b": nodeOf("arm b spot"), "arm-steady": nodeOf("arm a on-demand steady"), "x86-a": nodeOf("x86 a spot"),
+		"arm-a": nodeOf("arm a spot cheap"), "arm-b": nodeOf("arm b spot"),
+		"arm-steady": nodeOf("arm a on-demand steady"), "x86-a": nodeOf("x86 a spot"),
 	}}
 }
 
@@ -133,7 +135,8 @@ func TestTheAnswerIsNeverEmpty(t *testing.T) {
 }
 
 func TestTheAgentsReportStandsInForLabels(t *testing.T) {
-	report, err := departure.Encode(&departure.Report{Instance: departure.Instance{Type: "arm", Zone: "a", LifeCycle: "spot", Group: "ASG"}})
+	instance := departure.Instance{Type: "arm", Zone: "a", LifeCycle: "spot", Group: "ASG"}
+	report, err := departure.Encode(&departure.Report{Instance: instance})
 	got := machineOf(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{departure.ReportAnnotation: report}}}, "")
 	if want := (machine{pool: pool{"arm", "a"}, spot: true, cloudGroup: "asg"}); got != want || err != nil {
 		t.Errorf("got %+v, %v", got, err)
@@ -151,15 +154,25 @@ func TestTheOptionFurthestBelowItsShareWins(t *testing.T) {
 		noticed string
 		want    string
 	}{
-		"an empty cluster":            {shares: "instanceTypes: {arm: 40%, x86: 60%}", want: "x86-a"},
-		"CPUs count, and not nodes":   {shares: halves, nodes: nodes{nodeOf("arm a spot"), nodeOf("arm b spot"), withCPUs("16", nodeOf("x86 a spot"))}, want: arms},
-		"a tie passes on":             {shares: halves, nodes: nodes{nodeOf("arm a spot"), nodeOf("x86 a spot")}, want: all},
-		"a leaving node":              {shares: halves, nodes: nodes{nodeOf("arm a spot"), leaving}, want: "x86-a"},
-		"the rest has what is left":   {shares: "instanceTypes: {arm: 30%}", nodes: nodes{nodeOf("arm a spot"), nodeOf("other a spot")}, want: "x86-a"},
-		"the rest is over its share":  {shares: "instanceTypes: {arm: 60%}", nodes: nodes{nodeOf("arm a spot"), nodeOf("other a spot")}, want: arms},
-		"a notice comes first":        {shares: "instanceTypes: {x86: 100%}", noticed: "x86", want: arms},
-		"groups by label":             {shares: "groups: {cheap: 60%, steady: 40%}", nodes: nodes{nodeOf("arm a spot cheap")}, want: "arm-steady"},
-		"an ID counts labelled nodes": {shares: "groups: {arm-a: 60%, x86-a: 40%}", nodes: nodes{nodeOf("arm a spot cheap")}, want: "x86-a"},
+		"an empty cluster": {shares: "instanceTypes: {arm: 40%, x86: 60%}", want: "x86-a"},
+		"CPUs count, and not nodes": {
+			shares: halves, nodes: nodes{nodeOf("arm a spot"), nodeOf("arm b spot"), withCPUs("16", nodeOf("x86 a spot"))}, want: arms,
+		},
+		"a tie passes on": {shares: halves, nodes: nodes{nodeOf("arm a spot"), nodeOf("x86 a spot")}, want: all},
+		"a leaving node":  {shares: halves, nodes: nodes{nodeOf("arm a spot"), leaving}, want: "x86-a"},
+		"the rest has what is left": {
+			shares: "instanceTypes: {arm: 30%}", nodes: nodes{nodeOf("arm a spot"), nodeOf("other a spot")}, want: "x86-a",
+		},
+		"the rest is over its share": {
+			shares: "instanceTypes: {arm: 60%}", nodes: nodes{nodeOf("arm a spot"), nodeOf("other a spot")}, want: arms,
+		},
+		"a notice comes first": {shares: "instanceTypes: {x86: 100%}", noticed: "x86", want: arms},
+		"groups by label": {
+			shares: "groups: {cheap: 60%, steady: 40%}", nodes: nodes{nodeOf("arm a spot cheap")}, want: "arm-steady",
+		},
+		"an ID counts labelled nodes": {
+			shares: "groups: {arm-a: 60%, x86-a: 40%}", nodes: nodes{nodeOf("arm a spot cheap")}, want: "x86-a",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -71,7 +71,8 @@ func parseShares(text []byte) (*Shares, error) {
 		case shares != nil:
 			return nil, faultAt(key, "give one list of shares, either instanceTypes or groups")
 		}
-		if shares, err = parseEntries(entries); err != nil {
+		shares, err = parseEntries(entries)
+		if err != nil {
 			return nil, err
 		}
 		shares.byGroup = key.Value == "groups"
@@ -130,12 +131,15 @@ func parseEntries(entries *yaml.Node) (*Shares, error) {
 			withoutSign = value
 		}
 		shares.percent[name], _ = strconv.ParseFloat(strings.Replace(match[1], ",", ".", 1), 64) // too large is +Inf, refused next
-		if sum += shares.percent[name]; sum > 100+roundingSlack {
+		sum += shares.percent[name]
+		if sum > 100+roundingSlack {
 			return nil, faultAt(key, "the shares add up to %.4g%% here; want at most 100%%", sum)
 		}
 	}
 	if withoutSign != nil && math.Abs(sum-100) > roundingSlack {
-		return nil, faultAt(withoutSign, "%s could be a weight or a fraction, since the shares do not add up to 100; write a percentage, such as 40%%", withoutSign.Value)
+		return nil, faultAt(withoutSign,
+			"%s could be a weight or a fraction, since the shares do not add up to 100; write a percentage, such as 40%%",
+			withoutSign.Value)
 	}
 	shares.rest = max(100-sum, 0)
 	return shares, nil

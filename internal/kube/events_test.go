@@ -102,7 +102,8 @@ func TestEventsOutlastAnOutageInOrderAndWithinTheirLimits(t *testing.T) {
 			t.Fatalf("%d Events were created", len(server.created))
 		}
 		for i, event := range server.created {
-			if event.Reason != strconv.Itoa(i) || event.Namespace != "default" || len(event.Message) > maxEventText || !utf8.ValidString(event.Message) {
+			if event.Reason != strconv.Itoa(i) || event.Namespace != "default" ||
+				len(event.Message) > maxEventText || !utf8.ValidString(event.Message) {
 				t.Fatalf("Event %d is %v", i, event)
 			}
 		}

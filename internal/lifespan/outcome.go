@@ -34,7 +34,8 @@ const (
 // Outcomes lists the ways in which a promise ends, other than by a departure.
 func Outcomes() []Outcome {
 	return []Outcome{
-		{Kept: true, Cause: causeElapsed}, {Kept: true, Cause: causeFinished}, {Kept: true, Cause: causeWithdrawn}, {Kept: true, Cause: causeDeleted},
+		{Kept: true, Cause: causeElapsed}, {Kept: true, Cause: causeFinished},
+		{Kept: true, Cause: causeWithdrawn}, {Kept: true, Cause: causeDeleted},
 		{Cause: causeEvicted}, {Cause: causePreempted}, {Cause: causeKubelet}, {Cause: causeTainted}, {Cause: causeDisrupted},
 	}
 }

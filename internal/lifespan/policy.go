@@ -100,8 +100,8 @@ func (p Policy) Validate() error {
 		return fmt.Errorf("--max-lifespan is %dd: want 1d to %dd", p.Max, maxLifespan)
 	}
 	if p.MaxRequest < 0 || p.MaxRequest >= p.Max {
-		return fmt.Errorf("--max-lifespan-request is %dd: want 0d to %dd, since a node has less than --max-lifespan (%dd) left as soon as it runs",
-			p.MaxRequest, p.Max-1, p.Max)
+		return fmt.Errorf("--max-lifespan-request is %dd: want 0d to %dd, "+
+			"since a node has less than --max-lifespan (%dd) left as soon as it runs", p.MaxRequest, p.Max-1, p.Max)
 	}
 	return nil
 }
@@ -113,7 +113,8 @@ func (p Policy) Request(labels map[string]string) (days Days, asked bool, err er
 	if _, skipped := labels[SkipLabel]; skipped || !asked {
 		return 0, false, nil
 	}
-	if days, err = parseDays(text); err != nil || days > p.MaxRequest {
+	days, err = parseDays(text)
+	if err != nil || days > p.MaxRequest {
 		return 0, true, fmt.Errorf("label %s is %.63q: want 0 to %d days, written like %[3]d, %[3]dd or %dh",
 			p.RequestLabel, text, p.MaxRequest, p.MaxRequest*24)
 	}

@@ -15,9 +15,12 @@ func TestRequest(t *testing.T) {
 			t.Errorf("Request(%q) = %d, %t, %v; want %d", text, got, asked, err, want)
 		}
 	}
-	for _, text := range []string{"", "d", "h", "-1", "+1", "8", "169h", "1.5", "7dd", "7dh", "7hd", "1w", "0x7", "1_0", "٧", "99999999999999999999"} {
+	for _, text := range []string{
+		"", "d", "h", "-1", "+1", "8", "169h", "1.5", "7dd", "7dh", "7hd", "1w", "0x7", "1_0", "٧", "99999999999999999999",
+	} {
 		_, _, err := policy.Request(map[string]string{DefaultRequestLabel: text})
-		if err == nil || !strings.Contains(err.Error(), DefaultRequestLabel) || !strings.Contains(err.Error(), "0 to 7 days, written like 7, 7d or 168h") {
+		if err == nil || !strings.Contains(err.Error(), DefaultRequestLabel) ||
+			!strings.Contains(err.Error(), "0 to 7 days, written like 7, 7d or 168h") {
 			t.Errorf("Request(%q) gives %v; want an error that names the label and the range", text, err)
 		}
 	}
@@ -76,7 +79,8 @@ func TestToleratesAnyInMode(t *testing.T) {
 		"another key":      {corev1.Toleration{Key: "gpu", Operator: "Exists"}, false, false},
 	} {
 		spec := &corev1.PodSpec{Tolerations: []corev1.Toleration{tc.toleration}}
-		if policy.ToleratesAnyInMode(spec, Prefer) != tc.prefer || policy.ToleratesAny(spec) != tc.enforce || policy.ToleratesAnyInMode(spec, Label) {
+		if policy.ToleratesAnyInMode(spec, Prefer) != tc.prefer || policy.ToleratesAny(spec) != tc.enforce ||
+			policy.ToleratesAnyInMode(spec, Label) {
 			t.Errorf("%s: want prefer %t, enforce %t, label false", name, tc.prefer, tc.enforce)
 		}
 	}

@@ -13,8 +13,10 @@ import (
 
 func runningPod(name, request string, nodeAge time.Duration, changes ...func(*corev1.Pod)) *corev1.Pod {
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "jobs", Name: name, UID: types.UID(name), Labels: map[string]string{DefaultRequestLabel: request}},
-		Status:     corev1.PodStatus{Phase: corev1.PodRunning, StartTime: &metav1.Time{Time: born.Add(nodeAge)}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "jobs", Name: name, UID: types.UID(name), Labels: map[string]string{DefaultRequestLabel: request},
+		},
+		Status: corev1.PodStatus{Phase: corev1.PodRunning, StartTime: &metav1.Time{Time: born.Add(nodeAge)}},
 	}
 	for _, change := range changes {
 		change(pod)

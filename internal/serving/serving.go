@@ -30,10 +30,12 @@ type Certificates interface {
 // Listen opens the addresses of --listen and --metrics-listen. Server.Run closes them.
 func Listen(ctx context.Context, address, metricsAddress string) (calls, probes net.Listener, err error) {
 	var sockets net.ListenConfig
-	if calls, err = sockets.Listen(ctx, "tcp", address); err != nil {
+	calls, err = sockets.Listen(ctx, "tcp", address)
+	if err != nil {
 		return nil, nil, fmt.Errorf("--listen: %w", err)
 	}
-	if probes, err = sockets.Listen(ctx, "tcp", metricsAddress); err != nil {
+	probes, err = sockets.Listen(ctx, "tcp", metricsAddress)
+	if err != nil {
 		calls.Close()
 		return nil, nil, fmt.Errorf("--metrics-listen: %w", err)
 	}

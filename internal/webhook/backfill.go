@@ -64,7 +64,9 @@ func (w *Webhook) backfillWorkloads(ctx context.Context) error {
 }
 
 // forEach lists in pages and visits every item, even after a visit has failed.
-func forEach[L runtime.Object, Item any](ctx context.Context, what string, list kube.ListFunc[L], fieldSelector string, visit func(*Item) error) error {
+func forEach[L runtime.Object, Item any](
+	ctx context.Context, what string, list kube.ListFunc[L], fieldSelector string, visit func(*Item) error,
+) error {
 	failures, err := kube.Collect(ctx, list, metav1.ListOptions{FieldSelector: fieldSelector, Limit: pageSize}, visit)
 	if err != nil {
 		return fmt.Errorf("list %s: %w", what, err)

@@ -46,5 +46,6 @@ func (w *Webhook) reviewEviction(ctx context.Context, review *admissionv1.Admiss
 	if o := asked.DeleteOptions; o != nil && o.Preconditions != nil && o.Preconditions.UID != nil && *o.Preconditions.UID != pod.UID {
 		return deny(http.StatusConflict, fmt.Sprintf("pod %s/%s %s", pod.Namespace, pod.Name, eviction.ReplacedMessage)), nil
 	}
-	return deny(http.StatusForbidden, fmt.Sprintf("the agent of node %s may not evict pod %s/%s, which is not on that node", claim[0], pod.Namespace, pod.Name)), nil
+	why := fmt.Sprintf("the agent of node %s may not evict pod %s/%s, which is not on that node", claim[0], pod.Namespace, pod.Name)
+	return deny(http.StatusForbidden, why), nil
 }

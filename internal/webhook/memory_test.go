@@ -42,7 +42,8 @@ func TestBackfillListsInPages(t *testing.T) {
 		// The API server ignores the limit of a list at resource version 0.
 		if o := action.(clienttesting.ListActionImpl).ListOptions; o.Limit > 0 && o.ResourceVersion != "0" {
 			first, _ := strconv.Atoi(o.Continue)
-			if items = items[first:]; len(items) > int(o.Limit) {
+			items = items[first:]
+			if len(items) > int(o.Limit) {
 				items = items[:o.Limit]
 				list.(metav1.ListInterface).SetContinue(strconv.Itoa(first + len(items)))
 			}
@@ -90,11 +91,12 @@ func TestReviewsInFlightAreBounded(t *testing.T) {
 					reading.Store(0)
 					turnedAway.Store(0)
 					for range count {
-						in := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/mutate/pods", readerFunc(func([]byte) (int, error) {
-							reading.Add(1)
-							time.Sleep(bodyTakes)
-							return 0, io.EOF
-						}))
+						in := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/mutate/pods",
+							readerFunc(func([]byte) (int, error) {
+								reading.Add(1)
+								time.Sleep(bodyTakes)
+								return 0, io.EOF
+							}))
 						in.ContentLength = tc.length
 						calls.Go(func() {
 							out := httptest.NewRecorder()

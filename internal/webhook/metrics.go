@@ -72,7 +72,8 @@ func newMetrics(certificates serving.Certificates, linesLost func() uint64) *met
 
 // expiryCollector exports nothing, rather than zero, while there is no certificate.
 func expiryCollector(certificates serving.Certificates) prometheus.CollectorFunc {
-	desc := prometheus.NewDesc("nodesteward_webhook_certificate_expiry_timestamp_seconds", "When the certificate being served expires.", nil, nil)
+	desc := prometheus.NewDesc("nodesteward_webhook_certificate_expiry_timestamp_seconds",
+		"When the certificate being served expires.", nil, nil)
 	return func(samples chan<- prometheus.Metric) {
 		if current := certificates.Current(); current != nil {
 			samples <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(current.Leaf.NotAfter.Unix()))

@@ -50,7 +50,9 @@ func (w *Webhook) reviewPod(ctx context.Context, review *admissionv1.AdmissionRe
 	case isNew:
 		return w.schedulingPatch(&pod.Spec, req), err
 	default:
-		return decision{warning: fmt.Sprintf("changing the label %s changes the pod's promise, but not which nodes it can run on", w.config.Policy.RequestLabel)}, err
+		warning := fmt.Sprintf("changing the label %s changes the pod's promise, but not which nodes it can run on",
+			w.config.Policy.RequestLabel)
+		return decision{warning: warning}, err
 	}
 }
 
@@ -102,7 +104,8 @@ func (w *Webhook) schedulingPatch(spec *corev1.PodSpec, req request) decision {
 		d.patch = append(d.patch, preferNodes(spec, lifespan.Affinity(req.days))...)
 	}
 	if policy := w.config.Policy; policy.ToleratesAnyInMode(spec, w.config.Mode) {
-		d.warning = fmt.Sprintf("the pod tolerates every value of the taint %s, so %s does not keep it off old nodes", policy.TaintKey, policy.RequestLabel)
+		d.warning = fmt.Sprintf("the pod tolerates every value of the taint %s, so %s does not keep it off old nodes",
+			policy.TaintKey, policy.RequestLabel)
 	}
 	return d
 }

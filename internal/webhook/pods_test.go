@@ -21,8 +21,10 @@ import (
 
 func podAsking(request string, tolerations ...corev1.Toleration) *corev1.Pod {
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "jobs", Name: "job", ResourceVersion: "1", Labels: map[string]string{lifespan.DefaultRequestLabel: request}},
-		Spec:       corev1.PodSpec{Tolerations: tolerations},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "jobs", Name: "job", ResourceVersion: "1", Labels: map[string]string{lifespan.DefaultRequestLabel: request},
+		},
+		Spec: corev1.PodSpec{Tolerations: tolerations},
 	}
 }
 
@@ -33,7 +35,9 @@ func admit(t *testing.T, w *Webhook, pod *corev1.Pod) *admissionv1.AdmissionResp
 
 func tolerates(spec *corev1.PodSpec, days lifespan.Days, mode lifespan.Mode) bool {
 	taint := corev1.Taint{Key: lifespan.DefaultTaintKey, Value: days.Value(), Effect: mode.Effect()}
-	return slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Background(), &taint, false) })
+	return slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool {
+		return t.ToleratesTaint(klog.Background(), &taint, false)
+	})
 }
 
 // randomPod is written as text, to tell a missing list from an empty one and from null. days is -1 without a request.
@@ -42,7 +46,8 @@ func randomPod(random *rand.Rand) (text []byte, days lifespan.Days) {
 	var tolerations []string
 	for range random.IntN(4) {
 		tolerations = append(tolerations, pick(
-			`{"key":"gpu","operator":"Exists"}`, `{"operator":"Exists"}`, `{"operator":"Exists","effect":"NoExecute","tolerationSeconds":5}`,
+			`{"key":"gpu","operator":"Exists"}`, `{"operator":"Exists"}`,
+			`{"operator":"Exists","effect":"NoExecute","tolerationSeconds":5}`,
 			fmt.Sprintf(`{"key":%q,"operator":"Equal","value":"%d"}`, lifespan.DefaultTaintKey, random.IntN(15)),
 		))
 	}
@@ -53,7 +58,8 @@ func randomPod(random *rand.Rand) (text []byte, days lifespan.Days) {
 		fmt.Sprintf(preferred, `[]`), fmt.Sprintf(preferred, `[{"weight":3,"preference":{}}]`),
 	)
 	label := ""
-	if days = lifespan.Days(random.IntN(9) - 1); days >= 0 {
+	days = lifespan.Days(random.IntN(9) - 1)
+	if days >= 0 {
 		label = fmt.Sprintf(`%q:"%d%s"`, lifespan.DefaultRequestLabel, days, pick("", "d"))
 	}
 	return fmt.Appendf(nil, `{"metadata":{"labels":{%s}},"spec":{%s"fieldOfTheFuture":1}}`, label, spec), days
@@ -120,7 +126,8 @@ func TestPatchesAppendOnceAndGrantWhatWasAsked(t *testing.T) {
 func TestRequestsAreRefusedOrWarnedAbout(t *testing.T) {
 	w, _ := newWebhook(lifespan.Enforce)
 	for _, request := range []string{"soon", "-1", "8"} {
-		if got := admit(t, w, podAsking(request)); got.Allowed || !strings.Contains(got.Result.Message, lifespan.DefaultRequestLabel+` is "`+request+`": want 0 to 7 days`) {
+		got := admit(t, w, podAsking(request))
+		if got.Allowed || !strings.Contains(got.Result.Message, lifespan.DefaultRequestLabel+` is "`+request+`": want 0 to 7 days`) {
 			t.Errorf("%s: %+v", request, got)
 		}
 	}
@@ -141,7 +148,8 @@ func TestReportChecksRequestsAndAddsNoToleration(t *testing.T) {
 		t.Errorf("a request gives %+v", got)
 	}
 	w.config.Affinity = true
-	if got := string(admit(t, w, podAsking("7")).Patch); !strings.Contains(got, lifespan.RemainingLabel) || strings.Contains(got, "tolerations") {
+	got := string(admit(t, w, podAsking("7")).Patch)
+	if !strings.Contains(got, lifespan.RemainingLabel) || strings.Contains(got, "tolerations") {
 		t.Errorf("with the affinity, the patch is %s", got)
 	}
 }
@@ -219,7 +227,8 @@ func TestBackfillTakesOneWriteAndExplainsARefusal(t *testing.T) {
 			t.Fatal(err)
 		}
 		refused := strings.Contains(pod.Annotations[lifespan.RefusedAnnotation], "0 to 7 days")
-		if refused != wantRefusal || !tolerates(&pod.Spec, 7, lifespan.Enforce) || tolerates(&pod.Spec, 6, lifespan.Enforce) != wantRefusal {
+		if refused != wantRefusal || !tolerates(&pod.Spec, 7, lifespan.Enforce) ||
+			tolerates(&pod.Spec, 6, lifespan.Enforce) != wantRefusal {
 			t.Errorf("%s: annotations %v, tolerations %v", request, pod.Annotations, pod.Spec.Tolerations)
 		}
 	}
@@ -252,7 +261,8 @@ func TestTemplates(t *testing.T) {
 		if (got.Patch != nil) != tc.patched || tc.patched && !tolerates(&template.Spec, 0, lifespan.Enforce) {
 			t.Errorf("%+v became %s", tc, after)
 		}
-		if !keeps(fromJSON[any](t, []byte(tc.object)), fromJSON[any](t, after)) || submit(t, w, "/mutate/workloads", creation(tc.kind, tc.namespace, after)).Patch != nil {
+		if !keeps(fromJSON[any](t, []byte(tc.object)), fromJSON[any](t, after)) ||
+			submit(t, w, "/mutate/workloads", creation(tc.kind, tc.namespace, after)).Patch != nil {
 			t.Errorf("%+v: %s lost something, or is patched again", tc, after)
 		}
 	}

@@ -88,7 +88,8 @@ func (w *Webhook) respond(out http.ResponseWriter, in *http.Request, decide revi
 	} else if len(d.patch) > 0 {
 		result = resultPatched
 		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
-		if response.Patch, err = json.Marshal(d.patch); err != nil {
+		response.Patch, err = json.Marshal(d.patch)
+		if err != nil {
 			http.Error(out, err.Error(), http.StatusInternalServerError)
 			return resultError, err
 		}

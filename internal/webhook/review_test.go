@@ -68,7 +68,10 @@ func post(w *Webhook, path string, body io.Reader) *httptest.ResponseRecorder {
 
 func submit(t *testing.T, w *Webhook, path string, request *admissionv1.AdmissionRequest) *admissionv1.AdmissionResponse {
 	t.Helper()
-	asked := admissionv1.AdmissionReview{TypeMeta: metav1.TypeMeta{APIVersion: "admission.k8s.io/v1", Kind: "AdmissionReview"}, Request: request}
+	asked := admissionv1.AdmissionReview{
+		TypeMeta: metav1.TypeMeta{APIVersion: "admission.k8s.io/v1", Kind: "AdmissionReview"},
+		Request:  request,
+	}
 	out := post(w, path, bytes.NewReader(toJSON(t, asked)))
 	var got admissionv1.AdmissionReview
 	if err := json.Unmarshal(out.Body.Bytes(), &got); err != nil || got.TypeMeta != asked.TypeMeta || got.Response.UID != request.UID {
@@ -123,7 +126,8 @@ func TestAnUnreadableObjectIsAllowed(t *testing.T) {
 	w, _ := newWebhook(lifespan.Enforce)
 	for _, path := range []string{"/mutate/pods", "/mutate/workloads"} {
 		for _, kind := range []string{"Pod", "DaemonSet", "Secret"} {
-			if got := submit(t, w, path, creation(kind, "jobs", []byte(`{"spec":7}`))); !got.Allowed || got.Patch != nil || len(got.Warnings) != 1 {
+			got := submit(t, w, path, creation(kind, "jobs", []byte(`{"spec":7}`)))
+			if !got.Allowed || got.Patch != nil || len(got.Warnings) != 1 {
 				t.Errorf("%s at %s: %+v", kind, path, got)
 			}
 		}

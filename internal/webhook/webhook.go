@@ -56,5 +56,8 @@ type Webhook struct {
 
 // New returns a webhook that Run serves.
 func New(config Config, api API, certificates serving.Certificates, log *slog.Logger) *Webhook {
-	return &Webhook{config: config, api: api, certificates: certificates, log: log, metrics: newMetrics(certificates, config.LogLinesLost), inFlight: newInFlight()}
+	return &Webhook{
+		config: config, api: api, certificates: certificates, log: log,
+		metrics: newMetrics(certificates, config.LogLinesLost), inFlight: newInFlight(),
+	}
 }

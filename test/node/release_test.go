@@ -95,7 +95,8 @@ func buildLastRelease(ctx context.Context, dir string) error {
 	source := filepath.Join(dir, lastRelease)
 	const unpack = `mkdir "$TO"; git archive --output="$TO.tar" ` + lastReleaseCommit + `; tar -C "$TO" -xf "$TO.tar"`
 	if _, err := output(shell(ctx, root, unpack, "TO="+source)); err != nil {
-		return fmt.Errorf("this needs a git clone that has commit %s; in a shallow one, run `git fetch --unshallow`: %w", lastReleaseCommit, err)
+		return fmt.Errorf("this needs a git clone that has commit %s; in a shallow one, run `git fetch --unshallow`: %w",
+			lastReleaseCommit, err)
 	}
 	_, err = output(shell(ctx, source, "unset VERSION; make build image"))
 	return err

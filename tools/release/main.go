@@ -34,7 +34,7 @@ type options struct {
 func main() {
 	o := options{stdout: os.Stdout, stderr: os.Stderr}
 	flag.StringVar(&o.release, "release", "", "the chart's appVersion")
-	flag.StringVar(&o.version, "version", "", "the version to stamp, which is also the image's tag (default: the release and a hash of the code)")
+	flag.StringVar(&o.version, "version", "", "the version to stamp, and the image's tag (default: the release and a hash of the code)")
 	flag.StringVar(&o.arches, "arch", "amd64,arm64", "the architectures to build")
 	flag.StringVar(&o.out, "out", "dist", "the folder to write to")
 	flag.StringVar(&o.repository, "repository", "", "where push sends the image, as HOST/PATH")
@@ -103,8 +103,8 @@ func (o options) image(ctx context.Context, tag name.Tag) error {
 		return err
 	}
 	if o.version != o.ownVersion {
-		fmt.Fprintf(o.stderr, "The tag %s cannot be checked. A node that has another image of that name runs it until it imports this one,\n"+
-			"and Helm restarts no pod for it. Without VERSION, the tag names the code.\n", o.version)
+		fmt.Fprintf(o.stderr, "The tag %s cannot be checked. A node that has another image of that name runs it\n"+
+			"until it imports this one, and Helm restarts no pod for it. Without VERSION, the tag names the code.\n", o.version)
 	}
 	o.sayHowToInstall()
 	return o.write("nodesteward_"+o.version+"_image.tar", archive)

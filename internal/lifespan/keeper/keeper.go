@@ -168,7 +168,8 @@ func (k *Keeper) view(n *corev1.Node, pods []*corev1.Pod) View {
 	state := lifespan.State{Version: lifespan.Version, Mode: k.config.Mode, Policy: k.config.Policy, Own: k.stored.Own}
 	// Stopping an instance resets its launch time, and deleting a Node resets its creation time, so the earliest counts.
 	state.Born = lifespan.Earliest(cmp.Or(k.stored.Born, n.CreationTimestamp.Time), facts.Launched)
-	if state.InstanceID = cmp.Or(facts.InstanceID, k.stored.InstanceID); k.stored.InstanceID != "" && k.stored.InstanceID != state.InstanceID {
+	state.InstanceID = cmp.Or(facts.InstanceID, k.stored.InstanceID)
+	if k.stored.InstanceID != "" && k.stored.InstanceID != state.InstanceID {
 		state.Born = lifespan.Earliest(now, facts.Launched) // a new machine has taken over the Node
 	}
 	if !facts.StopsKnown && k.stored.Ends.Before(k.stored.Expires()) {
@@ -182,7 +183,8 @@ func (k *Keeper) view(n *corev1.Node, pods []*corev1.Pod) View {
 	case state.Mode == lifespan.Auto:
 		state.Mode = lifespan.Prefer
 	case state.Mode == lifespan.Enforce:
-		if state.HeldBackBy = k.daemonSets.LockedOut(state.Policy, pods, now); len(state.HeldBackBy) > 0 {
+		state.HeldBackBy = k.daemonSets.LockedOut(state.Policy, pods, now)
+		if len(state.HeldBackBy) > 0 {
 			state.Mode = lifespan.Prefer
 		}
 	}

@@ -44,7 +44,8 @@ type world struct {
 
 func newWorld(age time.Duration) *world {
 	created := metav1.NewTime(time.Now().Add(-age))
-	return &world{node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: created}}, facts: Facts{StopsKnown: true}, failing: map[string]bool{}}
+	n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: created}}
+	return &world{node: n, facts: Facts{StopsKnown: true}, failing: map[string]bool{}}
 }
 
 func read[T any](w *world, field *T) T {
@@ -79,7 +80,8 @@ func (w *world) Update(_ context.Context, change func(*corev1.Node) error) error
 			return err
 		}
 		w.locked(func() {
-			if written = w.node == current; written {
+			written = w.node == current
+			if written {
 				var taints []string
 				for _, taint := range wanted.Spec.Taints {
 					taints = append(taints, taint.Value+":"+string(taint.Effect))
@@ -101,7 +103,9 @@ func (w *world) Protected(context.Context) (protected bool, err error) {
 
 func (w *world) Protect(_ context.Context, on bool) (err error) {
 	w.locked(func() {
-		if err, w.awsCalls = w.awsErr, w.awsCalls+1; err == nil {
+		w.awsCalls++
+		err = w.awsErr
+		if err == nil {
 			w.protected = on
 		}
 	})
@@ -234,10 +238,12 @@ func TestProtectionLastsAsLongAsThePromise(t *testing.T) {
 				t.Fatal("not protected while the promise holds")
 			}
 			time.Sleep(time.Hour)
-			if read(w, &w.protected) != adminsProtection || w.isAnnotated() || w.Node().Annotations[lifespan.ProtectedUntilAnnotation] != "" {
+			if read(w, &w.protected) != adminsProtection || w.isAnnotated() ||
+				w.Node().Annotations[lifespan.ProtectedUntilAnnotation] != "" {
 				t.Errorf("afterwards: protected %t, annotations %v", read(w, &w.protected), w.Node().Annotations)
 			}
-			if kept := testutil.ToFloat64(keeper.metrics.promises.WithLabelValues("kept", "elapsed")); kept != 1 || read(w, &w.awsCalls) > 10 {
+			kept := testutil.ToFloat64(keeper.metrics.promises.WithLabelValues("kept", "elapsed"))
+			if kept != 1 || read(w, &w.awsCalls) > 10 {
 				t.Errorf("%v promises kept, with %d calls to AWS", kept, read(w, &w.awsCalls))
 			}
 		})

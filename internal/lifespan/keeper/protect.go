@@ -35,7 +35,8 @@ func (k *Keeper) protector() func(context.Context, View) error {
 			// AWS refuses to change the protection of an instance that is not in service.
 			confirmed = time.Time{}
 		case wanted && time.Since(confirmed) >= recheckInterval:
-			if err = k.protect(ctx); err == nil {
+			err = k.protect(ctx)
+			if err == nil {
 				confirmed = time.Now()
 			}
 		case !wanted:

@@ -34,7 +34,8 @@ func (k *Keeper) publisher() func(context.Context, View) error {
 			k.host.Log.Info("lifespan", "mode", state.Mode, "days_left", view.Remaining, "ends", state.Ends, "promises", len(view.Promises))
 		}
 		if len(state.HeldBackBy) > 0 && !slices.Equal(state.HeldBackBy, last.State.HeldBackBy) {
-			k.host.Warn("LifespanNotEnforced", fmt.Sprintf("staying at prefer, since enforce would lock out DaemonSet %s: its template needs the toleration {key: %s, operator: Exists}",
+			k.host.Warn("LifespanNotEnforced", fmt.Sprintf("staying at prefer, since enforce would lock out DaemonSet %s: "+
+				"its template needs the toleration {key: %s, operator: Exists}",
 				strings.Join(state.HeldBackBy, ", "), state.Policy.TaintKey))
 		}
 		last = view

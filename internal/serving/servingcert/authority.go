@@ -88,7 +88,10 @@ func (a *Authority) storedAuthority(ctx context.Context) (*corev1.Secret, error)
 	if err != nil {
 		return nil, err
 	}
-	secret.Data = map[string][]byte{bundleKey: pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: ca.Leaf.Raw}), authorityKeyKey: key}
+	secret.Data = map[string][]byte{
+		bundleKey:       pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: ca.Leaf.Raw}),
+		authorityKeyKey: key,
+	}
 	return secret, writeSecret(ctx, a.Secrets, secret, missing)
 }
 
@@ -98,7 +101,8 @@ func (a *Authority) renew(secret *corev1.Secret) error {
 		return fmt.Errorf("%s and %s: %w", bundleKey, authorityKeyKey, err)
 	}
 	template := &x509.Certificate{
-		NotAfter: time.Now().Add(validity), KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		NotAfter: time.Now().Add(validity),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
 	if ip := net.ParseIP(a.Host); ip != nil {
 		template.IPAddresses = []net.IP{ip}
@@ -111,7 +115,8 @@ func (a *Authority) renew(secret *corev1.Secret) error {
 	}
 	a.current.Store(pair)
 	if time.Until(ca.Leaf.NotAfter) < renewBefore {
-		return fmt.Errorf("the authority expires on %s: empty the Secret, and then restart its clients", ca.Leaf.NotAfter.Format(time.DateOnly))
+		return fmt.Errorf("the authority expires on %s: empty the Secret, and then restart its clients",
+			ca.Leaf.NotAfter.Format(time.DateOnly))
 	}
 	return nil
 }

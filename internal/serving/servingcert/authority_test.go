@@ -70,7 +70,8 @@ func TestOnlyAnEmptiedSecretGetsANewAuthority(t *testing.T) {
 	}
 	var clients []credentials
 	for range 2 {
-		if _, err := a.Secrets.Update(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "tls"}}, metav1.UpdateOptions{}); err != nil {
+		emptied := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "tls"}}
+		if _, err := a.Secrets.Update(t.Context(), emptied, metav1.UpdateOptions{}); err != nil {
 			t.Fatal(err)
 		}
 		clients = append(clients, syncAndRead(t, a))

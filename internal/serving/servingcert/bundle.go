@@ -30,7 +30,9 @@ type configuration struct {
 }
 
 // appendConfiguration reads a configuration of either kind. The two share their JSON fields, but no Go type.
-func appendConfiguration[T, L any](ctx context.Context, found []configuration, api kube.Resource[T, L], kind, name string) ([]configuration, error) {
+func appendConfiguration[T, L any](
+	ctx context.Context, found []configuration, api kube.Resource[T, L], kind, name string,
+) ([]configuration, error) {
 	object, err := api.Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return found, err
@@ -40,7 +42,8 @@ func appendConfiguration[T, L any](ctx context.Context, found []configuration, a
 		return err
 	}}
 	encoded, err := json.Marshal(object)
-	if err = errors.Join(err, json.Unmarshal(encoded, &c)); err != nil {
+	err = errors.Join(err, json.Unmarshal(encoded, &c))
+	if err != nil {
 		return found, err
 	}
 	return append(found, c), nil
@@ -48,8 +51,10 @@ func appendConfiguration[T, L any](ctx context.Context, found []configuration, a
 
 // readConfigurations returns the configurations that exist. It is no error if only one of the two does.
 func (m *Managed) readConfigurations(ctx context.Context) (found []configuration, err error) {
-	found, mutatingErr := appendConfiguration(ctx, found, m.WebhookConfigurations.MutatingWebhookConfigurations(), "MutatingWebhookConfiguration", m.Configuration)
-	found, validatingErr := appendConfiguration(ctx, found, m.WebhookConfigurations.ValidatingWebhookConfigurations(), "ValidatingWebhookConfiguration", m.Configuration)
+	mutating := m.WebhookConfigurations.MutatingWebhookConfigurations()
+	validating := m.WebhookConfigurations.ValidatingWebhookConfigurations()
+	found, mutatingErr := appendConfiguration(ctx, found, mutating, "MutatingWebhookConfiguration", m.Configuration)
+	found, validatingErr := appendConfiguration(ctx, found, validating, "ValidatingWebhookConfiguration", m.Configuration)
 	for _, cause := range []error{mutatingErr, validatingErr} {
 		if cause != nil && (len(found) == 0 || !apierrors.IsNotFound(cause)) {
 			err = errors.Join(err, fmt.Errorf("read a webhook configuration: %w", cause))
@@ -68,7 +73,8 @@ func (c configuration) publish(ctx context.Context, bundle []byte) error {
 	var patch []operation
 	for i, hook := range c.Webhooks {
 		if !bytes.Equal(hook.ClientConfig.CABundle, bundle) {
-			patch = append(patch, operation{"add", fmt.Sprintf("/webhooks/%d/clientConfig/caBundle", i), base64.StdEncoding.EncodeToString(bundle)})
+			path := fmt.Sprintf("/webhooks/%d/clientConfig/caBundle", i)
+			patch = append(patch, operation{"add", path, base64.StdEncoding.EncodeToString(bundle)})
 		}
 	}
 	if len(patch) == 0 {
