@@ -11,7 +11,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/nodesteward/nodesteward/internal/expander/server/protocol"
 )
 
 const (
@@ -23,14 +24,11 @@ const (
 
 // grpcRoutes answers BestOptions. On any error, the autoscaler passes all its options on to the next expander.
 func (s *Server) grpcRoutes() http.Handler {
-	service := grpc.NewServer(grpc.MaxRecvMsgSize(maxMessage + 1<<10))
-	service.RegisterService(&grpc.ServiceDesc{
-		ServiceName: serviceName,
-		Methods:     []grpc.MethodDesc{{MethodName: methodName, Handler: s.bestOptions}},
-	}, nil)
+	service := grpc.NewServer(grpc.MaxRecvMsgSize(maxMessage + maxFraming))
+	protocol.RegisterExpanderServer(service, expanderService{server: s})
 
 	calls, mux := make(chan struct{}, maxCalls), http.NewServeMux()
-	mux.HandleFunc("POST /"+serviceName+"/"+methodName, func(out http.ResponseWriter, r *http.Request) {
+	mux.HandleFunc("POST "+protocol.Expander_BestOptions_FullMethodName, func(out http.ResponseWriter, r *http.Request) {
 		select {
 		case calls <- struct{}{}:
 			defer func() { <-calls }()
@@ -64,13 +62,15 @@ func (s *Server) failed(err error) error {
 	return err
 }
 
-// bestOptions takes and gives an Empty, which keeps the bytes of all fields as unknown ones.
-func (s *Server) bestOptions(_ any, _ context.Context, receive func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
-	var in, out emptypb.Empty
-	if err := receive(&in); err != nil {
-		return nil, s.failed(err)
-	}
-	request, err := decodeRequest(in.ProtoReflect().GetUnknown())
+// expanderService is the generated service's implementation.
+type expanderService struct {
+	protocol.UnimplementedExpanderServer
+	server *Server
+}
+
+func (e expanderService) BestOptions(_ context.Context, in *protocol.BestOptionsRequest) (*protocol.BestOptionsResponse, error) {
+	s := e.server
+	request, err := convertRequest(in)
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, s.failed(err).Error())
 	}
@@ -78,8 +78,7 @@ func (s *Server) bestOptions(_ any, _ context.Context, receive func(any) error, 
 	s.metrics.choices.WithLabelValues(string(choice.Reason)).Inc()
 	s.log.Info("chose", "reason", choice.Reason, "options", len(request.Groups), "kept", len(choice.Groups),
 		"groups", forLog(choice.Groups), "details", forLog(choice.Details))
-	out.ProtoReflect().SetUnknown(encodeReply(choice.Groups))
-	return &out, nil
+	return newResponse(choice.Groups), nil
 }
 
 func forLog(texts []string) []string {

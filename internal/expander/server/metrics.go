@@ -44,8 +44,10 @@ func (s *Server) newMetrics() metrics {
 
 // stateCollector exports nothing, rather than zero, for what is unknown.
 func (s *Server) stateCollector() prometheus.CollectorFunc {
-	avoided := prometheus.NewDesc("nodesteward_expander_avoided_pools", "Pairs of instance type and zone that had a notice within --avoid-for.", nil, nil)
-	expiry := prometheus.NewDesc("nodesteward_expander_certificate_expiry_timestamp_seconds", "When the certificate being served expires.", nil, nil)
+	avoided := prometheus.NewDesc("nodesteward_expander_avoided_pools",
+		"Pairs of instance type and zone that had a notice within --avoid-for.", nil, nil)
+	expiry := prometheus.NewDesc("nodesteward_expander_certificate_expiry_timestamp_seconds",
+		"When the certificate being served expires.", nil, nil)
 	return func(samples chan<- prometheus.Metric) {
 		if pools, err := s.expander.AvoidedPools(); err == nil {
 			samples <- prometheus.MustNewConstMetric(avoided, prometheus.GaugeValue, float64(pools))

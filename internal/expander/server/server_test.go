@@ -23,6 +23,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/expander"
+	"github.com/nodesteward/nodesteward/internal/expander/server/protocol"
 	"github.com/nodesteward/nodesteward/internal/history"
 	"github.com/nodesteward/nodesteward/internal/serving/servingcert"
 	"github.com/nodesteward/nodesteward/test/lab"
@@ -40,7 +41,8 @@ func must(t testing.TB, err error) {
 // serve starts a server whose history has a spot notice for type-0 in zone a.
 func serve(t testing.TB) autoscalerfake.Client {
 	lease, err := history.Record{
-		Node: "gone", Instance: departure.Instance{Type: "type-0", Zone: "a"}, Notices: []history.Notice{{Source: departure.Spot, Seen: time.Now()}},
+		Node: "gone", Instance: departure.Instance{Type: "type-0", Zone: "a"},
+		Notices: []history.Notice{{Source: departure.Spot, Seen: time.Now()}},
 	}.Lease(history.DefaultTTL)
 	must(t, err)
 	lease.Namespace = "system"
@@ -53,7 +55,8 @@ func serve(t testing.TB) autoscalerfake.Client {
 	calls, callsErr := net.Listen("tcp", "127.0.0.1:0")
 	probes, probesErr := net.Listen("tcp", "127.0.0.1:0")
 	must(t, errors.Join(callsErr, probesErr))
-	s := New(Config{Config: expander.Config{AvoidFor: time.Hour}, SyncInterval: time.Hour}, api.Leases("system"), api.Nodes(), authority, log)
+	config := Config{Config: expander.Config{AvoidFor: time.Hour}, SyncInterval: time.Hour}
+	s := New(config, api.Leases("system"), api.Nodes(), authority, log)
 	ended := make(chan error)
 	go func() { ended <- s.Run(t.Context(), calls, probes) }()
 	client, err := autoscalerfake.Dial(calls.Addr().String(), authority.Host, secret.Data["ca.crt"])
@@ -76,6 +79,26 @@ func encoded(t testing.TB, m proto.Message) []byte {
 	message, err := proto.Marshal(m)
 	must(t, err)
 	return message
+}
+
+// A map is a list of entries with these two fields.
+const mapKeyField, mapValueField protowire.Number = 1, 2
+
+func appendField(message []byte, number protowire.Number, value []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(message, number, protowire.BytesType), value)
+}
+
+func option(id string) []byte {
+	return appendField(nil, optionsField, appendField(nil, groupIDField, []byte(id)))
+}
+
+// decodeRequest does what the service does with a message.
+func decodeRequest(message []byte) (expander.Request, error) {
+	var in protocol.BestOptionsRequest
+	if err := proto.Unmarshal(message, &in); err != nil {
+		return expander.Request{}, err
+	}
+	return convertRequest(&in)
 }
 
 func TestEveryVersionOfTheProtocolIsServed(t *testing.T) {
@@ -108,11 +131,13 @@ func TestABadRequestGetsAnErrorAndNeverAnEmptyAnswer(t *testing.T) {
 	for want, request := range map[string]proto.Message{
 		"no options":         raw(nil),
 		"not valid protobuf": raw(good[:len(good)-1]),
+		"is not valid":       raw(appendField(slices.Clone(good), nodeMapField, []byte{0xff})),
 		"over 16 MiB":        autoscalerfake.New.Request(huge...),
-		"over 2000 groups":   raw(bytes.Repeat(encodeReply([]string{"a"}), maxGroups+1)),
+		"over 2000 groups":   raw(bytes.Repeat(option("a"), maxGroups+1)),
 		`group "group-0"`:    raw(appendField(slices.Clone(good), nodeBytesMapField, badNode)),
 	} {
-		if got, err := client.BestOptions(t.Context(), request); status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), want) {
+		got, err := client.BestOptions(t.Context(), request)
+		if status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %q and %v, want an error with %q", got, err, want)
 		}
 	}
@@ -125,7 +150,7 @@ func TestTheTemplatesOfGroupsThatAreNoOptionsAreRead(t *testing.T) {
 	node, err := autoscalerfake.Template("t", "z", "SPOT").Marshal()
 	must(t, err)
 	entry := appendField(appendField(nil, mapKeyField, []byte("full")), mapValueField, node)
-	request, err := decodeRequest(appendField(encodeReply([]string{"offered"}), nodeBytesMapField, entry))
+	request, err := decodeRequest(appendField(option("offered"), nodeBytesMapField, entry))
 	if err != nil || request.Templates["full"] == nil {
 		t.Errorf("got %+v, %v", request, err)
 	}
@@ -157,7 +182,8 @@ func TestPodsAreNeverHeldInMemory(t *testing.T) {
 
 // FuzzRequest holds the streaming reader to the plain one: dropping the pods changes no answer.
 func FuzzRequest(f *testing.F) {
-	f.Add(encoded(f, autoscalerfake.Both.Request(autoscalerfake.Option{ID: "a", Node: autoscalerfake.Template("t", "z", "SPOT"), Pods: []*corev1.Pod{{}}})))
+	seed := autoscalerfake.Option{ID: "a", Node: autoscalerfake.Template("t", "z", "SPOT"), Pods: []*corev1.Pod{{}}}
+	f.Add(encoded(f, autoscalerfake.Both.Request(seed)))
 	f.Fuzz(func(t *testing.T, message []byte) {
 		slim, err := dropPods(framed(len(message), bytes.NewReader(message)))
 		if err != nil {

@@ -1,12 +1,13 @@
 package parts
 
 // The pinned versions. Debian's packages have the versions of the machine's release.
-// The Go tools are pinned in tools/metadata-mock/go.mod.
+// The Go tools are pinned in tools/metadata-mock/go.mod and tools/protoc/go.mod.
 const (
 	kubernetesVersion = "1.34.3"
 	helmVersion       = "4.2.0"
 	linterVersion     = "2.12.2"
 	prometheusVersion = "3.5.0"
+	protobufVersion   = "7.35.1"
 	motoVersion       = "5.1.22"
 	// conda-forge has an older etcd than the one that goes with this Kubernetes. Both serve.
 	etcdVersion      = "3.6.5"
@@ -58,6 +59,7 @@ func catalogue(arch string) map[string]part {
 		"dbus-daemon": {conda: "dbus=1.16.2", debian: debian{"dbus-daemon", []string{"usr/bin/dbus-daemon"}}},
 		"haproxy":     {debian: debian{"haproxy", []string{"usr/sbin/haproxy"}}},
 		"moto_server": {exact: true, conda: "moto=" + motoVersion},
+		"protoc":      {exact: true, conda: "libprotobuf=" + protobufVersion},
 		"java":        jdk,
 		"javac":       jdk,
 	}
