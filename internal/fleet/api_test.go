@@ -27,6 +27,7 @@ type api struct {
 	leases    map[string]*lease
 	nodes     []corev1.Node
 	version   int
+	added     int
 	skew      time.Duration // of its clock
 	down      bool
 	requests  int
@@ -57,8 +58,8 @@ func (a *api) addNode(ready bool) (makeReady func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	i := len(a.nodes)
-	a.version++
-	name := "machine-" + strconv.Itoa(a.version)
+	name := "node-" + strconv.Itoa(a.added)
+	a.added++
 	a.nodes = append(a.nodes, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), CreationTimestamp: a.now()}})
 	set := func() {
 		a.nodes[i].Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}

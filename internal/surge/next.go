@@ -85,7 +85,7 @@ type view struct {
 	// The pod. deleted is set if it stops for another cause than an eviction.
 	ready, stopping, deleted   bool
 	marked, detached, released bool
-	// orphaned is set for a surged pod whose Deployment is gone, and that has no other yet.
+	// orphaned is set for a surged pod whose Deployment has just gone, and that has no other yet.
 	orphaned bool
 	// cannotPatch is set once a patch has been refused, and cannotEvict once an undo's eviction has.
 	cannotPatch, cannotEvict bool
@@ -142,7 +142,7 @@ func next(seen view, terms terms) (action, reason) {
 		return letGo(seen, reason{Refused, "it does not surge: " + seen.unread})
 	case seen.unread != "":
 		return hold(seen, terms, seen.unread)
-	case seen.orphaned && !seen.waited:
+	case seen.orphaned:
 		return wait, reason{text: "its Deployment is gone, and another may adopt it"}
 	case seen.wanted == 0 && seen.detached && !seen.cannotPatch:
 		return giveBack, reason{Undone, "its Deployment wants no pods"}
@@ -215,6 +215,10 @@ func withoutReplacement(seen view, terms terms) (action, reason) {
 		return wait, waiting
 	}
 
+	isLast := seen.othersAvailable == 0
+	if isLast {
+		seen.waitingFor = "it is the last ready pod, and " + seen.waitingFor
+	}
 	switch {
 	case !seen.waited && !seen.released, seen.replacement == settling:
 		return wait, waiting
@@ -227,8 +231,8 @@ func withoutReplacement(seen view, terms terms) (action, reason) {
 		return inTurn(seen, terms, blocked)
 	case seen.budget == budgetUnread, seen.turn == turnUnread:
 		return hold(seen, terms, seen.turnNote)
-	case seen.othersAvailable == 0 && seen.allowance < seen.wanted:
-		return hold(seen, terms, "it is the last ready pod, and "+seen.waitingFor)
+	case isLast && seen.allowance < seen.wanted:
+		return hold(seen, terms, seen.waitingFor)
 	case seen.budget == budgetClosed:
 		return hold(seen, terms, "its budget allows no disruption, and "+seen.waitingFor)
 	case seen.budget == noBudget && seen.wanted-seen.othersAvailable > seen.allowance:

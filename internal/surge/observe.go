@@ -41,6 +41,9 @@ func (o *Owner) observe(ctx context.Context, n *corev1.Node, object *corev1.Pod,
 	look.seen = viewOf(look.pod)
 	look.seen.cannotPatch = look.state.patch.refused() || !look.terms.protects && look.terms.leaving && look.state.patch.keepsFailing()
 	switch {
+	case errors.Is(err, ErrNoDeployment):
+		// Nothing protects the pod, so its workload need not be read.
+		look.seen.cannotSurge, look.seen.wanted, err = err.Error(), 1, nil
 	case err != nil:
 	case look.State == nil:
 		look.seen.orphaned = look.seen.marked && look.pod.Controller().IsZero()
@@ -51,6 +54,7 @@ func (o *Owner) observe(ctx context.Context, n *corev1.Node, object *corev1.Pod,
 	}
 	look.seen.cannotEvict = look.state.evict.tries != nil && !look.state.evict.busy() && look.state.evict.err() != nil
 	look.addUnread(err)
+	look.limitOrphanWait()
 	if look.terms.leaving {
 		look.addTimes()
 		look.addTurn(ctx)
@@ -63,6 +67,9 @@ func (look *observation) readWorkload(ctx context.Context) error {
 	controller := look.pod.Controller()
 	if look.pod.Stopping() || controller.IsZero() || !look.terms.leaving && !look.pod.Detached() {
 		return nil
+	}
+	if owner, err := look.tracker.Of(ctx, controller); err == nil && !look.terms.protects && !look.pod.Marked() && !owner.Is(workload.Deployment) {
+		return ErrNoDeployment
 	}
 	state, err := look.tracker.State(ctx, controller)
 	if err != nil {
@@ -140,6 +147,17 @@ func (look *observation) addUnread(err error) {
 		look.seen.unread = "it waits for its workload to be read"
 	}
 	look.seen.hopeless = kube.IsFinal(err) || !kube.IsOutage(err) && look.now.Sub(state.unreadSince) > failFor
+}
+
+// orphanWait is how long a tool may take between deleting a Deployment without its pods and creating the next.
+const orphanWait = 15 * time.Second
+
+func (look *observation) limitOrphanWait() {
+	if !look.seen.orphaned {
+		return
+	}
+	look.state.orphanedSince = departure.Earliest(look.state.orphanedSince, look.now)
+	look.seen.orphaned = look.now.Sub(look.state.orphanedSince) < orphanWait
 }
 
 func (look *observation) addTimes() {

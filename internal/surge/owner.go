@@ -107,8 +107,8 @@ type podState struct {
 
 	claims, patch, evict call
 	// patched is the view from which the last patch was made.
-	patched     view
-	unreadSince time.Time
+	patched                    view
+	unreadSince, orphanedSince time.Time
 }
 
 // New returns an Owner that does nothing until Run.

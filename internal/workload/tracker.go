@@ -69,7 +69,7 @@ func (t *Tracker) Wait() { t.running.Wait() }
 
 // State returns the workload of the pods that have this controller.
 func (t *Tracker) State(ctx context.Context, controller Ref) (*State, error) {
-	ref, err := t.workloadOf(ctx, controller)
+	ref, err := t.Of(ctx, controller)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +106,7 @@ func (t *Tracker) watch(ctx context.Context, ref Ref) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := state.addPods(pods, func(controller Ref) (Ref, error) { return t.workloadOf(ctx, controller) }); err != nil {
+	if err := state.addPods(pods, func(controller Ref) (Ref, error) { return t.Of(ctx, controller) }); err != nil {
 		return nil, err
 	}
 	return state, specErr
@@ -133,8 +133,8 @@ type ownerAnswer struct {
 	err      error
 }
 
-// workloadOf reads each ReplicaSet once.
-func (t *Tracker) workloadOf(ctx context.Context, controller Ref) (Ref, error) {
+// Of returns the workload of the pods that have this controller. It reads each ReplicaSet once.
+func (t *Tracker) Of(ctx context.Context, controller Ref) (Ref, error) {
 	if !controller.Is(ReplicaSet) {
 		return controller, nil
 	}

@@ -188,7 +188,7 @@ func TestSurgeEndsEarlyEnoughForASlowWebhook(t *testing.T) {
 	spotSignalledInTime(t, s.waitSignalled(node, "web"), deadline)
 }
 
-func TestSurgeTimeoutEvictsOnRequestButSavesALastPodFromARebalance(t *testing.T) {
+func TestSurgeTimeoutKeepsALastPodUnlessDowntimeIsAllowed(t *testing.T) {
 	s := newScene(t)
 	node, spare := s.node("a"), s.node("b")
 	s.service("web", 1, node)
@@ -205,7 +205,7 @@ func TestSurgeTimeoutEvictsOnRequestButSavesALastPodFromARebalance(t *testing.T)
 	must(t, lab.Want(node.Run("web").Serving(), "the last pod was signalled"))
 
 	s.setFull(spare, true)
-	requestWaitExit(s, requestStart(s, node), 0, "drained")
+	requestWaitExit(s, requestStart(s, node, "--allow-downtime"), 0, "drained")
 }
 
 func TestSurgeThatIsRefusedEvictsAndSaysWhy(t *testing.T) {

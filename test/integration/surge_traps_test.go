@@ -150,12 +150,10 @@ func TestSurgedPodIsDeletedWithItsDeployment(t *testing.T) {
 	s.waitFinished(node)
 }
 
-func TestSurgedPodGoesBackForARolloutAndServesUntilItsEnd(t *testing.T) {
+func TestSurgedPodServesUntilTheEndOfARollout(t *testing.T) {
 	s, node, spare, _ := surgeUnderWay(t)
 	s.patchDeployment("web", `{"spec":{"template":{"metadata":{"labels":{"version":"2"}}}}}`)
-	s.eventually("the pod to go back to its ReplicaSet", func() error {
-		return lab.Want(metav1.GetControllerOf(node.Run("web").Pod).Kind == "ReplicaSet", "it has not")
-	})
+	s.waitSurged("web", 3)
 	s.setFull(spare, false)
 	s.waitFinished(node)
 	s.waitSettled("web", 1)

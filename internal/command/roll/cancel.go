@@ -80,7 +80,7 @@ func Cancel(ctx context.Context, api *kube.Client, selection Selection, timeout 
 
 // Print writes one or two sentences.
 func (c Cancellation) Print(w io.Writer) error {
-	text := fmt.Sprintf("The roll is cancelled on %s.\n", count(len(c.Withdrawn), "node"))
+	text := fmt.Sprintf("The roll is cancelled on %s.\n", cli.Count(len(c.Withdrawn), "node"))
 	if len(c.TooLate) > 0 {
 		text += "Already being replaced or rebooted: " + cli.Escape(strings.Join(c.TooLate, ", ")) + ".\n"
 	} else if len(c.Withdrawn) == 0 {

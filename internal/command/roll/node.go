@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/request"
@@ -46,7 +47,7 @@ func (n Node) String() string {
 		text += ", at " + string(n.Step)
 	}
 	if n.PodsLeft > 0 {
-		text += ", " + count(n.PodsLeft, "pod") + " left"
+		text += ", " + cli.Count(n.PodsLeft, "pod") + " left"
 	}
 	if n.Detail != "" {
 		text += ": " + n.Detail
@@ -97,11 +98,4 @@ func underWay(name string, r *departure.Record) Node {
 		n.Detail = "its group is terminating it"
 	}
 	return n
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodesteward/nodesteward/internal/command/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -155,5 +156,5 @@ func (r *Roll) CheckNotRepeated() error {
 	}
 	name := r.Nodes[i].Name
 	return fmt.Errorf("nothing was started, because the roll %s has replaced or rebooted %s within the hour, such as %s; "+
-		"to roll them again, pass --id with a new name", r.rolledLately[name], count(len(r.rolledLately), "node"), name)
+		"to roll them again, pass --id with a new name", r.rolledLately[name], cli.Count(len(r.rolledLately), "node"), name)
 }

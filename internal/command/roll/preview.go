@@ -69,13 +69,13 @@ func (p Preview) Err() error {
 		return request.RefuseLosses(p.Losses, p.request)
 	}
 	return fmt.Errorf("nothing was started, because %s cannot be asked to %s; %s: %s",
-		count(len(blocked), "node"), p.Action, blocked[0].Name, blocked[0].Obstacle)
+		cli.Count(len(blocked), "node"), p.Action, blocked[0].Name, blocked[0].Obstacle)
 }
 
 // Print writes the nodes, what would be lost, and the lines of other findings.
 func (p Preview) Print(w io.Writer, findings []string) error {
 	var b strings.Builder
-	fmt.Fprintf(&b, "To %s: %s, %d at a time.\n\n", p.Action, count(len(p.Nodes), "node"), min(p.MaxConcurrent, len(p.Nodes)))
+	fmt.Fprintf(&b, "To %s: %s, %d at a time.\n\n", p.Action, cli.Count(len(p.Nodes), "node"), min(p.MaxConcurrent, len(p.Nodes)))
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NODE\tGROUP\tAGENT")
 	for _, n := range p.Nodes {

@@ -88,12 +88,12 @@ func (p Progress) Show(out *cli.Progress) {
 // Print writes how the roll ended.
 func (p Progress) Print(w io.Writer) error {
 	verb := map[departure.Action]string{departure.Replace: "Replaced", departure.Reboot: "Rebooted"}[p.Action]
-	lines := []string{fmt.Sprintf("%s %d of %s.", verb, p.Done, count(p.Size, "node"))}
+	lines := []string{fmt.Sprintf("%s %d of %s.", verb, p.Done, cli.Count(p.Size, "node"))}
 	for _, n := range p.in(Failed) {
 		lines = append(lines, cli.Escape(n.Name+" failed: "+n.Detail))
 	}
 	if skipped := p.in(Skipped); len(skipped) > 0 {
-		lines = append(lines, cli.Escape(fmt.Sprintf("Skipped %s, such as %s: %s", count(len(skipped), "node"), skipped[0].Name, skipped[0].Detail)))
+		lines = append(lines, cli.Escape(fmt.Sprintf("Skipped %s, such as %s: %s", cli.Count(len(skipped), "node"), skipped[0].Name, skipped[0].Detail)))
 	}
 	var rest []string
 	for _, n := range slices.Concat(p.in(Failed), p.in(Skipped)) {
