@@ -226,6 +226,7 @@ spec:
             - "--lb-wait=30s"
             - "--maintenance-lead=1h"
             - "--max-concurrent=10%"
+            - "--ready-timeout=30m"
             - "--rebalance-min-age=10m"
             - "--rebalance-ttl=1h"
             - "--sample-interval=10s"

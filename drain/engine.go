@@ -18,6 +18,8 @@ type step struct {
 	// quiet steps leave no result in the record, and so are taken again by each run.
 	quiet bool
 	when  condition
+	// queued steps run before the node is marked. The last of them changes the record, so that a new run takes the others.
+	queued bool
 	// run does the step. After a restart or a change of plan it is called again, unless the record has it as done.
 	run func(context.Context) error
 	// wait, if set, limits how long the next step waits for run. They then go on side by side.
@@ -28,6 +30,10 @@ type step struct {
 	keep func(context.Context)
 	// undo takes back what the record lists under ToUndo. It runs whenever the step does not apply.
 	undo func(context.Context)
+	// redo is the changes after which the step is taken again, although the record has it as done.
+	redo departure.Change
+	// rechecks names the earlier steps whose checks run repeats, because time has passed since.
+	rechecks []departure.Step
 	// does describes the step in the manual.
 	does string
 }
@@ -62,7 +68,7 @@ func (r *run) execute(ctx context.Context, steps []step) {
 		if s.keep != nil {
 			r.background.Go(func() { s.keep(ctx) })
 		}
-		if s.run == nil || finished {
+		if s.run == nil || finished || s.queued && !r.waiting() {
 			continue
 		}
 		if err := r.start(ctx, s); err != nil && s.required && r.MayGiveUp() {
@@ -70,6 +76,24 @@ func (r *run) execute(ctx context.Context, steps []step) {
 			return
 		}
 	}
+}
+
+// forgetOutdated removes the results that the progress's changes outdate. A new run alone keeps one that the next step has built on.
+func forgetOutdated(p *departure.Progress) {
+	if p.Changes == 0 {
+		return
+	}
+	rows := table(steps{})
+	for i, s := range rows {
+		outdated := s.redo & p.Changes
+		if outdated == departure.NewRun && p.Steps[rows[i+1].name].State == departure.Done {
+			continue
+		}
+		if outdated != 0 {
+			delete(p.Steps, s.name)
+		}
+	}
+	p.Changes = 0
 }
 
 // applicable returns the names of the steps that execute would take.

@@ -56,9 +56,10 @@ func (r *run) begin() (finished bool) {
 	r.update(func(record *departure.Record) {
 		p := &record.Progress
 		r.startTimeout(p)
-		// A kubelet that an earlier run saw stopped may have been started since.
-		if finished = !p.Finished.IsZero(); !finished && p.Steps[departure.StepDelete].State != departure.Done {
-			delete(p.Steps, departure.StepKubelet)
+		finished = !p.Finished.IsZero()
+		if !finished {
+			p.Changes |= departure.NewRun
+			forgetOutdated(p)
 		}
 	})
 	return finished

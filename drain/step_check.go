@@ -39,9 +39,6 @@ type checkStep struct {
 }
 
 func (s checkStep) waitUntilUnprotected(ctx context.Context) error {
-	if !s.waiting() {
-		return nil
-	}
 	if err := s.checkAction(ctx); err != nil {
 		return err
 	}

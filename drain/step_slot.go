@@ -25,9 +25,6 @@ type slotSteps struct {
 
 // acquire ends the wait. That changes the run's key, so a new run takes the steps that follow.
 func (s slotSteps) acquire(ctx context.Context) error {
-	if !s.waiting() {
-		return nil
-	}
 	limited, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s.background.Go(func() {

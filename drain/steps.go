@@ -7,17 +7,22 @@ import (
 // table is a drain, from top to bottom. A step's run ends before the next one starts, unless it has a wait.
 // Its keep goes on for as long as the plan does, and its undo runs when the step no longer applies. If a
 // required step fails, a voluntary drain gives up. A deadline skips no step, but cuts each wait short.
-// A quiet step leaves no result on the Node.
+// A quiet step leaves no result on the Node. Any other is taken once, unless a change under redo has come since.
 func table(s steps) []step {
 	return []step{
+		// In the queue, the node keeps its pods and its traffic.
 		{name: "hold-hook", quiet: true, when: hookWaits, keep: s.hook.sendHeartbeats,
 			does: "Sends heartbeats to the lifecycle hook until it is completed."},
-		{name: "window", quiet: true, when: windowClosed, run: waitForNewPlan,
+		{name: "window", quiet: true, queued: true, when: windowClosed, run: waitForNewPlan,
 			does: "Waits for `--window` to open."},
-		{name: "check", quiet: true, when: undoable, run: s.check.waitUntilUnprotected, required: true,
-			does: "Waits until no promise or annotation protects a pod or the node."},
-		{name: "slot", quiet: true, when: always, run: s.slot.acquire, keep: s.slot.renew, undo: s.slot.giveBack, required: true,
-			does: "Waits for a fleet slot, unless a deadline is near. A voluntary drain also waits out a pause."},
+		{name: "check", quiet: true, queued: true, when: undoable, run: s.check.waitUntilUnprotected, required: true,
+			does: "Waits until no promise or annotation protects a pod or the node, and every pod has a controller."},
+		{name: "slot", quiet: true, queued: true, when: always, run: s.slot.acquire, required: true,
+			rechecks: []departure.Step{"check"}, keep: s.slot.renew, undo: s.slot.giveBack,
+			does: "Waits for a fleet slot, unless a deadline is near. A voluntary drain also waits out a pause, " +
+				"and a replacement waits while the node has a local volume."},
+
+		// From here on, the node is leaving.
 		{name: departure.StepMark, when: always, run: s.mark.wait, wait: s.mark.headStart, required: true,
 			does: "Cordons, taints and labels the Node, in one write. The marks go when the record does."},
 		{name: departure.StepBalancers, when: always, run: s.balancers.leave, wait: noWait, undo: s.balancers.rejoin,
@@ -26,9 +31,9 @@ func table(s steps) []step {
 			does: "Notes the node's workloads, how many available pods each has, and its ready DaemonSets."},
 		{name: "surge", quiet: true, when: always, keep: s.surge.serve, undo: s.surge.undo,
 			does: "Starts the pods' replacements where it can, and holds each pod until its workload can spare it."},
-		{name: departure.StepEvict, when: always, run: s.pods.waitUntilGone, keep: s.pods.evict, required: true,
+		{name: departure.StepEvict, when: always, run: s.pods.waitUntilGone, keep: s.pods.evict, required: true, redo: departure.NewDemand,
 			does: "Lets Jobs finish, and evicts the pods tier by tier."},
-		{name: departure.StepVolumes, when: podsGone, run: s.pods.waitForVolumes, required: true,
+		{name: departure.StepVolumes, when: podsGone, run: s.pods.waitForVolumes, required: true, redo: departure.NewDemand,
 			does: "Waits until the evicted pods' volumes are detached."},
 		{name: departure.StepHostHook, when: hasHostHook, run: s.host.runHook,
 			does: "Runs `--before-stop-unit` for up to `--before-stop-timeout`."},
@@ -36,9 +41,9 @@ func table(s steps) []step {
 			does: "Reports the outcome."},
 		{name: departure.StepLinger, when: always, run: s.balancers.linger,
 			does: "Keeps forwarding traffic until `--lb-linger` after the mark."},
-		{name: "confirm", quiet: true, when: goesDown, run: s.confirm.wait, required: true,
+		{name: "confirm", quiet: true, when: goesDown, run: s.confirm.wait, required: true, rechecks: []departure.Step{departure.StepEvict},
 			does: "Waits until the noted workloads are ready elsewhere, the node is still empty, and the fleet is not paused."},
-		{name: departure.StepReplace, when: replacing, run: s.group.replace, required: true,
+		{name: departure.StepReplace, when: replacing, run: s.group.replace, required: true, rechecks: []departure.Step{"slot"},
 			does: "Asks the group for a new instance, and keeps the fleet slot until that is back with all that the node carried."},
 		{name: "report", quiet: true, when: goesDown, run: s.pods.report,
 			does: "Reports the outcome."},
@@ -49,14 +54,16 @@ func table(s steps) []step {
 		{name: "notify", quiet: true, when: always, run: s.finish.flushNotifications,
 			does: "Waits up to 2 s for the notification, the history and the workloads' Events."},
 		{name: departure.StepReboot, when: rebooting, run: s.reboot.reboot, required: true,
+			redo: departure.NewBoot, rechecks: []departure.Step{"slot"},
 			does: "Reboots the host, and keeps the fleet slot until the node is back with all that it carried."},
 		{name: "autoscaler", quiet: true, when: reclaimed, run: s.autoscaler.wait,
 			does: "Where cluster-autoscaler runs, waits until 15 s before the deadline, so that the deleted Node holds back no scale-up."},
 		{name: departure.StepKubelet, when: retiring, run: s.host.stopKubelet, undo: s.host.startKubelet,
+			redo: departure.NewRun, rechecks: []departure.Step{departure.StepEvict, departure.StepVolumes},
 			does: "Arms a timer that would start the kubelet again, and stops the kubelet of an empty node."},
 		{name: departure.StepDelete, when: retiring, run: s.finish.deleteNode,
 			does: "Deletes the Node, once the kubelet is seen stopped."},
-		{name: departure.StepHook, when: hookWaits, run: s.hook.complete,
+		{name: departure.StepHook, when: hookWaits, run: s.hook.complete, redo: departure.NewTargetState,
 			does: "Completes the lifecycle hook, whatever failed before."},
 		{name: "finish", quiet: true, when: always, run: s.finish.save, keep: s.confirm.giveUpIfStillUp,
 			does: "Records the end. A node that is not terminated or rebooted as agreed goes back into service."},
@@ -79,14 +86,16 @@ var (
 	rebooting    = condition{"`reboot`", func(r *run) bool { return r.Action == departure.Reboot }}
 	goesDown     = condition{"`replace`, `reboot`", func(r *run) bool { return r.Action.ReplacesOrReboots() }}
 	retiring     = condition{"`retire`", func(r *run) bool { return r.Action == departure.Retire }}
-	reclaimed    = condition{"`retire` on a spot notice", func(r *run) bool { return r.Action == departure.Retire && r.Cause == departure.Spot && !r.holdsHook() }}
+	reclaimed    = condition{"`retire` on a spot notice", func(r *run) bool { return r.retiresOnSpot() && !r.holdsHook() }}
 	hookWaits    = condition{"The group terminates, under `--asg-hook`", (*run).holdsHook}
 	// A node that the agent drained by itself keeps its slot while it is out, or the whole fleet would follow.
 	freesSlot = condition{"A request with a deadline, the group's terminations, and `retire` on a spot notice", func(r *run) bool {
-		return r.Terminating || r.Action == departure.Retire && r.Cause == departure.Spot || r.drainsOnRequest() && !r.MayGiveUp()
+		return r.Terminating || r.retiresOnSpot() || r.drainsOnRequest() && !r.MayGiveUp()
 	}}
 	plainRequest = condition{"A request to drain, with no deadline", func(r *run) bool { return r.drainsOnRequest() && r.MayGiveUp() }}
 )
+
+func (r *run) retiresOnSpot() bool { return r.Action == departure.Retire && r.Cause == departure.Spot }
 
 func (r *run) drainsOnRequest() bool {
 	return r.Request != "" && !r.InRoll() && !r.Action.ReplacesOrReboots()

@@ -43,12 +43,16 @@ func (s *supervisor) decide(ctx context.Context, facts departure.Facts) time.Dur
 	s.store.edit(func(state *departure.State) bool {
 		before = *state
 		*state, again = s.Policy.Decide(before, facts)
+		if r := state.Record; r != nil {
+			forgetOutdated(&r.Progress)
+		}
 		if r := state.Record; r != nil && !r.Progress.Announced && (r.IsLeaving() || r.Action == departure.Cordon) {
 			r.Progress.Announced, announce = true, true
 		}
 		after = state.Clone()
 		// Cancelled under the store's lock, the old run cannot write into the new plan's record.
-		if changed = s.current == nil || *s.current != keyOf(after.Record); changed && s.cancel != nil {
+		changed = s.current == nil || *s.current != keyOf(after.Record)
+		if changed && s.cancel != nil {
 			s.cancel()
 		}
 		return changed

@@ -60,6 +60,8 @@ drain:
   groupLabel: ""
   # How long an automatic drain lets running Jobs finish.
   waitForJobs: 15m
+  # How long after an automatic reboot or replacement the node's workloads may take to be back. Then its group is halted.
+  readyTimeout: 30m
   # When automatic drains may start, such as "Mon-Fri 09:00-17:00 Europe/Berlin".
   window: ""
   allowControlPlane: false

@@ -287,6 +287,32 @@ tests:
         exp_samples:
           - {labels: '{alertname="NodestewardPaused"}', value: 1}
 
+  - name: a halted group is no stuck drain, and its reboot becomes overdue
+    interval: 1m
+    input_series:
+      - series: nodesteward_check_ok{job="monitoring/nodesteward-agent", node="a", check="api"}
+        values: 1x250
+      - series: nodesteward_departure_active{job="monitoring/nodesteward-agent", node="a", action="reboot", cause="reboot-required"}
+        values: 1x250
+      - series: nodesteward_departure_waiting{job="monitoring/nodesteward-agent", node="a", reason="halt"}
+        values: 1x250
+      # Eight days, less three hours, before the test's start.
+      - series: nodesteward_reboot_required_timestamp_seconds{job="monitoring/nodesteward-agent", node="a"}
+        values: -680400x250
+    promql_expr_test:
+      - eval_time: 14m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 190m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="NodestewardHalted"}', value: 1}
+      - eval_time: 200m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="NodestewardHalted"}', value: 1}
+          - {labels: '{alertname="NodestewardRebootOverdue", node="a"}', value: 1}
+
   - name: pods are overridden or left by nodes that then die
     interval: 1m
     input_series:

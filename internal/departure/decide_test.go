@@ -359,7 +359,7 @@ func TestEachTargetStateHasItsTurnAtTheHook(t *testing.T) {
 	s.show(Notice{Source: ASG, Kind: "another state", Terms: Terms{Impact: Stops}})
 	s.Record.Progress.Finished, s.Record.Progress.Steps = t0, map[Step]StepResult{StepHook: {State: Done}}
 	s.show(target(Stops))
-	if p := s.Record.Progress; !p.Finished.IsZero() || len(p.Steps) > 0 {
+	if p := s.Record.Progress; !p.Finished.IsZero() || p.Changes&NewTargetState == 0 {
 		t.Errorf("the progress is %+v", p)
 	}
 }

@@ -83,6 +83,8 @@ type Progress struct {
 	// Step is the one under way.
 	Step  Step                `json:"step,omitempty"`
 	Steps map[Step]StepResult `json:"steps,omitempty"`
+	// Changes goes from a decision to the drain, which removes the results that it outdates before anything is stored.
+	Changes Change `json:"changes,omitempty"`
 
 	PodsLeft   int `json:"podsLeft,omitempty"`
 	Evicted    int `json:"evicted,omitempty"`

@@ -66,7 +66,7 @@ func TestLifespanPromiseHoldsWhileAPodInitializes(t *testing.T) {
 	s := newScene(t)
 	node := lifespanNode(s, "a", 1)
 	pods := s.Client.CoreV1().Pods(s.namespace)
-	job, err := pods.Create(s.ctx, lab.Pod("job", lifespanAsk("3"), lab.OnNode(node), lab.ReadyAfter(time.Hour)), metav1.CreateOptions{})
+	job, err := pods.Create(s.ctx, lab.Pod("job", lifespanAsk("3"), lab.OnNode(node), lab.SafeToEvict(), lab.ReadyAfter(time.Hour)), metav1.CreateOptions{})
 	must(t, err)
 	// A kubelet sets the start time when it accepts a pod, which stays Pending until its init containers have ended.
 	job.Status.StartTime = new(metav1.Now())

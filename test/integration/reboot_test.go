@@ -65,10 +65,9 @@ func TestRollRebootsOneNodeAtATime(t *testing.T) {
 
 func TestDrainRebootsAFullPoolOnlyWithAllowDowntime(t *testing.T) {
 	s := newScene(t)
-	p := newPool(s, 2, "--surge-timeout=2s")
-	node := s.nodes[0]
-	s.service("web", 1, node)
-	s.setFull(s.nodes[1], true)
+	node, _ := s.node("a"), s.node("small", hasOneCPU)
+	p := poolOf(s, "--surge-timeout=2s")
+	s.service("web", 1, node, template(needsTwoCPUs))
 	s.expect(1, []string{"drain", node.Name, "--reboot"}, "gave-up", "last ready pod")
 
 	command := requestStart(s, node, "--reboot", "--allow-downtime")

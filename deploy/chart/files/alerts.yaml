@@ -70,7 +70,7 @@ groups:
         expr: |
           max by (job, node) (nodesteward_departure_active{action=~"drain|reboot|replace|retire"}) == 1
           unless on (job, node) nodesteward_departure_finished == 1
-          unless on (job, node) nodesteward_departure_waiting{reason=~"slot|window|pause"} == 1
+          unless on (job, node) nodesteward_departure_waiting{reason=~"slot|window|pause|halt"} == 1
         for: 30m
         labels:
           severity: warning
@@ -137,6 +137,29 @@ groups:
           description: >-
             For over 4 hours, drains have waited for nodesteward resume. {{ $value }} wait now.
           runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardpaused
+      - alert: NodestewardHalted
+        expr: |
+          count by (job) (nodesteward_departure_waiting{reason="halt"} == 1) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node or its workloads did not come back
+          description: >-
+            Automatic reboots or replacements wait, because an earlier node of their group failed. {{ $value }} wait now.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardhalted
+      # A weekly window has opened once within 8 days.
+      - alert: NodestewardRebootOverdue
+        expr: |
+          max by (job, node) (time() - nodesteward_reboot_required_timestamp_seconds) > 8 * 24 * 3600
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node has long needed a reboot
+          description: >-
+            {{ $labels.node }} has needed a reboot for {{ $value | humanizeDuration }}.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardrebootoverdue
       # A range still sees the last samples of a node that is gone, and no `for` needs them to last.
       - alert: NodestewardPodsOverridden
         expr: |

@@ -77,6 +77,7 @@ spec:
               "window" $v.drain.window
               "group-label" $v.drain.groupLabel
               "wait-for-jobs" $v.drain.waitForJobs
+              "ready-timeout" $v.drain.readyTimeout
               "reboot-sentinel" (and $sentinel (printf "/host/reboot/%s" (base (toString $sentinel))))
               "allow-control-plane" $v.drain.allowControlPlane
               "node-conditions" $v.drain.nodeConditions

@@ -57,7 +57,7 @@
 {{- /* Each duration, and the least that it may be in milliseconds. */}}
 {{- range list
   (list "notices" "maintenanceLead" 1) (list "notices" "rebalanceTTL" 1) (list "notices" "rebalanceMinAge" 0)
-  (list "drain" "timeout" 1) (list "surge" "timeout" 1) (list "startup" "timeout" 1) (list "expander" "avoidFor" 0) (list "asg" "deadline" 0) (list "balancers" "wait" 0) (list "balancers" "linger" 0)
+  (list "drain" "timeout" 1) (list "drain" "readyTimeout" 1) (list "surge" "timeout" 1) (list "startup" "timeout" 1) (list "expander" "avoidFor" 0) (list "asg" "deadline" 0) (list "balancers" "wait" 0) (list "balancers" "linger" 0)
   (list "systemd" "beforeStopTimeout" (empty .systemd.beforeStopUnit | ternary 0 1)) (list "throttling" "sampleInterval" 100) }}
 {{- $text := get (get $.Values (index . 0) | default dict) (index . 1) | default "" }}
 {{- $ms := 0.0 }}
