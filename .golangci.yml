@@ -34,6 +34,10 @@ linters:
             - {pkg: github.com/nodesteward/nodesteward/imds, desc: the agent wires the leaves together}
             - {pkg: github.com/nodesteward/nodesteward/drain, desc: the agent wires the leaves together}
             - {pkg: github.com/nodesteward/nodesteward/cgroup, desc: the agent wires the leaves together}
+        sampler:
+          files: ["${base-path}/cgroup/**", "${base-path}/internal/host/**", "${base-path}/internal/amount/**"]
+          deny:
+            - {pkg: github.com/nodesteward/nodesteward/internal/throttling, desc: throttling imports the sampler}
         pure-decision:
           files: ["${base-path}/internal/departure/**", "!$test"]
           list-mode: strict
