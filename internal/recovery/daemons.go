@@ -58,7 +58,7 @@ func daemonOf(pod *corev1.Pod, down time.Time, settle time.Duration) daemon {
 	d.set.UID = ""
 	// After a boot, the kubelet reports the Node before it corrects the status of its pods.
 	restarted := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
-		return s.State.Running != nil && !s.State.Running.StartedAt.Time.Before(down)
+		return s.State.Running != nil && s.State.Running.StartedAt.After(down)
 	})
 	switch {
 	case !slim.Ready():
