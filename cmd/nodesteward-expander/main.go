@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/cli"
 	command "github.com/nodesteward/nodesteward/internal/command/expander"
 	"github.com/nodesteward/nodesteward/internal/expander"
 	"github.com/nodesteward/nodesteward/internal/expander/server"

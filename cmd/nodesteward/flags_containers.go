@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/nodesteward/nodesteward/agent"
-	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/cli"
 )
 
 // addContainerFlags defines the flags that fill config.Containers. The result checks them after parsing.

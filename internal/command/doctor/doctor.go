@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 

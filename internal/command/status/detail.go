@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/nodesteward/nodesteward/drain"
-	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/cli"
 )
 
 // detail is all that is known of one node: its notices, steps and blockers, and the agent's checks.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/cli"
 )
 
 // Lines shows the result of a query to a person. On a screen it fits the width, and leaves out the nodes that do not fit the height.

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/nodesteward/nodesteward/cgroup"
-	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/cli"
 )
 
 // screen is where a table goes. A size of 0 is no limit.

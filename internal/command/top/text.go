@@ -5,7 +5,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/cli"
 )
 
 // unknown stands for a figure that can't be known, so that it is never taken for 0.
