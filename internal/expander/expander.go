@@ -20,6 +20,9 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
+// ErrNotRead means that the API server has neither answered nor failed yet.
+var ErrNotRead = kube.ErrNotRead
+
 // Config holds the expander's flags.
 type Config struct {
 	// AvoidFor is how long a notice counts.
@@ -44,8 +47,8 @@ type Expander struct {
 	nodes  kube.Nodes
 	log    *slog.Logger
 
-	notices  cache[notice]
-	machines cache[machine]
+	notices  kube.Cache[coordinationv1.Lease, notice]
+	machines kube.Cache[corev1.Node, machine]
 	shares   atomic.Pointer[Shares]
 	// sharesRead is set once the file has been read, or found absent.
 	sharesRead atomic.Bool
@@ -66,15 +69,13 @@ func New(config Config, leases kube.Leases, nodes kube.Nodes, log *slog.Logger) 
 func (e *Expander) Run(ctx context.Context) {
 	var watches sync.WaitGroup
 	if e.config.SharesFile != "" {
-		watches.Go(func() {
-			source[corev1.Node, *corev1.Node, *corev1.NodeList, machine]{
-				list: e.nodes.List, watch: e.nodes.Watch, keep: func(n *corev1.Node) machine { return machineOf(n, e.config.GroupLabel) },
-			}.fill(ctx, &e.machines)
-		})
+		e.machines.Source = kube.From(e.nodes)
+		e.machines.Keep = func(n *corev1.Node) machine { return machineOf(n, e.config.GroupLabel) }
+		watches.Go(func() { e.machines.Run(ctx) })
 	}
-	source[coordinationv1.Lease, *coordinationv1.Lease, *coordinationv1.LeaseList, notice]{
-		list: e.leases.List, watch: e.leases.Watch, selector: history.InterruptionLabel, keep: e.noticeOf,
-	}.fill(ctx, &e.notices)
+	e.notices.Source, e.notices.Keep = kube.From(e.leases), e.noticeOf
+	e.notices.Selected.LabelSelector = history.InterruptionLabel
+	e.notices.Run(ctx)
 	watches.Wait()
 }
 
@@ -95,7 +96,7 @@ func (e *Expander) noticeOf(lease *coordinationv1.Lease) (latest notice) {
 
 // noticed returns the time of the latest notice in each pool that is to be avoided.
 func (e *Expander) noticed() (map[pool]time.Time, error) {
-	notices, err := e.notices.list()
+	notices, err := e.notices.Read()
 	pools, since := map[pool]time.Time{}, time.Now().Add(-e.config.AvoidFor)
 	for _, n := range notices {
 		if n.seen.After(since) && n.seen.After(pools[n.pool]) {
@@ -113,7 +114,7 @@ func (e *Expander) AvoidedPools() (int, error) {
 
 // CheckNodes returns why the Nodes, which the shares need, cannot be read.
 func (e *Expander) CheckNodes() error {
-	_, err := e.machines.list()
+	_, err := e.machines.Read()
 	return err
 }
 
@@ -143,7 +144,7 @@ func (e *Expander) Choose(request Request) Choice {
 	if shares == nil {
 		return choose(options, nil, noticed, nil, nil)
 	}
-	nodes, err := e.machines.list()
+	nodes, err := e.machines.Read()
 	if err == nil {
 		groups := e.describe(slices.Sorted(maps.Keys(request.Templates)), request.Templates)
 		return choose(options, groups, noticed, shares, nodes)

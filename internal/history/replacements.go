@@ -13,9 +13,9 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 	"github.com/nodesteward/nodesteward/internal/workload"
@@ -133,23 +133,22 @@ func (f *replacementFinder) adjustWatches(ctx context.Context) {
 	}
 }
 
-// watch needs no list: from resource version 0, it begins with the pods as they are.
+// watch costs one request, unless the server ends it.
 func (f *replacementFinder) watch(ctx context.Context, selector string) {
-	for pause := watchBackoff.Pauses(); ctx.Err() == nil; wake.Sleep(ctx, pause()) {
-		events, err := f.API.Pods(metav1.NamespaceAll).Watch(ctx, metav1.ListOptions{LabelSelector: selector, ResourceVersion: "0"})
-		if err != nil {
-			f.Log.Debug("cannot watch for replacement pods", "error", err)
-			continue
-		}
-		forget := context.AfterFunc(ctx, events.Stop)
-		for event := range events.ResultChan() {
-			if pod, ok := event.Object.(*corev1.Pod); ok && event.Type != watch.Deleted {
-				f.locked(func() { f.consider(pod) })
-			}
-		}
-		forget()
-		events.Stop()
+	pods := &kube.Cache[corev1.Pod, struct{}]{
+		Source:   kube.From(f.API.Pods(metav1.NamespaceAll)),
+		Selected: metav1.ListOptions{LabelSelector: selector},
+		Visit:    func(pod *corev1.Pod) { f.locked(func() { f.consider(pod) }) },
 	}
+	// Each new watch sends all of the pods again, so even one that worked is followed by a pause.
+	pause, first := watchBackoff.Pauses(), true
+	pods.Pause = func(ctx context.Context, _ bool) {
+		if !first {
+			wake.Sleep(ctx, pause())
+		}
+		first = false
+	}
+	pods.Run(ctx)
 }
 
 // consider keeps only the pods that could be a replacement, because a workload may have thousands. The caller holds the lock.

@@ -23,6 +23,9 @@ type Cache[T, K any] struct {
 	Selected metav1.ListOptions
 	// Keep owns the object that it is given.
 	Keep func(*T) K
+	// Visit, if set, takes the place of Keep where there may be too many objects to keep. It is given each object as it is,
+	// and again at each change. Items stays empty, and nothing is listed.
+	Visit func(*T)
 	// Changed, if set, fires at each change of Items or Err.
 	Changed *wake.Signal
 	WatchOptions

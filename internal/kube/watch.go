@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -24,6 +25,12 @@ const (
 	pageBytes = 1 << 20
 	firstPage = 20
 	maxPage   = 2000
+)
+
+var (
+	// unanswered is the type of what client-go returns, with no error, for a watch whose request timed out or was cut off.
+	unanswered  = reflect.TypeOf(watch.NewEmptyWatch())
+	errNoAnswer = errors.New("the watch ended without an event")
 )
 
 // Source lists and watches objects of the type T.
@@ -64,7 +71,8 @@ func (c *Cache[T, K]) Run(ctx context.Context) {
 		backoff = &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 3, Cap: time.Second}
 	}
 	store := &reflectorStore[T, K]{Cache: c}
-	source := listWatch{&cache.ListWatch{ListWithContextFunc: store.list, WatchFuncWithContext: store.watch}, c.Stream}
+	stream := c.Stream && c.Visit == nil
+	source := listWatch{&cache.ListWatch{ListWithContextFunc: store.list, WatchFuncWithContext: store.watch}, stream}
 	cache.NewReflectorWithOptions(source, new(T), store, cache.ReflectorOptions{Backoff: backoff}).RunWithContext(ctx)
 }
 
@@ -142,6 +150,9 @@ func (s *reflectorStore[T, K]) pause(ctx context.Context) {
 }
 
 func (s *reflectorStore[T, K]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	if s.Visit != nil {
+		return &metav1.List{}, nil
+	}
 	s.pause(ctx)
 	items, version, err := s.Cache.list(ctx)
 	if err != nil {
@@ -156,9 +167,17 @@ func (s *reflectorStore[T, K]) list(ctx context.Context, _ metav1.ListOptions) (
 func (s *reflectorStore[T, K]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	s.pause(ctx)
 	options.LabelSelector, options.FieldSelector = s.Selected.LabelSelector, s.Selected.FieldSelector
+	if s.Visit != nil {
+		// From version 0, a watch begins with the objects as they are. They come in no order, so it cannot be resumed.
+		options.ResourceVersion = "0"
+	}
 	events, err := s.Source.watch(ctx, options)
-	// A server that cannot stream the first list refuses, and the reflector then lists.
-	if !apierrors.IsInvalid(err) {
+	switch {
+	case apierrors.IsInvalid(err):
+		// A server that cannot stream the first list refuses, and the reflector then lists.
+	case reflect.TypeOf(events) == unanswered:
+		s.setFailure(errNoAnswer)
+	default:
 		s.setFailure(err)
 	}
 	return events, err
@@ -182,6 +201,10 @@ func (s *reflectorStore[T, K]) Transformer() cache.TransformFunc {
 func (s *reflectorStore[T, K]) Add(untyped any) error { return s.Update(untyped) }
 
 func (s *reflectorStore[T, K]) Update(untyped any) error {
+	if object, ok := untyped.(*T); ok && s.Visit != nil {
+		s.Visit(object)
+		return nil
+	}
 	item, err := s.accept(untyped)
 	if err == nil {
 		s.advance(item.version, func() { s.items[item.key], s.last = item.value, item.value })
@@ -190,6 +213,9 @@ func (s *reflectorStore[T, K]) Update(untyped any) error {
 }
 
 func (s *reflectorStore[T, K]) Delete(untyped any) error {
+	if s.Visit != nil {
+		return nil
+	}
 	item, err := s.accept(untyped)
 	if err == nil {
 		s.advance(item.version, func() {
