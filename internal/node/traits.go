@@ -22,6 +22,18 @@ func IsKarpenters(n *corev1.Node) bool {
 	return labelled || slices.Contains(n.Finalizers, "karpenter.sh/termination")
 }
 
+// AgentStartTime is how long a new node may take to pull the agent's image, start it and pass its checks.
+const AgentStartTime = 5 * time.Minute
+
+// ComputeTypeLabel says what kind of EKS node a Node is.
+const ComputeTypeLabel = "eks.amazonaws.com/compute-type"
+
+// NeedsNoAgent is true of the EKS nodes that the chart gives no agent. Fargate runs no DaemonSets,
+// hybrid nodes have no instance metadata, and Auto Mode drains its own.
+func NeedsNoAgent(n *corev1.Node) bool {
+	return slices.Contains([]string{"fargate", "hybrid", "auto"}, n.Labels[ComputeTypeLabel])
+}
+
 // groupLabels are those of EKS, Karpenter, eksctl, kOps, AKS and GKE.
 var groupLabels = []string{
 	"eks.amazonaws.com/nodegroup", "karpenter.sh/nodepool", "alpha.eksctl.io/nodegroup-name",

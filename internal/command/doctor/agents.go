@@ -9,9 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesteward/nodesteward/internal/command/status"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/startup"
 )
 
@@ -21,16 +21,16 @@ const (
 	hybrid  = "hybrid"
 )
 
-func computeType(n *corev1.Node) string { return n.Labels[status.ComputeTypeLabel] }
+func computeType(n *corev1.Node) string { return n.Labels[node.ComputeTypeLabel] }
 
 // whileStarting lowers a finding about a new node's agent to a warning, so that scaling up does not fail doctor.
 func whileStarting(n *corev1.Node, f Finding) Finding {
-	if time.Since(n.CreationTimestamp.Time) < status.AgentStartTime {
+	if time.Since(n.CreationTimestamp.Time) < node.AgentStartTime {
 		f.Severity, f.Problem = Warning, "has just joined, and "+f.Problem
 		if f.shared != "" {
 			f.shared = "has just joined, and " + f.shared
 		}
-		f.Remedy = fmt.Sprintf("Run doctor again once the node is %.0f minutes old.", status.AgentStartTime.Minutes())
+		f.Remedy = fmt.Sprintf("Run doctor again once the node is %.0f minutes old.", node.AgentStartTime.Minutes())
 	}
 	return f
 }
@@ -48,7 +48,7 @@ func missingAgents(s *snapshot) []Finding {
 		ready := slices.IndexFunc(own, func(p *pod) bool { return p.ready })
 		_, reported := n.Annotations[departure.ReportAnnotation]
 		switch {
-		case len(own) == 0 && status.NeedsNoAgent(n):
+		case len(own) == 0 && node.NeedsNoAgent(n):
 			continue
 		case n.Labels[corev1.LabelOSStable] == "windows":
 			f.Severity = Warning

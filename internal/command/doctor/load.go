@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/node"
 )
 
 // resource is a list that checks can need.
@@ -73,7 +74,7 @@ func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) 
 // readers each fill one field of the snapshot.
 func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI) map[resource]func() error {
 	const all = metav1.NamespaceAll
-	readNodes := sync.OnceValue(into(ctx, &s.nodes, api.Nodes().List, slimNode))
+	readNodes := sync.OnceValue(into(ctx, &s.nodes, api.Nodes().List, node.Slim))
 	return map[resource]func() error{
 		nodes: readNodes,
 		pods: func() error {
@@ -129,10 +130,4 @@ type claim struct {
 
 func newClaim(from *corev1.PersistentVolumeClaim) claim {
 	return claim{objectOf("PersistentVolumeClaim", from), from.Spec.AccessModes}
-}
-
-// slimNode drops the image list, which is most of a Node's size.
-func slimNode(n *corev1.Node) *corev1.Node {
-	n.Status.Images, n.ManagedFields = nil, nil
-	return n
 }

@@ -165,7 +165,7 @@ func TestStates(t *testing.T) {
 		"and long ago":       {requestGaveUp(2 * day), "in-service"},
 		"no agent":           {unreported, "attention: no report from an agent"},
 		"just joined":        {all(unreported, func(n *corev1.Node) { n.CreationTimestamp.Time = at(-time.Minute) }), "in-service"},
-		"Fargate":            {all(unreported, label(ComputeTypeLabel, "fargate")), "in-service"},
+		"Fargate":            {all(unreported, label("eks.amazonaws.com/compute-type", "fargate")), "in-service"},
 		"Windows":            {all(unreported, label(corev1.LabelOSStable, "windows")), "in-service"},
 	} {
 		n := healthyNode(t, "a")

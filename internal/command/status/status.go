@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -74,18 +73,6 @@ func machineOf(n *corev1.Node) Machine {
 	}
 }
 
-// AgentStartTime is how long a new node may take to pull the agent's image, start it and pass its checks.
-const AgentStartTime = 5 * time.Minute
-
-// ComputeTypeLabel says what kind of EKS node a Node is.
-const ComputeTypeLabel = "eks.amazonaws.com/compute-type"
-
-// NeedsNoAgent is true of the EKS nodes that the chart gives no agent. Fargate runs no DaemonSets,
-// hybrid nodes have no instance metadata, and Auto Mode drains its own.
-func NeedsNoAgent(n *corev1.Node) bool {
-	return slices.Contains([]string{"fargate", "hybrid", "auto"}, n.Labels[ComputeTypeLabel])
-}
-
 func fromNode(n *corev1.Node) Node {
 	row := Node{Name: n.Name, UID: string(n.UID), Machine: machineOf(n), Born: n.CreationTimestamp.Time, Gated: startup.Gated(n)}
 	row.Ready, row.Cordoned, row.Group = new(node.IsReady(n)), n.Spec.Unschedulable, node.Group(n, "")
@@ -94,8 +81,8 @@ func fromNode(n *corev1.Node) Node {
 			row.NotReadySince = c.LastTransitionTime.Time
 		}
 	}
-	if !NeedsNoAgent(n) && n.Labels[corev1.LabelOSStable] != "windows" {
-		row.reportDue = n.CreationTimestamp.Add(AgentStartTime)
+	if !node.NeedsNoAgent(n) && n.Labels[corev1.LabelOSStable] != "windows" {
+		row.reportDue = n.CreationTimestamp.Add(node.AgentStartTime)
 	}
 
 	report, err := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation)
