@@ -216,7 +216,7 @@ func (r *reporter) notify(phase string, record *departure.Record) {
 	m := notify.Message{
 		Phase: phase, Action: record.Action.String(), Cause: string(record.Cause), Deadline: record.Deadline,
 		Outcome: string(p.Outcome), Reason: p.Reason, Evicted: p.Evicted, Overridden: p.Overridden, PodsLeft: p.PodsLeft,
-		Hurt:     r.history.Hurt(record),
+		Hurt:     r.history.Disrupted(record),
 		NodeName: r.NodeName, IsManaged: true, StartTime: record.Started, EndTime: record.Deadline,
 		InstanceID: d.ID, InstanceType: d.Type, InstanceLifeCycle: d.PurchaseOption, AccountId: d.Account,
 		AvailabilityZone: d.Zone, Region: d.Region, AutoScalingGroupName: d.Group,

@@ -57,7 +57,7 @@ func (e *entry) run(ctx context.Context) {
 	e.look()
 	working, stop := context.WithCancel(ctx)
 	var loops sync.WaitGroup
-	for _, loop := range []func(context.Context){e.keepLooking, e.keepStored, e.keepTrimmed, e.followReplacements, e.tellWorkloads} {
+	for _, loop := range []func(context.Context){e.keepLooking, e.keepStored, e.keepTrimmed, e.followReplacements, e.keepEventsWritten} {
 		loops.Go(func() { loop(working) })
 	}
 	// The answer to a last eviction may still be on its way when the departure ends.

@@ -132,7 +132,7 @@ func Because(cause departure.Source) string {
 	return "a notice from " + string(cause)
 }
 
-func (e *entry) hurt() (workloads []string) {
+func (e *entry) disrupted() (workloads []string) {
 	record, _ := e.snapshot()
 	for _, a := range affectedBy(&record) {
 		if harm := a.harm(); harm != "" {
@@ -142,8 +142,8 @@ func (e *entry) hurt() (workloads []string) {
 	return workloads
 }
 
-// teller gives each of an entry's workloads one Event, and corrects it if more of its pods are stopped later.
-type teller struct {
+// eventWriter gives each of an entry's workloads one Event, and corrects it if more of its pods are stopped later.
+type eventWriter struct {
 	*entry
 	// waiting holds since when a workload has had news.
 	waiting map[workloadKey]time.Time
@@ -152,8 +152,8 @@ type teller struct {
 	sent   map[workloadKey]string
 }
 
-func (e *entry) tellWorkloads(ctx context.Context) {
-	t := &teller{entry: e, waiting: map[workloadKey]time.Time{}, sent: map[workloadKey]string{}}
+func (e *entry) keepEventsWritten(ctx context.Context) {
+	w := &eventWriter{entry: e, waiting: map[workloadKey]time.Time{}, sent: map[workloadKey]string{}}
 	// The first write finds out what an earlier agent did.
 	if !e.waitFor(ctx, func() bool { return e.tried > 0 }) {
 		return
@@ -163,8 +163,8 @@ func (e *entry) tellWorkloads(ctx context.Context) {
 		var hurried bool
 		e.locked(func() { hurried, flushed = flushed < e.flushed || !e.record.Ended.IsZero(), e.flushed })
 		record, version := e.snapshot()
-		due, later := t.due(&record, hurried)
-		failed := t.send(ctx, &record, due)
+		due, later := w.due(&record, hurried)
+		failed := w.send(ctx, &record, due)
 		if !later {
 			e.note(func() { e.told, e.eventsFailing = version, failed })
 		}
@@ -180,16 +180,16 @@ func (e *entry) tellWorkloads(ctx context.Context) {
 }
 
 // due returns the workloads to tell now, and whether others have to wait.
-func (t *teller) due(record *Record, hurried bool) (due []affected, later bool) {
-	now, quiet := t.now(), !t.evicting()
+func (w *eventWriter) due(record *Record, hurried bool) (due []affected, later bool) {
+	now, quiet := w.now(), !w.evicting()
 	for _, a := range affectedBy(record) {
 		// Nothing is left to describe of a pod with no controller, so only a warning is worth a request.
-		if t.sent[a.workloadKey] == a.message(record.Node) || now.Sub(a.lastSignalled()) > staleAfter || a.kind == "Pod" && a.harm() == "" {
-			delete(t.waiting, a.workloadKey)
+		if w.sent[a.workloadKey] == a.message(record.Node) || now.Sub(a.lastSignalled()) > staleAfter || a.kind == "Pod" && a.harm() == "" {
+			delete(w.waiting, a.workloadKey)
 			continue
 		}
-		t.waiting[a.workloadKey] = departure.Earliest(t.waiting[a.workloadKey], now)
-		if hurried || quiet && !a.more || now.Sub(t.waiting[a.workloadKey]) >= maxEventDelay {
+		w.waiting[a.workloadKey] = departure.Earliest(w.waiting[a.workloadKey], now)
+		if hurried || quiet && !a.more || now.Sub(w.waiting[a.workloadKey]) >= maxEventDelay {
 			due = append(due, a)
 		} else {
 			later = true
@@ -199,23 +199,23 @@ func (t *teller) due(record *Record, hurried bool) (due []affected, later bool) 
 }
 
 // send reports whether an Event has to be tried again.
-func (t *teller) send(ctx context.Context, record *Record, due []affected) (failed bool) {
+func (w *eventWriter) send(ctx context.Context, record *Record, due []affected) (failed bool) {
 	var calls errgroup.Group
 	calls.SetLimit(parallelEvents)
 	for _, a := range due {
 		calls.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 			defer cancel()
-			err := t.tell(ctx, record, a)
-			if err != nil && !isRefusal(err) {
+			err := w.write(ctx, record, a)
+			if err != nil && !isFinal(err) {
 				return err
 			}
 			if err != nil {
-				t.Log.Warn("cannot give a workload its Event", "workload", a.namespace+"/"+a.name, "error", err)
+				w.Log.Warn("cannot give a workload its Event", "workload", a.namespace+"/"+a.name, "error", err)
 			}
-			t.sentMu.Lock()
-			defer t.sentMu.Unlock()
-			t.sent[a.workloadKey] = a.message(record.Node)
+			w.sentMu.Lock()
+			defer w.sentMu.Unlock()
+			w.sent[a.workloadKey] = a.message(record.Node)
 			return nil
 		})
 	}
@@ -223,8 +223,8 @@ func (t *teller) send(ctx context.Context, record *Record, due []affected) (fail
 }
 
 // tell gives the Event a fixed name, so that neither a repeated call nor a restarted agent makes a second.
-func (t *teller) tell(ctx context.Context, record *Record, a affected) error {
-	workload, err := t.lookUp(ctx, a)
+func (w *eventWriter) write(ctx context.Context, record *Record, a affected) error {
+	workload, err := w.lookUp(ctx, a)
 	if err != nil {
 		return err
 	}
@@ -241,10 +241,10 @@ func (t *teller) tell(ctx context.Context, record *Record, a affected) error {
 	if a.harm() != "" {
 		event.Type = corev1.EventTypeWarning
 	}
-	if t.TTL > 0 {
+	if w.TTL > 0 {
 		event.Message += ". See: nodesteward history --workload " + a.namespace + "/" + workload.Name
 	}
-	events := t.API.Events(a.namespace)
+	events := w.API.Events(a.namespace)
 	if _, err = events.Create(ctx, event, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
 		return err
 	}
@@ -260,7 +260,7 @@ func (t *teller) tell(ctx context.Context, record *Record, a affected) error {
 }
 
 // lookUp returns the workload with its UID, which kubectl describe selects Events by. It puts what it finds in the record.
-func (t *teller) lookUp(ctx context.Context, a affected) (Workload, error) {
+func (w *eventWriter) lookUp(ctx context.Context, a affected) (Workload, error) {
 	first := a.pods[0]
 	if first.Workload == (Workload{}) {
 		return Workload{APIVersion: "v1", Kind: "Pod", Name: first.Name}, nil
@@ -268,18 +268,18 @@ func (t *teller) lookUp(ctx context.Context, a affected) (Workload, error) {
 	if i := slices.IndexFunc(a.pods, func(p Pod) bool { return p.Workload.UID != "" }); i >= 0 {
 		return a.pods[i].Workload, nil
 	}
-	set, err := t.API.ReplicaSets(a.namespace).Get(ctx, first.Controller, metav1.GetOptions{})
-	if isRefusal(err) {
+	set, err := w.API.ReplicaSets(a.namespace).Get(ctx, first.Controller, metav1.GetOptions{})
+	if isFinal(err) {
 		return first.Workload, nil // kubectl events shows it all the same
 	}
 	if err != nil {
 		return Workload{}, err
 	}
 	found := storedWorkload(workload.OfReplicaSet(set))
-	t.locked(func() {
-		for _, p := range t.pods {
+	w.locked(func() {
+		for _, p := range w.pods {
 			if keyOf(p) == a.workloadKey {
-				t.editPod(p, func() { p.Workload = found })
+				w.editPod(p, func() { p.Workload = found })
 			}
 		}
 	})

@@ -139,7 +139,7 @@ func packWithin(pods []Pod, size int) (packed string, kept int, err error) {
 	named := map[workloadKey]bool{}
 	for _, pod := range pods {
 		switch key := keyOf(&pod); {
-		case pod.Hurt():
+		case pod.Disrupted():
 			hurt = append(hurt, pod)
 		case !named[key]:
 			firsts, named[key] = append(firsts, pod), true

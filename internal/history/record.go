@@ -150,8 +150,10 @@ func (p *Pod) Override() string {
 	return "deleted without an eviction"
 }
 
-// Hurt reports whether the pod lost grace, its budget's protection or a promise.
-func (p *Pod) Hurt() bool { return p.GraceCut() || p.How == Overridden || !p.PromisedUntil.IsZero() }
+// Disrupted reports whether the pod lost grace, its budget's protection or a promise.
+func (p *Pod) Disrupted() bool {
+	return p.GraceCut() || p.How == Overridden || !p.PromisedUntil.IsZero()
+}
 
 // Workload is the controller that a pod's owners know it by. It is zero for a pod that has none.
 type Workload struct {

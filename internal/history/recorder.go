@@ -119,14 +119,14 @@ func (r *Recorder) Decided(before, after departure.State, now time.Time) {
 		if old.IsLeaving() && old.Progress.Outcome == "" && r.entryOf(old, false) == nil {
 			closed = departure.Summary{}
 		}
-		if e := r.entryOf(old, closed.Outcome != "" || isNews(old)); e != nil {
+		if e := r.entryOf(old, closed.Outcome != "" || deservesRecord(old)); e != nil {
 			e.end(old, closed, after.Record, now)
 		}
 	}
 	if d := after.Record; d != nil && d.Action > departure.Ignore {
 		// A restarted agent must not bring back the record of a node that has stood drained since before its TTL.
 		expired := !d.Progress.Finished.IsZero() && now.Sub(d.Progress.Finished) > r.TTL
-		if e := r.entryOf(d, isNews(d) && !expired); e != nil {
+		if e := r.entryOf(d, deservesRecord(d) && !expired); e != nil {
 			if e.follow(d); d.IsLeaving() {
 				r.draining = e
 			}
@@ -134,8 +134,8 @@ func (r *Recorder) Decided(before, after departure.State, now time.Time) {
 	}
 }
 
-// isNews reports whether a departure gets a record yet. A whole fleet may be waiting for a slot or the window.
-func isNews(d *departure.Record) bool {
+// deservesRecord reports whether a departure gets a record yet. A whole fleet may be waiting for a slot or the window.
+func deservesRecord(d *departure.Record) bool {
 	return d.Action < departure.Drain || d.IsLeaving() ||
 		slices.ContainsFunc(d.Notices, func(n departure.Notice) bool { return Notice{Source: n.Source}.IsInterruption() })
 }
@@ -174,11 +174,11 @@ func (r *Recorder) SurgeEnded(pod *corev1.Pod, outcome surge.Outcome, why string
 	r.inDrain(func(e *entry) { e.surgeEnded(pod, outcome, why) })
 }
 
-// Hurt says, for each workload that the departure has hurt, what it lost.
-func (r *Recorder) Hurt(d *departure.Record) (workloads []string) {
+// Disrupted says, for each workload that the departure has disrupted, what it lost.
+func (r *Recorder) Disrupted(d *departure.Record) (workloads []string) {
 	r.inDrain(func(e *entry) {
 		if e.started.Equal(d.Started) {
-			workloads = e.hurt()
+			workloads = e.disrupted()
 		}
 	})
 	return workloads

@@ -295,7 +295,7 @@ func TestAnOutageLosesNothingAndHoldsNothingUp(t *testing.T) {
 		r.drain()
 		r.evict(pod, 10*time.Second)
 		r.Flush(r.t.Context())
-		if hurt := r.Hurt(r.state.Record); time.Since(start) > 0 || !slices.Equal(hurt, []string{"Deployment shop/web (grace cut from 30s to 10s)"}) {
+		if hurt := r.Disrupted(r.state.Record); time.Since(start) > 0 || !slices.Equal(hurt, []string{"Deployment shop/web (grace cut from 30s to 10s)"}) {
 			t.Errorf("after %s, the hurt workloads are %q", time.Since(start), hurt)
 		}
 		r.close(departure.Drained)

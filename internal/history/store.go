@@ -35,7 +35,7 @@ func (e *entry) keepStored(ctx context.Context) {
 		}
 		e.note(func() {
 			// A write that was refused is tried again only with the next change.
-			if e.tried = version; err == nil || isRefusal(err) {
+			if e.tried = version; err == nil || isFinal(err) {
 				e.stored = version
 			}
 		})
@@ -50,7 +50,7 @@ func (e *entry) keepStored(ctx context.Context) {
 	}
 }
 
-func isRefusal(err error) bool {
+func isFinal(err error) bool {
 	return errors.Is(err, retry.ErrPermanent) || kube.IsFinal(err)
 }
 
@@ -154,7 +154,7 @@ func (e *entry) keepTrimmed(ctx context.Context) {
 			ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 			defer cancel()
 			err := trim(ctx, e.API.Leases(e.Self.Namespace), added)
-			if isRefusal(err) || apierrors.IsBadRequest(err) {
+			if isFinal(err) {
 				return retry.Permanent(err)
 			}
 			return err

@@ -42,7 +42,7 @@ type Client struct {
 
 // New returns a client for the named Node. Writes work without Watch.
 func New(api API, name string) *Client {
-	c := &Client{name: name, api: api, reverts: reverts{written: nodeFields{}, fights: map[string]*fight{}}}
+	c := &Client{name: name, api: api, reverts: reverts{written: nodeFields{}, reverted: map[string]*revertedByOthers{}}}
 	c.nodes = &kube.Cache[corev1.Node, *corev1.Node]{
 		Source: kube.From(api.Nodes()), Selected: kube.Named(name), Keep: Slim,
 		Changed: &c.changed, WatchOptions: c.watchOptions(),

@@ -20,33 +20,34 @@ var (
 type reverts struct {
 	mu      sync.Mutex
 	written nodeFields
-	// fights is by the first field of the patch.
-	fights map[string]*fight
+	// reverted is by the first field of the patch.
+	reverted map[string]*revertedByOthers
 }
 
-type fight struct {
+// revertedByOthers paces the writes of a field that another writer keeps changing back.
+type revertedByOthers struct {
 	pause func() time.Duration
 	next  time.Time
 }
 
-// fightOver returns nil for a patch that says something new. A cordon is always put back.
-func (r *reverts) fightOver(p nodePatch) *fight {
+// revertedIn returns nil for a patch that says something new. A cordon is always put back.
+func (r *reverts) revertedIn(p nodePatch) *revertedByOthers {
 	for path, value := range p.changes {
 		if last, known := r.written[path]; !known || last != value || path == cordonPath && value != "" {
 			return nil
 		}
 	}
 	key := slices.Min(slices.Collect(maps.Keys(p.changes)))
-	if f := r.fights[key]; f == nil || time.Since(f.next) > revertBackoff.Max {
-		r.fights[key] = &fight{pause: revertBackoff.Pauses()}
+	if f := r.reverted[key]; f == nil || time.Since(f.next) > revertBackoff.Max {
+		r.reverted[key] = &revertedByOthers{pause: revertBackoff.Pauses()}
 	}
-	return r.fights[key]
+	return r.reverted[key]
 }
 
 func (r *reverts) admit(p nodePatch) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if f := r.fightOver(p); f != nil && time.Now().Before(f.next) {
+	if f := r.revertedIn(p); f != nil && time.Now().Before(f.next) {
 		return errReverted
 	}
 	return nil
@@ -56,7 +57,7 @@ func (r *reverts) admit(p nodePatch) error {
 func (r *reverts) note(p nodePatch) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if f := r.fightOver(p); f != nil {
+	if f := r.revertedIn(p); f != nil {
 		f.next = time.Now().Add(f.pause())
 	}
 	maps.Copy(r.written, p.changes)
