@@ -155,24 +155,27 @@ type eventWriter struct {
 func (e *entry) keepEventsWritten(ctx context.Context) {
 	w := &eventWriter{entry: e, waiting: map[workloadKey]time.Time{}, sent: map[workloadKey]string{}}
 	// The first write finds out what an earlier agent did.
-	if !e.waitFor(ctx, func() bool { return e.tried > 0 }) {
+	if !e.waitFor(ctx, func() bool { return e.lease.tried > 0 }) {
 		return
 	}
 	var flushed int
 	for pause := backoff.Pauses(); ctx.Err() == nil; {
 		var hurried bool
-		e.locked(func() { hurried, flushed = flushed < e.flushed || !e.record.Ended.IsZero(), e.flushed })
+		e.locked(func() {
+			hurried = flushed < e.flushed || e.ended()
+			flushed = e.flushed
+		})
 		record, version := e.snapshot()
 		due, later := w.due(&record, hurried)
 		failed := w.send(ctx, &record, due)
 		if !later {
-			e.note(func() { e.told, e.eventsFailing = version, failed })
+			e.note(func() { e.events.tried, e.events.failing = version, failed })
 		}
 		wait := quietFor
 		if failed {
 			wait = pause()
 		}
-		e.pause(ctx, wait, func() bool { return flushed < e.flushed })
+		e.waitAtMost(ctx, wait, func() bool { return flushed < e.flushed })
 		if !later && !failed {
 			e.waitFor(ctx, func() bool { return version < e.version })
 		}

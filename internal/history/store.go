@@ -16,13 +16,16 @@ import (
 // writeInterval is the least time between two writes of a record, and so the most that a sudden end of the machine loses.
 const writeInterval = 3 * time.Second
 
+// lastWriteTimeout is how long an agent that is told to stop tries to store what it has not yet.
+const lastWriteTimeout = time.Second
+
 var backoff = retry.Backoff{First: writeInterval, Max: 4 * writeInterval}
 
 // keepStored writes the record at once, and again whenever it has changed.
 func (e *entry) keepStored(ctx context.Context) {
 	w := writer{entry: e, leases: e.API.Leases(e.Self.Namespace)}
 	pause, failing := backoff.Pauses(), false
-	for e.waitFor(ctx, func() bool { return e.stored < e.version }) && ctx.Err() == nil {
+	for e.waitFor(ctx, func() bool { return e.lease.stored < e.version }) && ctx.Err() == nil {
 		version, err := w.write(ctx)
 		if ctx.Err() != nil {
 			break
@@ -35,15 +38,15 @@ func (e *entry) keepStored(ctx context.Context) {
 		}
 		e.note(func() {
 			// A write that was refused is tried again only with the next change.
-			if e.tried = version; err == nil || isFinal(err) {
-				e.stored = version
+			if e.lease.tried = version; err == nil || isFinal(err) {
+				e.lease.stored = version
 			}
 		})
-		e.pause(ctx, pause(), func() bool { return e.tried < e.urgent })
+		e.waitAtMost(ctx, pause(), func() bool { return e.lease.tried < e.lease.urgent })
 	}
 
 	var unstored bool
-	if e.locked(func() { unstored = e.stored < e.version }); unstored && !failing {
+	if e.locked(func() { unstored = e.lease.stored < e.version }); unstored && !failing {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWriteTimeout)
 		defer cancel()
 		_, _ = w.write(ctx) // the record then says that it is unfinished
@@ -100,7 +103,7 @@ func (w *writer) put(ctx context.Context, record Record) (again bool, err error)
 	case err == nil:
 		if class := record.class(); w.trimmedAs != class || w.last != nil && w.last.UID != written.UID {
 			w.trimmedAs = class
-			w.note(func() { w.untrimmed = written })
+			w.note(func() { w.lease.untrimmed = written })
 		}
 		w.last = written
 	case apierrors.IsNotFound(err) && w.last != nil:
@@ -148,8 +151,8 @@ func (w *writer) resume(ctx context.Context, name string) error {
 // keepTrimmed holds the history to its limits. It waits first, to stay out of the way of the first evictions.
 func (e *entry) keepTrimmed(ctx context.Context) {
 	var added *coordinationv1.Lease
-	for e.waitFor(ctx, func() bool { added = e.untrimmed; return added != nil }) && ctx.Err() == nil {
-		e.pause(ctx, writeInterval, func() bool { return e.flushed > 0 })
+	for e.waitFor(ctx, func() bool { added = e.lease.untrimmed; return added != nil }) && ctx.Err() == nil {
+		e.waitAtMost(ctx, writeInterval, func() bool { return e.flushed > 0 })
 		err := backoff.Do(ctx, func(ctx context.Context) error {
 			ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 			defer cancel()
@@ -163,8 +166,8 @@ func (e *entry) keepTrimmed(ctx context.Context) {
 			e.Log.Warn("cannot delete old records from the history", "error", err)
 		}
 		e.note(func() {
-			if e.untrimmed == added {
-				e.untrimmed = nil
+			if e.lease.untrimmed == added {
+				e.lease.untrimmed = nil
 			}
 		})
 	}
