@@ -42,6 +42,36 @@ linters:
           files: ["${base-path}/internal/departure/**", "!$test"]
           list-mode: strict
           allow: [$gostd]
+        kube:
+          files: ["${base-path}/internal/kube/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/nodesteward/nodesteward/internal/retry
+            - github.com/nodesteward/nodesteward/internal/wake
+          deny:
+            - {pkg: github.com/nodesteward/nodesteward/, desc: kube lies below all that uses it}
+        workload:
+          files: ["${base-path}/internal/workload/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/nodesteward/nodesteward/internal/departure
+            - github.com/nodesteward/nodesteward/internal/kube
+            - github.com/nodesteward/nodesteward/internal/retry
+            - github.com/nodesteward/nodesteward/internal/wake
+          deny:
+            - {pkg: github.com/nodesteward/nodesteward/, desc: workload lies below all that asks about pods}
+        lifespan:
+          files: ["${base-path}/internal/lifespan/**", "!$test"]
+          deny:
+            - {pkg: github.com/nodesteward/nodesteward/internal/eviction, desc: eviction imports lifespan}
+        cgroup:
+          files: ["${base-path}/cgroup/**", "!$test"]
+          deny:
+            - {pkg: github.com/nodesteward/nodesteward/internal/throttling, desc: throttling imports cgroup}
+        commands:
+          files: ["!$test", "!${base-path}/cmd/**", "!${base-path}/tools/**", "!${base-path}/test/**"]
+          deny:
+            - {pkg: github.com/nodesteward/nodesteward/internal/command/, desc: only cmd imports a command; what two share goes below them}
         no-cloud:
           files: ["${base-path}/drain/**", "${base-path}/internal/eviction/**", "${base-path}/internal/cloud/*.go", "!$test"]
           deny:
