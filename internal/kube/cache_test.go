@@ -2,13 +2,17 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 )
 
 // pagedPods has so many pods of one size, and notes the options of each list.
@@ -60,4 +64,62 @@ func TestALaggingWatchDoesNotUndoAList(t *testing.T) {
 	if got, _ := names.Items(); len(got) != 2 || slices.Contains(got, "p9") {
 		t.Errorf("the cache has %v", got)
 	}
+}
+
+// watchedPods answers each watch with the next of watches.
+type watchedPods struct {
+	pagedPods
+	watches chan watch.Interface
+	from    []string
+}
+
+func (p *watchedPods) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	select {
+	case events := <-p.watches:
+		p.from = append(p.from, options.ResourceVersion)
+		return events, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func TestVisitSeesEveryObjectWithoutAListAndKeepsNone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pods := &watchedPods{watches: make(chan watch.Interface)}
+		var seen []string
+		c := &Cache[corev1.Pod, struct{}]{Source: From(Pods(pods)), Visit: func(pod *corev1.Pod) { seen = append(seen, pod.Name) }}
+		go c.Run(t.Context())
+		for range 2 {
+			events := watch.NewFake()
+			pods.watches <- events
+			events.Add(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "new", ResourceVersion: "9"}})
+			events.Add(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "old", ResourceVersion: "2"}})
+			events.Delete(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "gone", ResourceVersion: "10"}})
+			events.Stop()
+		}
+		synctest.Wait()
+		kept, _ := c.Items()
+		if strings.Join(seen, " ") != "new old new old" || len(kept)+len(pods.asked) > 0 || !slices.Equal(pods.from, []string{"0", "0"}) {
+			t.Errorf("saw %v and kept %v, from the lists %v and watches from %v", seen, kept, pods.asked, pods.from)
+		}
+	})
+}
+
+func TestAWatchThatTimesOutIsAFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pods := &watchedPods{watches: make(chan watch.Interface)}
+		names := namesOf(pods)
+		go names.Run(t.Context())
+		time.Sleep(30 * time.Second)
+		pods.watches <- watch.NewEmptyWatch()
+		synctest.Wait()
+		if err := names.Err(); !errors.Is(err, errNoAnswer) {
+			t.Errorf("after a time-out, the error is %v", err)
+		}
+		pods.watches <- watch.NewFake()
+		synctest.Wait()
+		if err := names.Err(); err != nil {
+			t.Errorf("with a new watch, the error is %v", err)
+		}
+	})
 }

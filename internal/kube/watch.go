@@ -18,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 )
 
 // A page holds about pageBytes. The first is short, because nothing says yet how large the objects are.
@@ -26,6 +28,9 @@ const (
 	firstPage = 20
 	maxPage   = 2000
 )
+
+// backoffReset is how often the pauses after failures start again from the shortest, as in client-go.
+const backoffReset = 2 * time.Minute
 
 var (
 	// unanswered is the type of what client-go returns, with no error, for a watch whose request timed out or was cut off.
@@ -73,7 +78,14 @@ func (c *Cache[T, K]) Run(ctx context.Context) {
 	store := &reflectorStore[T, K]{Cache: c}
 	stream := c.Stream && c.Visit == nil
 	source := listWatch{&cache.ListWatch{ListWithContextFunc: store.list, WatchFuncWithContext: store.watch}, stream}
-	cache.NewReflectorWithOptions(source, new(T), store, cache.ReflectorOptions{Backoff: backoff}).RunWithContext(ctx)
+	reflector := cache.NewReflectorWithOptions(source, new(T), store, cache.ReflectorOptions{Backoff: backoff})
+	// The reflector's own Run paces errors by one time for the whole process, which makes it sleep for years on a fake clock.
+	_ = backoff.DelayWithReset(clock.RealClock{}, backoffReset).Until(ctx, true, true, func(ctx context.Context) (bool, error) {
+		if err := reflector.ListAndWatchWithContext(ctx); err != nil && ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, "a watch failed")
+		}
+		return false, nil
+	})
 }
 
 // Refresh lists the objects, and corrects Items. A watch can stall without any sign.
