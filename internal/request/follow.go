@@ -88,19 +88,19 @@ func (f *follower) observe(ctx context.Context, client *node.Client) error {
 		return f.deleted(ctx, client)
 	}
 
-	state, err := node.Load(n)
+	fate, err := FateOf(n, f.Request)
 	if err != nil {
 		return err
 	}
-	record, last := state.Record, state.History.Last
+	record := fate.Record
 	switch {
-	case last.Request == f.Request && last.Action == departure.Reboot && last.Outcome == departure.Drained && awaitsWorkloads(record):
+	case fate.awaitsWorkloads():
 		f.Departure = record
-	case last.Request == f.Request && (record == nil || record.Request != f.Request):
-		f.Outcome, f.Reason = last.Outcome, last.Reason
-	case Current(n).ID != f.Request:
+	case fate.Ended != nil && !fate.Served:
+		f.Outcome, f.Reason = fate.Ended.Outcome, fate.Ended.Reason
+	case fate.Withdrawn:
 		f.Outcome, f.Reason = departure.Cancelled, "the request was withdrawn, or replaced by another"
-	case record != nil && record.Request == f.Request:
+	case fate.Served:
 		f.Departure = record
 		if f.action == departure.Replace && record.Irreversible() {
 			f.Outcome = departure.Drained
@@ -111,11 +111,6 @@ func (f *follower) observe(ctx context.Context, client *node.Client) error {
 		}
 	}
 	return nil
-}
-
-// awaitsWorkloads reports whether a node that is back in service still keeps its slot.
-func awaitsWorkloads(r *departure.Record) bool {
-	return r != nil && r.Action == departure.Ignore && r.ToUndo.Slot
 }
 
 // Overdue returns an error if a running agent would have ended the drain by now, or a rebooted node should be back.

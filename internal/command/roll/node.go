@@ -57,23 +57,22 @@ func (n Node) String() string {
 
 // stateOf reads from a Node what has become of a request that it has or had.
 func stateOf(n *corev1.Node, asked departure.Request) Node {
-	state, err := node.Load(n)
+	fate, err := request.FateOf(n, asked.ID)
 	is := func(s State, detail string) Node { return Node{Name: n.Name, State: s, Detail: detail} }
-	last := state.History.Last
 	switch {
 	case err != nil:
 		return is(Failed, err.Error())
-	case state.Record.Holds(departure.Requested, asked.ID):
-		return underWay(n.Name, state.Record)
-	case last.Request == asked.ID && (last.Outcome == departure.GaveUp || last.Outcome == departure.Refused):
-		return is(Failed, last.Reason)
-	case asked.Action == departure.Reboot && asked.BootID != n.Status.NodeInfo.BootID && (node.IsReady(n) || last.Request == asked.ID):
+	case fate.Noticed:
+		return underWay(n.Name, fate.Record)
+	case fate.Failed():
+		return is(Failed, fate.Ended.Reason)
+	case asked.Action == departure.Reboot && asked.BootID != n.Status.NodeInfo.BootID && (node.IsReady(n) || fate.Ended != nil):
 		return is(Done, "rebooted")
-	case request.Current(n).ID != asked.ID:
+	case fate.Withdrawn:
 		return is(Skipped, "its request was withdrawn")
-	case last.Request == asked.ID:
-		return is(Skipped, last.Reason)
-	case state.History.HasEnded(asked.ID):
+	case fate.Ended != nil:
+		return is(Skipped, fate.Ended.Reason)
+	case fate.Spent:
 		return is(Failed, "its drain has ended; see nodesteward history --node "+n.Name)
 	}
 	return is(Waiting, "its agent has not answered yet")

@@ -87,8 +87,8 @@ func (r *Roll) slots() *fleet.Slots {
 
 // unasked reports whether a node of the roll has never had its request.
 func (r *Roll) unasked(n *corev1.Node) bool {
-	state, _ := node.Load(n)
-	return request.Current(n).ID != r.Request.ID && state.History.Last.Request != r.Request.ID
+	fate, _ := request.FateOf(n, r.Request.ID)
+	return fate.Withdrawn && fate.Ended == nil
 }
 
 // Obstacle returns why one of the roll's nodes cannot be asked, or nil.
