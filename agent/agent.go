@@ -92,10 +92,12 @@ func (a *agent) setUp() error {
 	a.checks.expect(departure.CheckAPI)
 	a.loop(a.node.Watch, a.watchAPI)
 	a.setUpEvents(api)
-	if a.cloud, err = a.newProvider(); err != nil {
+	a.cloud, err = a.newProvider()
+	if err != nil {
 		return err
 	}
-	if a.lifespan, err = a.setUpLifespan(); err != nil {
+	a.lifespan, err = a.setUpLifespan()
+	if err != nil {
 		return err
 	}
 	if err := a.setUpDrain(api); err != nil {

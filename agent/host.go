@@ -37,7 +37,8 @@ func (a *agent) watchSentinel(ctx context.Context) {
 	}
 	for ; ctx.Err() == nil; wake.Sleep(ctx, sentinelPoll) {
 		reading, err := host.ReadSentinel(a.RebootSentinel)
-		if a.checks.set(departure.CheckSentinel, err); err == nil {
+		a.checks.set(departure.CheckSentinel, err)
+		if err == nil {
 			a.drain.Observe(departure.Sentinel, reading)
 		}
 	}

@@ -23,24 +23,29 @@ func (a *agent) setUpMetrics() {
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		&stateCollector{
-			agent:       a,
-			build:       desc("build_info", "The agent's version.", "version"),
-			check:       desc("check_ok", "Whether a part of the agent works. /readyz names the cause.", "check"),
-			active:      desc("departure_active", "Present while a departure is in force.", "action", "cause"),
-			waiting:     desc("departure_waiting", "Present while a drain waits to start, or to replace or reboot its node.", "reason"),
-			started:     desc("departure_start_timestamp_seconds", "When the drain started, or else when the departure came into force."),
-			deadline:    desc("departure_deadline_timestamp_seconds", "The departure's hard deadline, if it has one."),
-			finished:    desc("departure_finished", "Whether the departure has taken its last step."),
-			podsLeft:    desc("departure_pods_left", "Pods that the drain still waits for."),
-			replacement: desc("fleet_replacement_wait_seconds", "While this node waits for a slot: the longest that a slot has waited for a new or rebooted node."),
-			sentinel:    desc("reboot_required_timestamp_seconds", "When the file of --reboot-sentinel was written, if that was during this boot."),
-			linesLost:   desc("log_lines_lost_total", "Lines of the log or of a dry run that were dropped, because the output was full or closed."),
+			agent:    a,
+			build:    desc("build_info", "The agent's version.", "version"),
+			check:    desc("check_ok", "Whether a part of the agent works. /readyz names the cause.", "check"),
+			active:   desc("departure_active", "Present while a departure is in force.", "action", "cause"),
+			waiting:  desc("departure_waiting", "Present while a drain waits to start, or to replace or reboot its node.", "reason"),
+			started:  desc("departure_start_timestamp_seconds", "When the drain started, or else when the departure came into force."),
+			deadline: desc("departure_deadline_timestamp_seconds", "The departure's hard deadline, if it has one."),
+			finished: desc("departure_finished", "Whether the departure has taken its last step."),
+			podsLeft: desc("departure_pods_left", "Pods that the drain still waits for."),
+			replacement: desc("fleet_replacement_wait_seconds",
+				"While this node waits for a slot: the longest that a slot has waited for a new or rebooted node."),
+			sentinel: desc("reboot_required_timestamp_seconds",
+				"When the file of --reboot-sentinel was written, if that was during this boot."),
+			linesLost: desc("log_lines_lost_total",
+				"Lines of the log or of a dry run that were dropped, because the output was full or closed."),
 		},
 	)
 }
 
 func (c *stateCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{c.build, c.check, c.active, c.waiting, c.started, c.deadline, c.finished, c.podsLeft, c.replacement, c.sentinel, c.linesLost} {
+	for _, desc := range []*prometheus.Desc{
+		c.build, c.check, c.active, c.waiting, c.started, c.deadline, c.finished, c.podsLeft, c.replacement, c.sentinel, c.linesLost,
+	} {
 		out <- desc
 	}
 }

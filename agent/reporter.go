@@ -44,7 +44,8 @@ func (a *agent) newReporter(api *kube.Client) (*reporter, error) {
 		notices:    counter("nodesteward_notices_total", "Notices seen, whether or not they led to an action.", "source"),
 		departures: counter("nodesteward_departures_total", "Drains that ended.", "cause", "outcome"),
 		pods:       counter("nodesteward_pods_total", "Pods evicted, deleted over their budget, or left at a deadline.", "outcome"),
-		surges:     counter("nodesteward_surges_total", "Pods whose replacement was to start before their eviction, by how that ended.", "outcome"),
+		surges: counter("nodesteward_surges_total",
+			"Pods whose replacement was to start before their eviction, by how that ended.", "outcome"),
 		surgeTimes: metrics.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "nodesteward_surge_duration_seconds", Help: "How long a pod waited for its replacement.",
 			Buckets: []float64{1, 5, 15, 30, 60, 120, 300, 600},
@@ -74,7 +75,8 @@ func (a *agent) newReporter(api *kube.Client) (*reporter, error) {
 	config.Log = a.Log
 	config.OnResult = countResults(notifications, "sent")
 	var err error
-	if r.notifier, err = notify.New(config); err != nil {
+	r.notifier, err = notify.New(config)
+	if err != nil {
 		return nil, err
 	}
 	r.history = history.NewRecorder(history.Config{
@@ -166,7 +168,8 @@ func (r *reporter) PodSignalled(signal eviction.Signal) {
 	}
 	if signal.Overridden {
 		r.pods.WithLabelValues("overridden").Inc()
-		r.event(corev1.EventTypeWarning, "PodOverridden", name+" could not be evicted in time, and was deleted with a grace period", logged...)
+		r.event(corev1.EventTypeWarning, "PodOverridden",
+			name+" could not be evicted in time, and was deleted with a grace period", logged...)
 		return
 	}
 	r.pods.WithLabelValues("evicted").Inc()
@@ -180,7 +183,8 @@ func (r *reporter) SurgeEnded(pod *corev1.Pod, outcome surge.Outcome, took time.
 		r.surgeTimes.WithLabelValues(string(outcome)).Observe(took.Seconds())
 	}
 	if outcome == surge.Replaced || outcome == surge.Undone {
-		r.Log.Info("a surge ended", "pod", workload.Name(pod), "outcome", outcome, "took", took.Round(time.Millisecond).String(), "detail", why)
+		r.Log.Info("a surge ended", "pod", workload.Name(pod), "outcome", outcome,
+			"took", took.Round(time.Millisecond).String(), "detail", why)
 	} else {
 		r.event(corev1.EventTypeWarning, "SurgeFailed", fmt.Sprintf("%s: %s: %s", workload.Name(pod), outcome, why))
 	}
@@ -197,7 +201,8 @@ func (r *reporter) Finished(record *departure.Record) {
 		r.pods.WithLabelValues("left").Add(float64(p.PodsLeft))
 	case departure.GaveUp, departure.Refused:
 	}
-	text := fmt.Sprintf("Outcome %s, caused by %s: %d pods evicted, %d overridden, %d left", p.Outcome, record.Cause, p.Evicted, p.Overridden, p.PodsLeft)
+	text := fmt.Sprintf("Outcome %s, caused by %s: %d pods evicted, %d overridden, %d left",
+		p.Outcome, record.Cause, p.Evicted, p.Overridden, p.PodsLeft)
 	if p.Reason != "" {
 		text += "; " + p.Reason
 	}

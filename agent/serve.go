@@ -80,7 +80,8 @@ func (c *connections) track(conn net.Conn, state http.ConnState) {
 	if state == http.StateClosed || state == http.StateHijacked {
 		return
 	}
-	if c.open = append(c.open, conn); len(c.open) > maxConnections {
+	c.open = append(c.open, conn)
+	if len(c.open) > maxConnections {
 		go c.open[0].Close() // closing TLS writes, and may wait for the client
 		c.open = slices.Delete(c.open, 0, 1)
 	}

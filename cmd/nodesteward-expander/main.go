@@ -57,13 +57,18 @@ func serve(cmd *cobra.Command, o *command.Options) error {
 
 	var certificates serving.Certificates
 	if o.Secret != "" {
-		authority := &servingcert.Authority{Secrets: api.Secrets(o.Namespace), Secret: o.Secret, ConfigMap: o.CAConfigMap, Host: o.Host, Log: log}
+		authority := &servingcert.Authority{
+			Secrets: api.Secrets(o.Namespace), Secret: o.Secret, ConfigMap: o.CAConfigMap, Host: o.Host, Log: log,
+		}
 		if o.CAConfigMap != "" {
 			authority.ConfigMaps = api.ConfigMaps(o.CANamespace)
 		}
 		certificates = authority
-	} else if certificates, err = servingcert.LoadFiles(ctx, o.CertFile, o.KeyFile); err != nil {
-		return err
+	} else {
+		certificates, err = servingcert.LoadFiles(ctx, o.CertFile, o.KeyFile)
+		if err != nil {
+			return err
+		}
 	}
 
 	calls, probes, err := serving.Listen(ctx, o.Listen, o.MetricsListen)

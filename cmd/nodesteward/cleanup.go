@@ -59,7 +59,8 @@ func newCleanupCommand() *cobra.Command {
 	selectorVar(flags, &cleaner.Nodes, "selector", "", "labels of the nodes to clean; with it, Leases stay (default all)")
 	selectorVar(flags, &cleaner.Agents, "agent-selector", "", "labels of the agents' pods, to wait until they are gone")
 	cli.DurationVar(flags, &cleaner.Wait, "wait", time.Minute, "how long to wait for those pods before cleaning anyway")
-	flags.StringVar(&cleaner.TaintKey, "lifespan-taint-key", lifespan.DefaultTaintKey, "taint to remove from a node whose lifespan annotation is unreadable")
+	flags.StringVar(&cleaner.TaintKey, "lifespan-taint-key", lifespan.DefaultTaintKey,
+		"taint to remove from a node whose lifespan annotation is unreadable")
 	flags.StringVar(&endpoint, "imds-endpoint", "none", "where instance-role credentials for AWS come from: a URL, ec2, ec2-ipv6 or none")
 	return cmd
 }

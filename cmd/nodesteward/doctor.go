@@ -54,6 +54,7 @@ func newDoctorCommand() *cobra.Command {
 	cli.FormatVar(cmd.Flags(), &format)
 	cli.ListVar(cmd.Flags(), &opts.Skip, "skip", "checks to leave out, such as single-replica,local-data")
 	cmd.Flags().BoolVar(&all, "all", false, "give every node and workload a line of its own")
-	cmd.Flags().BoolVar(&withAWS, "aws", false, "also read the Auto Scaling groups, with the region and credentials of your AWS profile or variables")
+	cmd.Flags().BoolVar(&withAWS, "aws", false,
+		"also read the Auto Scaling groups, with the region and credentials of your AWS profile or variables")
 	return cmd
 }

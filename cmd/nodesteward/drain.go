@@ -94,7 +94,8 @@ func (o *drainOptions) run(ctx context.Context, name string) error {
 
 func (o *drainOptions) request() departure.Request {
 	r := o.requestFlags.request()
-	if r.Within = departure.Duration(o.within); o.retire {
+	r.Within = departure.Duration(o.within)
+	if o.retire {
 		r.Action = departure.Retire
 	}
 	return r
@@ -148,7 +149,8 @@ func (o *drainOptions) ask(ctx context.Context, api *kube.Client, client *node.C
 		if _, err := request.Withdraw(ctx, client, id); err != nil {
 			return fmt.Errorf("no agent answered on %s, and the request is still there: %w", client.Name(), err)
 		}
-		return fmt.Errorf("no agent answered on %s within %s, so the request is withdrawn; try nodesteward doctor", client.Name(), o.answerTimeout)
+		return fmt.Errorf("no agent answered on %s within %s, so the request is withdrawn; try nodesteward doctor",
+			client.Name(), o.answerTimeout)
 	case ctx.Err() != nil:
 		return fmt.Errorf("the drain goes on; to end it: nodesteward drain %s --cancel", client.Name())
 	case err != nil:
@@ -156,7 +158,8 @@ func (o *drainOptions) ask(ctx context.Context, api *kube.Client, client *node.C
 	}
 
 	if result.Outcome != departure.Refused {
-		if result.NotBack, err = workloads.NotBack(ctx); err != nil {
+		result.NotBack, err = workloads.NotBack(ctx)
+		if err != nil {
 			result.Unchecked = err.Error()
 		}
 	}
@@ -178,7 +181,8 @@ func (o *drainOptions) withdraw(ctx context.Context, client *node.Client) error 
 	}{Node: client.Name(), Withdrawn: id != ""}
 	text := "there is no request to cancel"
 	if result.Withdrawn {
-		if result.Departure, err = request.WaitForWithdrawal(ctx, client, id, o.answerTimeout); err != nil {
+		result.Departure, err = request.WaitForWithdrawal(ctx, client, id, o.answerTimeout)
+		if err != nil {
 			return fmt.Errorf("the request is withdrawn, but %s is not back in service yet: %w", client.Name(), err)
 		}
 		text = "cancelled, and back in service"
@@ -195,7 +199,8 @@ func (o *drainOptions) withdraw(ctx context.Context, client *node.Client) error 
 	case r.Irreversible():
 		text, goesOn = "it is too late: the node is being replaced or rebooted", cli.ErrNo
 	case r.Automatic():
-		text += fmt.Sprintf("; the agent goes on with its %s for %s: nodesteward pause holds back what has not started, and turning that notice off ends it", r.Action, r.Cause)
+		text += fmt.Sprintf("; the agent goes on with its %s for %s: nodesteward pause holds back what has not started, "+
+			"and turning that notice off ends it", r.Action, r.Cause)
 		goesOn = cli.ErrNo
 	case !result.Withdrawn:
 		text += fmt.Sprintf("; the drain for a %s notice goes on", r.Cause)

@@ -47,7 +47,9 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 		return err
 	}
 	now := time.Now().UTC()
-	plan := departure.Plan{Action: o.request().Action, Request: "preview", Since: now, Voluntary: true, IgnorePromises: o.ignorePromises, NoSurge: !o.surge}
+	plan := departure.Plan{
+		Action: o.request().Action, Request: "preview", Since: now, Voluntary: true, IgnorePromises: o.ignorePromises, NoSurge: !o.surge,
+	}
 	plan.Options = o.request().Options
 	if o.within > 0 {
 		plan.Deadline = now.Add(o.within)

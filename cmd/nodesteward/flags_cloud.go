@@ -28,20 +28,26 @@ type metadataFlags struct {
 }
 
 func (o *runOptions) addCloudFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&o.metadata.endpoint, "imds-endpoint", "", "instance metadata service: ec2, ec2-ipv6, azure, gce, a URL, or none (required)")
+	flags.StringVar(&o.metadata.endpoint, "imds-endpoint", "",
+		"instance metadata service: ec2, ec2-ipv6, azure, gce, a URL, or none (required)")
 	cli.ChoiceVar(flags, &o.Cloud.Name, "cloud", "aws", "the cloud, unless --imds-endpoint names it", "aws", "azure", "gce")
 	o.metadata.cloud = flags.Lookup("cloud")
-	flags.BoolVar(&o.Cloud.ApproveEvents, "azure-approve-events", false, "once the node is drained, let an event that lists this VM alone start early")
-	cli.DurationVar(flags, &o.Cloud.PreemptionNotice, "gce-preemption-notice", 0, "the preemption notice duration that the VM was created with: 0 or 120s")
+	flags.BoolVar(&o.Cloud.ApproveEvents, "azure-approve-events", false,
+		"once the node is drained, let an event that lists this VM alone start early")
+	cli.DurationVar(flags, &o.Cloud.PreemptionNotice, "gce-preemption-notice", 0,
+		"the preemption notice duration that the VM was created with: 0 or 120s")
 }
 
 // checkCloud resolves the endpoint, and refuses the flags of other clouds.
 func (o *runOptions) checkCloud() (err error) {
 	name := strings.ToLower(strings.TrimSpace(o.metadata.endpoint))
 	named := namedEndpoints[name]
-	if o.MetadataURL = named.url; named.url == "" {
-		if o.MetadataURL, err = imds.Endpoint(o.metadata.endpoint); err != nil {
-			return cli.Usagef("--imds-endpoint is missing or wrong; want ec2, ec2-ipv6, azure, gce, none, or a URL with no path, such as http://127.0.0.1:1338")
+	o.MetadataURL = named.url
+	if named.url == "" {
+		o.MetadataURL, err = imds.Endpoint(o.metadata.endpoint)
+		if err != nil {
+			return cli.Usagef("--imds-endpoint is missing or wrong; want ec2, ec2-ipv6, azure, gce, none, or a URL with no path, " +
+				"such as http://127.0.0.1:1338")
 		}
 	}
 	if o.metadata.cloud.Changed && named.cloud != "" && named.cloud != o.Cloud.Name {

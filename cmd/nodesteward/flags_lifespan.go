@@ -36,7 +36,8 @@ func addLifespanFlags(flags *pflag.FlagSet, config *agent.Config) (check func() 
 // addSharedLifespanFlags defines the flags that run and webhook share, and must be given alike.
 func addSharedLifespanFlags(flags *pflag.FlagSet, mode *lifespan.Mode, policy *lifespan.Policy) {
 	*policy = lifespan.DefaultPolicy()
-	cli.ChoiceVar(flags, mode, "lifespan", lifespan.Auto, "how nodes show their remaining life (auto is prefer and report sets no taint, but both are label on Karpenter's nodes)",
+	cli.ChoiceVar(flags, mode, "lifespan", lifespan.Auto,
+		"how nodes show their remaining life (auto is prefer and report sets no taint, but both are label on Karpenter's nodes)",
 		lifespan.Auto, lifespan.Report, lifespan.Prefer, lifespan.Enforce, lifespan.Label, lifespan.Off)
 	flags.Var((*daysValue)(&policy.Max), "max-lifespan", "age at which a node has no life left")
 	flags.Var((*daysValue)(&policy.MaxRequest), "max-lifespan-request", "most that a pod may ask for")

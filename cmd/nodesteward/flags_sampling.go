@@ -25,7 +25,8 @@ func addSamplingFlags(flags *pflag.FlagSet, s *throttling.Settings, defaults cgr
 	flags.StringVar(&s.CgroupRoot, "cgroup-root", "/sys/fs/cgroup", "the host's cgroup tree; empty turns sampling off")
 	flags.Var(shareValue{&t.Throttled}, "verdict-throttled", "share of periods throttled, from which a container is bursty or worse")
 	flags.Var(shareValue{&t.Active}, "verdict-active", "share of time active, from which it is throttled and not bursty")
-	flags.Var(shareValue{&t.Starved}, "verdict-starved", "share of its runnable time spent waiting for a CPU, from which a container is starved")
+	flags.Var(shareValue{&t.Starved}, "verdict-starved",
+		"share of its runnable time spent waiting for a CPU, from which a container is starved")
 	flags.Var(shareValue{&t.GC}, "verdict-gc", "GC's share of the CPU time, from which a throttled container is gc-dominated")
 	flags.Var(shareValue{&t.Memory}, "verdict-memory", "share of the memory limit, from which a gc-dominated container is a memory-risk")
 	cli.DurationVar(flags, &t.Window, "verdict-window", t.Window, "time over which ratios and verdicts are taken")

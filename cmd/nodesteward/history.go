@@ -53,13 +53,16 @@ func (o *historyOptions) query(cmd *cobra.Command, now time.Time) (q history.Que
 			return q, cli.Usagef("--%s is empty; leave it out to see all departures", name)
 		}
 	}
-	if q.Pod, err = history.ParseName(o.pod); err != nil {
+	q.Pod, err = history.ParseName(o.pod)
+	if err != nil {
 		return q, cli.Usagef("--pod is %q; %w", o.pod, err)
 	}
-	if q.Workload, err = history.ParseName(o.workload); err != nil {
+	q.Workload, err = history.ParseName(o.workload)
+	if err != nil {
 		return q, cli.Usagef("--workload is %q; %w", o.workload, err)
 	}
-	if q.Since, err = history.ParseSince(o.since, now); err != nil {
+	q.Since, err = history.ParseSince(o.since, now)
+	if err != nil {
 		return q, cli.Usagef("--since is %q; %w", o.since, err)
 	}
 	q.Node = strings.TrimPrefix(o.node, "node/")

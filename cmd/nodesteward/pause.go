@@ -82,14 +82,16 @@ func newPauseCommand() *cobra.Command {
 				cmd.PrintErrf("nodesteward: the chart's agents are in the namespace %s, and this pause does not hold them\n", other)
 			}
 			until := "nodesteward resume"
-			if pause.Since = time.Now().UTC().Truncate(time.Second); length > 0 {
+			pause.Since = time.Now().UTC().Truncate(time.Second)
+			if length > 0 {
 				pause.Until = time.Now().UTC().Add(length).Round(time.Second)
 				until = pause.Until.Format(time.RFC3339)
 			}
 			if err := fleet.SetPause(cmd.Context(), api.Leases(o.namespace), pause); err != nil {
 				return fmt.Errorf("nothing is paused (is --namespace the agents'?): %w", err)
 			}
-			return o.print(cmd.OutOrStdout(), pauseResult{Paused: true, Pause: pause}, "Paused until "+until+". Terminations and hard deadlines still drain their nodes.")
+			return o.print(cmd.OutOrStdout(), pauseResult{Paused: true, Pause: pause},
+				"Paused until "+until+". Terminations and hard deadlines still drain their nodes.")
 		},
 	}
 	cmd.Flags().StringVar(&pause.Reason, "reason", "", "why, for those who see the pause in status")
@@ -105,7 +107,8 @@ func otherAgentNamespace(ctx context.Context, api *kube.Client, namespace string
 		return ""
 	}
 	for i := range agents.Items {
-		if other = agents.Items[i].Namespace; other == namespace {
+		other = agents.Items[i].Namespace
+		if other == namespace {
 			return ""
 		}
 	}
@@ -139,10 +142,12 @@ func newResumeCommand() *cobra.Command {
 				return o.print(cmd.OutOrStdout(), pauseResult{Lifted: lifted}, text)
 			}
 			// Without the right to look elsewhere, there is no more to say.
-			if others, _ := fleet.Pauses(cmd.Context(), api.Leases(metav1.NamespaceAll), time.Now()); len(others) > 0 && !cmd.Flags().Changed("namespace") {
+			others, _ := fleet.Pauses(cmd.Context(), api.Leases(metav1.NamespaceAll), time.Now())
+			if len(others) > 0 && !cmd.Flags().Changed("namespace") {
 				return fmt.Errorf("the namespace %s has no pause, but %s has: pass --namespace %[2]s", o.namespace, others[0].Namespace)
 			}
-			if others, _ := fleet.Halts(cmd.Context(), api.Leases(metav1.NamespaceAll)); len(others) > 0 && !cmd.Flags().Changed("namespace") {
+			others, _ := fleet.Halts(cmd.Context(), api.Leases(metav1.NamespaceAll))
+			if len(others) > 0 && !cmd.Flags().Changed("namespace") {
 				return fmt.Errorf("the namespace %s has no halt, but %s has: pass --namespace %[2]s", o.namespace, others[0].Namespace)
 			}
 			return o.print(cmd.OutOrStdout(), pauseResult{}, "There was no pause, and no group was halted.")

@@ -87,7 +87,8 @@ func newRollCommand() *cobra.Command {
 	flags.BoolVar(&o.wait, "wait", true, "follow the roll to its end")
 	flags.BoolVar(&o.join, "join", false, "only join the roll that is under way, and fail if there is none")
 	flags.BoolVar(&o.cancel, "cancel", false, "withdraw what is not yet terminated or rebooted, on the chosen nodes or else on all")
-	cli.DurationVar(flags, &o.answerTimeout, "answer-timeout", 2*time.Minute, "how long each agent has to take its request up, which then expires")
+	cli.DurationVar(flags, &o.answerTimeout, "answer-timeout", 2*time.Minute,
+		"how long each agent has to take its request up, which then expires")
 	o.cluster.AddFlags(flags)
 	cli.FormatVar(flags, &o.format)
 	return cmd
@@ -148,7 +149,9 @@ func (o *rollOptions) run(ctx context.Context) error {
 	}
 	wanted := o.request()
 	wanted.ID, wanted.GroupLabel, wanted.Settle = o.id, o.groupLabel, departure.Duration(o.settle)
-	r, err := roll.Plan(ctx, api, roll.Choices{Selection: o.selection, Request: wanted, Limit: o.limit, Namespace: o.namespace, OnlyJoin: o.join})
+	r, err := roll.Plan(ctx, api, roll.Choices{
+		Selection: o.selection, Request: wanted, Limit: o.limit, Namespace: o.namespace, OnlyJoin: o.join,
+	})
 	if err != nil {
 		return err
 	}
@@ -193,7 +196,8 @@ func (o *rollOptions) report(result roll.Progress) error {
 // confirm asks before any node gets a request.
 func (o *rollOptions) confirm(ctx context.Context, api *kube.Client, r *roll.Roll) error {
 	if r.Joined {
-		fmt.Fprintf(o.progress, "Joining the roll that is under way, %d at a time. It keeps the flags that it was started with.\n", r.Request.RollLimit)
+		fmt.Fprintf(o.progress, "Joining the roll that is under way, %d at a time. It keeps the flags that it was started with.\n",
+			r.Request.RollLimit)
 		var names []string
 		for _, n := range r.ToAsk() {
 			names = append(names, n.Name)

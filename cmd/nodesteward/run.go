@@ -51,7 +51,8 @@ func newRunCommand() *cobra.Command {
 				return err
 			}
 		}
-		if o.Cluster, err = o.cluster.OwnConfig(); err != nil {
+		o.Cluster, err = o.cluster.OwnConfig()
+		if err != nil {
 			return err
 		}
 		if o.dryRun {
@@ -115,25 +116,32 @@ func addPolicyFlags(flags *pflag.FlagSet, c *agent.Config) {
 		drain, replace, retire = departure.Drain, departure.Replace, departure.Retire
 	)
 	cli.ChoiceVar(flags, &p.OnSpot, "on-spot", p.OnSpot, "action on a spot notice", ignore, mark, cordon, drain, retire)
-	cli.ChoiceVar(flags, &p.OnRebalance, "on-rebalance", p.OnRebalance, "action on a rebalance recommendation", ignore, mark, cordon, drain, replace)
-	cli.ChoiceVar(flags, &p.OnMaintenance, "on-maintenance", p.OnMaintenance, "action on scheduled maintenance", ignore, mark, cordon, drain, replace)
-	cli.ChoiceVar(flags, &p.OnASG, "on-asg", p.OnASG, "action when the Auto Scaling group or scale set ends the instance's service", ignore, mark, cordon, drain, retire)
+	cli.ChoiceVar(flags, &p.OnRebalance, "on-rebalance", p.OnRebalance,
+		"action on a rebalance recommendation", ignore, mark, cordon, drain, replace)
+	cli.ChoiceVar(flags, &p.OnMaintenance, "on-maintenance", p.OnMaintenance,
+		"action on scheduled maintenance", ignore, mark, cordon, drain, replace)
+	cli.ChoiceVar(flags, &p.OnASG, "on-asg", p.OnASG,
+		"action when the Auto Scaling group or scale set ends the instance's service", ignore, mark, cordon, drain, retire)
 	cli.ChoiceVar(flags, &p.OnShutdown, "on-shutdown", p.OnShutdown, "action when the host shuts down", ignore, cordon, drain)
 	cli.ChoiceVar(flags, &p.OnExpiry, "on-expiry", p.OnExpiry, "action at --max-lifespan", ignore, mark, replace)
 
 	cli.DurationVar(flags, &p.MaintenanceLead, "maintenance-lead", p.MaintenanceLead, "how long before scheduled maintenance to act")
 	cli.DurationVar(flags, &p.RebalanceTTL, "rebalance-ttl", p.RebalanceTTL, "how long a rebalance recommendation stays in force")
-	cli.DurationVar(flags, &p.RebalanceMinAge, "rebalance-min-age", p.RebalanceMinAge, "a younger node is only marked on a rebalance recommendation")
-	cli.DurationVar(flags, &p.DrainTimeout, "drain-timeout", p.DrainTimeout, "when a voluntary drain gives up, and the deadline under --asg-hook")
+	cli.DurationVar(flags, &p.RebalanceMinAge, "rebalance-min-age", p.RebalanceMinAge,
+		"a younger node is only marked on a rebalance recommendation")
+	cli.DurationVar(flags, &p.DrainTimeout, "drain-timeout", p.DrainTimeout,
+		"when a voluntary drain gives up, and the deadline under --asg-hook")
 	flags.StringVar(&p.ASGHook, "asg-hook", "", "the terminating lifecycle hook to hold and complete")
-	cli.DurationVar(flags, &p.ASGDeadline, "asg-deadline", p.ASGDeadline, "without --asg-hook: how long the instance is known to live once its group terminates it")
+	cli.DurationVar(flags, &p.ASGDeadline, "asg-deadline", p.ASGDeadline,
+		"without --asg-hook: how long the instance is known to live once its group terminates it")
 	flags.BoolVar(&p.AllowControlPlane, "allow-control-plane", false, "treat a control-plane node like any other")
 	flags.Var(&c.MaxConcurrent, "max-concurrent", "nodes that may drain at once, unless a deadline is near: a number or a share")
 	flags.StringVar(&c.GroupLabel, "group-label", "", groupLabelHelp+" (default: that of EKS, Karpenter, eksctl, kOps, AKS or GKE)")
 	cli.DurationVar(flags, &p.WaitForJobs, "wait-for-jobs", p.WaitForJobs, "how long an automatic drain lets running Jobs finish")
 	cli.DurationVar(flags, &p.ReadyTimeout, "ready-timeout", p.ReadyTimeout,
 		"how long after an automatic reboot or replacement the node's workloads may take to be back, before its group is halted")
-	flags.StringVar(&c.RebootSentinel, "reboot-sentinel", "", "drain and reboot the node when this file exists, such as /run/reboot-required")
+	flags.StringVar(&c.RebootSentinel, "reboot-sentinel", "",
+		"drain and reboot the node when this file exists, such as /run/reboot-required")
 	flags.Var(&p.Window, "window", `when automatic drains may start, such as "Mon-Fri 09:00-17:00 Europe/Berlin"`)
 }
 
@@ -178,13 +186,17 @@ func (o *runOptions) checkPolicy() error {
 
 func addStepFlags(flags *pflag.FlagSet, c *agent.Config) {
 	flags.BoolVar(&c.Surge, "surge", c.Surge, "start a Deployment's replacement pod before the old one is evicted")
-	cli.DurationVar(flags, &c.SurgeTimeout, "surge-timeout", c.SurgeTimeout, "without a deadline: how long a pod waits for its replacement or its turn, and a node for its workloads")
-	flags.BoolVar(&c.SurgeOnCordon, "surge-on-cordon", false, "when someone else cordons the node, surge the pods that a closed budget holds")
-	cli.DurationVar(flags, &c.BalancerWait, "lb-wait", c.BalancerWait, "how long pods that take balancer traffic on this node wait after the mark")
+	cli.DurationVar(flags, &c.SurgeTimeout, "surge-timeout", c.SurgeTimeout,
+		"without a deadline: how long a pod waits for its replacement or its turn, and a node for its workloads")
+	flags.BoolVar(&c.SurgeOnCordon, "surge-on-cordon", false,
+		"when someone else cordons the node, surge the pods that a closed budget holds")
+	cli.DurationVar(flags, &c.BalancerWait, "lb-wait", c.BalancerWait,
+		"how long pods that take balancer traffic on this node wait after the mark")
 	cli.DurationVar(flags, &c.Linger, "lb-linger", c.Linger, "how long the node keeps forwarding after the mark")
 	cli.ListVar(flags, &c.TargetGroups, "target-group", "target group to deregister from, by ARN or name (repeatable)")
 	cli.ListVar(flags, &c.ClassicBalancers, "classic-lb", "classic load balancer to deregister from (repeatable)")
-	flags.BoolVar(&c.AttachedBalancers, "asg-balancers", false, "deregister from the balancers attached to the instance's Auto Scaling group")
+	flags.BoolVar(&c.AttachedBalancers, "asg-balancers", false,
+		"deregister from the balancers attached to the instance's Auto Scaling group")
 	flags.BoolVar(&c.NodeConditions, "node-conditions", false, "set the Node's conditions MaintenancePlanned, DrainInProgress and Drained")
 	flags.StringVar(&c.BeforeStopUnit, "before-stop-unit", "", "systemd unit to run once the pods are gone")
 	cli.DurationVar(flags, &c.BeforeStopTimeout, "before-stop-timeout", c.BeforeStopTimeout, "how long to wait for that unit")
@@ -202,7 +214,9 @@ func (o *runOptions) checkSteps() error {
 		return cli.Usagef("--before-stop-timeout is 0; want some time, such as 30s")
 	}
 	// systemctl takes a name that ends in no unit type for a service, but D-Bus does not.
-	unitTypes := []string{".service", ".socket", ".target", ".device", ".mount", ".automount", ".swap", ".timer", ".path", ".slice", ".scope"}
+	unitTypes := []string{
+		".service", ".socket", ".target", ".device", ".mount", ".automount", ".swap", ".timer", ".path", ".slice", ".scope",
+	}
 	for _, unit := range []*string{&o.KubeletUnit, &o.BeforeStopUnit} {
 		if *unit != "" && !slices.Contains(unitTypes, path.Ext(*unit)) {
 			*unit += ".service"

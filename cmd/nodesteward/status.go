@@ -75,7 +75,8 @@ func (o *statusOptions) run(cmd *cobra.Command, args []string) error {
 	for _, note := range fleet.Notes() {
 		notes = append(notes, cli.ScreenOf(errOut).Wrap("nodesteward: ", note)...)
 	}
-	if _ = cli.PrintLines(errOut, notes); err != nil {
+	_ = cli.PrintLines(errOut, notes)
+	if err != nil {
 		return err
 	}
 	return cli.Print(out, o.format, fleet, func(w io.Writer) error {

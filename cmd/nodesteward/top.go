@@ -37,7 +37,8 @@ func newTopCommand() *cobra.Command {
 		Use:   "top [NAME]",
 		Short: "Show which containers are throttled, why, and what to set",
 		Long: "Show which containers are throttled or starved, whether garbage collection is the cause, and what to set, worst first.\n" +
-			"It reads this machine, with --url an agent, or with --cluster the agents of the pods' nodes. An agent's own thresholds apply.\n" +
+			"It reads this machine, with --url an agent, or with --cluster the agents of the pods' nodes. " +
+			"An agent's own thresholds apply.\n" +
 			"NAME is a pod or a workload, such as cart or deployment/cart. -o yaml prints a patch for it, and changes nothing.",
 		Example: "  nodesteward top --cluster -n shop\n  nodesteward top --cluster -n shop deployment/cart --by instance-type\n" +
 			"  nodesteward top --cluster -n shop deployment/cart -o yaml > patch.yaml\n" +
@@ -56,11 +57,13 @@ func newTopCommand() *cobra.Command {
 
 func (f *topFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.url, "url", "", "read the agent at this address, and not this machine")
-	flags.BoolVar(&f.wholeCluster, "cluster", false, "ask the agents through the API server, once, and show a row for each workload and container")
+	flags.BoolVar(&f.wholeCluster, "cluster", false,
+		"ask the agents through the API server, once, and show a row for each workload and container")
 	flags.StringVar(&f.agentNamespace, "agent-namespace", "", "with --cluster, look for the agents only in this namespace")
 	flags.StringVarP(&f.query.Namespace, "namespace", "n", "", "show only the pods of this namespace")
 	flags.StringVarP(&f.query.Selector, "selector", "l", "", "show only the pods with these labels, which are read from the API server")
-	cli.ChoiceVar(flags, &f.query.By, "by", top.Ungrouped, "with --cluster, compare a workload's pods by their nodes'", top.Ungrouped, top.ByInstanceType, top.ByZone)
+	cli.ChoiceVar(flags, &f.query.By, "by", top.Ungrouped,
+		"with --cluster, compare a workload's pods by their nodes'", top.Ungrouped, top.ByInstanceType, top.ByZone)
 	flags.BoolVar(&f.query.Trim, "trim", false, "with --cluster or -o yaml, also suggest lower CPU limits")
 	f.kubeconfig.AddFlags(flags)
 	flags.BoolVar(&f.all, "all", false, "also show every other cgroup that has a CPU quota")
@@ -103,13 +106,15 @@ func (f *topFlags) run(cmd *cobra.Command) (err error) {
 	ctx, out, patch := cmd.Context(), cmd.OutOrStdout(), f.options.Format == top.YAML
 	source := top.Machine(f.sampling.NewSampler(), f.all, containerLogs)
 	if f.url != "" {
-		if source, err = top.Agent(f.url); err != nil {
+		source, err = top.Agent(f.url)
+		if err != nil {
 			return cli.Usagef("invalid value for --url: %w", err)
 		}
 	}
 	cluster := &top.Cluster{AgentNamespace: strings.TrimSpace(f.agentNamespace)}
 	if f.wholeCluster || patch || f.query.Selector != "" {
-		if cluster.API, err = f.kubeconfig.Connect(); err != nil {
+		cluster.API, err = f.kubeconfig.Connect()
+		if err != nil {
 			return err
 		}
 	}
@@ -119,7 +124,8 @@ func (f *topFlags) run(cmd *cobra.Command) (err error) {
 
 	var only *cgroup.Report
 	if !f.wholeCluster {
-		if only, err = source.Measure(ctx, f.options.Interval); err != nil {
+		only, err = source.Measure(ctx, f.options.Interval)
+		if err != nil {
 			return err
 		}
 	}

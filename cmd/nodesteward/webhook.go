@@ -47,9 +47,11 @@ func newWebhookCommand() *cobra.Command {
 	o.cluster.AddFlags(flags)
 	o.logging.AddFlags(flags)
 	addSharedLifespanFlags(flags, &o.Mode, &o.Policy)
-	flags.BoolVar(&o.Affinity, "lifespan-affinity", false, "also add a preferred node affinity, for nodes in label mode (--lifespan=label implies it)")
+	flags.BoolVar(&o.Affinity, "lifespan-affinity", false,
+		"also add a preferred node affinity, for nodes in label mode (--lifespan=label implies it)")
 	selectorVar(flags, &o.Namespaces, "request-namespaces", "", "labels of the namespaces whose pods may ask for a lifespan (default all)")
-	flags.StringVar(&o.AgentUser, "agent-user", "", "user whose evictions are checked, such as system:serviceaccount:nodesteward:nodesteward")
+	flags.StringVar(&o.AgentUser, "agent-user", "",
+		"user whose evictions are checked, such as system:serviceaccount:nodesteward:nodesteward")
 	flags.StringVar(&o.listen, "listen", "127.0.0.1:9443", "address for admission reviews, over TLS")
 	flags.StringVar(&o.metricsListen, "metrics-listen", "127.0.0.1:9874", "address for /metrics, /healthz and /readyz")
 	flags.StringVar(&o.certFile, "tls-cert-file", "", "certificate to serve, reloaded when it changes")
@@ -58,7 +60,8 @@ func newWebhookCommand() *cobra.Command {
 	flags.StringVar(&o.namespace, "namespace", "", "namespace of --tls-secret (default: its own, else default)")
 	flags.StringVar(&o.host, "tls-host", "", "name by which the API server calls the webhook, for --tls-secret")
 	flags.StringVar(&o.configuration, "webhook-configuration", "", "name of the webhook configurations whose caBundle follows --tls-secret")
-	cli.DurationVar(flags, &o.SyncInterval, "sync-interval", 10*time.Second, "time between checks for pods that lack tolerations, and between checks of the certificate")
+	cli.DurationVar(flags, &o.SyncInterval, "sync-interval", 10*time.Second,
+		"time between checks for pods that lack tolerations, and between checks of the certificate")
 	cli.DurationVar(flags, &o.ShutdownDelay, "shutdown-delay", 5*time.Second, "how long to serve on after SIGTERM")
 	return cmd
 }
@@ -81,7 +84,8 @@ func (o *webhookOptions) validate() error {
 	case fromFiles && (o.certFile == "" || o.keyFile == ""):
 		return cli.Usagef("--tls-cert-file and --tls-key-file go together")
 	case !fromFiles && (o.host == "" || o.configuration == ""):
-		return cli.Usagef("--tls-secret needs --webhook-configuration and --tls-host, such as --tls-host nodesteward-webhook.nodesteward.svc")
+		return cli.Usagef(
+			"--tls-secret needs --webhook-configuration and --tls-host, such as --tls-host nodesteward-webhook.nodesteward.svc")
 	}
 	return nil
 }
@@ -102,8 +106,11 @@ func (o *webhookOptions) run(ctx context.Context, log *slog.Logger) error {
 			Secrets: api.Secrets(cmp.Or(o.namespace, ownNamespace())), WebhookConfigurations: api,
 			Secret: o.secret, Configuration: o.configuration, Host: o.host,
 		}
-	} else if certificates, err = servingcert.LoadFiles(ctx, o.certFile, o.keyFile); err != nil {
-		return err
+	} else {
+		certificates, err = servingcert.LoadFiles(ctx, o.certFile, o.keyFile)
+		if err != nil {
+			return err
+		}
 	}
 
 	reviews, probes, err := serving.Listen(ctx, o.listen, o.metricsListen)

@@ -79,7 +79,8 @@ func (b *lineBuffer) Write(text []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for part := range bytes.Lines(text) {
-		if b.partial = append(b.partial, part...); part[len(part)-1] == '\n' {
+		b.partial = append(b.partial, part...)
+		if part[len(part)-1] == '\n' {
 			b.push()
 		}
 	}

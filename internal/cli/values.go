@@ -34,7 +34,8 @@ func ParseDuration(text string) (time.Duration, error) {
 	var days float64
 	if match := leadingDays.FindStringSubmatch(rest); match != nil {
 		days, _ = strconv.ParseFloat(match[1], 64) // too large is +Inf, refused below
-		if rest = match[2]; rest == "" {
+		rest = match[2]
+		if rest == "" {
 			rest = "0"
 		}
 	}

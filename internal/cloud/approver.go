@@ -40,7 +40,8 @@ func (a Approver) Run(ctx context.Context) {
 				return nil
 			}
 			a.Report(n, err)
-			if settled[n.Key()] = err == nil || errors.As(err, new(NotApproved)); !settled[n.Key()] {
+			settled[n.Key()] = err == nil || errors.As(err, new(NotApproved))
+			if !settled[n.Key()] {
 				failure = err
 			}
 		}

@@ -27,7 +27,9 @@ type Client struct {
 
 // NewClient returns a Client that sends the header to the service at a URL. There is no default.
 func NewClient(url, header, value string) *Client {
-	return &Client{url: url, header: header, value: value, transport: http.Transport{MaxIdleConnsPerHost: 4, MaxResponseHeaderBytes: 64 << 10}}
+	return &Client{
+		url: url, header: header, value: value, transport: http.Transport{MaxIdleConnsPerHost: 4, MaxResponseHeaderBytes: 64 << 10},
+	}
 }
 
 // Request is a GET, or a POST if it has a body.

@@ -77,7 +77,8 @@ func (m *Machine) Verify(ctx context.Context) (Identity, *corev1.Node, error) {
 	identity := m.Describe().Identity
 	if identity.ID == "" {
 		var err error
-		if identity, err = m.Metadata.Identity(ctx); err != nil {
+		identity, err = m.Metadata.Identity(ctx)
+		if err != nil {
 			return identity, nil, err
 		}
 		m.Update(func(d *Description) { d.Identity = identity })

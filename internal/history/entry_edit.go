@@ -15,7 +15,8 @@ const lookInterval = 100 * time.Millisecond
 // edit changes the record, apart from its pods. The caller holds the lock.
 func (e *entry) edit(change func(*Record)) {
 	before := e.record
-	if change(&e.record); reflect.DeepEqual(before, e.record) {
+	change(&e.record)
+	if reflect.DeepEqual(before, e.record) {
 		return
 	}
 	e.version++
@@ -31,7 +32,8 @@ func (e *entry) edit(change func(*Record)) {
 // editPod changes one pod's part of the record. The caller holds the lock.
 func (e *entry) editPod(p *Pod, change func()) {
 	before := *p
-	if change(); *p != before {
+	change()
+	if *p != before {
 		e.version++
 		e.changed.Fire()
 	}

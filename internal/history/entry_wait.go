@@ -10,7 +10,8 @@ func (e *entry) waitFor(ctx context.Context, done func() bool) bool {
 	for {
 		changed := e.changed.Next()
 		var ok bool
-		if e.locked(func() { ok = done() }); ok {
+		e.locked(func() { ok = done() })
+		if ok {
 			return true
 		}
 		select {

@@ -49,7 +49,8 @@ func affectedBy(record *Record) []affected {
 	all := map[workloadKey]affected{}
 	for _, p := range record.Pods {
 		a := all[keyOf(&p)]
-		if a.workloadKey = keyOf(&p); p.Stopped() {
+		a.workloadKey = keyOf(&p)
+		if p.Stopped() {
 			a.pods = append(a.pods, p)
 		}
 		a.more = a.more || p.How == "" && p.Gone.IsZero()
@@ -236,9 +237,11 @@ func (w *eventWriter) write(ctx context.Context, record *Record, a affected) err
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: a.namespace, Name: objectName(workload.Name, fmt.Sprintf("%.6x", sha256.Sum256([]byte(record.ID()+workload.Kind)))),
 		},
-		InvolvedObject: corev1.ObjectReference{APIVersion: workload.APIVersion, Kind: workload.Kind, Namespace: a.namespace, Name: workload.Name, UID: workload.UID},
-		Source:         corev1.EventSource{Component: "nodesteward", Host: record.Node},
-		Type:           corev1.EventTypeNormal, Reason: EventReason, Message: a.message(record.Node),
+		InvolvedObject: corev1.ObjectReference{
+			APIVersion: workload.APIVersion, Kind: workload.Kind, Namespace: a.namespace, Name: workload.Name, UID: workload.UID,
+		},
+		Source: corev1.EventSource{Component: "nodesteward", Host: record.Node},
+		Type:   corev1.EventTypeNormal, Reason: EventReason, Message: a.message(record.Node),
 		FirstTimestamp: at, LastTimestamp: at, Count: 1,
 	}
 	if a.harm() != "" {
@@ -248,7 +251,8 @@ func (w *eventWriter) write(ctx context.Context, record *Record, a affected) err
 		event.Message += ". See: nodesteward history --workload " + a.namespace + "/" + workload.Name
 	}
 	events := w.API.Events(a.namespace)
-	if _, err = events.Create(ctx, event, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+	_, err = events.Create(ctx, event, metav1.CreateOptions{})
+	if !apierrors.IsAlreadyExists(err) {
 		return err
 	}
 	patch, err := json.Marshal(struct {

@@ -108,7 +108,9 @@ func (r Record) summaryWithin(size int) ([]byte, error) {
 	for longest := 1000; longest > 0; longest /= 2 {
 		r.Reason = shorten(r.Reason, longest)
 		for i, n := range r.Notices {
-			r.Notices[i].ID, r.Notices[i].Kind, r.Notices[i].Detail = shorten(n.ID, longest), shorten(n.Kind, longest), shorten(n.Detail, longest)
+			r.Notices[i].ID = shorten(n.ID, longest)
+			r.Notices[i].Kind = shorten(n.Kind, longest)
+			r.Notices[i].Detail = shorten(n.Detail, longest)
 		}
 		for i, step := range r.Steps {
 			r.Steps[i].Reason = shorten(step.Reason, longest)
@@ -132,7 +134,8 @@ func packWithin(pods []Pod, size int) (packed string, kept int, err error) {
 	if len(pods) == 0 {
 		return "", 0, nil
 	}
-	if packed, err = pack(pods); err != nil || len(packed) <= size {
+	packed, err = pack(pods)
+	if err != nil || len(packed) <= size {
 		return packed, len(pods), err
 	}
 	var hurt, firsts, others []Pod

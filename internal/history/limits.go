@@ -46,7 +46,8 @@ func trim(ctx context.Context, leases kube.Leases, added *coordinationv1.Lease) 
 	selected := func(format string, args ...any) metav1.ListOptions {
 		return metav1.ListOptions{LabelSelector: fmt.Sprintf(format, args...), ResourceVersion: "0"}
 	}
-	if err := leases.DeleteCollection(ctx, metav1.DeleteOptions{}, selected("%s<%d", ExpiresLabel, max(added.CreationTimestamp.Unix(), 0))); err != nil {
+	err := leases.DeleteCollection(ctx, metav1.DeleteOptions{}, selected("%s<%d", ExpiresLabel, max(added.CreationTimestamp.Unix(), 0)))
+	if err != nil {
 		return err
 	}
 	s := shardOf(added)

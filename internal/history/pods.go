@@ -71,7 +71,8 @@ func (e *entry) lookAtPods(pods []*corev1.Pod) {
 	now, inForce := e.now(), e.record.Ended.IsZero()
 	present := make(map[string]*corev1.Pod, len(pods))
 	for _, pod := range pods {
-		if present[idOf(pod)] = pod; inForce && !workload.Finished(pod) {
+		present[idOf(pod)] = pod
+		if inForce && !workload.Finished(pod) {
 			e.track(pod)
 		}
 	}
@@ -103,7 +104,8 @@ func (e *entry) lookAtPod(p *Pod, pod *corev1.Pod, now time.Time) {
 	case pod.DeletionTimestamp != nil && grace > 0:
 		// The timestamp is the end of the grace period, in whole seconds.
 		p.Signalled = stamp(pod.DeletionTimestamp.Add(-time.Duration(grace) * time.Second))
-		if p.How, p.GraceGiven = Earlier, grace; !p.Signalled.Before(e.record.DrainStarted.Truncate(time.Second)) {
+		p.How, p.GraceGiven = Earlier, grace
+		if !p.Signalled.Before(e.record.DrainStarted.Truncate(time.Second)) {
 			p.How, p.Cause, p.Signalled = Observed, e.record.Cause, departure.Later(p.Signalled, e.record.DrainStarted)
 		}
 	case pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodSucceeded:
@@ -120,7 +122,8 @@ func (e *entry) podSignalled(signal eviction.Signal) {
 			return
 		}
 		e.editPod(p, func() {
-			if p.How = Evicted; signal.Overridden {
+			p.How = Evicted
+			if signal.Overridden {
 				p.How = Overridden
 			}
 			p.Signalled, p.Cause, p.GraceGiven = stamp(signal.At), e.record.Cause, int64(signal.GraceGiven/time.Second)

@@ -94,7 +94,8 @@ func (r *Recorder) Run(ctx context.Context) {
 func (r *Recorder) remove(e *entry) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.entries = slices.DeleteFunc(r.entries, func(other *entry) bool { return other == e }); r.draining == e {
+	r.entries = slices.DeleteFunc(r.entries, func(other *entry) bool { return other == e })
+	if r.draining == e {
 		r.draining = nil
 	}
 }
@@ -114,7 +115,8 @@ func (r *Recorder) Decided(before, after departure.State, now time.Time) {
 		r.entryOf(refused, true).end(refused, closed, nil, now)
 		closed = departure.Summary{}
 	}
-	if old := before.Record; old != nil && old.Action > departure.Ignore && (after.Record == nil || !after.Record.Started.Equal(old.Started)) {
+	old := before.Record
+	if old != nil && old.Action > departure.Ignore && (after.Record == nil || !after.Record.Started.Equal(old.Started)) {
 		// A machine that stopped in mid-drain and has come back did not cancel it. No agent saw what became of its pods.
 		if old.IsLeaving() && old.Progress.Outcome == "" && r.entryOf(old, false) == nil {
 			closed = departure.Summary{}
@@ -127,7 +129,8 @@ func (r *Recorder) Decided(before, after departure.State, now time.Time) {
 		// A restarted agent must not bring back the record of a node that has stood drained since before its TTL.
 		expired := !d.Progress.Finished.IsZero() && now.Sub(d.Progress.Finished) > r.TTL
 		if e := r.entryOf(d, deservesRecord(d) && !expired); e != nil {
-			if e.follow(d); d.IsLeaving() {
+			e.follow(d)
+			if d.IsLeaving() {
 				r.draining = e
 			}
 		}

@@ -166,7 +166,10 @@ func (f *replacementFinder) consider(pod *corev1.Pod) {
 	if since := workload.Condition(pod, corev1.PodReady).LastTransitionTime; !since.IsZero() {
 		ready = departure.Earliest(ready, stamp(since.Add(time.Second-time.Millisecond)))
 	}
-	f.candidates[id] = candidate{Replacement{ready, pod.Name, pod.Spec.NodeName}, id, pod.Namespace, owner.Name, selectorOf(pod), pod.CreationTimestamp.Time}
+	f.candidates[id] = candidate{
+		Replacement: Replacement{ready, pod.Name, pod.Spec.NodeName},
+		id:          id, namespace: pod.Namespace, controller: owner.Name, selector: selectorOf(pod), created: pod.CreationTimestamp.Time,
+	}
 }
 
 func createdSince(created, t time.Time) bool {
@@ -180,7 +183,8 @@ func (f *replacementFinder) pair() {
 	var waiting []*Pod
 	taken := map[[2]string]bool{}
 	for _, p := range f.pods {
-		if taken[[2]string{p.Namespace, p.Replacement.Name}] = true; p.awaitsReplacement(now) {
+		taken[[2]string{p.Namespace, p.Replacement.Name}] = true
+		if p.awaitsReplacement(now) {
 			waiting = append(waiting, p)
 		}
 	}

@@ -33,12 +33,14 @@ func (e *entry) keepStored(ctx context.Context) {
 		if err != nil && !failing {
 			e.Log.Warn("cannot write the history; the drain goes on without it", "error", err)
 		}
-		if failing = err != nil; !failing {
+		failing = err != nil
+		if !failing {
 			pause = backoff.Pauses()
 		}
 		e.note(func() {
 			// A write that was refused is tried again only with the next change.
-			if e.lease.tried = version; err == nil || isFinal(err) {
+			e.lease.tried = version
+			if err == nil || isFinal(err) {
 				e.lease.stored = version
 			}
 		})
@@ -46,7 +48,8 @@ func (e *entry) keepStored(ctx context.Context) {
 	}
 
 	var unstored bool
-	if e.locked(func() { unstored = e.lease.stored < e.version }); unstored && !failing {
+	e.locked(func() { unstored = e.lease.stored < e.version })
+	if unstored && !failing {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWriteTimeout)
 		defer cancel()
 		_, _ = w.write(ctx) // the record then says that it is unfinished
@@ -79,7 +82,8 @@ func (w *writer) write(ctx context.Context) (version int, err error) {
 		var record Record
 		record, version = w.snapshot()
 		var again bool
-		if again, err = w.put(ctx, record); !again {
+		again, err = w.put(ctx, record)
+		if !again {
 			break
 		}
 	}

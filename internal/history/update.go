@@ -79,7 +79,8 @@ func (r *Record) resume(stored *Record) {
 // resume takes in what an earlier agent stored of the same pod. That agent saw things first, and knows what it sent.
 func (p *Pod) resume(stored Pod) {
 	if stored.How != "" && p.How != Evicted && p.How != Overridden {
-		p.How, p.Signalled, p.Cause, p.GraceGiven, p.PromisedUntil = stored.How, stored.Signalled, stored.Cause, stored.GraceGiven, stored.PromisedUntil
+		p.How, p.Signalled, p.Cause = stored.How, stored.Signalled, stored.Cause
+		p.GraceGiven, p.PromisedUntil = stored.GraceGiven, stored.PromisedUntil
 	}
 	if p.Workload.UID == "" {
 		p.Workload = stored.Workload

@@ -69,7 +69,8 @@ func (c *Client) connect(config rest.Config) error {
 		if each.version.Group == corev1.GroupName {
 			config.APIPath = "/api"
 		}
-		if *each.client, err = rest.RESTClientForConfigAndClient(&config, connection); err != nil {
+		*each.client, err = rest.RESTClientForConfigAndClient(&config, connection)
+		if err != nil {
 			return err
 		}
 	}

@@ -8,7 +8,8 @@ import (
 
 // IsRefusal reports whether the API server objects to the request itself, so that another try would get the same answer.
 func IsRefusal(err error) bool {
-	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err)
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) ||
+		apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err)
 }
 
 // IsFinal is IsRefusal, or an object that does not exist.

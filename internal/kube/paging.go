@@ -14,7 +14,9 @@ type ListFunc[L runtime.Object] func(context.Context, metav1.ListOptions) (L, er
 
 // Collect lists in pages, and returns the result of keep for each item. Only a few pages are in memory at once.
 // A list that fails midway gives an error and no items.
-func Collect[L runtime.Object, Item, Kept any](ctx context.Context, list ListFunc[L], opts metav1.ListOptions, keep func(*Item) Kept) ([]Kept, error) {
+func Collect[L runtime.Object, Item, Kept any](
+	ctx context.Context, list ListFunc[L], opts metav1.ListOptions, keep func(*Item) Kept,
+) ([]Kept, error) {
 	pages := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 		// The limit is for each page, so that a hung server fails the list but a long list can finish.
 		ctx, cancel := context.WithTimeout(ctx, CallTimeout)

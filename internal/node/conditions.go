@@ -46,7 +46,8 @@ func ConditionChanges(n *corev1.Node, r *departure.Record) (changes []ConditionC
 		switch {
 		case c.wanted && current.Status != corev1.ConditionTrue:
 			changes = append(changes, ConditionChange{
-				Type: c.kind, Status: corev1.ConditionTrue, Reason: conditionReason, Message: "Caused by " + string(r.Cause), LastTransitionTime: metav1.Now(),
+				Type: c.kind, Status: corev1.ConditionTrue, Reason: conditionReason,
+				Message: "Caused by " + string(r.Cause), LastTransitionTime: metav1.Now(),
 			})
 		case !c.wanted && current.Reason == conditionReason:
 			changes = append(changes, ConditionChange{Type: c.kind, Directive: "delete"})
@@ -72,7 +73,8 @@ func (c *Client) PatchConditions(ctx context.Context, changes []ConditionChange)
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	written, err := c.api.Nodes().Patch(ctx, c.name, types.StrategicMergePatchType, body, metav1.PatchOptions{FieldManager: fieldManager}, "status")
+	written, err := c.api.Nodes().Patch(ctx, c.name, types.StrategicMergePatchType,
+		body, metav1.PatchOptions{FieldManager: fieldManager}, "status")
 	if err != nil {
 		return fmt.Errorf("set the conditions of Node %s: %w", c.name, err)
 	}

@@ -68,7 +68,8 @@ func MarkLife(n *corev1.Node, life Life) error {
 
 	text, err := json.Marshal(state)
 	if err == nil {
-		metav1.SetMetaDataAnnotation(&n.ObjectMeta, lifespan.StateAnnotation, departure.KeepUnknown[lifespan.State](n.Annotations[lifespan.StateAnnotation], string(text)))
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, lifespan.StateAnnotation,
+			departure.KeepUnknown[lifespan.State](n.Annotations[lifespan.StateAnnotation], string(text)))
 	}
 	return err
 }

@@ -63,7 +63,8 @@ func Mark(n *corev1.Node, state departure.State) error {
 	if !state.History.IsZero() {
 		history = &state.History
 	}
-	return errors.Join(departure.Store(&n.Annotations, departure.RecordAnnotation, state.Record), departure.Store(&n.Annotations, departure.HistoryAnnotation, history))
+	return errors.Join(departure.Store(&n.Annotations, departure.RecordAnnotation, state.Record),
+		departure.Store(&n.Annotations, departure.HistoryAnnotation, history))
 }
 
 // Unmark takes back the cordon and the exclusion label, as far as they are the agent's own.

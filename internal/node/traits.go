@@ -64,12 +64,18 @@ func TakesPods(n *corev1.Node) bool {
 	return IsReady(n) && !n.Spec.Unschedulable && !slices.ContainsFunc(n.Spec.Taints, IsStartupTaint)
 }
 
+var (
+	startupNames    = []string{"not-ready", "agent-not-ready", "uninitialized", "unregistered", "network-unavailable"}
+	startupPrefixes = []string{
+		"startup-taint.cluster-autoscaler.kubernetes.io", "ignore-taint.cluster-autoscaler.kubernetes.io", "readiness.k8s.io",
+	}
+)
+
 // IsStartupTaint knows those of Kubernetes, the autoscalers, Cilium, Istio and AWS's CSI drivers.
 func IsStartupTaint(t corev1.Taint) bool {
 	prefix, name, _ := strings.Cut(t.Key, "/")
 	return t.Effect != corev1.TaintEffectPreferNoSchedule && name != "lifespan-remaining" &&
-		(slices.Contains([]string{"not-ready", "agent-not-ready", "uninitialized", "unregistered", "network-unavailable"}, name) ||
-			slices.Contains([]string{"startup-taint.cluster-autoscaler.kubernetes.io", "ignore-taint.cluster-autoscaler.kubernetes.io", "readiness.k8s.io"}, prefix))
+		(slices.Contains(startupNames, name) || slices.Contains(startupPrefixes, prefix))
 }
 
 // ReadySince is when the Node's Ready condition last changed.

@@ -22,7 +22,8 @@ const fieldManager = "nodesteward"
 func (c *Client) Update(ctx context.Context, change func(*corev1.Node) error) (err error) {
 	start, current := time.Now(), c.Node()
 	if current == nil || c.unsure.Load() {
-		if current, err = c.get(ctx); err != nil {
+		current, err = c.get(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -37,7 +38,8 @@ func (c *Client) Update(ctx context.Context, change func(*corev1.Node) error) (e
 		if !apierrors.IsInvalid(refused) && !apierrors.IsConflict(refused) {
 			return refused
 		}
-		if current, err = c.get(ctx); err != nil {
+		current, err = c.get(ctx)
+		if err != nil {
 			return err
 		}
 		if apierrors.IsInvalid(refused) && patch.appliesTo(current) {

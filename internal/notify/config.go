@@ -52,7 +52,8 @@ func (c Config) address() (string, error) {
 			return "", errors.New("--notify-url-file takes the path of a file, not a URL")
 		}
 		var err error
-		if address, err = readFile(c.URLFile); err != nil {
+		address, err = readFile(c.URLFile)
+		if err != nil {
 			return "", fmt.Errorf("%s: %w", flag, err)
 		}
 	}
@@ -85,7 +86,8 @@ func (c Config) renderer(contentType string) (renderer, error) {
 	if c.TemplateFile != "" {
 		flag = "--notify-template-file"
 		var err error
-		if text, err = readFile(c.TemplateFile); err != nil {
+		text, err = readFile(c.TemplateFile)
+		if err != nil {
 			return renderer{}, fmt.Errorf("%s: %w", flag, err)
 		}
 	}

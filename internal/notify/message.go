@@ -89,7 +89,8 @@ var mention = regexp.MustCompile(`<[!@#]|\B@\w`)
 // sanitized returns the message with its free text truncated, and its mentions broken so that they ping nobody.
 func (m Message) sanitized() Message {
 	texts := []*string{&m.Reason, &m.Description, &m.EventID, &m.State}
-	if m.Hurt = slices.Clone(m.Hurt); len(m.Hurt) > maxHurt {
+	m.Hurt = slices.Clone(m.Hurt)
+	if len(m.Hurt) > maxHurt {
 		m.Hurt = append(m.Hurt[:maxHurt], fmt.Sprintf("and %d more", len(m.Hurt)-maxHurt))
 	}
 	for i := range m.Hurt {

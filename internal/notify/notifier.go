@@ -56,10 +56,12 @@ func New(config Config) (*Notifier, error) {
 	if err != nil {
 		return nil, err
 	}
-	if n.header, err = config.header(); err != nil {
+	n.header, err = config.header()
+	if err != nil {
 		return nil, err
 	}
-	if n.renderer, err = config.renderer(n.header.Get("Content-Type")); err != nil {
+	n.renderer, err = config.renderer(n.header.Get("Content-Type"))
+	if err != nil {
 		return nil, err
 	}
 	n.client = &http.Client{

@@ -19,7 +19,8 @@ const defaultTemplate = `{"text": "Node {{ .NodeName }}{{ with .InstanceID }} ({
 {{- if eq .Phase "started" }} is draining: {{ .Cause }}, {{ .Action }}
   {{- if not .Deadline.IsZero }}, deadline {{ .Deadline.UTC.Format "2006-01-02 15:04:05 MST" }}{{ end }}.
   {{- with .Description }} {{ slack . }}{{ end }}
-{{- else }} finished its {{ .Cause }} drain: {{ .Outcome }}. Pods: {{ .Evicted }} evicted, {{ .Overridden }} overridden, {{ .PodsLeft }} left.
+{{- else }} finished its {{ .Cause }} drain: {{ .Outcome }}.
+  {{- " " }}Pods: {{ .Evicted }} evicted, {{ .Overridden }} overridden, {{ .PodsLeft }} left.
   {{- with .Hurt }} Hurt: {{ slack (join "; " .) }}.{{ end }}
   {{- with .Reason }} {{ slack . }}{{ end }}
 {{- end }}"}`

@@ -28,7 +28,8 @@ func ParseDaemonSet(text string) (types.NamespacedName, error) {
 func Selects(spec *corev1.PodSpec, n *corev1.Node) bool {
 	// The DaemonSet controller too takes an affinity that does not parse as no match.
 	matches, _ := nodeaffinity.NewRequiredNodeAffinity(spec.NodeSelector, spec.Affinity).Match(n)
-	return matches && (spec.NodeName == "" || spec.NodeName == n.Name) && tolerates(spec, n, func(t *corev1.Taint) bool { return !temporary(t) })
+	return matches && (spec.NodeName == "" || spec.NodeName == n.Name) &&
+		tolerates(spec, n, func(t *corev1.Taint) bool { return !temporary(t) })
 }
 
 // Tolerates reports whether the start-up taint lets a pod onto the Node.

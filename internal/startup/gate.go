@@ -140,7 +140,8 @@ func (g *Gate) liftIfReady(ctx context.Context, templates *templates) (missing [
 			// Pods have started here by now, so waiting a second time would protect none of them.
 			event = "Something put the start-up taint back, and it is lifted again"
 		default:
-			if missing = g.missing(n, templates); len(missing) > 0 {
+			missing = g.missing(n, templates)
+			if len(missing) > 0 {
 				return nil
 			}
 			event = fmt.Sprintf("The node takes pods, %s after it registered", time.Since(n.CreationTimestamp.Time).Round(time.Second))
@@ -165,7 +166,8 @@ func (g *Gate) report(status Status) {
 		g.host.Check(fmt.Errorf("the start-up taint stays, waiting for %s", describe(status.Missing)))
 		// A daemon that crashes over and over must not use up the Node's allowance of Events.
 		if !last.Overdue {
-			g.host.Event(corev1.EventTypeWarning, "StartupTimedOut", "The node takes no pods, and goes on waiting for "+describe(status.Missing))
+			g.host.Event(corev1.EventTypeWarning, "StartupTimedOut",
+				"The node takes no pods, and goes on waiting for "+describe(status.Missing))
 		}
 	}
 }

@@ -48,7 +48,9 @@ func (g *Gate) missing(n *corev1.Node, templates *templates) []Missing {
 }
 
 // whyWait returns "" if the DaemonSet is ready on the Node, or is not meant for it.
-func whyWait(set types.NamespacedName, template func(types.NamespacedName) (*corev1.PodSpec, error), n *corev1.Node, pods []*corev1.Pod) string {
+func whyWait(
+	set types.NamespacedName, template func(types.NamespacedName) (*corev1.PodSpec, error), n *corev1.Node, pods []*corev1.Pod,
+) string {
 	pod := podOf(set, pods)
 	spec, err := template(set)
 	switch {

@@ -52,12 +52,17 @@ func Restore(n *corev1.Node) {
 
 // registrationTaints mark a Node that is still to get labels, so it is too early to say which DaemonSets select it.
 // Karpenter also copies its start-up taints to the Node at that point, and would put a lifted one back.
-var registrationTaints = []string{"karpenter.sh/unregistered", "node.cloudprovider.kubernetes.io/uninitialized", "node.cluster.x-k8s.io/uninitialized"}
+var registrationTaints = []string{
+	"karpenter.sh/unregistered", "node.cloudprovider.kubernetes.io/uninitialized", "node.cluster.x-k8s.io/uninitialized",
+}
 
 // statePrefixes start the keys of taints that tell a node's state, and not what the node is for.
-var statePrefixes = []string{"node.kubernetes.io/", "karpenter.sh/", "nidhogg.uswitch.com/", "nodesteward.dev/", "status-taint.cluster-autoscaler.kubernetes.io/"}
+var statePrefixes = []string{
+	"node.kubernetes.io/", "karpenter.sh/", "nidhogg.uswitch.com/", "nodesteward.dev/", "status-taint.cluster-autoscaler.kubernetes.io/",
+}
 
 // temporary reports whether a taint is known to go away.
 func temporary(taint *corev1.Taint) bool {
-	return node.IsStartupTaint(*taint) || slices.ContainsFunc(statePrefixes, func(prefix string) bool { return strings.HasPrefix(taint.Key, prefix) })
+	return node.IsStartupTaint(*taint) ||
+		slices.ContainsFunc(statePrefixes, func(prefix string) bool { return strings.HasPrefix(taint.Key, prefix) })
 }

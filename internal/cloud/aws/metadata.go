@@ -65,13 +65,15 @@ func (m *metadata) InstanceID(providerID string) string { return InstanceID(prov
 func (m *metadata) Identity(ctx context.Context) (cloud.Identity, error) {
 	i, err := m.client.Identity(ctx)
 	return cloud.Identity{
-		ID: i.InstanceID, Type: i.InstanceType, Account: i.AccountID, Region: i.Region, Zone: i.Zone, PrivateIP: i.PrivateIP, Launched: i.Launched,
+		ID: i.InstanceID, Type: i.InstanceType, Account: i.AccountID, Region: i.Region,
+		Zone: i.Zone, PrivateIP: i.PrivateIP, Launched: i.Launched,
 	}, readError(err)
 }
 
 func (m *metadata) Details(ctx context.Context) (d cloud.Details, _ error) {
 	for path, field := range map[string]*string{
-		"instance-life-cycle": &d.PurchaseOption, "local-hostname": &d.LocalHostname, "public-hostname": &d.PublicHostname, "public-ipv4": &d.PublicIP,
+		"instance-life-cycle": &d.PurchaseOption, "local-hostname": &d.LocalHostname,
+		"public-hostname": &d.PublicHostname, "public-ipv4": &d.PublicIP,
 	} {
 		text, _, err := m.client.Item(ctx, path)
 		if err != nil {
@@ -88,7 +90,9 @@ func (m *metadata) spot(ctx context.Context) (departure.Reading, error) {
 		return departure.Reading{}, readError(err)
 	}
 	at := m.spotTime.stabilise(notice.Time)
-	return departure.Only(departure.Notice{Source: departure.Spot, ID: fmt.Sprintf("%s-%d", notice.Action, at.Unix()), Kind: notice.Action, At: at}), nil
+	return departure.Only(departure.Notice{
+		Source: departure.Spot, ID: fmt.Sprintf("%s-%d", notice.Action, at.Unix()), Kind: notice.Action, At: at,
+	}), nil
 }
 
 func (m *metadata) rebalance(ctx context.Context) (departure.Reading, error) {

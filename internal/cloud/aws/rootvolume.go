@@ -23,7 +23,8 @@ func (r *rootVolume) amend(reading departure.Reading) departure.Reading {
 	if n == nil {
 		return departure.Reading{Partial: true}
 	}
-	if record, _ := departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation); record.Holds(departure.ASG, asg.ReplacingRootVolume) {
+	record, _ := departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation)
+	if record.Holds(departure.ASG, asg.ReplacingRootVolume) {
 		return departure.Reading{Partial: !known}
 	}
 	return reading

@@ -117,7 +117,8 @@ func (m *metadata) instance(ctx context.Context) (instance, error) {
 	if err != nil {
 		return vm, err
 	}
-	if m.known = &vm; vm.PurchaseOption != cloud.Spot {
+	m.known = &vm
+	if vm.PurchaseOption != cloud.Spot {
 		m.limiter.SetLimit(callsPerSecond)
 	}
 	return vm, nil

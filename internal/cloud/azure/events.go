@@ -59,7 +59,9 @@ func (m *metadata) notices(ctx context.Context) (departure.Reading, error) {
 	vm, events, err := m.events(ctx)
 	reading := departure.Reading{Partial: err != nil}
 	for _, e := range m.tracker.track(events, reading.Partial, time.Now()) {
-		n := departure.Notice{Source: sources[e.EventType], ID: e.EventID, Kind: e.EventType, Detail: fmt.Sprintf("%.200s", e.Description), At: e.at}
+		n := departure.Notice{
+			Source: sources[e.EventType], ID: e.EventID, Kind: e.EventType, Detail: fmt.Sprintf("%.200s", e.Description), At: e.at,
+		}
 		if n.Source == departure.Spot && !vm.deletedOnEviction {
 			n.Kind += deallocates
 		}
@@ -142,7 +144,8 @@ func (t *tracker) track(events []event, partial bool, now time.Time) (current []
 		default:
 			e.at = departure.Earliest(last, now)
 		}
-		if t.times[e.EventID] = e.at; !e.at.IsZero() {
+		t.times[e.EventID] = e.at
+		if !e.at.IsZero() {
 			current = append(current, e)
 		}
 	}

@@ -83,7 +83,8 @@ func (m *metadata) Details(ctx context.Context) (cloud.Details, error) {
 		LocalHostname:  keys.optional(ctx, "instance/hostname"),
 		PublicIP:       keys.optional(ctx, "instance/network-interfaces/0/access-configs/0/external-ip"),
 	}
-	if keys.required(ctx, "instance/scheduling/preemptible") == "TRUE" || keys.optional(ctx, "instance/scheduling/provisioning-model") == "SPOT" {
+	if keys.required(ctx, "instance/scheduling/preemptible") == "TRUE" ||
+		keys.optional(ctx, "instance/scheduling/provisioning-model") == "SPOT" {
 		details.PurchaseOption = cloud.Spot
 	}
 	return details, keys.err

@@ -118,7 +118,8 @@ func (c *calendar) read(ctx context.Context) (departure.Reading, error) {
 		return departure.Reading{}, nil
 	case "TERMINATE":
 	default:
-		return departure.Reading{}, cmp.Or(keys.err, cloud.Malformed("instance/scheduling/on-host-maintenance", "want MIGRATE or TERMINATE"))
+		return departure.Reading{}, cmp.Or(keys.err,
+			cloud.Malformed("instance/scheduling/on-host-maintenance", "want MIGRATE or TERMINATE"))
 	}
 	reply, err := c.client.Do(ctx, cloud.Request{Path: root + upcomingKey, Query: "alt=json"})
 	if hasNothingYet(reply) {
@@ -170,5 +171,7 @@ func parseUpcoming(body []byte) (departure.Reading, error) {
 	if err != nil || !ok {
 		return departure.Reading{}, cloud.Malformed(upcomingKey, "want NONE, or JSON with the window's start")
 	}
-	return departure.Only(departure.Notice{Source: departure.Maintenance, ID: fmt.Sprintf("%s-%d", upcoming, start.Unix()), Kind: upcoming, At: start}), nil
+	return departure.Only(departure.Notice{
+		Source: departure.Maintenance, ID: fmt.Sprintf("%s-%d", upcoming, start.Unix()), Kind: upcoming, At: start,
+	}), nil
 }

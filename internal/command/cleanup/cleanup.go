@@ -120,7 +120,10 @@ type nodeCleanup struct {
 
 func (c *Cleaner) listNodes(ctx context.Context) ([]*nodeCleanup, error) {
 	return kube.Collect(ctx, c.API.Nodes().List, metav1.ListOptions{LabelSelector: c.Nodes.String()}, func(n *corev1.Node) *nodeCleanup {
-		return &nodeCleanup{listed: &corev1.Node{ObjectMeta: n.ObjectMeta, Spec: n.Spec, Status: corev1.NodeStatus{Conditions: n.Status.Conditions}}, entry: Entry{Object: "node/" + n.Name}}
+		return &nodeCleanup{
+			listed: &corev1.Node{ObjectMeta: n.ObjectMeta, Spec: n.Spec, Status: corev1.NodeStatus{Conditions: n.Status.Conditions}},
+			entry:  Entry{Object: "node/" + n.Name},
+		}
 	})
 }
 

@@ -25,7 +25,8 @@ func (c *Cleaner) deleteHistory(ctx context.Context) Entry {
 			err = leases.DeleteCollection(ctx, metav1.DeleteOptions{}, selected)
 		}
 	}
-	if entry.fail(err); err == nil && len(records) > 0 {
+	entry.fail(err)
+	if err == nil && len(records) > 0 {
 		entry.Removed = []string{fmt.Sprintf("the Leases that record departures: %d", len(records))}
 	}
 	return entry

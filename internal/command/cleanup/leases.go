@@ -58,7 +58,8 @@ func (c *Cleaner) listLeases(ctx context.Context, nodes []*nodeCleanup, known bo
 func (c *Cleaner) deleteLease(ctx context.Context, l *lease) Entry {
 	entry := Entry{Object: "lease/" + l.Name}
 	if len(l.targets) > 0 {
-		entry.note("it stays, since it lists targets to register if Node %s is in service at a later run", l.Annotations[departure.NodeAnnotation])
+		entry.note("it stays, since it lists targets to register if Node %s is in service at a later run",
+			l.Annotations[departure.NodeAnnotation])
 		return entry
 	}
 	if !c.DryRun {

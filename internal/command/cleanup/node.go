@@ -102,7 +102,8 @@ func (c *Cleaner) unprotect(ctx context.Context, work *nodeCleanup) error {
 		if err := c.AWS.unprotect(ctx, listed); err != nil {
 			return fmt.Errorf("instance %s is still protected from scale-in: %w", aws.InstanceID(listed.Spec.ProviderID), err)
 		}
-		if err := node.New(c.API, listed.Name).Update(ctx, func(n *corev1.Node) error { return node.RestoreLife(n, c.TaintKey, true) }); err != nil {
+		err := node.New(c.API, listed.Name).Update(ctx, func(n *corev1.Node) error { return node.RestoreLife(n, c.TaintKey, true) })
+		if err != nil {
 			return err
 		}
 	}
@@ -120,7 +121,8 @@ func removed(before, after *corev1.Node) []string {
 			gone = append(gone, "taint "+taint.ToString())
 		}
 	}
-	return slices.Concat(gone, removedKeys("label", before.Labels, after.Labels), removedKeys("annotation", before.Annotations, after.Annotations))
+	return slices.Concat(gone, removedKeys("label", before.Labels, after.Labels),
+		removedKeys("annotation", before.Annotations, after.Annotations))
 }
 
 func removedKeys(kind string, before, after map[string]string) []string {

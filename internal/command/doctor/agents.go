@@ -147,12 +147,14 @@ func agentRemedy(check string) (Severity, string) {
 }
 
 func otherHandlers(s *snapshot) []Finding {
-	return s.perWorkload(func(p *pod) bool { return p.runs(terminationHandler) && !p.program.enabled("dry-run") }, func(pods []*pod) Finding {
+	acts := func(p *pod) bool { return p.runs(terminationHandler) && !p.program.enabled("dry-run") }
+	return s.perWorkload(acts, func(pods []*pod) Finding {
 		handler := pods[0].program
 		f := Finding{
 			Severity: Warning,
-			Problem:  "runs " + handler.name + " beside the agent: it evicts pods without waiting for load balancers, and both act on each notice",
-			Remedy:   "Remove it once the agents are ready.",
+			Problem: "runs " + handler.name +
+				" beside the agent: it evicts pods without waiting for load balancers, and both act on each notice",
+			Remedy: "Remove it once the agents are ready.",
 		}
 		if handler.enabled("enable-sqs-termination-draining") {
 			f.Remedy = "Remove it, or keep in its queue only the events that instance metadata does not show."
@@ -167,13 +169,15 @@ func rebootDaemons(s *snapshot) []Finding {
 	return s.perWorkload(func(p *pod) bool { return p.runs(kured) }, func(pods []*pod) Finding {
 		f := Finding{
 			Severity: Warning,
-			Problem: "runs kured beside the agent: it takes no slot and ignores a pause, so more nodes can be down than --max-concurrent allows, " +
+			Problem: "runs kured beside the agent: it takes no slot and ignores a pause, " +
+				"so more nodes can be down than --max-concurrent allows, " +
 				"and it evicts with no surge and no wait for load balancers",
 			Remedy: "Give the agents --reboot-sentinel=/run/reboot-required (the chart value reboot.sentinel), and remove kured.",
 		}
 		switch {
 		case pods[0].program.setting("reboot-sentinel-command") != "":
-			f.Remedy = "Have a timer on each node run kured's sentinel command and create a file, give the agents that file as --reboot-sentinel, and remove kured."
+			f.Remedy = "Have a timer on each node run kured's sentinel command and create a file, " +
+				"give the agents that file as --reboot-sentinel, and remove kured."
 		case agentsReboot:
 			f.Remedy = "Remove kured. The agents have --reboot-sentinel already, so both act on the same update."
 		}

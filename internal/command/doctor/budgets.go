@@ -69,7 +69,8 @@ func closedBudgets(s *snapshot) []Finding {
 			f = explainNoSurge(f, "a pod under it", noSurge)
 		default:
 			f.Severity = Warning
-			f.Problem = fmt.Sprintf("is closed for now: %d of %d pods are healthy and it wants %d", status.CurrentHealthy, status.ExpectedPods, status.DesiredHealthy)
+			f.Problem = fmt.Sprintf("is closed for now: %d of %d pods are healthy and it wants %d",
+				status.CurrentHealthy, status.ExpectedPods, status.DesiredHealthy)
 			f.Remedy = "Fix the unready pods. unhealthyPodEvictionPolicy: AlwaysAllow lets a drain evict them."
 		}
 		found = append(found, f)
@@ -87,8 +88,9 @@ func overlappingBudgets(s *snapshot) []Finding {
 	return s.perWorkload(func(p *pod) bool { return len(covering[p]) > 1 }, func(pods []*pod) Finding {
 		return Finding{
 			Severity: Serious,
-			Problem:  fmt.Sprintf("is covered by more than one budget (%s), and the API server refuses to evict such pods", strings.Join(covering[pods[0]], ", ")),
-			Remedy:   "Narrow the selectors or delete a budget, so that each pod has one.",
+			Problem: fmt.Sprintf("is covered by more than one budget (%s), and the API server refuses to evict such pods",
+				strings.Join(covering[pods[0]], ", ")),
+			Remedy: "Narrow the selectors or delete a budget, so that each pod has one.",
 		}
 	})
 }
@@ -106,8 +108,9 @@ func statefulSetsWithoutBudget(s *snapshot) []Finding {
 	}, func(pods []*pod) Finding {
 		return Finding{
 			Severity: Warning,
-			Problem:  fmt.Sprintf("has %d replicas and no disruption budget, so drains can take several down at once", s.templates[pods[0].workload].replicas),
-			Remedy:   "Add a PodDisruptionBudget with maxUnavailable: 1.",
+			Problem: fmt.Sprintf("has %d replicas and no disruption budget, so drains can take several down at once",
+				s.templates[pods[0].workload].replicas),
+			Remedy: "Add a PodDisruptionBudget with maxUnavailable: 1.",
 		}
 	})
 }

@@ -28,7 +28,8 @@ func failingReplicaSets(s *snapshot) []Finding {
 	var found []Finding
 	for _, rs := range s.replicaSets {
 		// A quota that refuses a surge's extra pod has room again once the old pod has gone.
-		extraPod := strings.Contains(rs.createError, "exceeded quota") && slices.ContainsFunc(s.byWorkload[rs.workload], func(p *pod) bool { return p.detached })
+		extraPod := strings.Contains(rs.createError, "exceeded quota") &&
+			slices.ContainsFunc(s.byWorkload[rs.workload], func(p *pod) bool { return p.detached })
 		if rs.createError != "" && rs.replicas > 0 && !extraPod {
 			found = append(found, Finding{
 				Severity: Serious, Object: rs.Object, pods: s.byWorkload[rs.workload],
@@ -73,8 +74,9 @@ func unpullableImages(s *snapshot) []Finding {
 		name := pods[0].images[lostImage(pods[0])]
 		return Finding{
 			Severity: Serious,
-			Problem:  fmt.Sprintf("runs the image %s, which the pod %s can no longer pull", name, failing[image{pods[0].namespace, name}].name),
-			Remedy:   "Push the image again, or fix the pull secret or the registry. A new node has no cached copy.",
+			Problem: fmt.Sprintf("runs the image %s, which the pod %s can no longer pull",
+				name, failing[image{pods[0].namespace, name}].name),
+			Remedy: "Push the image again, or fix the pull secret or the registry. A new node has no cached copy.",
 		}
 	})
 }
@@ -104,7 +106,8 @@ func heldAtZero(s *snapshot) []Finding {
 		found = append(found, Finding{
 			Severity: Serious, Object: d.Object, pods: s.byWorkload[d.Object],
 			Problem: fmt.Sprintf("is at 0 replicas, where its HorizontalPodAutoscaler %s stops acting", h.Name),
-			Remedy:  fmt.Sprintf("Delete the autoscaler if that is meant, or run: kubectl -n %s scale deployment/%s --replicas=%d", d.Namespace, d.Name, minimum),
+			Remedy: fmt.Sprintf("Delete the autoscaler if that is meant, or run: kubectl -n %s scale deployment/%s --replicas=%d",
+				d.Namespace, d.Name, minimum),
 		})
 	}
 	return found
@@ -117,8 +120,10 @@ func replicasResetOnApply(s *snapshot) []Finding {
 		if h := autoscaled[d.Object]; h != nil && d.replicasAppliedBy != "" {
 			found = append(found, Finding{
 				Severity: Warning, Object: d.Object, pods: s.byWorkload[d.Object],
-				Problem: fmt.Sprintf("is scaled by the HorizontalPodAutoscaler %s, but its manifest (%s) sets replicas, so the next apply resets the count", h.Name, d.replicasAppliedBy),
-				Remedy:  "Take replicas out of the manifest. That one apply drops the count to 1, unless you first hand the field over, as with `kubectl apply edit-last-applied`.",
+				Problem: fmt.Sprintf("is scaled by the HorizontalPodAutoscaler %s, but its manifest (%s) sets replicas, "+
+					"so the next apply resets the count", h.Name, d.replicasAppliedBy),
+				Remedy: "Take replicas out of the manifest. That one apply drops the count to 1, " +
+					"unless you first hand the field over, as with `kubectl apply edit-last-applied`.",
 			})
 		}
 	}
@@ -138,10 +143,12 @@ func runawayReplicaSets(s *snapshot) []Finding {
 			f.Severity = Serious
 			f.Problem = fmt.Sprintf("has had %d hash collisions and owns %s: its controller does not recognise the ReplicaSets it creates",
 				d.collisions, cli.Count(count, "ReplicaSet"))
-			f.Remedy = "Stop the webhook or policy that changes the templates of ReplicaSets, then create the Deployment anew to reset the count."
+			f.Remedy = "Stop the webhook or policy that changes the templates of ReplicaSets, " +
+				"then create the Deployment anew to reset the count."
 		case count-runawayExcess > d.historyLimit || count > runawayCount:
 			f.Severity = Warning
-			f.Problem = fmt.Sprintf("owns %d ReplicaSets with a history limit of %d, which slows the controller that replaces evicted pods", count, d.historyLimit)
+			f.Problem = fmt.Sprintf("owns %d ReplicaSets with a history limit of %d, "+
+				"which slows the controller that replaces evicted pods", count, d.historyLimit)
 			f.Remedy = "Find what keeps changing its template, let a rollout complete, and keep revisionHistoryLimit low."
 		default:
 			continue
@@ -160,8 +167,10 @@ func crashingSurges(s *snapshot) []Finding {
 		if large := surge >= largeSurge || surge >= 2 && 2*surge >= d.replicas; large && 2*crashing >= surge {
 			found = append(found, Finding{
 				Severity: Serious, Object: d.Object, pods: pods,
-				Problem: fmt.Sprintf("runs %d pods beyond its %d, and %d are crash-looping: they hold the room that evicted pods need", surge, d.replicas, crashing),
-				Remedy:  fmt.Sprintf("Lower maxSurge, and fix the new version or run: kubectl -n %s rollout undo deployment/%s", d.Namespace, d.Name),
+				Problem: fmt.Sprintf("runs %d pods beyond its %d, and %d are crash-looping: they hold the room that evicted pods need",
+					surge, d.replicas, crashing),
+				Remedy: fmt.Sprintf("Lower maxSurge, and fix the new version or run: kubectl -n %s rollout undo deployment/%s",
+					d.Namespace, d.Name),
 			})
 		}
 	}

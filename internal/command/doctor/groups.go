@@ -136,8 +136,9 @@ func groupsWithBalancerChecks(s *snapshot) []Finding {
 		if inCluster && !suspended && slices.Contains(splitList(sdk.ToString(g.HealthCheckType)), "ELB") {
 			found = append(found, Finding{
 				Severity: Warning, Object: groupObject(g),
-				Problem: "has ELB health checks on, so it terminates a node whose drain fails a balancer's check, as /lb-health does on any drain",
-				Remedy:  "Set the group's health check type to EC2, unless every drain may end the instance.",
+				Problem: "has ELB health checks on, so it terminates a node whose drain fails a balancer's check, " +
+					"as /lb-health does on any drain",
+				Remedy: "Set the group's health check type to EC2, unless every drain may end the instance.",
 			})
 		}
 	}

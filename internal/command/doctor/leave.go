@@ -84,8 +84,9 @@ func longGracePeriods(s *snapshot) []Finding {
 	return s.perWorkload(func(p *pod) bool { return p.evictable() && grace(p) < p.needs.Grace }, func(pods []*pod) Finding {
 		return Finding{
 			Severity: Warning,
-			Problem:  fmt.Sprintf("asks for %.0f s to stop, but a spot notice leaves it %.0f s at most", pods[0].needs.Grace.Seconds(), grace(pods[0]).Seconds()),
-			Remedy:   "Make it stop sooner and lower terminationGracePeriodSeconds, or keep it on on-demand nodes.",
+			Problem: fmt.Sprintf("asks for %.0f s to stop, but a spot notice leaves it %.0f s at most",
+				pods[0].needs.Grace.Seconds(), grace(pods[0]).Seconds()),
+			Remedy: "Make it stop sooner and lower terminationGracePeriodSeconds, or keep it on on-demand nodes.",
 		}
 	})
 }
@@ -131,8 +132,9 @@ func localVolumes(s *snapshot) []Finding {
 	return s.perWorkload(func(p *pod) bool { return p.moves() && len(volumesOf(p)) > 0 }, func(pods []*pod) Finding {
 		return Finding{
 			Severity: Serious,
-			Problem:  "uses a PersistentVolume that exists on one node only (" + some(volumesOf(pods...)) + "), so it cannot start elsewhere",
-			Remedy:   "Move it to network storage, or have something delete the claim when its node is gone.",
+			Problem: "uses a PersistentVolume that exists on one node only (" +
+				some(volumesOf(pods...)) + "), so it cannot start elsewhere",
+			Remedy: "Move it to network storage, or have something delete the claim when its node is gone.",
 		}
 	})
 }

@@ -51,7 +51,8 @@ func mayHoldData(dir string) bool {
 	dir = path.Join("/", dir) + "/"
 	// A dot folder such as ~/.cache counts like any other.
 	folders := strings.Split(strings.ReplaceAll(dir, "/.", "/"), "/")
-	return !containsAny(folders, scratchWords...) && !slices.ContainsFunc(scratchRoots, func(root string) bool { return strings.HasPrefix(dir, root) })
+	return !containsAny(folders, scratchWords...) &&
+		!slices.ContainsFunc(scratchRoots, func(root string) bool { return strings.HasPrefix(dir, root) })
 }
 
 func writablePaths(containers []corev1.Container, volume string) (paths []string) {

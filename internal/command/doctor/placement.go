@@ -40,7 +40,10 @@ type scheduling struct {
 }
 
 func newScheduling() scheduling {
-	return scheduling{resources: []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods}, placements: map[string]*placement{}}
+	return scheduling{
+		resources:  []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods},
+		placements: map[string]*placement{},
+	}
 }
 
 func (s *scheduling) requestsOf(p *corev1.Pod) amounts {

@@ -99,7 +99,8 @@ func nodesWithoutRoom(s *snapshot) []Finding {
 			Severity: Warning, Object: objectOf("Node", from.node), pods: left,
 			Problem: fmt.Sprintf("has %s that no other node has room for (%s)", cli.Count(len(left), "pod"), some(names)),
 			shared:  "has pods that no other node has room for",
-			Remedy:  "An autoscaler may add a node, and the pods wait for it. Otherwise add one that their selectors and tolerations admit, or lower their requests.",
+			Remedy: "An autoscaler may add a node, and the pods wait for it. " +
+				"Otherwise add one that their selectors and tolerations admit, or lower their requests.",
 		})
 	}
 	return found

@@ -57,8 +57,9 @@ func misdeclaredTaints(s *snapshot) []Finding {
 	for key := range keys {
 		found = append(found, s.perAutoscaler(func(p *program) bool { return p.countsAsUnready(key) }, Finding{
 			Severity: Serious,
-			Problem:  "takes the lifespan taint " + key + " for an ignore or startup taint, so it counts every node as unready and stops scaling",
-			Remedy:   "Declare the key with --status-taint only. The default key needs no flag.",
+			Problem: "takes the lifespan taint " + key +
+				" for an ignore or startup taint, so it counts every node as unready and stops scaling",
+			Remedy: "Declare the key with --status-taint only. The default key needs no flag.",
 		})...)
 		found = append(found, s.perAutoscaler(func(p *program) bool {
 			return !p.countsAsUnready(key) && !strings.HasPrefix(key, statusPrefix) && !slices.Contains(p.flag("status-taint"), key)
@@ -114,12 +115,18 @@ func intolerantDaemonSets(s *snapshot) []Finding {
 				barred, key = append(barred, n.Name), state.Policy.TaintKey
 			}
 		}
-		f := Finding{Object: objectOf("DaemonSet", set), Remedy: fmt.Sprintf("Add {key: %s, operator: Exists} to the tolerations of its template.", key)}
+		f := Finding{
+			Object: objectOf("DaemonSet", set),
+			Remedy: fmt.Sprintf("Add {key: %s, operator: Exists} to the tolerations of its template.", key),
+		}
 		switch {
 		case len(barred) > 0:
-			f.Severity, f.Problem = Serious, "does not tolerate the lifespan taint, so it gets no new pod where less than --max-lifespan-request is left, now or later on "+some(barred)
+			f.Severity = Serious
+			f.Problem = "does not tolerate the lifespan taint, " +
+				"so it gets no new pod where less than --max-lifespan-request is left, now or later on " + some(barred)
 		case len(heldBack) > 0:
-			f.Severity, f.Problem = Warning, "does not tolerate the lifespan taint, which holds --lifespan=enforce at prefer on "+some(heldBack)
+			f.Severity = Warning
+			f.Problem = "does not tolerate the lifespan taint, which holds --lifespan=enforce at prefer on " + some(heldBack)
 		default:
 			continue
 		}
@@ -148,8 +155,10 @@ func unusedTolerations(s *snapshot) []Finding {
 	return s.perWorkload(func(p *pod) bool { return !p.daemon() && len(unused(p)) > 0 }, func(pods []*pod) Finding {
 		return Finding{
 			Severity: Warning,
-			Problem:  "tolerates the lifespan taint " + some(unused(pods[0])) + ", which no node has, so a node's age does not affect where it runs",
-			Remedy:   "Set the chart value lifespan.mode=prefer, or turn the webhook on with webhook.enabled=true. If age no longer matters, remove the tolerations.",
+			Problem: "tolerates the lifespan taint " + some(unused(pods[0])) +
+				", which no node has, so a node's age does not affect where it runs",
+			Remedy: "Set the chart value lifespan.mode=prefer, or turn the webhook on with webhook.enabled=true. " +
+				"If age no longer matters, remove the tolerations.",
 		}
 	})
 }
@@ -162,7 +171,9 @@ func repelled(spec *corev1.PodSpec, n *corev1.Node, lifespanKey string) bool {
 		if passing || taint.Key == lifespanKey || taint.Effect == corev1.TaintEffectPreferNoSchedule {
 			return false
 		}
-		return !slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Logger{}, &taint, true) })
+		return !slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool {
+			return t.ToleratesTaint(klog.Logger{}, &taint, true)
+		})
 	})
 }
 

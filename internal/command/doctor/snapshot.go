@@ -96,7 +96,8 @@ func (s *snapshot) index() {
 }
 
 func (s *snapshot) indexWorkloads() {
-	s.templates, s.deploymentOf, s.accessModes = map[Object]template{}, map[Object]*deployment{}, map[Object][]corev1.PersistentVolumeAccessMode{}
+	s.templates, s.deploymentOf = map[Object]template{}, map[Object]*deployment{}
+	s.accessModes = map[Object][]corev1.PersistentVolumeAccessMode{}
 	for i, d := range s.deployments {
 		s.templates[d.Object], s.deploymentOf[d.Object] = d.template, &s.deployments[i]
 	}

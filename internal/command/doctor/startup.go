@@ -70,7 +70,8 @@ func gatedWithoutAgent(s *snapshot) []Finding {
 			found = append(found, whileStarting(n, Finding{
 				Severity: Serious, Object: objectOf("Node", n),
 				Problem: "has the start-up taint and no agent that would lift it, so it takes no pods",
-				Remedy:  "Run the agent there, without --dry-run, or register such nodes without the taint. To lift it now: kubectl taint node NODE " + startup.TaintKey + "-",
+				Remedy: "Run the agent there, without --dry-run, or register such nodes without the taint. To lift it now: " +
+					"kubectl taint node NODE " + startup.TaintKey + "-",
 			}))
 		}
 	}
@@ -84,6 +85,9 @@ func gatedWithoutAgent(s *snapshot) []Finding {
 		set := s.daemonSet(p.workload)
 		return set != nil && !toleratesStartupTaint(set)
 	}, func([]*pod) Finding {
-		return Finding{Severity: Serious, Problem: "does not tolerate the start-up taint, so a new node gets no agent to lift it", Remedy: tolerationRemedy}
+		return Finding{
+			Severity: Serious, Problem: "does not tolerate the start-up taint, so a new node gets no agent to lift it",
+			Remedy: tolerationRemedy,
+		}
 	})...)
 }

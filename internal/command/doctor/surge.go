@@ -84,7 +84,8 @@ func leftoverMarks(s *snapshot) []Finding {
 		found = append(found, Finding{
 			Severity: Warning, Object: Object{"Pod", p.namespace, p.name},
 			Problem: fmt.Sprintf("has a surge's mark though %s is neither draining nor cordoned, and %s", p.node, harm),
-			Remedy:  "A running agent undoes this within seconds, so see to the node's agent. If the agents are uninstalled, run nodesteward cleanup.",
+			Remedy: "A running agent undoes this within seconds, so see to the node's agent. If the agents are uninstalled, " +
+				"run nodesteward cleanup.",
 		})
 	}
 	return found

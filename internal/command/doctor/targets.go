@@ -45,7 +45,8 @@ func listBindings(ctx context.Context, api *kube.Client) ([]targetGroupBinding, 
 		return nil, err
 	}
 	list := func(ctx context.Context, opts metav1.ListOptions) (*unstructured.UnstructuredList, error) {
-		result := get(bindingsAPI+"/"+string(bindings)).Param("limit", strconv.FormatInt(opts.Limit, 10)).Param("continue", opts.Continue).Do(ctx)
+		limit := strconv.FormatInt(opts.Limit, 10)
+		result := get(bindingsAPI+"/"+string(bindings)).Param("limit", limit).Param("continue", opts.Continue).Do(ctx)
 		if err := result.Error(); err != nil {
 			return nil, err
 		}

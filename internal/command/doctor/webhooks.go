@@ -90,8 +90,9 @@ func deadWebhooks(s *snapshot) []Finding {
 		covered, service := s.covered(w, s.pods), w.ClientConfig.Service
 		f := Finding{
 			Severity: Serious, Object: w.configuration, pods: covered,
-			Problem: fmt.Sprintf("has the fail-closed webhook %s, whose Service %s/%s has no ready pod, so the pods it covers (%d now) cannot be replaced", w.Name, service.Namespace, service.Name, len(covered)),
-			Remedy:  "Bring the webhook back, or delete its configuration if it is a leftover.",
+			Problem: fmt.Sprintf("has the fail-closed webhook %s, whose Service %s/%s has no ready pod, "+
+				"so the pods it covers (%d now) cannot be replaced", w.Name, service.Namespace, service.Name, len(covered)),
+			Remedy: "Bring the webhook back, or delete its configuration if it is a leftover.",
 		}
 		if len(covered) == 0 {
 			f.Severity = Warning
@@ -111,8 +112,9 @@ func selfCoveringWebhooks(s *snapshot) []Finding {
 		}
 		f := Finding{
 			Severity: Serious, Object: w.configuration, pods: own,
-			Problem: fmt.Sprintf("has the fail-closed webhook %s, which covers its own pods (%s): once they are all gone, none can be created", w.Name, own[0].workload),
-			Remedy:  fmt.Sprintf("Exclude the namespace %s with a namespaceSelector, or set failurePolicy: Ignore.", own[0].namespace),
+			Problem: fmt.Sprintf("has the fail-closed webhook %s, which covers its own pods (%s): once they are all gone, "+
+				"none can be created", w.Name, own[0].workload),
+			Remedy: fmt.Sprintf("Exclude the namespace %s with a namespaceSelector, or set failurePolicy: Ignore.", own[0].namespace),
 		}
 		if len(w.MatchConditions) > 0 {
 			f.Severity = Warning

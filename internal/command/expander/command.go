@@ -52,15 +52,18 @@ func NewCommand(run func(*cobra.Command, *Options) error) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	cli.DurationVar(flags, &o.AvoidFor, "avoid-for", 30*time.Minute, "how long a spot or rebalance notice counts against its instance type and zone")
+	cli.DurationVar(flags, &o.AvoidFor, "avoid-for", 30*time.Minute,
+		"how long a spot or rebalance notice counts against its instance type and zone")
 	flags.StringVar(&o.SharesFile, "shares-file", "", "YAML file of target shares by instance type or group, reloaded when it changes")
-	flags.StringVar(&o.GroupLabel, "group-label", "", "node label that names the groups of --shares-file (default: that of EKS, eksctl, kOps, AKS or GKE)")
+	flags.StringVar(&o.GroupLabel, "group-label", "",
+		"node label that names the groups of --shares-file (default: that of EKS, eksctl, kOps, AKS or GKE)")
 	flags.StringVar(&o.Namespace, "namespace", "", "namespace of the agents' history and of --tls-secret (required)")
 	flags.StringVar(&o.Listen, "listen", "127.0.0.1:9444", "address for gRPC, over TLS")
 	flags.StringVar(&o.MetricsListen, "metrics-listen", "127.0.0.1:9875", "address for /metrics, /healthz and /readyz")
 	flags.StringVar(&o.Secret, "tls-secret", "", "Secret in which to make and keep a certificate authority, instead of files")
 	flags.StringVar(&o.Host, "tls-host", "", "name by which the autoscaler calls the expander, for --tls-secret")
-	flags.StringVar(&configMap, "ca-configmap", "", "NAMESPACE/NAME of a ConfigMap to fill with that authority's certificate, for the autoscaler to mount")
+	flags.StringVar(&configMap, "ca-configmap", "",
+		"NAMESPACE/NAME of a ConfigMap to fill with that authority's certificate, for the autoscaler to mount")
 	flags.StringVar(&o.CertFile, "tls-cert-file", "", "certificate to serve, reloaded when it changes")
 	flags.StringVar(&o.KeyFile, "tls-key-file", "", "key of --tls-cert-file")
 	cli.DurationVar(flags, &o.SyncInterval, "sync-interval", 10*time.Second, "time between checks of --shares-file and of the certificate")

@@ -84,12 +84,14 @@ func (r *Result) printCoverage(p page) {
 	if c.Records == 0 {
 		return
 	}
-	p.line("The history has %s, and goes back to %s (%s ago).", cli.Count(c.Records, "record"), moment(c.Oldest), span(r.Time.Sub(c.Oldest)))
+	p.line("The history has %s, and goes back to %s (%s ago).",
+		cli.Count(c.Records, "record"), moment(c.Oldest), span(r.Time.Sub(c.Oldest)))
 	if !c.DrainsWholeSince.IsZero() {
 		p.line("It is near its limit of %d drains, so some from before %s may be missing.", history.MaxDrains, moment(c.DrainsWholeSince))
 	}
 	if !c.OthersWholeSince.IsZero() && !r.query.aboutPods() {
-		p.line("It is near its limit of %d departures without a drain, so some from before %s may be missing.", history.MaxBrief, moment(c.OthersWholeSince))
+		p.line("It is near its limit of %d departures without a drain, so some from before %s may be missing.",
+			history.MaxBrief, moment(c.OthersWholeSince))
 	}
 	if c.OmittingPods > 0 && r.query.aboutPods() {
 		p.line("Some pods are not named in %s.", cli.Count(c.OmittingPods, "record"))
@@ -107,7 +109,10 @@ func (r *Result) printOverview(p page) {
 		if action == departure.Ignore.String() {
 			action = ""
 		}
-		rows = append(rows, []string{d.began().UTC().Format(time.DateTime), d.Node, d.Instance.Type, d.Instance.Zone, string(d.Cause), action, d.outcome(), d.podCounts()})
+		rows = append(rows, []string{
+			d.began().UTC().Format(time.DateTime), d.Node, d.Instance.Type,
+			d.Instance.Zone, string(d.Cause), action, d.outcome(), d.podCounts(),
+		})
 	}
 	p.table(rows)
 	if more := len(r.Departures) - len(shown); more > 0 {
@@ -136,7 +141,9 @@ func (r *Result) printWorkload(p page) {
 	for _, d := range r.Departures {
 		for _, pod := range slices.Backward(inOrder(d.Pods)) {
 			rows = append(rows, slices.Concat(
-				[]string{format(pod.Signalled, time.DateTime), pod.Namespace + "/" + pod.Name, d.Node, string(cmp.Or(pod.Cause, d.Cause))}, d.fate(&pod)))
+				[]string{
+					format(pod.Signalled, time.DateTime), pod.Namespace + "/" + pod.Name, d.Node, string(cmp.Or(pod.Cause, d.Cause)),
+				}, d.fate(&pod)))
 		}
 	}
 	p.table(rows)
@@ -147,7 +154,9 @@ func (r *Result) printWorkload(p page) {
 // inOrder puts the pods that never left last.
 func inOrder(pods []history.Pod) []history.Pod {
 	never := time.Unix(1<<40, 0)
-	return slices.SortedStableFunc(slices.Values(pods), func(a, b history.Pod) int { return cmp.Or(a.Left(), never).Compare(cmp.Or(b.Left(), never)) })
+	return slices.SortedStableFunc(slices.Values(pods), func(a, b history.Pod) int {
+		return cmp.Or(a.Left(), never).Compare(cmp.Or(b.Left(), never))
+	})
 }
 
 var fateHeader = []string{"GRACE", "GONE", "REPLACEMENT READY", "NOTE"}
@@ -156,7 +165,8 @@ var fateHeader = []string{"GRACE", "GONE", "REPLACEMENT READY", "NOTE"}
 func (d Departure) fate(p *history.Pod) []string {
 	var grace, gone, replaced string
 	if !p.Signalled.IsZero() {
-		if grace = fmt.Sprintf("%ds", p.GraceGiven); p.GraceGiven < p.GraceAsked {
+		grace = fmt.Sprintf("%ds", p.GraceGiven)
+		if p.GraceGiven < p.GraceAsked {
 			grace += fmt.Sprintf(" of %ds", p.GraceAsked)
 		}
 		gone = "not seen"

@@ -47,7 +47,9 @@ func ParseName(text string) (Name, error) {
 
 func (n Name) String() string { return strings.Join(append(slices.Clone(n.Prefixes), n.Name), "/") }
 
-var shortKinds = map[string]string{"po": "pod", "deploy": "deployment", "sts": "statefulset", "ds": "daemonset", "rs": "replicaset", "cj": "cronjob"}
+var shortKinds = map[string]string{
+	"po": "pod", "deploy": "deployment", "sts": "statefulset", "ds": "daemonset", "rs": "replicaset", "cj": "cronjob",
+}
 
 func (n Name) allows(namespace, kind string) bool {
 	kind = strings.ToLower(kind)

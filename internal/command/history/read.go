@@ -69,7 +69,8 @@ func Read(ctx context.Context, leases kube.Leases, nodes kube.Nodes, query Query
 		label string
 		add   func(*coordinationv1.Lease) error
 	}{{history.Label, r.addRecord}, {departure.KeepUntilLabel, r.addDeparted}} {
-		_, err := kube.Collect(ctx, leases.List, metav1.ListOptions{LabelSelector: kind.label, Limit: pageSize}, func(lease *coordinationv1.Lease) (none struct{}) {
+		selected := metav1.ListOptions{LabelSelector: kind.label, Limit: pageSize}
+		_, err := kube.Collect(ctx, leases.List, selected, func(lease *coordinationv1.Lease) (none struct{}) {
 			if history.Expired(lease, now) {
 				return none
 			}
@@ -130,7 +131,8 @@ func (r *reader) count(record *history.Record) bool {
 	if record.Counts.Omitted > 0 {
 		c.OmittingPods++
 	}
-	if r.query.Node != "" && strings.HasPrefix(record.Node, strings.ToLower(r.query.Node)) && !strings.EqualFold(record.Node, r.query.Node) {
+	if r.query.Node != "" && strings.HasPrefix(record.Node, strings.ToLower(r.query.Node)) &&
+		!strings.EqualFold(record.Node, r.query.Node) {
 		r.suggest("--node " + record.Node)
 	}
 	return r.query.matchesRecord(record)

@@ -33,7 +33,8 @@ func (r *Result) printTimelines(p page) {
 			continue
 		}
 		for _, pod := range inOrder(d.Pods) {
-			if separate(); pod.Name != r.query.Pod.Name {
+			separate()
+			if pod.Name != r.query.Pod.Name {
 				p.line("Pod %s/%s took the place of %s.", pod.Namespace, pod.Replacement.Name, pod.Name)
 			}
 			d.printPod(p, &pod, r.Time)
@@ -72,7 +73,9 @@ func (d Departure) printNode(p page, now time.Time) {
 	if len(d.Pods) > 0 {
 		rows := [][]string{slices.Concat([]string{"SIGNALLED", "POD", "WORKLOAD"}, fateHeader)}
 		for _, pod := range inOrder(d.Pods) {
-			rows = append(rows, slices.Concat([]string{format(pod.Signalled, time.TimeOnly), pod.Namespace + "/" + pod.Name, pod.Workload.String()}, d.fate(&pod)))
+			rows = append(rows, slices.Concat([]string{
+				format(pod.Signalled, time.TimeOnly), pod.Namespace + "/" + pod.Name, pod.Workload.String(),
+			}, d.fate(&pod)))
 		}
 		p.line("")
 		p.table(rows)
@@ -146,7 +149,8 @@ func (d Departure) whyItStopped(p *history.Pod) string {
 	case !p.Gone.IsZero():
 		return fmt.Sprintf("%s was gone by %s, while %s. The agent has no record of evicting it.%s", pod, moment(p.Gone), drain, held)
 	case !d.Ended.IsZero() && d.Unfinished:
-		return fmt.Sprintf("%s had to leave, because %s. No signal was recorded before the machine or its agent stopped.%s", pod, drain, held)
+		return fmt.Sprintf("%s had to leave, because %s. No signal was recorded before the machine or its agent stopped.%s",
+			pod, drain, held)
 	case !d.Ended.IsZero():
 		return fmt.Sprintf("%s was not stopped when %s at %s.%s", pod, drain, moment(d.began()), held)
 	}

@@ -19,7 +19,9 @@ type followed struct {
 }
 
 func follow(ctx context.Context, nodes kube.Nodes, query Query) kube.Nodes {
-	cache := &kube.Cache[corev1.Node, *corev1.Node]{Source: kube.From(nodes), Selected: query.options(), Keep: node.Slim, Changed: new(wake.Signal)}
+	cache := &kube.Cache[corev1.Node, *corev1.Node]{
+		Source: kube.From(nodes), Selected: query.options(), Keep: node.Slim, Changed: new(wake.Signal),
+	}
 	go cache.Run(ctx)
 	return followed{nodes, cache}
 }

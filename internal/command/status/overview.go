@@ -29,7 +29,8 @@ func timeless(cell func(Node) string) func(Node, time.Time) string {
 	return func(n Node, _ time.Time) string { return cell(n) }
 }
 
-// columns are those that matter in a state. If the screen is narrow, in-service nodes lose theirs from the right, and the others' rows wrap.
+// columns are those that matter in a state.
+// If the screen is narrow, in-service nodes lose theirs from the right, and the others' rows wrap.
 func (s State) columns() []column {
 	switch s {
 	case Attention:
@@ -108,7 +109,8 @@ func (f Fleet) overview(lines []string, screen cli.Screen) []string {
 	}
 	hidden := Totals{}
 	for _, s := range sections {
-		if hidden[s.state] = len(s.rows) - s.shown; s.shown > 0 {
+		hidden[s.state] = len(s.rows) - s.shown
+		if s.shown > 0 {
 			lines = paragraphs(lines, slices.Concat(s.title, slices.Concat(s.rows[:s.shown]...)))
 		}
 	}
@@ -129,7 +131,8 @@ func commonDomain(nodes []Node) (common string) {
 	for _, n := range nodes {
 		// A name that is an IP address has no domain.
 		if _, domain, _ := strings.Cut(n.Name, "."); strings.Trim(domain, "0123456789.") != "" {
-			if counts["."+domain]++; counts["."+domain] > counts[common] {
+			counts["."+domain]++
+			if counts["."+domain] > counts[common] {
 				common = "." + domain
 			}
 		}

@@ -54,5 +54,6 @@ func Find(ctx context.Context, nodes kube.Nodes, leases kube.Leases, query Query
 		fleet, err = Read(ctx, nodes, leases, query, now)
 		return fleet, query, err
 	}
-	return fleet, query, fmt.Errorf("%d nodes start with %q, such as %s and %s; give the whole name", len(names), query.Name, names[0], names[1])
+	return fleet, query, fmt.Errorf("%d nodes start with %q, such as %s and %s; give the whole name",
+		len(names), query.Name, names[0], names[1])
 }

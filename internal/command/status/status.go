@@ -96,7 +96,8 @@ func fromNode(n *corev1.Node) Node {
 		row.Born, row.Ends, row.LifespanMode = state.Born, state.Ends, state.Mode
 	}
 	if text, ok := n.Annotations[lifespan.ProtectedUntilAnnotation]; ok {
-		if row.ProtectedUntil, err = time.Parse(time.RFC3339, text); err != nil {
+		row.ProtectedUntil, err = time.Parse(time.RFC3339, text)
+		if err != nil {
 			row.readable(fmt.Errorf("annotation %s is unreadable: %w", lifespan.ProtectedUntilAnnotation, err))
 		}
 	}

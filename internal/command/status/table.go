@@ -17,7 +17,9 @@ import (
 
 // table is for a pipe or a file: one whole line for each node, however wide.
 func (f Fleet) table() []string {
-	rows := [][]string{{"NODE", "TYPE", "AGE", "LIFE LEFT", "PROMISE", "NOTICE", "STEP", "PODS LEFT", "DEADLINE", "AGENT", "GROUP", "STATE"}}
+	rows := [][]string{
+		{"NODE", "TYPE", "AGE", "LIFE LEFT", "PROMISE", "NOTICE", "STEP", "PODS LEFT", "DEADLINE", "AGENT", "GROUP", "STATE"},
+	}
 	for _, n := range f.ranked() {
 		rows = append(rows, []string{
 			n.Name, n.machineType(), since(n.Born, f.Time), n.lifeLeft(f.Time), remaining(n.ProtectedUntil, f.Time),

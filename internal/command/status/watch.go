@@ -51,7 +51,8 @@ func (w Watch) Run(ctx context.Context) error {
 				_ = cli.PrintLines(w.ErrOut, cli.Screen{}.Wrap("nodesteward: ", note))
 			}
 		}
-		if said = notes; ok {
+		said = notes
+		if ok {
 			if err := write(w.Out, fleet); err != nil {
 				return err
 			}
@@ -65,7 +66,8 @@ func (w Watch) read(ctx context.Context) (fleet Fleet, notes []string, ok bool) 
 	if err != nil {
 		return fleet, []string{err.Error() + "; trying again"}, false
 	}
-	if notes = fleet.Notes(); w.Query.Name != "" && len(fleet.Nodes) == 0 {
+	notes = fleet.Notes()
+	if w.Query.Name != "" && len(fleet.Nodes) == 0 {
 		notes = append(notes, "the Node "+w.Query.Name+" is gone")
 	}
 	return fleet, notes, true
@@ -114,12 +116,14 @@ func (c *changes) write(w io.Writer, fleet Fleet) error {
 		c.start = fleet.Time
 	}
 	before, now, worded := c.last, fleet.facts(c.start), fleet.facts(fleet.Time)
-	if c.last = now; first {
+	c.last = now
+	if first {
 		return cli.PrintLines(w, fleet.Lines(c.query, cli.Screen{}))
 	}
 	// What could not be read has not changed.
 	for subject, fact := range before {
-		if subject == pauseFact && fleet.PauseUnknown != "" || strings.HasPrefix(fact, string(Deleted)) && fleet.Incomplete != "" && now[subject] == "" {
+		if subject == pauseFact && fleet.PauseUnknown != "" ||
+			strings.HasPrefix(fact, string(Deleted)) && fleet.Incomplete != "" && now[subject] == "" {
 			now[subject] = fact
 		}
 	}
@@ -128,7 +132,8 @@ func (c *changes) write(w io.Writer, fleet Fleet) error {
 	maps.Copy(subjects, now)
 	for _, subject := range slices.Sorted(maps.Keys(subjects)) {
 		if before[subject] != now[subject] {
-			lines = append(lines, cli.Escape(fleet.Time.Format(time.TimeOnly)+"  "+subject+"  "+cmp.Or(worded[subject], "no longer listed")))
+			lines = append(lines,
+				cli.Escape(fleet.Time.Format(time.TimeOnly)+"  "+subject+"  "+cmp.Or(worded[subject], "no longer listed")))
 		}
 	}
 	return cli.PrintLines(w, lines)

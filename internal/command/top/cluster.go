@@ -66,7 +66,8 @@ func newPod(from *corev1.Pod) pod {
 
 // pods lists the running pods that a filter picks.
 func (c *Cluster) pods(ctx context.Context, filter Filter) (map[podName]*pod, error) {
-	all, err := kube.Collect(ctx, c.API.Pods(filter.Namespace).List, metav1.ListOptions{LabelSelector: filter.Selector, FieldSelector: running}, newPod)
+	selected := metav1.ListOptions{LabelSelector: filter.Selector, FieldSelector: running}
+	all, err := kube.Collect(ctx, c.API.Pods(filter.Namespace).List, selected, newPod)
 	if err != nil {
 		return nil, fmt.Errorf("list the pods: %w", err)
 	}
@@ -103,7 +104,8 @@ func newAgent(from *corev1.Pod) agent {
 
 // agents returns the running agents by node.
 func (c *Cluster) agents(ctx context.Context) (map[string]agent, error) {
-	all, err := kube.Collect(ctx, c.API.Pods(c.AgentNamespace).List, metav1.ListOptions{LabelSelector: agentSelector, FieldSelector: running}, newAgent)
+	selected := metav1.ListOptions{LabelSelector: agentSelector, FieldSelector: running}
+	all, err := kube.Collect(ctx, c.API.Pods(c.AgentNamespace).List, selected, newAgent)
 	if err != nil {
 		return nil, fmt.Errorf("find the agents (--agent-namespace looks in only one namespace): %w", err)
 	}
@@ -179,7 +181,8 @@ func (c *Cluster) ask(ctx context.Context, a agent) (*cgroup.Report, error) {
 	report, err := get("http")
 	if err != nil && a.webConfig {
 		var secureErr error
-		if report, secureErr = get("https"); secureErr == nil {
+		report, secureErr = get("https")
+		if secureErr == nil {
 			return report, nil
 		}
 		err = fmt.Errorf("%w; with TLS: %w", err, secureErr)

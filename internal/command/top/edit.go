@@ -66,7 +66,8 @@ func (e *specEdit) apply(r Replicas) {
 	}
 	podLimit := 0.0
 	if r.SharesPodLimit && s.LimitCores > 0 {
-		if podLimit = s.LimitCores; e.template.Resources == nil && r.LimitCores != nil {
+		podLimit = s.LimitCores
+		if e.template.Resources == nil && r.LimitCores != nil {
 			// The pod's limit is the sum of its containers'.
 			s.LimitCores = have.Limits.Cpu().AsApproximateFloat64() + podLimit - *r.LimitCores
 		} else {
@@ -116,7 +117,8 @@ func (e *specEdit) raisePod(c change, before, after corev1.ResourceRequirements,
 			c.request = sum
 		}
 	}
-	if c.apply(patch, have, guaranteed); len(patch.Limits)+len(patch.Requests) > 0 {
+	c.apply(patch, have, guaranteed)
+	if len(patch.Limits)+len(patch.Requests) > 0 {
 		e.patch.Resources = patch
 	}
 }
@@ -134,7 +136,8 @@ func (c change) apply(patch *corev1.ResourceRequirements, have corev1.ResourceRe
 	limit, request := larger(oldLimit, c.limit), larger(oldRequest, c.request)
 	switch {
 	case c.lower && !c.limit.IsZero():
-		if limit = c.limit; request.Cmp(limit) > 0 {
+		limit = c.limit
+		if request.Cmp(limit) > 0 {
 			request = limit
 		}
 	case !limit.IsZero():

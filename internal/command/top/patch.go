@@ -69,7 +69,8 @@ func (c *Cluster) Patch(ctx context.Context, summary *Summary) (string, error) {
 	}
 	edit := &specEdit{template: &pod.Spec, pod: pod, resizeOnly: true}
 	if target.Kind != "Pod" {
-		if target, edit.template, err = c.template(ctx, target); err != nil {
+		target, edit.template, err = c.template(ctx, target)
+		if err != nil {
 			return "", err
 		}
 		edit.resizeOnly = false
@@ -91,7 +92,8 @@ func (c *Cluster) mergeJobs(ctx context.Context, rows []Replicas) []Replicas {
 			return rows
 		}
 		var err error
-		if r.Workload, _, err = c.template(ctx, r.Workload); err != nil || len(merged) > 0 && r.Workload != merged[0].Workload {
+		r.Workload, _, err = c.template(ctx, r.Workload)
+		if err != nil || len(merged) > 0 && r.Workload != merged[0].Workload {
 			return rows
 		}
 		if i := slices.IndexFunc(merged, func(m Replicas) bool { return m.Container == r.Container }); i < 0 {

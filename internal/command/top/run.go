@@ -47,7 +47,8 @@ func Run(ctx context.Context, source Source, options Options, out io.Writer) err
 			if !source.wait(ctx, options.Interval) {
 				return nil
 			}
-			if report, err = source.Read(ctx); ctx.Err() != nil {
+			report, err = source.Read(ctx)
+			if ctx.Err() != nil {
 				return nil
 			} else if err != nil {
 				return err
@@ -81,10 +82,12 @@ func wantsColor() bool { return os.Getenv("NO_COLOR") == "" }
 func live(ctx context.Context, source Source, first *cgroup.Report, interval time.Duration, terminal io.Writer) error {
 	return cli.Redraw(ctx, terminal, 0, func(ctx context.Context, size cli.Screen) []string {
 		s, report := screen{width: size.Width, height: size.Height, color: wantsColor(), filtered: source.filtered}, first
-		if first = nil; report == nil {
+		first = nil
+		if report == nil {
 			source.wait(ctx, interval)
 			var err error
-			if report, err = source.Read(ctx); err != nil {
+			report, err = source.Read(ctx)
+			if err != nil {
 				return s.wrap("", err.Error()+"; trying again")
 			}
 		}

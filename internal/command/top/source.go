@@ -107,14 +107,15 @@ func decodeReport(body io.Reader) (*cgroup.Report, error) {
 // Machine samples this machine: its pods and, with all, every other cgroup that has a quota.
 // Pods get their names from the kubelet's links in logDir, where that can be read.
 func Machine(sampler *cgroup.Sampler, all bool, logDir string) Source {
-	return Source{Name: "this machine", NeedsTwoSamples: true, observe: sampler.Observe, Read: func(context.Context) (*cgroup.Report, error) {
+	read := func(context.Context) (*cgroup.Report, error) {
 		pods, err := sampler.Discover(all)
 		if err != nil {
 			return nil, err
 		}
 		namePods(pods, logDir)
 		return sampler.Sample(time.Now(), pods)
-	}}
+	}
+	return Source{Name: "this machine", NeedsTwoSamples: true, observe: sampler.Observe, Read: read}
 }
 
 // namePods reads file names of the form <pod>_<namespace>_<container>-<ID>.log.

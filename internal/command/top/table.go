@@ -37,7 +37,10 @@ func rows(report *cgroup.Report) []row {
 	var all []row
 	for _, pod := range report.Pods {
 		for _, c := range pod.Containers {
-			r := row{ContainerReport: c, pod: podName{pod.Namespace, pod.Name}, name: displayName(pod.Namespace, pod.Name, c.Name), imbalanced: pod.SidecarImbalance}
+			r := row{
+				ContainerReport: c, pod: podName{pod.Namespace, pod.Name},
+				name: displayName(pod.Namespace, pod.Name, c.Name), imbalanced: pod.SidecarImbalance,
+			}
 			if c.CPU != nil {
 				r.limit, r.used = *c.CPU, c.CPU.UsedCores
 			}
@@ -101,12 +104,14 @@ func (s screen) appendRows(lines []string, extraTitles string, all []row) []stri
 	if s.width > 0 {
 		figuresWidth := 49 + len(extraTitles) // all but the name and the two bars
 		// The bars get the room that the names leave, and none if that is too little to read.
-		if barWidth = min(10, (s.width-figuresWidth-nameWidth)/2); barWidth < minBar {
+		barWidth = min(10, (s.width-figuresWidth-nameWidth)/2)
+		if barWidth < minBar {
 			barWidth, nameWidth = 0, max(len("CONTAINER"), min(nameWidth, s.width-figuresWidth-minBar))
 		}
 	}
 	line := func(name, extra, used, limit, throttled, active, gc, verdict string) string {
-		return fmt.Sprintf("%-*s%s %6s %6s  %-*s %6s  %-*s  %s", nameWidth, name, extra, used, limit, max(barWidth, minBar)+5, throttled, active, barWidth+5, gc, verdict)
+		return fmt.Sprintf("%-*s%s %6s %6s  %-*s %6s  %-*s  %s",
+			nameWidth, name, extra, used, limit, max(barWidth, minBar)+5, throttled, active, barWidth+5, gc, verdict)
 	}
 	lines = append(lines, "", s.styled("1", line("CONTAINER", extraTitles, "CPU", "LIMIT", "THROTTLED", "ACTIVE", "GC", "VERDICT")))
 	for i, r := range all {

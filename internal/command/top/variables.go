@@ -33,7 +33,8 @@ func (e *specEdit) variables(container *corev1.Container, s cgroup.Suggestion) (
 		return !known
 	}
 	settings, options := slices.DeleteFunc(slices.Clone(s.Env), unknown), slices.DeleteFunc(slices.Clone(s.JavaOptions), unknown)
-	heap := gcthreads.ParseHeap(strings.Fields(current("JAVA_TOOL_OPTIONS").Value + " " + current("JDK_JAVA_OPTIONS").Value + " " + current(javaOptions).Value))
+	heap := gcthreads.ParseHeap(
+		strings.Fields(current("JAVA_TOOL_OPTIONS").Value + " " + current("JDK_JAVA_OPTIONS").Value + " " + current(javaOptions).Value))
 	options = slices.DeleteFunc(options, func(option string) bool {
 		conflict := conflicts(gcthreads.ParseHeap([]string{option}), heap)
 		if conflict {

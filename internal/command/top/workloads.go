@@ -87,7 +87,8 @@ func (c *Cluster) Summarize(ctx context.Context, query Query, only *cgroup.Repor
 	}
 	var groups map[string]string
 	if label, grouped := groupLabels[query.By]; grouped {
-		if groups, err = c.nodeLabel(ctx, label); err != nil {
+		groups, err = c.nodeLabel(ctx, label)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -103,8 +104,11 @@ func (c *Cluster) Summarize(ctx context.Context, query Query, only *cgroup.Repor
 	summary := &Summary{Time: time.Now(), By: query.By, Containers: []Replicas{}}
 	if only != nil {
 		take(only)
-	} else if summary.Unanswered, err = c.askAgents(ctx, pods, take); err != nil {
-		return nil, err
+	} else {
+		summary.Unanswered, err = c.askAgents(ctx, pods, take)
+		if err != nil {
+			return nil, err
+		}
 	}
 	picked := map[replicasKey]int{}
 	for _, p := range pods {
@@ -187,7 +191,8 @@ func (r *Replicas) trim(replicas []row, pods int) {
 	var peak float64
 	for _, replica := range replicas {
 		l := replica.limit
-		if replica.Verdict != cgroup.OK || replica.SharesPodLimit || replica.used == nil || l.LimitCores == nil || l.ThrottledRatio == nil ||
+		if replica.Verdict != cgroup.OK || replica.SharesPodLimit ||
+			replica.used == nil || l.LimitCores == nil || l.ThrottledRatio == nil ||
 			l.ActiveRatio == nil || *l.ThrottledRatio > 0.05 || *l.ActiveRatio < minActive {
 			return
 		}
@@ -200,7 +205,8 @@ func (r *Replicas) trim(replicas []row, pods int) {
 	default:
 		r.Suggestion = &cgroup.Suggestion{Basis: cgroup.Estimate, LimitCores: lower}
 		r.Remedy = fmt.Sprintf(
-			"lower the CPU limit of %s to %s (an estimate: its busiest pod's mean is %s; bursts, and load outside the last window, are not seen)",
+			"lower the CPU limit of %s to %s (an estimate: its busiest pod's mean is %s; bursts, "+
+				"and load outside the last window, are not seen)",
 			amount.Cores(limit), amount.Cores(lower), amount.Cores(peak))
 	}
 	r.row.Suggestion, r.row.Remedy = r.Suggestion, r.Remedy

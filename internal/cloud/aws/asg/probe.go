@@ -30,7 +30,8 @@ func (g *Group) probeHook(ctx context.Context) error {
 	hook, err := g.Hook(ctx)
 	if err == nil || errors.Is(err, ErrNoHook) {
 		g.remember(func() {
-			g.probed.Missing, g.probed.Limit, g.probed.Timeout = err != nil, departure.Duration(hook.Limit), departure.Duration(hook.Heartbeat)
+			g.probed.Missing = err != nil
+			g.probed.Limit, g.probed.Timeout = departure.Duration(hook.Limit), departure.Duration(hook.Heartbeat)
 		})
 	}
 	return err

@@ -97,7 +97,8 @@ func (s *Set) Find(ctx context.Context) ([]departure.Target, error) {
 		return err
 	})
 	slices.SortFunc(found, func(a, b departure.Target) int {
-		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Balancer, b.Balancer), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Port, b.Port))
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Balancer, b.Balancer),
+			cmp.Compare(a.ID, b.ID), cmp.Compare(a.Port, b.Port))
 	})
 	// A target group may be named twice: by name and by ARN.
 	return slices.Compact(found), join(attachedErr, err)

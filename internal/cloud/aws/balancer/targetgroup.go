@@ -45,7 +45,8 @@ func (t targetGroups) describe(ctx context.Context, group string) ([]registratio
 		own = append(own, registration{
 			Target: departure.Target{
 				Kind: kindTargetGroup, Balancer: arn, ID: aws.ToString(d.Target.Id),
-				Port: aws.ToInt32(d.Target.Port), Zone: aws.ToString(d.Target.AvailabilityZone), ServerID: aws.ToString(d.Target.QuicServerId),
+				Port: aws.ToInt32(d.Target.Port), Zone: aws.ToString(d.Target.AvailabilityZone),
+				ServerID: aws.ToString(d.Target.QuicServerId),
 			},
 			// "unhealthy.draining" is a target that is still registered.
 			draining: d.TargetHealth.State == types.TargetHealthStateEnumDraining,
