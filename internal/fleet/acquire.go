@@ -105,13 +105,15 @@ func (w *waiter) try(ctx context.Context) (held bool, err error) {
 	if open, err := w.mayStart(found); !open && w.cause != departure.ForHalt || err != nil {
 		return false, err
 	}
-	if found.slots, err = w.removeExpired(ctx, found.slots); err != nil {
+	found.slots, err = w.removeExpired(ctx, found.slots)
+	if err != nil {
 		return false, err
 	}
 	limit := w.config.Limit.Of(w.nodes)
 	full := func() bool { return len(found.slots) >= limit || w.rollIsFull(found.slots) }
 	if full() || w.cause == departure.ForHalt {
-		if found, err = w.review(ctx, found); err != nil {
+		found, err = w.review(ctx, found)
+		if err != nil {
 			return false, err
 		}
 		if open, err := w.mayStart(found); !open || full() {
@@ -133,7 +135,8 @@ func (w *waiter) try(ctx context.Context) (held bool, err error) {
 	}
 	// The slots' names keep the fleet's limit, but not a roll's. Of several that take its last place, the last sees the others.
 	// And the slot may have been freed just now, by a node that failed.
-	if found, err = w.list(ctx); err != nil {
+	found, err = w.list(ctx)
+	if err != nil {
 		return false, err
 	}
 	return w.confirm(ctx, found)

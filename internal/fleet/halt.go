@@ -64,7 +64,9 @@ func (s *Slots) haltGroup(ctx context.Context, halt groupHalt) error {
 
 // haltsOfGroup returns the halts that hold this waiter.
 func (w *waiter) haltsOfGroup(found listing) []*lease {
-	return slices.DeleteFunc(slices.Clone(found.groupHalts), func(l *lease) bool { return w.Group == nil || groupHaltOf(l).Group != *w.Group })
+	return slices.DeleteFunc(slices.Clone(found.groupHalts), func(l *lease) bool {
+		return w.Group == nil || groupHaltOf(l).Group != *w.Group
+	})
 }
 
 // hasRecovered goes by the Node that failed for as long as that exists, and else by the newest of the group.

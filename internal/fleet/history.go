@@ -61,7 +61,8 @@ func (h History) Save(ctx context.Context, record *departure.Record) error {
 		lease.ResourceVersion = old.ResourceVersion
 		_, err = h.Leases.Update(ctx, lease, metav1.UpdateOptions{})
 	case apierrors.IsNotFound(err):
-		if _, err = h.Leases.Create(ctx, lease, metav1.CreateOptions{}); err == nil {
+		_, err = h.Leases.Create(ctx, lease, metav1.CreateOptions{})
+		if err == nil {
 			// Version 0 is served from the API server's cache, so a wave of departures does not read every Lease from etcd.
 			expired := metav1.ListOptions{LabelSelector: fmt.Sprintf("%s<%d", departure.KeepUntilLabel, now.Unix()), ResourceVersion: "0"}
 			err = h.Leases.DeleteCollection(ctx, metav1.DeleteOptions{}, expired)

@@ -39,7 +39,8 @@ func pauseOf(l *lease, now time.Time) *Pause {
 	if err := json.Unmarshal([]byte(l.Annotations[pauseAnnotation]), &stored); err != nil {
 		stored.Pause = Pause{Reason: "its Lease is unreadable", Since: l.CreationTimestamp.Time}
 	}
-	if stored.Namespace = l.Namespace; !stored.Until.IsZero() && !now.Before(stored.Until) {
+	stored.Namespace = l.Namespace
+	if !stored.Until.IsZero() && !now.Before(stored.Until) {
 		return nil
 	}
 	return &stored.Pause

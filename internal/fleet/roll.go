@@ -68,7 +68,8 @@ func (w *waiter) rollIsFull(slots []*lease) bool {
 func (w *waiter) expire(ctx context.Context, slot *lease) error {
 	if rollOf(slot) != "" {
 		n, err := w.config.Nodes.Get(ctx, holder(slot), metav1.GetOptions{})
-		if apierrors.IsNotFound(err) || err == nil && (n.DeletionTimestamp != nil || n.CreationTimestamp.After(slot.CreationTimestamp.Time)) {
+		if apierrors.IsNotFound(err) ||
+			err == nil && (n.DeletionTimestamp != nil || n.CreationTimestamp.After(slot.CreationTimestamp.Time)) {
 			return w.free(ctx, slot, "freed a fleet slot whose node was removed")
 		} else if err != nil {
 			return fmt.Errorf("look for the holder of %s: %w", slot.Name, err)

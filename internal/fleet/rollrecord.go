@@ -133,7 +133,9 @@ func (r Rolls) Create(ctx context.Context, roll *Roll) error {
 	if err != nil {
 		return err
 	}
-	old := metav1.ListOptions{LabelSelector: fmt.Sprintf("%s<%d", rollRecordLabel, max(created.CreationTimestamp.Add(-keepHalts).Unix(), 0))}
+	old := metav1.ListOptions{
+		LabelSelector: fmt.Sprintf("%s<%d", rollRecordLabel, max(created.CreationTimestamp.Add(-keepHalts).Unix(), 0)),
+	}
 	_ = r.Leases.DeleteCollection(ctx, metav1.DeleteOptions{}, old) // the next roll deletes what this one misses
 	return nil
 }

@@ -93,7 +93,8 @@ func (s *Slots) HandOver(ctx context.Context, to Successor) error {
 			return err
 		}
 		metav1.SetMetaDataAnnotation(&slot.ObjectMeta, handOverAnnotation, string(value))
-		if _, err = s.config.Leases.Update(ctx, slot, metav1.UpdateOptions{FieldManager: handOverManager}); err == nil {
+		_, err = s.config.Leases.Update(ctx, slot, metav1.UpdateOptions{FieldManager: handOverManager})
+		if err == nil {
 			s.Close()
 		}
 		return err
