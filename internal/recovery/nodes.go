@@ -53,7 +53,9 @@ func (f nodeFinder) volumeAffinity(ctx context.Context, namespace, name string) 
 	return volume.Spec.NodeAffinity.Required, nil
 }
 
-func (f nodeFinder) otherNodeMatches(ctx context.Context, own string, labels map[string]string, affinity *corev1.NodeSelector) (bool, error) {
+func (f nodeFinder) otherNodeMatches(
+	ctx context.Context, own string, labels map[string]string, affinity *corev1.NodeSelector,
+) (bool, error) {
 	if affinity == nil {
 		affinity = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}}
 	}
@@ -61,7 +63,9 @@ func (f nodeFinder) otherNodeMatches(ctx context.Context, own string, labels map
 		wanted := metav1.LabelSelector{MatchLabels: labels}
 		for _, r := range term.MatchExpressions {
 			if r.Operator != corev1.NodeSelectorOpGt && r.Operator != corev1.NodeSelectorOpLt {
-				requirement := metav1.LabelSelectorRequirement{Key: r.Key, Operator: metav1.LabelSelectorOperator(r.Operator), Values: r.Values}
+				requirement := metav1.LabelSelectorRequirement{
+					Key: r.Key, Operator: metav1.LabelSelectorOperator(r.Operator), Values: r.Values,
+				}
 				wanted.MatchExpressions = append(wanted.MatchExpressions, requirement)
 			}
 		}
