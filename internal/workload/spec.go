@@ -51,7 +51,8 @@ func SpecOfDeployment(d *appsv1.Deployment) *Spec {
 		update, quarter := ptr.Deref(d.Spec.Strategy.RollingUpdate, appsv1.RollingUpdateDeployment{}), intstr.FromString("25%")
 		// The API server has validated both.
 		spec.MaxSurge, _ = intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(update.MaxSurge, quarter), spec.Replicas, true)
-		spec.Allowance, _ = intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(update.MaxUnavailable, quarter), spec.Replicas, false)
+		unavailable := intstr.ValueOrDefault(update.MaxUnavailable, quarter)
+		spec.Allowance, _ = intstr.GetScaledValueFromIntOrPercent(unavailable, spec.Replicas, false)
 	}
 	for _, c := range d.Status.Conditions {
 		if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue {
