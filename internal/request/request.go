@@ -23,7 +23,9 @@ func NewID() string { return strings.ToLower(rand.Text()[:12]) }
 // Submit puts a request on the Node, unless its request is no longer the one that was shown, and returns the ID.
 // If an identical request is in progress, it returns that request's ID, so that a script can run again without
 // restarting the drain. Only a roll chooses the ID. The request expires unless an agent takes it up within that time.
-func Submit(ctx context.Context, client *node.Client, shown *corev1.Node, wanted departure.Request, within time.Duration) (id string, err error) {
+func Submit(
+	ctx context.Context, client *node.Client, shown *corev1.Node, wanted departure.Request, within time.Duration,
+) (id string, err error) {
 	wanted.ID = cmp.Or(wanted.ID, NewID())
 	err = update(ctx, client, func(n *corev1.Node) error {
 		if _, err := node.Load(n); err != nil {
@@ -128,14 +130,16 @@ func Current(n *corev1.Node) departure.Request {
 // ErrNoAnswer means that no agent acted on a request, or on its withdrawal, in time.
 var ErrNoAnswer = errors.New("no agent answered")
 
-// WaitForWithdrawal waits until the agent has dropped a request, or it is too late for that. It returns what is still in force, if anything.
+// WaitForWithdrawal waits until the agent has dropped a request, or it is too late for that.
+// It returns what is still in force, if anything.
 func WaitForWithdrawal(ctx context.Context, client *node.Client, id string, timeout time.Duration) (*departure.Record, error) {
 	timedOut := time.After(timeout)
 	for {
 		changed := client.Changed()
 		if n := client.Node(); n != nil {
 			state, err := node.Load(n)
-			if err != nil || state.Record.Irreversible() || !state.Record.Holds(departure.Requested, id) && (state.Record == nil || state.Record.Action > departure.Ignore) {
+			if err != nil || state.Record.Irreversible() ||
+				!state.Record.Holds(departure.Requested, id) && (state.Record == nil || state.Record.Action > departure.Ignore) {
 				return state.Record, err
 			}
 		}

@@ -109,7 +109,12 @@ func describe(r *departure.Record) []cli.Line {
 func (r Result) Print(w io.Writer) error {
 	outcome := fmt.Sprintf("%s: %s", r.Node, r.Outcome)
 	if r.Outcome == departure.Drained {
-		outcome += map[departure.Action]string{departure.Reboot: ", rebooted and back in service", departure.Replace: ", and its group is replacing it"}[r.action]
+		switch r.action {
+		case departure.Reboot:
+			outcome += ", rebooted and back in service"
+		case departure.Replace:
+			outcome += ", and its group is replacing it"
+		}
 	}
 	if r.Deleted {
 		outcome += ", and the Node is deleted"
