@@ -89,7 +89,9 @@ func (r *Roll) readLeases(ctx context.Context, t *tracker, reviewing chan struct
 }
 
 // failOverdue lists the Nodes before it fails one. After a laptop's sleep or an outage, the watch is behind and does not say so.
-func (r *Roll) failOverdue(ctx context.Context, t *tracker, nodes *kube.Cache[corev1.Node, *corev1.Node], answerTimeout time.Duration) error {
+func (r *Roll) failOverdue(
+	ctx context.Context, t *tracker, nodes *kube.Cache[corev1.Node, *corev1.Node], answerTimeout time.Duration,
+) error {
 	now := time.Now()
 	if !t.anyOverdue(now, answerTimeout) {
 		return nil

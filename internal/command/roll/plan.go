@@ -55,8 +55,9 @@ func Plan(ctx context.Context, api *kube.Client, c Choices) (*Roll, error) {
 	case c.OnlyJoin && c.Request.ID != "":
 		return nil, fmt.Errorf("no roll has had the id %q in the namespace %s", c.Request.ID, r.namespace)
 	case c.OnlyJoin:
-		return nil, errors.New("no roll is under way on these nodes; --id reports how a roll ended, nodesteward history shows each drain, " +
-			"and nodesteward status which nodes there are now")
+		return nil, errors.New(
+			"no roll is under way on these nodes; --id reports how a roll ended, nodesteward history shows each drain, " +
+				"and nodesteward status which nodes there are now")
 	case len(missing) > 0:
 		return nil, errMissing(missing)
 	case len(nodes) == 0:
@@ -103,7 +104,8 @@ func (r *Roll) join(ctx context.Context, c Choices, records []*fleet.Roll) error
 	}
 	if !r.Joined && id == "" {
 		// The last nodes may be gone, while their slots still wait.
-		if i := slices.IndexFunc(records, func(record *fleet.Roll) bool { return isSame(record.Request) }); i >= 0 && records[i].Result == nil {
+		i := slices.IndexFunc(records, func(record *fleet.Roll) bool { return isSame(record.Request) })
+		if i >= 0 && records[i].Result == nil {
 			slots, err := r.slots().RollSlots(ctx, records[i].Request.ID)
 			if err != nil {
 				return fmt.Errorf("read the fleet's slots: %w", err)

@@ -46,7 +46,9 @@ func (r *Roll) Result() (_ Progress, ended bool) {
 }
 
 func (r *Roll) progressOf(nodes []Node) Progress {
-	p := Progress{Roll: r.Request.ID, Action: r.Request.Action, Size: max(r.Request.Roll.Size, len(nodes)), Nodes: nodes, flags: flagsOf(r.Request)}
+	p := Progress{
+		Roll: r.Request.ID, Action: r.Request.Action, Size: max(r.Request.Roll.Size, len(nodes)), Nodes: nodes, flags: flagsOf(r.Request),
+	}
 	p.Leaving, p.Waiting, p.Failed, p.Skipped = len(p.in(Leaving)), len(p.in(Waiting)), len(p.in(Failed)), len(p.in(Skipped))
 	p.Done = p.Size - len(nodes) + len(p.in(Done))
 	return p
@@ -93,7 +95,8 @@ func (p Progress) Print(w io.Writer) error {
 		lines = append(lines, cli.Escape(n.Name+" failed: "+n.Detail))
 	}
 	if skipped := p.in(Skipped); len(skipped) > 0 {
-		lines = append(lines, cli.Escape(fmt.Sprintf("Skipped %s, such as %s: %s", cli.Count(len(skipped), "node"), skipped[0].Name, skipped[0].Detail)))
+		lines = append(lines,
+			cli.Escape(fmt.Sprintf("Skipped %s, such as %s: %s", cli.Count(len(skipped), "node"), skipped[0].Name, skipped[0].Detail)))
 	}
 	var rest []string
 	for _, n := range slices.Concat(p.in(Failed), p.in(Skipped)) {
@@ -102,7 +105,8 @@ func (p Progress) Print(w io.Writer) error {
 		}
 	}
 	if len(rest) > 0 {
-		lines = append(lines, fmt.Sprintf("To roll only the rest: nodesteward roll --%s %s", p.Action, strings.Join(append(rest, p.flags...), " ")))
+		lines = append(lines,
+			fmt.Sprintf("To roll only the rest: nodesteward roll --%s %s", p.Action, strings.Join(append(rest, p.flags...), " ")))
 	}
 	_, err := fmt.Fprintln(w, strings.Join(lines, "\n"))
 	return err

@@ -44,7 +44,8 @@ func (s Selection) hash() string {
 
 // list returns the selected Nodes by name, and the names for which there is none.
 func (s Selection) list(ctx context.Context, api *kube.Client) (nodes []*corev1.Node, missing []string, err error) {
-	nodes, err = kube.Collect(ctx, api.Nodes().List, metav1.ListOptions{LabelSelector: s.Selector.String()}, func(n *corev1.Node) *corev1.Node {
+	selected := metav1.ListOptions{LabelSelector: s.Selector.String()}
+	nodes, err = kube.Collect(ctx, api.Nodes().List, selected, func(n *corev1.Node) *corev1.Node {
 		return node.Slim(new(*n))
 	})
 	if err != nil {
@@ -165,7 +166,8 @@ func (r *Roll) checkUnchanged(ctx context.Context, shown []*corev1.Node) error {
 		return err
 	}
 	for _, before := range shown {
-		i, found := slices.BinarySearchFunc(nodes, before.Name, func(n *corev1.Node, name string) int { return strings.Compare(n.Name, name) })
+		i, found := slices.BinarySearchFunc(nodes, before.Name,
+			func(n *corev1.Node, name string) int { return strings.Compare(n.Name, name) })
 		if !found {
 			continue
 		}
