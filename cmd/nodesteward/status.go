@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/command/status"
 )
 
@@ -75,7 +75,8 @@ func (o *statusOptions) run(cmd *cobra.Command, args []string) error {
 	for _, note := range fleet.Notes() {
 		notes = append(notes, cli.ScreenOf(errOut).Wrap("nodesteward: ", note)...)
 	}
-	if _ = cli.PrintLines(errOut, notes); err != nil {
+	_ = cli.PrintLines(errOut, notes)
+	if err != nil {
 		return err
 	}
 	return cli.Print(out, o.format, fleet, func(w io.Writer) error {

@@ -22,6 +22,18 @@ func IsKarpenters(n *corev1.Node) bool {
 	return labelled || slices.Contains(n.Finalizers, "karpenter.sh/termination")
 }
 
+// AgentStartTime is how long a new node may take to pull the agent's image, start it and pass its checks.
+const AgentStartTime = 5 * time.Minute
+
+// ComputeTypeLabel says what kind of EKS node a Node is.
+const ComputeTypeLabel = "eks.amazonaws.com/compute-type"
+
+// NeedsNoAgent is true of the EKS nodes that the chart gives no agent. Fargate runs no DaemonSets,
+// hybrid nodes have no instance metadata, and Auto Mode drains its own.
+func NeedsNoAgent(n *corev1.Node) bool {
+	return slices.Contains([]string{"fargate", "hybrid", "auto"}, n.Labels[ComputeTypeLabel])
+}
+
 // groupLabels are those of EKS, Karpenter, eksctl, kOps, AKS and GKE.
 var groupLabels = []string{
 	"eks.amazonaws.com/nodegroup", "karpenter.sh/nodepool", "alpha.eksctl.io/nodegroup-name",
@@ -52,12 +64,18 @@ func TakesPods(n *corev1.Node) bool {
 	return IsReady(n) && !n.Spec.Unschedulable && !slices.ContainsFunc(n.Spec.Taints, IsStartupTaint)
 }
 
+var (
+	startupNames    = []string{"not-ready", "agent-not-ready", "uninitialized", "unregistered", "network-unavailable"}
+	startupPrefixes = []string{
+		"startup-taint.cluster-autoscaler.kubernetes.io", "ignore-taint.cluster-autoscaler.kubernetes.io", "readiness.k8s.io",
+	}
+)
+
 // IsStartupTaint knows those of Kubernetes, the autoscalers, Cilium, Istio and AWS's CSI drivers.
 func IsStartupTaint(t corev1.Taint) bool {
 	prefix, name, _ := strings.Cut(t.Key, "/")
 	return t.Effect != corev1.TaintEffectPreferNoSchedule && name != "lifespan-remaining" &&
-		(slices.Contains([]string{"not-ready", "agent-not-ready", "uninitialized", "unregistered", "network-unavailable"}, name) ||
-			slices.Contains([]string{"startup-taint.cluster-autoscaler.kubernetes.io", "ignore-taint.cluster-autoscaler.kubernetes.io", "readiness.k8s.io"}, prefix))
+		(slices.Contains(startupNames, name) || slices.Contains(startupPrefixes, prefix))
 }
 
 // ReadySince is when the Node's Ready condition last changed.

@@ -9,9 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesteward/nodesteward/internal/command/status"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
+	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/startup"
 )
 
@@ -21,16 +21,16 @@ const (
 	hybrid  = "hybrid"
 )
 
-func computeType(n *corev1.Node) string { return n.Labels[status.ComputeTypeLabel] }
+func computeType(n *corev1.Node) string { return n.Labels[node.ComputeTypeLabel] }
 
 // whileStarting lowers a finding about a new node's agent to a warning, so that scaling up does not fail doctor.
 func whileStarting(n *corev1.Node, f Finding) Finding {
-	if time.Since(n.CreationTimestamp.Time) < status.AgentStartTime {
+	if time.Since(n.CreationTimestamp.Time) < node.AgentStartTime {
 		f.Severity, f.Problem = Warning, "has just joined, and "+f.Problem
 		if f.shared != "" {
 			f.shared = "has just joined, and " + f.shared
 		}
-		f.Remedy = fmt.Sprintf("Run doctor again once the node is %.0f minutes old.", status.AgentStartTime.Minutes())
+		f.Remedy = fmt.Sprintf("Run doctor again once the node is %.0f minutes old.", node.AgentStartTime.Minutes())
 	}
 	return f
 }
@@ -48,7 +48,7 @@ func missingAgents(s *snapshot) []Finding {
 		ready := slices.IndexFunc(own, func(p *pod) bool { return p.ready })
 		_, reported := n.Annotations[departure.ReportAnnotation]
 		switch {
-		case len(own) == 0 && status.NeedsNoAgent(n):
+		case len(own) == 0 && node.NeedsNoAgent(n):
 			continue
 		case n.Labels[corev1.LabelOSStable] == "windows":
 			f.Severity = Warning
@@ -147,12 +147,14 @@ func agentRemedy(check string) (Severity, string) {
 }
 
 func otherHandlers(s *snapshot) []Finding {
-	return s.perWorkload(func(p *pod) bool { return p.runs(terminationHandler) && !p.program.enabled("dry-run") }, func(pods []*pod) Finding {
+	acts := func(p *pod) bool { return p.runs(terminationHandler) && !p.program.enabled("dry-run") }
+	return s.perWorkload(acts, func(pods []*pod) Finding {
 		handler := pods[0].program
 		f := Finding{
 			Severity: Warning,
-			Problem:  "runs " + handler.name + " beside the agent: it evicts pods without waiting for load balancers, and both act on each notice",
-			Remedy:   "Remove it once the agents are ready.",
+			Problem: "runs " + handler.name +
+				" beside the agent: it evicts pods without waiting for load balancers, and both act on each notice",
+			Remedy: "Remove it once the agents are ready.",
 		}
 		if handler.enabled("enable-sqs-termination-draining") {
 			f.Remedy = "Remove it, or keep in its queue only the events that instance metadata does not show."
@@ -167,13 +169,15 @@ func rebootDaemons(s *snapshot) []Finding {
 	return s.perWorkload(func(p *pod) bool { return p.runs(kured) }, func(pods []*pod) Finding {
 		f := Finding{
 			Severity: Warning,
-			Problem: "runs kured beside the agent: it takes no slot and ignores a pause, so more nodes can be down than --max-concurrent allows, " +
+			Problem: "runs kured beside the agent: it takes no slot and ignores a pause, " +
+				"so more nodes can be down than --max-concurrent allows, " +
 				"and it evicts with no surge and no wait for load balancers",
 			Remedy: "Give the agents --reboot-sentinel=/run/reboot-required (the chart value reboot.sentinel), and remove kured.",
 		}
 		switch {
 		case pods[0].program.setting("reboot-sentinel-command") != "":
-			f.Remedy = "Have a timer on each node run kured's sentinel command and create a file, give the agents that file as --reboot-sentinel, and remove kured."
+			f.Remedy = "Have a timer on each node run kured's sentinel command and create a file, " +
+				"give the agents that file as --reboot-sentinel, and remove kured."
 		case agentsReboot:
 			f.Remedy = "Remove kured. The agents have --reboot-sentinel already, so both act on the same update."
 		}

@@ -9,7 +9,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
 
-	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
@@ -40,7 +40,10 @@ type scheduling struct {
 }
 
 func newScheduling() scheduling {
-	return scheduling{resources: []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods}, placements: map[string]*placement{}}
+	return scheduling{
+		resources:  []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods},
+		placements: map[string]*placement{},
+	}
 }
 
 func (s *scheduling) requestsOf(p *corev1.Pod) amounts {

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/fake"
 
-	"github.com/nodesteward/nodesteward/internal/command/cli"
+	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
@@ -165,7 +165,7 @@ func TestStates(t *testing.T) {
 		"and long ago":       {requestGaveUp(2 * day), "in-service"},
 		"no agent":           {unreported, "attention: no report from an agent"},
 		"just joined":        {all(unreported, func(n *corev1.Node) { n.CreationTimestamp.Time = at(-time.Minute) }), "in-service"},
-		"Fargate":            {all(unreported, label(ComputeTypeLabel, "fargate")), "in-service"},
+		"Fargate":            {all(unreported, label("eks.amazonaws.com/compute-type", "fargate")), "in-service"},
 		"Windows":            {all(unreported, label(corev1.LabelOSStable, "windows")), "in-service"},
 	} {
 		n := healthyNode(t, "a")
