@@ -62,12 +62,16 @@ type SurgeStatus struct {
 	WayOut WayOut
 	// OnlyIfUnready is set if the pod may go because it is not ready.
 	OnlyIfUnready bool
+	// Workload is zero if it has not been read.
+	Workload workload.Ref
 }
 
 // Signal is an eviction or a deletion that the API server has accepted.
 type Signal struct {
 	Pod *corev1.Pod
-	At  time.Time
+	// Workload is zero if the drain has not had to read it.
+	Workload workload.Ref
+	At       time.Time
 	// Overridden is set for a deletion. HeldBy is the last thing that kept the pod from being evicted, if anything did.
 	Overridden bool
 	HeldBy     string

@@ -150,6 +150,7 @@ func (e *Evictor) timeCalls(ctx context.Context, pod *corev1.Pod) {
 // signal evicts a pod, and deletes it if its last safe moment comes with the eviction refused or unanswered.
 func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trackedPod) {
 	pod, needs, owner, heldBy := tracked.Pod, tracked.Needs, tracked.owner, tracked.blocker
+	knownWorkload := tracked.surge.Workload
 	e.generations[owner] = max(e.generations[owner], tracked.generation+1)
 	tracked.busy = true
 
@@ -167,7 +168,8 @@ func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trac
 	}
 	remove := func(call func(context.Context, *corev1.Pod, time.Duration) error, signal Signal) <-chan error {
 		return e.send(ctx, func(ctx context.Context) error {
-			signal.Pod, signal.GraceAsked, signal.GraceGiven = pod, needs.Grace, grace()
+			signal.Pod, signal.Workload = pod, knownWorkload
+			signal.GraceAsked, signal.GraceGiven = needs.Grace, grace()
 			err := call(ctx, pod, signal.GraceGiven)
 			if err == nil {
 				tracked.counted.Do(func() { e.count(signal, needs) })

@@ -226,7 +226,7 @@ func (w *eventWriter) send(ctx context.Context, record *Record, due []affected) 
 	return calls.Wait() != nil
 }
 
-// tell gives the Event a fixed name, so that neither a repeated call nor a restarted agent makes a second.
+// write gives the Event a fixed name, so that neither a repeated call nor a restarted agent makes a second.
 func (w *eventWriter) write(ctx context.Context, record *Record, a affected) error {
 	workload, err := w.lookUp(ctx, a)
 	if err != nil {
@@ -275,14 +275,15 @@ func (w *eventWriter) lookUp(ctx context.Context, a affected) (Workload, error) 
 	if i := slices.IndexFunc(a.pods, func(p Pod) bool { return p.Workload.UID != "" }); i >= 0 {
 		return a.pods[i].Workload, nil
 	}
-	set, err := w.API.ReplicaSets(a.namespace).Get(ctx, first.Controller, metav1.GetOptions{})
-	if isFinal(err) {
+	set := workload.Ref{APIVersion: workload.AppsVersion, Kind: workload.ReplicaSet, Namespace: a.namespace, Name: first.Controller}
+	owner, err := workload.NewReader(w.API).Of(ctx, set)
+	if isFinal(err) || err == nil && owner.UID == "" {
 		return first.Workload, nil // kubectl events shows it all the same
 	}
 	if err != nil {
 		return Workload{}, err
 	}
-	found := storedWorkload(workload.OfReplicaSet(set))
+	found := storedWorkload(owner)
 	w.locked(func() {
 		for _, p := range w.pods {
 			if keyOf(p) == a.workloadKey {

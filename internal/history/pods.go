@@ -126,6 +126,9 @@ func (e *entry) podSignalled(signal eviction.Signal) {
 			if signal.Overridden {
 				p.How = Overridden
 			}
+			if !signal.Workload.IsZero() {
+				p.Workload = storedWorkload(signal.Workload)
+			}
 			p.Signalled, p.Cause, p.GraceGiven = stamp(signal.At), e.record.Cause, int64(signal.GraceGiven/time.Second)
 			p.HeldBy, p.PromisedUntil = cmp.Or(shorten(signal.HeldBy, maxPodText), p.HeldBy), stamp(signal.PromisedUntil)
 			if !p.Gone.IsZero() {

@@ -16,13 +16,13 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/surge"
 	"github.com/nodesteward/nodesteward/internal/wake"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // API is the part of kube.Client that a Recorder uses.
 type API interface {
 	Leases(namespace string) kube.Leases
-	Pods(namespace string) kube.Pods
-	ReplicaSets(namespace string) kube.ReplicaSets
+	workload.API
 	Events(namespace string) kube.Events
 }
 

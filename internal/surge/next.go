@@ -82,7 +82,7 @@ const (
 
 // view is all that is seen of one pod and its workload.
 type view struct {
-	// The pod. deleted is set if it stops for another cause than an eviction.
+	// The pod. deleted is set if it stops for another cause than an eviction, or its ReplicaSet may have meant to delete it.
 	ready, stopping, deleted   bool
 	marked, detached, released bool
 	// orphaned is set for a surged pod whose Deployment has just gone, and that has no other yet.
@@ -106,8 +106,8 @@ type view struct {
 	// spare is set if the Deployment would be no shorter without the pod than it was before the surge.
 	spare bool
 	replacement
-	// missing is set while the ReplicaSet has yet to create a pod.
-	missing bool
+	// missing is set while the ReplicaSet has yet to create a pod. noVerdict is set until it or the scheduler has said anything.
+	missing, noVerdict bool
 	// inTheWay is set if the old pod itself keeps its replacement out. mustShare is set if nothing keeps its siblings apart.
 	inTheWay, mustShare bool
 	// waitingFor describes the replacement.

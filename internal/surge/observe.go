@@ -22,7 +22,8 @@ type observation struct {
 	node  *corev1.Node
 	state *podState
 	terms terms
-	// shared is nil until the pod's workload is known.
+	// owner is zero until the pod's workload is known, and shared is nil until its counts are.
+	owner  workload.Ref
 	shared *workloadState
 	seen   view
 }
@@ -39,6 +40,7 @@ func (o *Owner) observe(ctx context.Context, n *corev1.Node, object *corev1.Pod,
 	}
 	err := look.readWorkload(ctx)
 	look.seen = viewOf(look.pod)
+	look.seen.deleted = look.seen.deleted || look.seen.stopping && look.state.unwanted
 	look.seen.cannotPatch = look.state.patch.refused() || !look.terms.protects && look.terms.leaving && look.state.patch.keepsFailing()
 	switch {
 	case errors.Is(err, ErrNoDeployment):
@@ -68,7 +70,9 @@ func (look *observation) readWorkload(ctx context.Context) error {
 	if look.pod.Stopping() || controller.IsZero() || !look.terms.leaving && !look.pod.Detached() {
 		return nil
 	}
-	if owner, err := look.tracker.Of(ctx, controller); err == nil && !look.terms.protects && !look.pod.Marked() && !owner.Is(workload.Deployment) {
+	owner, err := look.tracker.Of(ctx, controller)
+	look.owner = owner
+	if err == nil && !look.terms.protects && !look.pod.Marked() && !owner.Is(workload.Deployment) {
 		return ErrNoDeployment
 	}
 	state, err := look.tracker.State(ctx, controller)
@@ -95,6 +99,9 @@ func (look *observation) addWorkload(ctx context.Context) error {
 	if wasSurged {
 		seen.spare = look.hasSpare()
 		look.describeReplacement(seen)
+		look.state.unwanted = seen.spare && look.Count(func(other *workload.Pod) bool {
+			return look.isNew(other) && other.Controller().UID == markOf(look.pod).ReplicaSet.UID
+		}) == 0
 	}
 	err := look.checkSurge(ctx)
 	if errors.As(err, new(CannotSurge)) {
@@ -160,11 +167,14 @@ func (look *observation) limitOrphanWait() {
 	look.seen.orphaned = look.now.Sub(look.state.orphanedSince) < orphanWait
 }
 
+// verdictWait is added to the time-out while a busy control plane has yet to create or place a replacement.
+const verdictWait = 30 * time.Second
+
 func (look *observation) addTimes() {
 	state, plan := look.state, look.drain.Plan
 	passed := func(since time.Time) bool { return look.now.Sub(since) >= look.Timeout }
 	look.seen.waited = state.asked && passed(state.since)
-	look.seen.stalled = look.seen.waited && passed(state.unreadSince)
+	look.seen.stalled = look.seen.waited && passed(state.unreadSince) && (!look.seen.noVerdict || passed(state.since.Add(verdictWait)))
 	look.seen.lastMoment = mayGoAnyMoment(plan) || !state.latest.IsZero() && !look.now.Before(state.latest.Add(-headStart))
 }
 

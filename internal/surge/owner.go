@@ -100,7 +100,9 @@ type podState struct {
 	late error
 	// arrived is set for a pod that came to the node after the drain began.
 	arrived bool
-	status  eviction.SurgeStatus
+	// unwanted is set if the pod is spare although its ReplicaSet has made no other, as after a scale-down.
+	unwanted bool
+	status   eviction.SurgeStatus
 	// surged is when this Drain detached it. ended is set once the outcome has been reported.
 	surged time.Time
 	ended  bool

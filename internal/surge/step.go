@@ -35,7 +35,7 @@ func (o *Owner) step(ctx context.Context, n *corev1.Node, pod *corev1.Pod, now t
 	}
 	look.report(why)
 
-	status := eviction.SurgeStatus{Waits: action != evict, Note: why.text}
+	status := eviction.SurgeStatus{Waits: action != evict, Note: why.text, Workload: look.owner}
 	status.OnlyIfUnready = action == evict && !look.seen.ready && !look.seen.lastMoment
 	if action == giveUp {
 		status.Kept, status.WayOut = true, eviction.AllowDowntime

@@ -49,6 +49,8 @@ func (s siblings) isAvailable(pod *workload.Pod) bool { return s.IsAvailable(pod
 
 func (s siblings) isHere(pod *workload.Pod) bool { return pod.Node() == s.pod.Node() }
 
+func (s siblings) isNew(pod *workload.Pod) bool { return !pod.Marked() && pod.CreatedSince(s.since) }
+
 // goesLater reports whether a surged pod outlasts this one. Those of one node go in the order of their names.
 // Those of another node may have an earlier deadline.
 func (s siblings) goesLater(other *workload.Pod) bool {
@@ -86,15 +88,15 @@ func (s siblings) isScalingDown() bool {
 // describeReplacement fills in what has become of a surged pod's replacement. A pod from before the drain is none,
 // even if it has been broken all along.
 func (s siblings) describeReplacement(seen *view) {
-	isNew := func(other *workload.Pod) bool { return !other.Marked() && other.CreatedSince(s.since) }
 	seen.missing = s.Count(isAttached) < s.Replicas
-	worst := s.Worst(isNew)
+	worst := s.Worst(s.isNew)
 	switch {
 	case worst != nil:
 		seen.waitingFor = fmt.Sprintf("its replacement %s (%s)", worst.Describe(), s.Ref)
 		seen.replacement = map[workload.Trouble]replacement{
 			workload.NotReady: neverReady, workload.NoRoom: noRoom, workload.Unplaceable: unplaceable, workload.Failing: failing,
 		}[worst.Problem.Trouble]
+		seen.noVerdict = worst.Node() == "" && worst.Problem.Trouble == workload.Starting
 		seen.inTheWay = s.keepsOut(worst)
 		seen.mustShare = !worst.Problem.Mentions("anti-affinity", "topology spread", "free ports")
 	case seen.missing && s.CreateError != "":
@@ -103,8 +105,9 @@ func (s siblings) describeReplacement(seen *view) {
 			seen.replacement = noQuota
 		}
 	case seen.missing:
+		seen.noVerdict = true
 		seen.waitingFor = fmt.Sprintf("its replacement has not been created yet (%s)", s.Ref)
-	case s.countOthers(func(other *workload.Pod) bool { return isNew(other) && other.Ready() && !s.isAvailable(other) }) > 0:
+	case s.countOthers(func(other *workload.Pod) bool { return s.isNew(other) && other.Ready() && !s.isAvailable(other) }) > 0:
 		seen.replacement, seen.waitingFor = settling, fmt.Sprintf("its replacement is ready, but not yet for minReadySeconds (%s)", s.Ref)
 	default:
 		seen.waitingFor = "it has no replacement: " + seen.shortfall

@@ -46,7 +46,7 @@ func problemOf(pod *corev1.Pod) Problem {
 		return Problem{}
 	}
 	if scheduled := Condition(pod, corev1.PodScheduled); scheduled.Reason == corev1.PodReasonUnschedulable {
-		verdict, _, _ := strings.Cut(scheduled.Message, " preemption:")
+		verdict, _, _ := strings.Cut(scheduled.Message, ". ") // the rest is about preemption
 		problem := Problem{Unplaceable, "is unschedulable: " + strings.TrimSuffix(verdict, ".")}
 		if problem.Mentions("Insufficient", "Too many pods", "exceed max volume count", "enough free storage") {
 			problem.Trouble = NoRoom

@@ -91,7 +91,7 @@ func TestNeighboursSafeToEvictHoldsAutomaticDrainsOnly(t *testing.T) {
 	if !node.Run("build").Serving() || s.getNode(node).Spec.Unschedulable {
 		t.Fatal("the rebalance has touched the node")
 	}
-	requestWaitExit(s, requestStart(s, node), 0, "drained")
+	requestWaitExit(s, requestStart(s, node, "--force"), 0, "drained") // the pod has no controller
 }
 
 func TestNeighboursDaemonSetKeepsItsPodDuringADrain(t *testing.T) {
@@ -162,7 +162,7 @@ func TestRequestsSpentDeadlineOverridesNothing(t *testing.T) {
 	time.Sleep(time.Until(s.waitFinished(node).Notices[0].Seen.Add(4 * time.Second)))
 
 	s.budget("late", 1)
-	_, err := s.Client.CoreV1().Pods(s.namespace).Create(s.ctx, lab.Pod("late", s.pinned(lab.Select("waits", "here"), lab.TolerateAll())...), metav1.CreateOptions{})
+	_, err := s.Client.CoreV1().Pods(s.namespace).Create(s.ctx, lab.Pod("late", s.pinned(lab.Select("waits", "here"), lab.TolerateAll(), lab.SafeToEvict())...), metav1.CreateOptions{})
 	must(t, err)
 	// A budget lets a Pending pod go, so this one is Running by the time that it is bound.
 	_, err = s.Client.CoreV1().Pods(s.namespace).Patch(s.ctx, "late", types.MergePatchType, []byte(`{"status":{"phase":"Running"}}`), metav1.PatchOptions{}, "status")

@@ -126,7 +126,8 @@ func TestCommandsNameWhatHasNotComeBack(t *testing.T) {
 	s.deployment("web", 2)
 	s.agent(node)
 
-	commandsExpect(s, []string{"drain", node.Name, "--surge=false"}, `: drained\n.*not back.*\n +Deployment \S+/web: 0 of 2 pods ready\n$`)
+	args := []string{"drain", node.Name, "--surge=false", "--allow-downtime"}
+	commandsExpect(s, args, `: drained\n.*not back.*\n +Deployment \S+/web: 0 of 2 pods ready\n$`)
 	s.exec("drain", node.Name, "--cancel")
 	s.eventually("the pods to run again", func() error {
 		d, err := s.Client.AppsV1().Deployments(s.namespace).Get(s.ctx, "web", metav1.GetOptions{})
@@ -138,7 +139,7 @@ func TestCommandsNameWhatHasNotComeBack(t *testing.T) {
 			Ready, Wanted int
 		}
 	}
-	if got := commandsJSON[answer](s, "drain", node.Name, "--surge=false"); fmt.Sprint(got.NotBack) != "[{Deployment web 0 2}]" {
+	if got := commandsJSON[answer](s, args...); fmt.Sprint(got.NotBack) != "[{Deployment web 0 2}]" {
 		t.Errorf("got %+v", got)
 	}
 }
