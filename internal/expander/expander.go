@@ -67,6 +67,7 @@ func New(config Config, leases kube.Leases, nodes kube.Nodes, log *slog.Logger) 
 
 // Run watches until ctx ends.
 func (e *Expander) Run(ctx context.Context) {
+	e.machines.SilenceFails, e.notices.SilenceFails = true, true
 	var watches sync.WaitGroup
 	if e.config.SharesFile != "" {
 		e.machines.Source = kube.From(e.nodes)

@@ -109,17 +109,21 @@ func TestAWatchThatTimesOutIsAFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		pods := &watchedPods{watches: make(chan watch.Interface)}
 		names := namesOf(pods)
+		names.SilenceFails = true
 		go names.Run(t.Context())
 		time.Sleep(30 * time.Second)
 		pods.watches <- watch.NewEmptyWatch()
 		synctest.Wait()
-		if err := names.Err(); !errors.Is(err, errNoAnswer) {
+		if err := names.Err(); !errors.Is(err, errSilent) {
 			t.Errorf("after a time-out, the error is %v", err)
 		}
-		pods.watches <- watch.NewFake()
+		events := watch.NewFake()
+		pods.watches <- events
+		events.Action(watch.Bookmark, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{ResourceVersion: "11"}})
+		events.Stop()
 		synctest.Wait()
-		if err := names.Err(); err != nil {
-			t.Errorf("with a new watch, the error is %v", err)
+		if err := names.Err(); err != nil || len(pods.asked) != 2 {
+			t.Errorf("after a watch with a bookmark, the error is %v, and there were %d lists", err, len(pods.asked))
 		}
 	})
 }

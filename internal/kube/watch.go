@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"time"
 
@@ -32,11 +31,7 @@ const (
 // backoffReset is how often the pauses after failures start again from the shortest, as in client-go.
 const backoffReset = 2 * time.Minute
 
-var (
-	// unanswered is the type of what client-go returns, with no error, for a watch whose request timed out or was cut off.
-	unanswered  = reflect.TypeOf(watch.NewEmptyWatch())
-	errNoAnswer = errors.New("the watch ended without an event")
-)
+var errSilent = errors.New("the watch ended without an event")
 
 // Source lists and watches objects of the type T.
 type Source[T any] struct {
@@ -62,6 +57,9 @@ func Named(name string) metav1.ListOptions {
 type WatchOptions struct {
 	// Stream asks for the first list as part of the watch. That saves a request, and costs one where it is refused.
 	Stream bool
+	// SilenceFails takes a watch that ends without an event for a failure, and lists again. client-go turns a time-out into
+	// such a watch, and a real one has at least a bookmark each minute. It is not for use with Stream or Visit.
+	SilenceFails bool
 	// Pages, if set, bounds the pages that all who share it have in memory.
 	Pages *semaphore.Weighted
 	// Pause, if set, is called before each request, and takes the place of the usual back-off after a failure.
@@ -153,6 +151,8 @@ type reflectorStore[T, K any] struct {
 	*Cache[T, K]
 	// listed goes from list to Replace. Given the objects themselves, the reflector would hold all of them at once.
 	listed map[string]K
+	// silent is set from the start of a watch until its first event.
+	silent bool
 }
 
 func (s *reflectorStore[T, K]) pause(ctx context.Context) {
@@ -171,12 +171,16 @@ func (s *reflectorStore[T, K]) list(ctx context.Context, _ metav1.ListOptions) (
 		s.setFailure(err)
 		return nil, err
 	}
-	s.listed = items
+	s.listed, s.silent = items, false
 	return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: version}}, nil
 }
 
 // watch notes a failure, because the reflector retries a refused connection in silence.
 func (s *reflectorStore[T, K]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	if s.SilenceFails && s.silent {
+		s.setFailure(errSilent)
+		return nil, errSilent
+	}
 	s.pause(ctx)
 	options.LabelSelector, options.FieldSelector = s.Selected.LabelSelector, s.Selected.FieldSelector
 	if s.Visit != nil {
@@ -184,12 +188,9 @@ func (s *reflectorStore[T, K]) watch(ctx context.Context, options metav1.ListOpt
 		options.ResourceVersion = "0"
 	}
 	events, err := s.Source.watch(ctx, options)
-	switch {
-	case apierrors.IsInvalid(err):
-		// A server that cannot stream the first list refuses, and the reflector then lists.
-	case reflect.TypeOf(events) == unanswered:
-		s.setFailure(errNoAnswer)
-	default:
+	s.silent = err == nil
+	// A server that cannot stream the first list refuses, and the reflector then lists.
+	if !apierrors.IsInvalid(err) {
 		s.setFailure(err)
 	}
 	return events, err
@@ -258,5 +259,8 @@ func (s *reflectorStore[T, K]) Replace(streamed []any, version string) error {
 	})
 	return nil
 }
+
+// UpdateResourceVersion is called after each event, even a bookmark.
+func (s *reflectorStore[T, K]) UpdateResourceVersion(string) { s.silent = false }
 
 func (s *reflectorStore[T, K]) Resync() error { return nil }
