@@ -152,7 +152,7 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 		Balancers:      a.cloud.Balancers,
 		Terms:          a.cloud.Terms,
 		Host:           host,
-		History:        &fleet.History{Leases: leases, Node: a.node},
+		Departed:       &fleet.Departed{Leases: leases, Node: a.node},
 		FindAutoscaler: api.HasClusterAutoscaler,
 		Reporter:       reporter,
 		Now:            time.Now,

@@ -53,7 +53,7 @@ type Config struct {
 	Slots     slots
 	Group     cloud.Group
 	Host      host
-	History   history
+	Departed  departed
 	Reporter  reporter
 	Balancers cloud.Balancers // nil if none is left directly
 	Inhibitor inhibitor       // nil if shutdowns are not delayed
@@ -114,8 +114,8 @@ type host interface {
 
 type inhibitor interface{ Release() }
 
-// history keeps a record after its Node is deleted.
-type history interface {
+// departed keeps a record after its Node is deleted.
+type departed interface {
 	Save(ctx context.Context, record *departure.Record) error
 	Load(ctx context.Context) (*departure.Record, error)
 }

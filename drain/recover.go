@@ -7,7 +7,7 @@ import (
 )
 
 // recoverTargets handles a machine that outlived the deletion of its Node. The Node that the kubelet
-// has registered since has no record of the load balancers that were left, but the history has.
+// has registered since has no record of the load balancers that were left, but its Lease has.
 func (c *Controller) recoverTargets(ctx context.Context) {
 	defer close(c.recovered)
 	if c.Balancers == nil || c.Preview != nil {
@@ -15,7 +15,7 @@ func (c *Controller) recoverTargets(ctx context.Context) {
 	}
 	var earlier *departure.Record
 	err := retryAndLog(ctx, c.Log, slowBackoff, "read the record of an earlier Node", func(ctx context.Context) (err error) {
-		earlier, err = c.History.Load(ctx)
+		earlier, err = c.Departed.Load(ctx)
 		return err
 	})
 	if err != nil || earlier == nil || len(earlier.ToUndo.Targets) == 0 {
@@ -34,6 +34,6 @@ func (c *Controller) recoverTargets(ctx context.Context) {
 	}
 	earlier.ToUndo.Targets = nil
 	_ = retryAndLog(ctx, c.Log, slowBackoff, "update the record of an earlier Node", func(ctx context.Context) error {
-		return c.History.Save(ctx, earlier)
+		return c.Departed.Save(ctx, earlier)
 	})
 }

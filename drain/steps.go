@@ -139,7 +139,7 @@ func (c *Controller) newSteps(r *run) steps {
 		reboot:     rebootStep{r, c.Host, c.BootID, slot},
 		autoscaler: autoscalerStep{r, c.FindAutoscaler},
 		hook:       hookSteps{r, c.Group, &c.heartbeats},
-		finish:     finishSteps{r, c.Node, c.History, c.recovered},
+		finish:     finishSteps{r, c.Node, c.Departed, c.recovered},
 	}
 }
 

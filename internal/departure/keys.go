@@ -19,9 +19,9 @@ const (
 	SafeToEvictAnnotation   = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 	DoNotDisruptAnnotation  = "karpenter.sh/do-not-disrupt"
 
-	// HistoryLeasePrefix and a node's name make the Lease that keeps a deleted Node's record,
+	// DepartedLeasePrefix and a node's name make the Lease that keeps a deleted Node's record,
 	// under RecordAnnotation.
-	HistoryLeasePrefix = "departed-"
+	DepartedLeasePrefix = "departed-"
 	// KeepUntilLabel is on those Leases only. It holds Unix seconds.
 	KeepUntilLabel = "nodesteward.dev/keep-until"
 	// NodeAnnotation names the Node on those Leases, whose own names may be shortened.

@@ -138,7 +138,7 @@ func ReadDeparted(lease *coordinationv1.Lease) (*Record, error) {
 	if err != nil || stored == nil {
 		return nil, unreadable(lease, cmp.Or(err, errNoRecord))
 	}
-	r := &Record{Node: cmp.Or(lease.Annotations[departure.NodeAnnotation], strings.TrimPrefix(lease.Name, departure.HistoryLeasePrefix))}
+	r := &Record{Node: cmp.Or(lease.Annotations[departure.NodeAnnotation], strings.TrimPrefix(lease.Name, departure.DepartedLeasePrefix))}
 	r.follow(stored)
 	if report, _ := departure.Decode[departure.Report](lease.Annotations, departure.ReportAnnotation); report != nil {
 		r.Instance = report.Instance

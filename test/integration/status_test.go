@@ -83,7 +83,7 @@ func TestStatusRecordsAreSweptAfterTheirDay(t *testing.T) {
 		for _, lease := range list.Items {
 			names = append(names, lease.Name)
 		}
-		return lab.Want(slices.Equal(names, []string{departure.HistoryLeasePrefix + node.Name, "kept", "other"}), "the Leases are %v", names)
+		return lab.Want(slices.Equal(names, []string{departure.DepartedLeasePrefix + node.Name, "kept", "other"}), "the Leases are %v", names)
 	})
 }
 

@@ -112,7 +112,7 @@ func fromNode(n *corev1.Node) Node {
 
 func fromLease(l *coordinationv1.Lease) Node {
 	row := Node{
-		Name:    cmp.Or(l.Annotations[departure.NodeAnnotation], strings.TrimPrefix(l.Name, departure.HistoryLeasePrefix)),
+		Name:    cmp.Or(l.Annotations[departure.NodeAnnotation], strings.TrimPrefix(l.Name, departure.DepartedLeasePrefix)),
 		Deleted: l.CreationTimestamp.Time,
 		// The Lease has a copy of the Node's report.
 		Machine: machineOf(&corev1.Node{ObjectMeta: l.ObjectMeta}),

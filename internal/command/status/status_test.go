@@ -59,7 +59,7 @@ func sampleCluster(t *testing.T) *fake.Clientset {
 	spot := departure.Plan{Action: departure.Retire, Cause: departure.Spot, Deadline: at(95 * time.Second)}
 	historyLease := func(name, uid string, ago time.Duration) *coordinationv1.Lease {
 		return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
-			Namespace: "system", Name: departure.HistoryLeasePrefix + name, CreationTimestamp: metav1.NewTime(at(-ago)),
+			Namespace: "system", Name: departure.DepartedLeasePrefix + name, CreationTimestamp: metav1.NewTime(at(-ago)),
 			Labels: map[string]string{departure.KeepUntilLabel: strconv.FormatInt(at(day-ago).Unix(), 10)},
 			Annotations: map[string]string{
 				departure.NodeAnnotation:   name,

@@ -21,51 +21,51 @@ import (
 
 const keepFor = 24 * time.Hour
 
-// History keeps the record of a deleted Node in a Lease for a day, because the last metrics scrape may have
+// Departed keeps the record of a deleted Node in a Lease for a day, because the last metrics scrape may have
 // missed the outcome. The status command reads it, and so does the next agent if the machine keeps running.
-type History struct {
+type Departed struct {
 	Leases kube.Leases
 	Node   *node.Client
 }
 
-func (h History) name() string {
-	name := departure.HistoryLeasePrefix + h.Node.Name()
+func (d Departed) name() string {
+	name := departure.DepartedLeasePrefix + d.Node.Name()
 	if len(name) > validation.DNS1123SubdomainMaxLength {
-		name = fmt.Sprintf("%s%x", departure.HistoryLeasePrefix, sha256.Sum256([]byte(h.Node.Name())))
+		name = fmt.Sprintf("%s%x", departure.DepartedLeasePrefix, sha256.Sum256([]byte(d.Node.Name())))
 	}
 	return name
 }
 
-// Save stores the record. When it creates the Lease, it also deletes every node's expired history Lease.
-func (h History) Save(ctx context.Context, record *departure.Record) error {
+// Save stores the record. When it creates the Lease, it also deletes every node's expired one.
+func (d Departed) Save(ctx context.Context, record *departure.Record) error {
 	text, err := departure.Encode(record)
 	if err != nil {
 		return err
 	}
-	n, err := h.Node.LastSeen(ctx)
+	n, err := d.Node.LastSeen(ctx)
 	if err != nil {
 		return err
 	}
 	now := time.Now()
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
-		Name:   h.name(),
+		Name:   d.name(),
 		Labels: map[string]string{departure.KeepUntilLabel: strconv.FormatInt(now.Add(keepFor).Unix(), 10)},
 		Annotations: map[string]string{
 			departure.RecordAnnotation: text, departure.ReportAnnotation: n.Annotations[departure.ReportAnnotation],
 			departure.NodeAnnotation: n.Name, departure.ProviderIDAnnotation: n.Spec.ProviderID,
 		},
 	}}
-	old, err := h.Leases.Get(ctx, lease.Name, metav1.GetOptions{})
+	old, err := d.Leases.Get(ctx, lease.Name, metav1.GetOptions{})
 	switch {
 	case err == nil:
 		lease.ResourceVersion = old.ResourceVersion
-		_, err = h.Leases.Update(ctx, lease, metav1.UpdateOptions{})
+		_, err = d.Leases.Update(ctx, lease, metav1.UpdateOptions{})
 	case apierrors.IsNotFound(err):
-		_, err = h.Leases.Create(ctx, lease, metav1.CreateOptions{})
+		_, err = d.Leases.Create(ctx, lease, metav1.CreateOptions{})
 		if err == nil {
 			// Version 0 is served from the API server's cache, so a wave of departures does not read every Lease from etcd.
 			expired := metav1.ListOptions{LabelSelector: fmt.Sprintf("%s<%d", departure.KeepUntilLabel, now.Unix()), ResourceVersion: "0"}
-			err = h.Leases.DeleteCollection(ctx, metav1.DeleteOptions{}, expired)
+			err = d.Leases.DeleteCollection(ctx, metav1.DeleteOptions{}, expired)
 		}
 	}
 	if err != nil {
@@ -75,12 +75,12 @@ func (h History) Save(ctx context.Context, record *departure.Record) error {
 }
 
 // Load returns the record that this machine left, or nil.
-func (h History) Load(ctx context.Context) (*departure.Record, error) {
-	n, err := h.Node.LastSeen(ctx)
+func (d Departed) Load(ctx context.Context) (*departure.Record, error) {
+	n, err := d.Node.LastSeen(ctx)
 	if err != nil {
 		return nil, err
 	}
-	lease, err := h.Leases.Get(ctx, h.name(), metav1.GetOptions{})
+	lease, err := d.Leases.Get(ctx, d.name(), metav1.GetOptions{})
 	if err == nil && n.Spec.ProviderID == "" && lease.Annotations[departure.ProviderIDAnnotation] != "" {
 		err = errors.New("the cloud controller has yet to say which machine this Node is")
 	}
@@ -88,11 +88,11 @@ func (h History) Load(ctx context.Context) (*departure.Record, error) {
 		return nil, nil
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read Lease %s: %w", h.name(), err)
+		return nil, fmt.Errorf("read Lease %s: %w", d.name(), err)
 	}
 	record, err := departure.Decode[departure.Record](lease.Annotations, departure.RecordAnnotation)
 	if err != nil {
-		return nil, retry.Permanent(fmt.Errorf("read Lease %s: %w", h.name(), err))
+		return nil, retry.Permanent(fmt.Errorf("read Lease %s: %w", d.name(), err))
 	}
 	return record, nil
 }
