@@ -84,7 +84,7 @@ type status struct {
 	// Notices holds all that the sources show, in force or not.
 	Notices   []departure.Notice `json:"notices,omitempty"`
 	Departure *departure.Record  `json:"departure"`
-	History   departure.History  `json:"history,omitzero"`
+	Past      departure.Past     `json:"history,omitzero"`
 	Lifespan  *lifespanStatus    `json:"lifespan,omitempty"`
 	Startup   *startup.Status    `json:"startup,omitempty"`
 }
@@ -96,6 +96,6 @@ func (a *agent) serveStatus(w http.ResponseWriter, _ *http.Request) {
 	encoder.SetIndent("", "  ")
 	_ = encoder.Encode(status{
 		Node: a.NodeName, DryRun: a.DryRun != nil, Agent: a.report(),
-		Notices: s.Announced, Departure: s.Record, History: s.History, Lifespan: a.lifespan.status(), Startup: a.gate.Status(),
+		Notices: s.Announced, Departure: s.Record, Past: s.Past, Lifespan: a.lifespan.status(), Startup: a.gate.Status(),
 	})
 }

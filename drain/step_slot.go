@@ -232,7 +232,7 @@ func (s slotSteps) waitUntilRecovered(ctx context.Context) {
 // reportNotRecovered adds the reason to the reboot's outcome, where the command that asked for it looks.
 func (s slotSteps) reportNotRecovered(reason string) {
 	s.store.edit(func(state *departure.State) bool {
-		if last := &state.History.Last; last.Action == departure.Reboot && last.Outcome == departure.Drained && last.Reason == "" {
+		if last := &state.Past.Last; last.Action == departure.Reboot && last.Outcome == departure.Drained && last.Reason == "" {
 			last.Reason = reason
 			s.reporter.Event(corev1.EventTypeWarning, "NotRecovered", "The node has rebooted, but "+reason)
 		}

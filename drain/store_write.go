@@ -103,7 +103,7 @@ func (s *store) apply(n *corev1.Node, state departure.State, unchanged bool) err
 		record.Progress.Marked = departure.Earliest(stored.Record.Progress.Marked, record.Progress.Marked)
 	}
 	// A second agent on the node has its own times and counts. If it has come to the same decision, its record may stand.
-	if unchanged && unreadable == nil && sameDecision(stored.Record, record) && stored.History.IsZero() == state.History.IsZero() {
+	if unchanged && unreadable == nil && sameDecision(stored.Record, record) && stored.Past.IsZero() == state.Past.IsZero() {
 		state = stored
 	}
 	node.Unmark(n, s.unrecorded) // Mark sets them again, and so finds them its own

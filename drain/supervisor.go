@@ -103,7 +103,7 @@ func (s *supervisor) stop() {
 
 // report announces what a decision changed.
 func (s *supervisor) report(before, after departure.State) {
-	if last := after.History.Last; last != before.History.Last && (last.Outcome == departure.Cancelled || last.Outcome == departure.Refused) {
+	if last := after.Past.Last; last != before.Past.Last && (last.Outcome == departure.Cancelled || last.Outcome == departure.Refused) {
 		ended := &departure.Record{Plan: departure.Plan{Action: last.Action, Cause: last.Cause, Request: last.Request}}
 		if last.Outcome == departure.Cancelled && before.Record != nil {
 			ended = before.Record

@@ -96,7 +96,7 @@ func (d *decision) startUnlessItMustWait() {
 	}
 }
 
-// close moves an ended drain into the history.
+// close moves an ended drain into the past.
 func (d *decision) close() {
 	r := d.record
 	last := Summary{
@@ -107,9 +107,9 @@ func (d *decision) close() {
 		last.Outcome, last.Reason = Cancelled, "its notice no longer applies"
 	}
 	if last.Outcome == Drained {
-		d.history.Failures = 0
+		d.past.Failures = 0
 	}
-	d.history.Last = last
+	d.past.Last = last
 	r.Started, r.Progress = d.Now, Progress{}
 }
 

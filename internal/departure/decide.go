@@ -10,7 +10,7 @@ import (
 // if no fact changes before. It does no I/O and leaves its arguments as they are.
 func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
 	next = old.Clone()
-	d := decision{Policy: p, Facts: f, record: next.Record, history: &next.History}
+	d := decision{Policy: p, Facts: f, record: next.Record, past: &next.Past}
 	if d.record == nil {
 		d.record = &Record{Started: f.Now, NodeUID: f.NodeUID}
 	}
@@ -20,7 +20,7 @@ func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
 	d.again = f.Now.Truncate(time.Minute).Add(time.Minute)
 
 	if d.record.Progress.Rebooting != "" && d.record.BootID != f.BootID {
-		d.history.RebootedInto = f.BootID
+		d.past.RebootedInto = f.BootID
 	}
 	d.forgetEarlierMachine()
 	demands := d.inForce()
@@ -38,13 +38,13 @@ func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
 	return next, d.again
 }
 
-// decision is one call of Decide. Its record and history are copies, changed in place.
+// decision is one call of Decide. Its record and past are copies, changed in place.
 type decision struct {
 	Policy
 	Facts
-	record  *Record
-	history *History
-	again   time.Time
+	record *Record
+	past   *Past
+	again  time.Time
 }
 
 func (d *decision) askAgainAt(times ...time.Time) {
@@ -73,7 +73,7 @@ func (d *decision) notices() (merged []Notice) {
 			}
 		}
 		for _, n := range reading.Notices {
-			if !d.record.Holds(source, n.ID) && !slices.Contains(d.history.Spent, n.Key()) {
+			if !d.record.Holds(source, n.ID) && !slices.Contains(d.past.Spent, n.Key()) {
 				n.BootID = cmp.Or(n.BootID, d.BootID)
 				merged = append(merged, n)
 			}
@@ -98,7 +98,7 @@ func (n Notice) updatedTo(current Notice) Notice {
 // forgetRemovedRequests lets a request that is made again with the same ID start a new drain.
 func (d *decision) forgetRemovedRequests() {
 	reading, answered := d.Readings[Requested]
-	d.history.Spent = slices.DeleteFunc(d.history.Spent, func(key string) bool {
+	d.past.Spent = slices.DeleteFunc(d.past.Spent, func(key string) bool {
 		return answered && isRequestKey(key) &&
 			!slices.ContainsFunc(reading.Notices, func(n Notice) bool { return n.Key() == key })
 	})
@@ -131,11 +131,11 @@ func (d *decision) demandOf(n Notice) demand {
 	return unknown
 }
 
-// inForce returns the demands that apply now, and notes in the history those that have run their course.
+// inForce returns the demands that apply now, and notes in the past those that have run their course.
 func (d *decision) inForce() (demands []demand) {
 	gaveUp := d.record.Progress.Abandoned()
 	if gaveUp && d.record.Automatic() {
-		d.history.backOff(d.Now)
+		d.past.backOff(d.Now)
 	}
 	for _, n := range d.notices() {
 		demand := d.demandOf(n)
@@ -147,15 +147,15 @@ func (d *decision) inForce() (demands []demand) {
 			// Every shutdown has the same ID, and logind forgets it with the boot.
 			// A request stays on the Node, and a boot may have fulfilled it before any agent saw it.
 			if held && n.Source != Shutdown || n.Source == Requested {
-				d.history.spend(n)
+				d.past.spend(n)
 			}
 		case n.Source == Sentinel && !held && d.outlivedReboot(n):
 		case n.Source == Requested && demand.action == Ignore:
 			d.refuse(n, demand.limited)
 		case !held && n.expired(d.Now):
 			d.refuse(n, "the request expired at "+n.Expires.Format(time.RFC3339)+", before an agent took it up")
-		case demand.automatic() && demand.action >= Drain && d.Now.Before(d.history.RetryAt):
-			d.askAgainAt(d.history.RetryAt)
+		case demand.automatic() && demand.action >= Drain && d.Now.Before(d.past.RetryAt):
+			d.askAgainAt(d.past.RetryAt)
 		case demand.action > Ignore && (!d.Now.Before(demand.from) || held && demand.from.Equal(n.Seen)):
 			demands = append(demands, demand)
 		}
@@ -164,14 +164,14 @@ func (d *decision) inForce() (demands []demand) {
 }
 
 func (d *decision) refuse(request Notice, why string) {
-	d.history.spend(request)
-	d.history.Last = Summary{Cause: Requested, Request: request.ID, Outcome: Refused, Reason: why, Ended: d.Now}
+	d.past.spend(request)
+	d.past.Last = Summary{Cause: Requested, Request: request.ID, Outcome: Refused, Reason: why, Ended: d.Now}
 }
 
 // outlivedReboot reports whether a sentinel file is from before this boot, or was written again while the host
 // came up from the agent's own reboot. Another reboot would end the same way.
 func (d *decision) outlivedReboot(n Notice) bool {
-	return n.At.Before(d.Booted) || d.history.RebootedInto == d.BootID && d.BootID != "" && n.At.Before(d.Booted.Add(bootTime))
+	return n.At.Before(d.Booted) || d.past.RebootedInto == d.BootID && d.BootID != "" && n.At.Before(d.Booted.Add(bootTime))
 }
 
 // extends reports whether a drain under way keeps a rebalance in force past its time.

@@ -221,8 +221,8 @@ func TestOnlyAWholeAnswerWithdrawsANotice(t *testing.T) {
 	s.want(Drain, 10*minute)
 	s.withdraw(Maintenance)
 	s.want(Ignore, 0)
-	if s.History.Last.Outcome != Cancelled {
-		t.Errorf("the history has %+v", s.History.Last)
+	if s.Past.Last.Outcome != Cancelled {
+		t.Errorf("the history has %+v", s.Past.Last)
 	}
 }
 
@@ -281,7 +281,7 @@ func TestRequestIsUsedOnce(t *testing.T) {
 	s.decide()
 	s.pass(48 * time.Hour)
 	s.want(Ignore, 0)
-	if last := s.History.Last; last.Request != "drain-id" || last.Outcome != GaveUp || last.Reason != "a budget" {
+	if last := s.Past.Last; last.Request != "drain-id" || last.Outcome != GaveUp || last.Reason != "a budget" {
 		t.Errorf("the history has %+v", last)
 	}
 }

@@ -21,7 +21,7 @@ func (version) MarshalJSON() ([]byte, error) { return json.Marshal(FormatVersion
 func (*version) UnmarshalJSON([]byte) error { return nil }
 
 type document interface {
-	Record | History | Request | Report
+	Record | Past | Request | Report
 }
 
 // Encode returns a document as an annotation's value.

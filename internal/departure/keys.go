@@ -5,7 +5,7 @@ package departure
 // Keys on the Node, on pods and on Leases.
 const (
 	RecordAnnotation     = "nodesteward.dev/departure"
-	HistoryAnnotation    = "nodesteward.dev/history"
+	PastAnnotation       = "nodesteward.dev/history"
 	RequestAnnotation    = "nodesteward.dev/request"
 	ReportAnnotation     = "nodesteward.dev/agent"
 	UnreadableAnnotation = "nodesteward.dev/departure-unreadable"

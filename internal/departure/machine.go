@@ -12,7 +12,7 @@ func (d *decision) forgetEarlierMachine() {
 	}
 	for _, n := range r.Notices {
 		if n.Source == Requested {
-			d.history.spend(n) // its annotation is still on the Node
+			d.past.spend(n) // its annotation is still on the Node
 		}
 	}
 	r.Notices = nil

@@ -35,8 +35,8 @@ func TestARebootLastsUntilTheNodeIsReadyOnANewBoot(t *testing.T) {
 			t.Errorf("%s: the plan is %+v", n, s.Record.Plan)
 		}
 		s.Ready = true
-		if s.decide(); s.Record != nil || s.History.Last.Outcome != Drained {
-			t.Errorf("%s: the record is %+v, and the history %+v", n, s.Record, s.History)
+		if s.decide(); s.Record != nil || s.Past.Last.Outcome != Drained {
+			t.Errorf("%s: the record is %+v, and the history %+v", n, s.Record, s.Past)
 		}
 	}
 }
@@ -94,15 +94,15 @@ func TestASentinelKeepsToTheWindow(t *testing.T) {
 func TestKarpentersNodesAreRebootedButNotReplaced(t *testing.T) {
 	s := newScene(t)
 	s.Karpenter = true
-	if s.show(Notice{Source: Requested, Kind: "replace"}); s.History.Last.Outcome != Refused {
-		t.Errorf("the history is %+v", s.History)
+	if s.show(Notice{Source: Requested, Kind: "replace"}); s.Past.Last.Outcome != Refused {
+		t.Errorf("the history is %+v", s.Past)
 	}
 	s.show(Notice{Source: Requested, Kind: "reboot"})
 	s.want(Reboot, 0)
 }
 
 func TestAFailedRequestIsNeverForgottenWhileItIsOnTheNode(t *testing.T) {
-	var h History
+	var h Past
 	h.spend(Notice{Source: Requested, ID: "roll"})
 	for i := range 2 * maxSpent {
 		h.spend(Notice{Source: Rebalance, ID: strconv.Itoa(i)})

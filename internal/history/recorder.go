@@ -106,8 +106,8 @@ func (r *Recorder) Decided(before, after departure.State, now time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var closed departure.Summary
-	if after.History.Last != before.History.Last {
-		closed = after.History.Last
+	if after.Past.Last != before.Past.Last {
+		closed = after.Past.Last
 	}
 	if closed.Outcome == departure.Refused {
 		// The same decision may start a departure, and two records of a node cannot share a start.

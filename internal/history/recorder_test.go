@@ -120,7 +120,7 @@ func (r *rig) drain() { r.notice(departure.Spot, departure.Retire, true) }
 
 func (r *rig) close(outcome departure.Outcome) {
 	r.decide(func(s *departure.State) {
-		s.Record, s.History.Last = nil, departure.Summary{Cause: departure.Requested, Outcome: outcome, Reason: "why", Ended: time.Now()}
+		s.Record, s.Past.Last = nil, departure.Summary{Cause: departure.Requested, Outcome: outcome, Reason: "why", Ended: time.Now()}
 	})
 }
 

@@ -19,8 +19,8 @@ func Load(n *corev1.Node) (departure.State, error) {
 	record, err := departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation)
 	state := departure.State{Record: record}
 	// A lost history costs one repeated notice or an early retry, which is no reason to stop.
-	if history, _ := departure.Decode[departure.History](n.Annotations, departure.HistoryAnnotation); history != nil {
-		state.History = *history
+	if past, _ := departure.Decode[departure.Past](n.Annotations, departure.PastAnnotation); past != nil {
+		state.Past = *past
 	}
 	return state, err
 }
@@ -59,12 +59,12 @@ func Mark(n *corev1.Node, state departure.State) error {
 	if state.Record != nil {
 		state.Record.OwnMarks = owns
 	}
-	var history *departure.History
-	if !state.History.IsZero() {
-		history = &state.History
+	var past *departure.Past
+	if !state.Past.IsZero() {
+		past = &state.Past
 	}
 	return errors.Join(departure.Store(&n.Annotations, departure.RecordAnnotation, state.Record),
-		departure.Store(&n.Annotations, departure.HistoryAnnotation, history))
+		departure.Store(&n.Annotations, departure.PastAnnotation, past))
 }
 
 // Unmark takes back the cordon and the exclusion label, as far as they are the agent's own.

@@ -28,11 +28,11 @@ func FateOf(n *corev1.Node, id string) (Fate, error) {
 		Record:    state.Record,
 		Noticed:   state.Record.Holds(departure.Requested, id),
 		Served:    state.Record != nil && state.Record.Request == id,
-		Spent:     state.History.HasEnded(id),
+		Spent:     state.Past.HasEnded(id),
 		Withdrawn: Current(n).ID != id,
 	}
-	if state.History.Last.Request == id {
-		fate.Ended = &state.History.Last
+	if state.Past.Last.Request == id {
+		fate.Ended = &state.Past.Last
 	}
 	return fate, err
 }

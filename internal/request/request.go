@@ -76,7 +76,7 @@ func IsOpen(n *corev1.Node) bool {
 	if state.Record.Holds(departure.Requested, current.ID) {
 		return true
 	}
-	return current.ID != "" && !state.History.HasEnded(current.ID) && (current.Expires.IsZero() || time.Now().Before(current.Expires))
+	return current.ID != "" && !state.Past.HasEnded(current.ID) && (current.Expires.IsZero() || time.Now().Before(current.Expires))
 }
 
 // CheckReplaces returns an error if a request would take the place of one that asks for more, which would then be lost.

@@ -197,7 +197,7 @@ func TestRequestWithTheSameIDStartsANewDrain(t *testing.T) {
 
 	s.annotate(node, departure.RequestAnnotation, "")
 	s.waitNode(node, "the agent to forget the request", func(n *corev1.Node) bool {
-		history := n.Annotations[departure.HistoryAnnotation]
+		history := n.Annotations[departure.PastAnnotation]
 		return history != "" && !strings.Contains(history, "request/any")
 	})
 	must(t, s.Client.CoreV1().Pods(s.namespace).Delete(s.ctx, "build", metav1.DeleteOptions{}))

@@ -140,7 +140,7 @@ func TestStates(t *testing.T) {
 	requestGaveUp := func(ago time.Duration) func(*corev1.Node) {
 		return func(n *corev1.Node) {
 			last := departure.Summary{Request: "roll", Outcome: departure.GaveUp, Ended: at(-ago)}
-			n.Annotations[departure.HistoryAnnotation] = encoded(t, departure.History{Last: last})
+			n.Annotations[departure.PastAnnotation] = encoded(t, departure.Past{Last: last})
 		}
 	}
 	overdue := retiring

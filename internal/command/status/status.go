@@ -101,9 +101,9 @@ func fromNode(n *corev1.Node) Node {
 			row.readable(fmt.Errorf("annotation %s is unreadable: %w", lifespan.ProtectedUntilAnnotation, err))
 		}
 	}
-	history, err := departure.Decode[departure.History](n.Annotations, departure.HistoryAnnotation)
-	if row.readable(err) && history != nil {
-		row.Last, row.RetryAt = history.Last, history.RetryAt
+	past, err := departure.Decode[departure.Past](n.Annotations, departure.PastAnnotation)
+	if row.readable(err) && past != nil {
+		row.Last, row.RetryAt = past.Last, past.RetryAt
 	}
 	row.Departure, err = departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation)
 	row.readable(err)

@@ -81,7 +81,7 @@ func sampleCluster(t *testing.T) *fake.Clientset {
 		node("c", "on-demand", 15*day, departure.RecordAnnotation, encoded(t, departure.Record{
 			Plan: departure.Plan{Action: departure.Replace, Cause: departure.Expiry}, Progress: departure.Progress{Waiting: departure.ForSlot},
 		})),
-		node("d", "on-demand", 16*day, departure.HistoryAnnotation, encoded(t, departure.History{RetryAt: at(20 * time.Minute)})),
+		node("d", "on-demand", 16*day, departure.PastAnnotation, encoded(t, departure.Past{RetryAt: at(20 * time.Minute)})),
 		node("e", "on-demand", time.Hour, departure.RecordAnnotation, "{"),
 		&corev1.Node{ObjectMeta: metav1.ObjectMeta{
 			Name: "f", CreationTimestamp: metav1.NewTime(at(-time.Minute)), Labels: map[string]string{corev1.LabelInstanceTypeStable: "c7g.large"},

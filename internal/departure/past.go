@@ -9,19 +9,19 @@ import (
 // State is all that the policy remembers.
 type State struct {
 	// Record is nil while the node is in service.
-	Record  *Record
-	History History
+	Record *Record
+	Past   Past
 }
 
 // Clone returns a deep copy.
 func (s State) Clone() State {
 	s.Record = s.Record.Clone()
-	s.History.Spent = slices.Clone(s.History.Spent)
+	s.Past.Spent = slices.Clone(s.Past.Spent)
 	return s
 }
 
-// History is what outlasts a departure on its Node.
-type History struct {
+// Past is what outlasts a departure on its Node. Its stored key says "history", but it is not the history of package history.
+type Past struct {
 	Versioned
 	// Spent holds the keys of the latest notices that have run their course and must not apply twice.
 	Spent []string `json:"spent,omitempty"`
@@ -45,8 +45,8 @@ type Summary struct {
 }
 
 // IsZero reports whether there is nothing to store.
-func (h History) IsZero() bool {
-	return len(h.Spent) == 0 && h.Failures == 0 && h.Last == Summary{} && h.RebootedInto == ""
+func (p Past) IsZero() bool {
+	return len(p.Spent) == 0 && p.Failures == 0 && p.Last == Summary{} && p.RebootedInto == ""
 }
 
 const (
@@ -56,21 +56,21 @@ const (
 )
 
 // spend forgets the oldest key to make room, but never that of a request, which stays on the Node until someone removes it.
-func (h *History) spend(n Notice) {
-	h.Spent = append(h.Spent, n.Key())
-	if i := slices.IndexFunc(h.Spent, func(key string) bool { return !isRequestKey(key) }); len(h.Spent) > maxSpent && i >= 0 {
-		h.Spent = slices.Delete(h.Spent, i, i+1)
+func (p *Past) spend(n Notice) {
+	p.Spent = append(p.Spent, n.Key())
+	if i := slices.IndexFunc(p.Spent, func(key string) bool { return !isRequestKey(key) }); len(p.Spent) > maxSpent && i >= 0 {
+		p.Spent = slices.Delete(p.Spent, i, i+1)
 	}
 }
 
 func isRequestKey(key string) bool { return strings.HasPrefix(key, Notice{Source: Requested}.Key()) }
 
 // HasEnded reports whether the request with this ID has run its course.
-func (h History) HasEnded(request string) bool {
-	return slices.Contains(h.Spent, Notice{Source: Requested, ID: request}.Key())
+func (p Past) HasEnded(request string) bool {
+	return slices.Contains(p.Spent, Notice{Source: Requested, ID: request}.Key())
 }
 
-func (h *History) backOff(now time.Time) {
-	h.RetryAt = now.Add(min(firstBackoff<<min(h.Failures, 8), maxBackoff))
-	h.Failures++
+func (p *Past) backOff(now time.Time) {
+	p.RetryAt = now.Add(min(firstBackoff<<min(p.Failures, 8), maxBackoff))
+	p.Failures++
 }
