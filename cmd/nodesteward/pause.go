@@ -146,9 +146,9 @@ func newResumeCommand() *cobra.Command {
 			if len(others) > 0 && !cmd.Flags().Changed("namespace") {
 				return fmt.Errorf("the namespace %s has no pause, but %s has: pass --namespace %[2]s", o.namespace, others[0].Namespace)
 			}
-			others, _ := fleet.Halts(cmd.Context(), api.Leases(metav1.NamespaceAll))
-			if len(others) > 0 && !cmd.Flags().Changed("namespace") {
-				return fmt.Errorf("the namespace %s has no halt, but %s has: pass --namespace %[2]s", o.namespace, others[0].Namespace)
+			halts, _ := fleet.Halts(cmd.Context(), api.Leases(metav1.NamespaceAll))
+			if len(halts) > 0 && !cmd.Flags().Changed("namespace") {
+				return fmt.Errorf("the namespace %s has no halt, but %s has: pass --namespace %[2]s", o.namespace, halts[0].Namespace)
 			}
 			return o.print(cmd.OutOrStdout(), pauseResult{}, "There was no pause, and no group was halted.")
 		},
