@@ -11,7 +11,7 @@ import (
 // The Go types behind what is stored. A type may be renamed here; the word before it is in the frozen list.
 var (
 	documents = map[string]string{
-		"departure": "departure.Record", "history": "departure.History", "request": "departure.Request", "agent": "departure.Report",
+		"departure": "departure.Record", "history": "departure.Past", "request": "departure.Request", "agent": "departure.Report",
 		"lifespan": "lifespan.State", "handed-over": "fleet.handOver", "replacements": "fleet.replacements",
 	}
 	enumerations = map[string]string{
