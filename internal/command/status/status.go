@@ -101,9 +101,9 @@ func fromNode(n *corev1.Node) Node {
 			row.readable(fmt.Errorf("annotation %s is unreadable: %w", lifespan.ProtectedUntilAnnotation, err))
 		}
 	}
-	history, err := departure.Decode[departure.History](n.Annotations, departure.HistoryAnnotation)
-	if row.readable(err) && history != nil {
-		row.Last, row.RetryAt = history.Last, history.RetryAt
+	past, err := departure.Decode[departure.Past](n.Annotations, departure.PastAnnotation)
+	if row.readable(err) && past != nil {
+		row.Last, row.RetryAt = past.Last, past.RetryAt
 	}
 	row.Departure, err = departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation)
 	row.readable(err)
@@ -112,7 +112,7 @@ func fromNode(n *corev1.Node) Node {
 
 func fromLease(l *coordinationv1.Lease) Node {
 	row := Node{
-		Name:    cmp.Or(l.Annotations[departure.NodeAnnotation], strings.TrimPrefix(l.Name, departure.HistoryLeasePrefix)),
+		Name:    cmp.Or(l.Annotations[departure.NodeAnnotation], strings.TrimPrefix(l.Name, departure.DepartedLeasePrefix)),
 		Deleted: l.CreationTimestamp.Time,
 		// The Lease has a copy of the Node's report.
 		Machine: machineOf(&corev1.Node{ObjectMeta: l.ObjectMeta}),
