@@ -12,12 +12,14 @@ linters:
     - durationcheck
     - errorlint
     - gochecknoinits
+    - lll
     - misspell
     - nolintlint
     - unconvert
     - usestdlibvars
     - wastedassign
   settings:
+    lll: {line-length: 140, tab-width: 4}
     staticcheck:
       # The defaults, without the quick fixes, which are matters of taste.
       checks: [all, -QF*, -ST1000, -ST1003, -ST1016, -ST1020, -ST1021, -ST1022]
@@ -84,6 +86,9 @@ linters:
             - {pkg: k8s.io/client-go/informers, desc: informer factories link every API group}
   exclusions:
     presets: [std-error-handling, common-false-positives]
+    rules:
+      # A table of cases reads best with one case on each line.
+      - {path: '_test\.go$|^test/|^tools/', linters: [lll]}
 
 formatters:
   enable: [gofmt, goimports]

@@ -159,7 +159,7 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 		Log:            a.Log,
 	}
 	if a.BeforeStopUnit != "" {
-		config.HostHookTimeout = a.BeforeStopTimeout
+		config.BeforeStopTimeout = a.BeforeStopTimeout
 	}
 	if a.KubeletUnit != "" || a.BeforeStopUnit != "" {
 		a.probe(departure.CheckSystemd, host.Probe)

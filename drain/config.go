@@ -30,8 +30,8 @@ type Config struct {
 	Self types.NamespacedName
 	// BalancerWait holds the pods that take balancer traffic. Linger holds the node itself.
 	BalancerWait, Linger time.Duration
-	// HostHookTimeout bounds the host's hook. Zero means that there is no hook.
-	HostHookTimeout time.Duration
+	// BeforeStopTimeout bounds --before-stop-unit. Zero means that there is no such unit.
+	BeforeStopTimeout time.Duration
 	// StopKubelet turns on the steps that stop the kubelet and delete the Node.
 	StopKubelet bool
 	// Surge starts replacements before evictions. SurgeOnCordon also does so for someone else's cordon.
@@ -70,7 +70,7 @@ type Config struct {
 type ownNode interface {
 	eviction.Cache
 	Node() *corev1.Node
-	Hurry(on bool)
+	SetUrgent(on bool)
 	Update(ctx context.Context, change func(*corev1.Node) error) error
 	Delete(ctx context.Context, uid types.UID) error
 }
@@ -104,7 +104,7 @@ type slots interface {
 }
 
 type host interface {
-	RunHook(ctx context.Context) error
+	RunBeforeStop(ctx context.Context) error
 	ArmRestart(ctx context.Context, after time.Duration) error
 	StopKubelet(ctx context.Context) error
 	StartKubelet(ctx context.Context) error

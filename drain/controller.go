@@ -85,7 +85,7 @@ func (c *Controller) Anticipate(n departure.Notice) {
 	defer c.mu.Unlock()
 	if state.Record.IsLeaving() && c.facts.NodeUID == "" && !c.anticipated {
 		c.anticipated = true
-		c.Node.Hurry(true)
+		c.Node.SetUrgent(true)
 		c.Log.Info("a notice came before the Node could be read; /lb-health fails until then", "notice", n.String())
 	}
 }
@@ -95,7 +95,8 @@ func (c *Controller) Describe(change func(*departure.Machine)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before := c.facts.Machine
-	if change(&c.facts.Machine); c.facts.Machine != before {
+	change(&c.facts.Machine)
+	if c.facts.Machine != before {
 		c.factsChanged.Fire()
 	}
 }

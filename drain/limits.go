@@ -28,6 +28,8 @@ const (
 	// stopKubeletTimeout is systemd's default for stopping a unit, and a little more.
 	stopKubeletTimeout = 100 * time.Second
 	deleteNodeTimeout  = time.Minute
+	// retryTimeout is how long a step repeats a call that the drain cannot do without.
+	retryTimeout = 5 * time.Minute
 	// minDeregisterTimeout is how long the cloud is tried without a deadline, however short --lb-linger is.
 	minDeregisterTimeout = time.Minute
 	// maxDeregistrationDelay is the longest that a load balancer can be set to drain a target.
@@ -56,7 +58,8 @@ var (
 func (r *run) startTimeout(p *departure.Progress) {
 	p.Trying = departure.Earliest(p.Trying, r.now())
 	if r.MayGiveUp() {
-		if p.GiveUpAt = p.Trying.Add(r.policy.DrainTimeout); p.HadJobs {
+		p.GiveUpAt = p.Trying.Add(r.policy.DrainTimeout)
+		if p.HadJobs {
 			p.GiveUpAt = p.GiveUpAt.Add(time.Duration(r.WaitForJobs))
 		}
 	}
@@ -82,17 +85,17 @@ func (r *run) margin(full time.Duration) time.Duration {
 	return eviction.Margin(full, r.Deadline.Sub(r.Since))
 }
 
-// timeForHostHook leaves time for the steps that follow. It is 0 if the machine is about to
-// lose power, because the hook could not finish and would only keep the outcome from being reported.
-func (r *run) timeForHostHook() time.Duration {
+// timeForBeforeStop leaves time for the steps that follow. It is 0 if the machine is about to
+// lose power, because the unit could not finish and would only keep the outcome from being reported.
+func (r *run) timeForBeforeStop() time.Duration {
 	if r.Deadline.IsZero() {
-		return r.hostHookTimeout
+		return r.beforeStopTimeout
 	}
 	left := r.until(r.cutoff())
 	if r.Abrupt && left < time.Second && r.until(r.Deadline) > 0 {
 		return 0
 	}
-	return min(r.hostHookTimeout, max(left-r.margin(minStepTimeout), time.Second))
+	return min(r.beforeStopTimeout, max(left-r.margin(minStepTimeout), time.Second))
 }
 
 func (r *run) untilCutoff(ctx context.Context) (context.Context, context.CancelFunc) {

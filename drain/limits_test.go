@@ -18,12 +18,12 @@ func TestTheHostHookGetsOnlyTimeThatThereIs(t *testing.T) {
 		"the machine has outlived it": {30 * s, 40 * s, s},
 	} {
 		r := &run{
-			runKey:          runKey{Plan: departure.Plan{Since: since, Deadline: since.Add(test.notice), Abrupt: true}},
-			clock:           &clock{wall: func() time.Time { return since.Add(test.passed) }},
-			store:           &store{state: departure.State{Record: &departure.Record{Progress: departure.Progress{Trying: since}}}},
-			hostHookTimeout: 30 * s,
+			runKey:            runKey{Plan: departure.Plan{Since: since, Deadline: since.Add(test.notice), Abrupt: true}},
+			clock:             &clock{wall: func() time.Time { return since.Add(test.passed) }},
+			store:             &store{state: departure.State{Record: &departure.Record{Progress: departure.Progress{Trying: since}}}},
+			beforeStopTimeout: 30 * s,
 		}
-		if got := r.timeForHostHook(); got != test.want {
+		if got := r.timeForBeforeStop(); got != test.want {
 			t.Errorf("%s: got %s, want %s", name, got, test.want)
 		}
 	}

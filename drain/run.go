@@ -23,12 +23,12 @@ import (
 type run struct {
 	runKey
 	*clock
-	policy          departure.Policy
-	hostHookTimeout time.Duration
-	rules           eviction.Rules
-	store           *store
-	reporter        reporter
-	log             *slog.Logger
+	policy            departure.Policy
+	beforeStopTimeout time.Duration
+	rules             eviction.Rules
+	store             *store
+	reporter          reporter
+	log               *slog.Logger
 
 	// cancelled returns an error once the plan has changed or the agent is stopping.
 	cancelled  func() error
@@ -38,7 +38,7 @@ type run struct {
 
 func (c *Controller) newRun(ctx context.Context, key runKey) *run {
 	return &run{
-		runKey: key, clock: &c.clock, policy: c.Policy, hostHookTimeout: c.HostHookTimeout,
+		runKey: key, clock: &c.clock, policy: c.Policy, beforeStopTimeout: c.BeforeStopTimeout,
 		rules: eviction.Rules{Plan: key.Plan, Self: c.Self, Promised: c.Promises.Promised},
 		store: &c.store, reporter: c.Reporter, log: c.Log,
 		cancelled: ctx.Err, results: map[departure.Step]func() error{},

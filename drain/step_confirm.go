@@ -28,7 +28,7 @@ type confirmSteps struct {
 
 // noteWorkloads comes before the evictions, because afterwards nothing says whose pods were here.
 func (s confirmSteps) noteWorkloads(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, departure.Survival)
+	ctx, cancel := context.WithTimeout(ctx, retryTimeout)
 	defer cancel()
 	var carried []departure.Workload
 	err := s.retry(ctx, "read the node's workloads", func(ctx context.Context) error {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/nodesteward/nodesteward/internal/cloud"
-	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
@@ -18,7 +17,7 @@ type groupSteps struct {
 
 // replace first hands the fleet slot over, so that it stays taken until the new node is back with all that this one carried.
 func (s groupSteps) replace(ctx context.Context) error {
-	limited, cancel := s.withStepTimeout(ctx, departure.Survival)
+	limited, cancel := s.withStepTimeout(ctx, retryTimeout)
 	defer cancel()
 	if err := s.retry(limited, "look for local volumes", s.keepsNoData); err != nil {
 		return err

@@ -86,7 +86,8 @@ func (s hookSteps) interval() time.Duration {
 }
 
 func (s hookSteps) heartbeatFailed(err error) {
-	if s.sent.failures++; s.sent.failures == 1 {
+	s.sent.failures++
+	if s.sent.failures == 1 {
 		s.log.Warn("a lifecycle heartbeat failed", "error", err)
 		return
 	}
@@ -107,7 +108,8 @@ func (s hookSteps) heartbeatAnswered(at time.Time, state cloud.HookState) {
 	}
 	if state == cloud.HookReleased {
 		if known, now := s.record().Hook.Expiry, s.now(); !known.Concerns(s.sent.notice) || known.At.After(now) {
-			s.reporter.Event(corev1.EventTypeWarning, "HeartbeatFailed", "The lifecycle hook was abandoned or has timed out, so the machine goes now")
+			s.reporter.Event(corev1.EventTypeWarning, "HeartbeatFailed",
+				"The lifecycle hook was abandoned or has timed out, so the machine goes now")
 			s.setExpiry(departure.HookExpiry{At: now, Since: now})
 		}
 		return
@@ -132,7 +134,7 @@ func (s hookSteps) setExpiry(expiry departure.HookExpiry) {
 
 // complete waits until the hook is pending, because the notice can come a whole deregistration delay before that.
 func (s hookSteps) complete(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, maxDeregistrationDelay+departure.Survival)
+	ctx, cancel := context.WithTimeout(ctx, maxDeregistrationDelay+retryTimeout)
 	defer cancel()
 	return retryAndLog(ctx, s.log, completionPoll, "complete the lifecycle hook", func(ctx context.Context) error {
 		done, err := s.group.Complete(ctx)

@@ -18,14 +18,14 @@ type hostSteps struct {
 	group          cloud.Group
 }
 
-func (s hostSteps) runHook(ctx context.Context) error {
-	timeout := s.timeForHostHook()
+func (s hostSteps) runBeforeStop(ctx context.Context) error {
+	timeout := s.timeForBeforeStop()
 	if timeout == 0 {
 		return skip("it could not finish before the deadline")
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err := s.host.RunHook(ctx)
+	err := s.host.RunBeforeStop(ctx)
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("not finished after %s: %w", timeout.Round(time.Second), err)
 	}
@@ -38,7 +38,8 @@ func (s hostSteps) stopKubelet(ctx context.Context) error {
 	}
 	err := s.pods.unfinished()
 	if err == nil {
-		if err = s.prepareStop(ctx); err != nil {
+		err = s.prepareStop(ctx)
+		if err != nil {
 			s.conclude(departure.Incomplete, err.Error())
 		}
 	}

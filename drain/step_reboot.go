@@ -21,7 +21,7 @@ func (s rebootStep) reboot(ctx context.Context) error {
 	if asked := s.record().Progress.Rebooting; s.Rebooted || asked != "" && asked != s.bootID {
 		return nil
 	}
-	limited, cancel := s.withStepTimeout(ctx, departure.Survival)
+	limited, cancel := s.withStepTimeout(ctx, retryTimeout)
 	defer cancel()
 	if err := s.slot.handOver(limited); err != nil {
 		return err

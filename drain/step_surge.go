@@ -35,7 +35,8 @@ func (c *Controller) evictReplaced(ctx context.Context, pod *corev1.Pod) error {
 	defer cancel()
 	err := c.Pods.Evict(ctx, pod, 0)
 	if err == nil {
-		c.Reporter.Event(corev1.EventTypeNormal, "SurgeFinished", workload.Name(pod)+" is evicted after all, because its replacement is already ready")
+		c.Reporter.Event(corev1.EventTypeNormal, "SurgeFinished",
+			workload.Name(pod)+" is evicted after all, because its replacement is already ready")
 	}
 	return err
 }

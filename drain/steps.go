@@ -35,7 +35,7 @@ func table(s steps) []step {
 			does: "Lets Jobs finish, and evicts the pods tier by tier."},
 		{name: departure.StepVolumes, when: podsGone, run: s.pods.waitForVolumes, required: true, redo: departure.NewDemand,
 			does: "Waits until the evicted pods' volumes are detached."},
-		{name: departure.StepHostHook, when: hasHostHook, run: s.host.runHook,
+		{name: departure.StepBeforeStop, when: hasBeforeStop, run: s.host.runBeforeStop,
 			does: "Runs `--before-stop-unit` for up to `--before-stop-timeout`."},
 		{name: "report", quiet: true, when: not(goesDown, "`drain`, `retire`"), run: s.pods.report,
 			does: "Reports the outcome."},
@@ -77,17 +77,17 @@ type condition struct {
 }
 
 var (
-	always       = condition{"Always", func(*run) bool { return true }}
-	windowClosed = condition{"An automatic drain, outside `--window`", func(r *run) bool { return r.Closed }}
-	undoable     = condition{"Voluntary, with no deadline", (*run).MayGiveUp}
-	podsGone     = condition{"The pods are gone", func(r *run) bool { return r.result(departure.StepEvict) == nil }}
-	hasHostHook  = condition{"`--before-stop-unit` is set", func(r *run) bool { return r.hostHookTimeout > 0 }}
-	replacing    = condition{"`replace`", func(r *run) bool { return r.Action == departure.Replace }}
-	rebooting    = condition{"`reboot`", func(r *run) bool { return r.Action == departure.Reboot }}
-	goesDown     = condition{"`replace`, `reboot`", func(r *run) bool { return r.Action.ReplacesOrReboots() }}
-	retiring     = condition{"`retire`", func(r *run) bool { return r.Action == departure.Retire }}
-	reclaimed    = condition{"`retire` on a spot notice", func(r *run) bool { return r.retiresOnSpot() && !r.holdsHook() }}
-	hookWaits    = condition{"The group terminates, under `--asg-hook`", (*run).holdsHook}
+	always        = condition{"Always", func(*run) bool { return true }}
+	windowClosed  = condition{"An automatic drain, outside `--window`", func(r *run) bool { return r.WindowClosed }}
+	undoable      = condition{"Voluntary, with no deadline", (*run).MayGiveUp}
+	podsGone      = condition{"The pods are gone", func(r *run) bool { return r.result(departure.StepEvict) == nil }}
+	hasBeforeStop = condition{"`--before-stop-unit` is set", func(r *run) bool { return r.beforeStopTimeout > 0 }}
+	replacing     = condition{"`replace`", func(r *run) bool { return r.Action == departure.Replace }}
+	rebooting     = condition{"`reboot`", func(r *run) bool { return r.Action == departure.Reboot }}
+	goesDown      = condition{"`replace`, `reboot`", func(r *run) bool { return r.Action.ReplacesOrReboots() }}
+	retiring      = condition{"`retire`", func(r *run) bool { return r.Action == departure.Retire }}
+	reclaimed     = condition{"`retire` on a spot notice", func(r *run) bool { return r.retiresOnSpot() && !r.holdsHook() }}
+	hookWaits     = condition{"The group terminates, under `--asg-hook`", (*run).holdsHook}
 	// A node that the agent drained by itself keeps its slot while it is out, or the whole fleet would follow.
 	freesSlot = condition{"A request with a deadline, the group's terminations, and `retire` on a spot notice", func(r *run) bool {
 		return r.Terminating || r.retiresOnSpot() || r.drainsOnRequest() && !r.MayGiveUp()

@@ -20,7 +20,7 @@ func TestEachPlanTakesItsSteps(t *testing.T) {
 		drain + "report linger notify stop-kubelet delete-node finish":          {Action: departure.Retire, Deadline: deadline},
 		drain + "report linger notify finish":                                   {Action: departure.Drain, Deadline: deadline},
 		"check " + noted + "report linger release-slot notify finish":           {Action: departure.Drain, Voluntary: true, Request: "r"},
-		"window check " + noted + "linger confirm replace report notify finish": {Action: departure.Replace, Voluntary: true, Closed: true},
+		"window check " + noted + "linger confirm replace report notify finish": {Action: departure.Replace, Voluntary: true, WindowClosed: true},
 	} {
 		if got := strings.Trim(fmt.Sprint(Steps(&plan)), "[]"); got != want {
 			t.Errorf("%+v takes\n%s, want\n%s", plan, got, want)

@@ -77,7 +77,8 @@ func (s *store) write(ctx context.Context, current *corev1.Node) (leaving bool, 
 	if err != nil && s.failure == nil && ctx.Err() == nil && !apierrors.IsNotFound(err) && !errors.Is(err, errNoNode) {
 		s.log.Warn("cannot write the Node; trying again", "error", err)
 	}
-	if s.tried, s.failure = version, nil; err != nil {
+	s.tried, s.failure = version, nil
+	if err != nil {
 		s.failure = fmt.Errorf("mark the Node: %w", err)
 	} else {
 		s.stored = version
@@ -127,7 +128,8 @@ func (s *store) writeWithoutRecord(ctx context.Context, state departure.State) (
 			if state.Record == nil {
 				delete(before.Annotations, departure.RecordAnnotation)
 			}
-			if n.Annotations = before.Annotations; cordonOnly {
+			n.Annotations = before.Annotations
+			if cordonOnly {
 				n.Labels, n.Spec.Taints = before.Labels, before.Spec.Taints
 			}
 			if state.Record != nil {

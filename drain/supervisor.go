@@ -57,7 +57,7 @@ func (s *supervisor) decide(ctx context.Context, facts departure.Facts) time.Dur
 		}
 		return changed
 	})
-	s.Node.Hurry(after.Record != nil && after.Record.Action >= departure.Cordon)
+	s.Node.SetUrgent(after.Record != nil && after.Record.Action >= departure.Cordon)
 	s.clock.pin(after.Record != nil && !after.Record.Deadline.IsZero())
 
 	s.Reporter.Decided(before, after, s.clock.now())
@@ -124,7 +124,7 @@ func describe(plan departure.Plan) string {
 	if !plan.Deadline.IsZero() {
 		text += ", with a deadline of " + plan.Deadline.Format(time.RFC3339)
 	}
-	if plan.Closed {
+	if plan.WindowClosed {
 		text += ", once the window opens"
 	}
 	if plan.Limited != "" {

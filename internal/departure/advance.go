@@ -91,7 +91,7 @@ func (d *decision) startUnlessItMustWait() {
 	switch {
 	case !r.NeedsSlot, !r.Deadline.IsZero() && !d.Now.Before(slotless):
 		r.Progress.Leave(d.Now)
-	case r.Closed:
+	case r.WindowClosed:
 		r.Progress.WaitFor(ForWindow)
 	}
 }

@@ -123,9 +123,9 @@ func (d *decision) demandOf(n Notice) demand {
 	} else {
 		unknown.action, unknown.deadline = min(r.Action, Drain), n.At
 	}
-	unknown.until = Later(unknown.deadline, n.At).Add(Survival)
+	unknown.until = Later(unknown.deadline, n.At).Add(MachineStaysAfter)
 	if unknown.deadline.IsZero() {
-		unknown.until = Later(n.Seen, r.Progress.Leaving).Add(d.DrainTimeout + Survival)
+		unknown.until = Later(n.Seen, r.Progress.Leaving).Add(d.DrainTimeout + MachineStaysAfter)
 	}
 	d.applyLimits(&unknown, d.Facts)
 	return unknown
@@ -215,7 +215,7 @@ func (d *decision) plan(demands []demand) (plan Plan) {
 			plan.Deadline, plan.Since = demand.deadline, demand.from
 		}
 		if demand.action == Retire {
-			plan.RestartAt = Earliest(plan.RestartAt, demand.deadline.Add(Survival))
+			plan.RestartAt = Earliest(plan.RestartAt, demand.deadline.Add(MachineStaysAfter))
 		}
 		if demand.Source == Requested {
 			plan.Request, plan.IgnorePromises, plan.NoSurge = demand.ID, demand.IgnorePromises, demand.NoSurge
@@ -231,7 +231,7 @@ func (d *decision) plan(demands []demand) (plan Plan) {
 	}
 	if plan.Action >= Drain {
 		plan.Voluntary, plan.NeedsSlot = voluntary, slotted
-		plan.Closed = windowed && !d.Window.Open(d.Now) && !(d.record.IsLeaving() && d.record.Automatic())
+		plan.WindowClosed = windowed && !d.Window.Open(d.Now) && !(d.record.IsLeaving() && d.record.Automatic())
 	}
 	d.askAgainAt(plan.RestartAt)
 	return plan

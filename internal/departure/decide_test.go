@@ -293,13 +293,13 @@ func TestWindowHoldsAStartButCutsNoDrainShort(t *testing.T) {
 		t.Fatal(err)
 	}
 	s.show(expiry)
-	if !s.Record.Closed || s.Record.Progress.Waiting != ForWindow {
+	if !s.Record.WindowClosed || s.Record.Progress.Waiting != ForWindow {
 		t.Fatalf("before the window: %+v", s.Record)
 	}
 	s.pass(time.Hour)
 	s.Record.Progress.Leave(s.Now)
 	s.pass(2 * time.Hour)
-	if s.Record.Closed || !s.Record.IsLeaving() {
+	if s.Record.WindowClosed || !s.Record.IsLeaving() {
 		t.Fatalf("after the window: %+v", s.Record)
 	}
 }

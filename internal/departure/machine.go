@@ -7,7 +7,8 @@ import "cmp"
 func (d *decision) forgetEarlierMachine() {
 	r := d.record
 	earlier := r.InstanceID
-	if r.InstanceID = cmp.Or(d.InstanceID, earlier); earlier == "" || earlier == r.InstanceID {
+	r.InstanceID = cmp.Or(d.InstanceID, earlier)
+	if earlier == "" || earlier == r.InstanceID {
 		return
 	}
 	for _, n := range r.Notices {

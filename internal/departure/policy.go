@@ -5,8 +5,8 @@ import (
 )
 
 const (
-	// Survival is how long past its deadline a machine must live to count as staying.
-	Survival = 5 * time.Minute
+	// MachineStaysAfter is how long past its deadline a machine must live to count as staying.
+	MachineStaysAfter = 5 * time.Minute
 	// SlotlessWithin is how near a hard deadline must be to need no fleet slot.
 	SlotlessWithin = 15 * time.Minute
 	// shortestShutdown is the least time in which evicting beats letting systemd stop the pods.
@@ -142,7 +142,7 @@ func (p Policy) spot(d *demand, rebooted bool) {
 	if d.At.IsZero() || d.At.After(latest) || !d.Found && !d.At.After(d.Seen) {
 		d.deadline = d.Seen.Add(d.Warning)
 	}
-	d.until = d.deadline.Add(Survival)
+	d.until = d.deadline.Add(MachineStaysAfter)
 	d.over = d.returns && rebooted
 }
 
@@ -199,7 +199,7 @@ func requested(d *demand) {
 	if d.Within > 0 {
 		d.deadline = d.Seen.Add(time.Duration(d.Within))
 		if d.Kind == Retire.String() {
-			d.action, d.until = Retire, d.deadline.Add(Survival)
+			d.action, d.until = Retire, d.deadline.Add(MachineStaysAfter)
 		} else if d.DeadlineSpent {
 			d.deadline = time.Time{} // the machine stays, so a pod that comes later has all the time that it needs
 		}
@@ -248,7 +248,7 @@ func (p Policy) applyLimits(d *demand, f Facts) {
 	if f.Unreadable && d.automatic() {
 		d.action = Ignore
 	}
-	if d.action == Retire && !f.Now.Before(d.deadline.Add(Survival)) {
+	if d.action == Retire && !f.Now.Before(d.deadline.Add(MachineStaysAfter)) {
 		d.limit(Drain, "the machine has outlived its deadline")
 	}
 }

@@ -50,8 +50,8 @@ type Plan struct {
 	TargetState string `json:"targetState,omitempty"`
 	// Abrupt is set if the machine ends too soon for a balancer to finish draining.
 	Abrupt bool `json:"abrupt,omitempty"`
-	// Closed is set while the departure waits for the maintenance window.
-	Closed bool `json:"closed,omitempty"`
+	// WindowClosed is set while the departure waits for the maintenance window.
+	WindowClosed bool `json:"closed,omitempty"`
 	// Limited says why the action is weaker than a notice asked for.
 	Limited string `json:"limited,omitempty"`
 	Options
@@ -167,18 +167,18 @@ type Step string
 
 // The steps whose results are stored. Package drain has their order.
 const (
-	StepMark      Step = "mark"
-	StepWorkloads Step = "note-workloads"
-	StepBalancers Step = "leave-balancers"
-	StepEvict     Step = "evict"
-	StepVolumes   Step = "detach-volumes"
-	StepHostHook  Step = "host-hook"
-	StepLinger    Step = "linger"
-	StepReplace   Step = "replace"
-	StepReboot    Step = "reboot"
-	StepKubelet   Step = "stop-kubelet"
-	StepDelete    Step = "delete-node"
-	StepHook      Step = "complete-hook"
+	StepMark       Step = "mark"
+	StepWorkloads  Step = "note-workloads"
+	StepBalancers  Step = "leave-balancers"
+	StepEvict      Step = "evict"
+	StepVolumes    Step = "detach-volumes"
+	StepBeforeStop Step = "host-hook"
+	StepLinger     Step = "linger"
+	StepReplace    Step = "replace"
+	StepReboot     Step = "reboot"
+	StepKubelet    Step = "stop-kubelet"
+	StepDelete     Step = "delete-node"
+	StepHook       Step = "complete-hook"
 )
 
 // StepResult is how a step ended.

@@ -205,7 +205,7 @@ func (e *Evictor) checkCache(ctx context.Context) {
 	const shortest, longest = 5 * time.Second, time.Minute
 	for {
 		interval, left := longest, e.Plan.Deadline.Sub(e.Now())
-		nearDeadline := !e.Plan.Deadline.IsZero() && left > -departure.Survival
+		nearDeadline := !e.Plan.Deadline.IsZero() && left > -departure.MachineStaysAfter
 		if nearDeadline {
 			interval = min(max(left.Abs()/12, shortest), longest)
 		}
@@ -340,7 +340,8 @@ func (e *Evictor) hold(ctx context.Context, p pass, pod *trackedPod, times Times
 		return time.Time{}, false
 	}
 	traffic := e.trafficIn(ctx, pod.Namespace)
-	if held = traffic == nil || traffic.Reaches(pod.Pod); held {
+	held = traffic == nil || traffic.Reaches(pod.Pod)
+	if held {
 		pod.stopsBy = until
 	}
 	return until, held
@@ -366,8 +367,10 @@ func (e *Evictor) reconcileTerminating(p pass, pod *trackedPod) time.Time {
 	if pod.DeletionTimestamp == nil {
 		return time.Time{} // the watch has yet to show it
 	}
-	if pod.stopsBy = pod.DeletionTimestamp.Time; p.now.Before(pod.stopsBy) {
-		if pod.blocker = ""; !pod.signalled && !e.Plan.Deadline.IsZero() && pod.stopsBy.After(e.Plan.Deadline) {
+	pod.stopsBy = pod.DeletionTimestamp.Time
+	if p.now.Before(pod.stopsBy) {
+		pod.blocker = ""
+		if !pod.signalled && !e.Plan.Deadline.IsZero() && pod.stopsBy.After(e.Plan.Deadline) {
 			pod.blocker = "it was already stopping, with a grace period that ends after the deadline"
 		}
 		return pod.stopsBy

@@ -95,7 +95,8 @@ func (e *Evictor) evictFinished(ctx context.Context, pods []*corev1.Pod) {
 	sent := make(map[types.UID]bool, len(e.finished))
 	for _, pod := range pods {
 		if busy, known := e.finished[pod.UID]; known {
-			if sent[pod.UID] = busy; busy {
+			sent[pod.UID] = busy
+			if busy {
 				inFlight++
 			}
 		}
@@ -103,7 +104,8 @@ func (e *Evictor) evictFinished(ctx context.Context, pods []*corev1.Pod) {
 	e.finished = sent
 	for _, pod := range pods {
 		_, known := sent[pod.UID]
-		if inFlight == maxFinishedInFlight || known || !workload.Finished(pod) || pod.DeletionTimestamp != nil || workload.BelongsToNode(pod) {
+		if inFlight == maxFinishedInFlight || known || !workload.Finished(pod) ||
+			pod.DeletionTimestamp != nil || workload.BelongsToNode(pod) {
 			continue
 		}
 		inFlight++
@@ -235,7 +237,8 @@ func (e *Evictor) count(signal Signal, needs Needs) {
 	}
 	e.OnSignalled(signal)
 	if grace < needs.Grace && grace <= needs.PreStop {
-		e.Warn("PreStopCut", fmt.Sprintf("%s: its preStop hook sleeps for %s, but only %s fit before the deadline", workload.Name(pod), needs.PreStop, grace))
+		e.Warn("PreStopCut", fmt.Sprintf("%s: its preStop hook sleeps for %s, but only %s fit before the deadline",
+			workload.Name(pod), needs.PreStop, grace))
 	}
 	e.UpdateProgress(func(p *departure.Progress) {
 		p.Advanced = e.Now()
@@ -276,7 +279,8 @@ func (e *Evictor) refused(ctx context.Context, pod *trackedPod, err error, force
 		e.send(ctx, func(ctx context.Context) error { return e.API.TryDelete(ctx, target) })
 	}
 	now := e.Now()
-	if pod.retryAt = now.Add(pause); now.Before(forceAt) {
+	pod.retryAt = now.Add(pause)
+	if now.Before(forceAt) {
 		pod.retryAt = departure.Earliest(pod.retryAt, forceAt)
 	}
 	if !refusal.Gone {

@@ -130,7 +130,8 @@ func (e *Evictor) WaitUntilEmpty(ctx context.Context) error {
 		}
 		err := status.err()
 		if err == nil {
-			if err = e.confirmEmpty(ctx, status); err == nil {
+			err = e.confirmEmpty(ctx, status)
+			if err == nil {
 				return nil
 			}
 			again = time.After(pause())

@@ -20,5 +20,7 @@ func (r Rules) WaitsForJob(pod *corev1.Pod) bool {
 // waitForJob holds a pod that runs to an end, but not past latest.
 func (e *Evictor) waitForJob(now, latest time.Time) SurgeStatus {
 	until := departure.Earliest(e.Started.Add(time.Duration(e.Plan.WaitForJobs)), latest)
-	return SurgeStatus{Waits: now.Before(until), Until: until, Note: "its Job may finish first, until " + until.UTC().Format(time.TimeOnly) + " UTC"}
+	return SurgeStatus{
+		Waits: now.Before(until), Until: until, Note: "its Job may finish first, until " + until.UTC().Format(time.TimeOnly) + " UTC",
+	}
 }

@@ -26,13 +26,7 @@ func (v LocalVolume) String() string {
 
 // LocalVolumes goes by the volumes' node affinity, because a claim keeps its data while no pod runs.
 func (c Client) LocalVolumes(ctx context.Context, nodes ...*corev1.Node) (found []LocalVolume, _ error) {
-	volumes, err := kube.Collect(ctx, c.API.PersistentVolumes().List, metav1.ListOptions{}, func(v *corev1.PersistentVolume) *corev1.PersistentVolume {
-		if v.Status.Phase != corev1.VolumeBound || v.Spec.ClaimRef == nil || !workload.IsLocal(v) {
-			return nil
-		}
-		spec := corev1.PersistentVolumeSpec{ClaimRef: v.Spec.ClaimRef, NodeAffinity: v.Spec.NodeAffinity}
-		return &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: v.Name}, Spec: spec}
-	})
+	volumes, err := kube.Collect(ctx, c.API.PersistentVolumes().List, metav1.ListOptions{}, slimLocalVolume)
 	if err != nil {
 		return nil, fmt.Errorf("list PersistentVolumes: %w", err)
 	}
@@ -55,6 +49,15 @@ func (c Client) LocalVolumes(ctx context.Context, nodes ...*corev1.Node) (found 
 		}
 	}
 	return found, nil
+}
+
+// slimLocalVolume returns nil for a volume that is not bound, or not local.
+func slimLocalVolume(v *corev1.PersistentVolume) *corev1.PersistentVolume {
+	if v.Status.Phase != corev1.VolumeBound || v.Spec.ClaimRef == nil || !workload.IsLocal(v) {
+		return nil
+	}
+	spec := corev1.PersistentVolumeSpec{ClaimRef: v.Spec.ClaimRef, NodeAffinity: v.Spec.NodeAffinity}
+	return &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: v.Name}, Spec: spec}
 }
 
 // isEphemeral reports whether a claim belongs to a pod, and so is deleted with it in any drain.

@@ -88,7 +88,8 @@ func preStopSleep(pod *corev1.Pod) time.Duration {
 
 func hasVolumes(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.AWSElasticBlockStore != nil || v.AzureDisk != nil || v.GCEPersistentDisk != nil
+		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil ||
+			v.AWSElasticBlockStore != nil || v.AzureDisk != nil || v.GCEPersistentDisk != nil
 	})
 }
 

@@ -47,8 +47,9 @@ func (r Rules) Preview(ctx context.Context, api ServiceReader, pods []*corev1.Po
 		preview = append(preview, PreviewRow{
 			Surges: surged, NoSurgeBecause: why,
 			Pod: workload.Name(pod), Tier: needs[i].Tier, Grace: departure.Duration(timetable.Grace(needs[i], r.Plan.Since)),
-			WaitsForBalancer: timetable.WaitsForBalancers() && traffic[pod.Namespace].Reaches(pod), ForceAt: timetable.Times(needs[i]).ForceAt,
-			HeldBecause: r.HoldsStart(pod, now), WaitsForJob: r.WaitsForJob(pod),
+			WaitsForBalancer: timetable.WaitsForBalancers() && traffic[pod.Namespace].Reaches(pod),
+			ForceAt:          timetable.Times(needs[i]).ForceAt,
+			HeldBecause:      r.HoldsStart(pod, now), WaitsForJob: r.WaitsForJob(pod),
 		})
 	}
 	slices.SortFunc(preview, func(a, b PreviewRow) int { return cmp.Or(cmp.Compare(a.Tier, b.Tier), cmp.Compare(a.Pod, b.Pod)) })

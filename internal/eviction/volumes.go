@@ -22,12 +22,13 @@ func (c Client) Attachments(ctx context.Context, staying []*corev1.Pod) ([]strin
 	if err != nil {
 		return nil, err
 	}
-	names, err := kube.Collect(ctx, c.API.VolumeAttachments().List, metav1.ListOptions{Limit: attachmentsPerPage}, func(a *storagev1.VolumeAttachment) string {
+	nameIfUnused := func(a *storagev1.VolumeAttachment) string {
 		if volume := a.Spec.Source.PersistentVolumeName; a.Spec.NodeName == c.Node && (volume == nil || !inUse[*volume]) {
 			return a.Name
 		}
 		return ""
-	})
+	}
+	names, err := kube.Collect(ctx, c.API.VolumeAttachments().List, metav1.ListOptions{Limit: attachmentsPerPage}, nameIfUnused)
 	if err != nil {
 		return nil, fmt.Errorf("list VolumeAttachments: %w", err)
 	}

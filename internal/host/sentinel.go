@@ -22,5 +22,7 @@ func ReadSentinel(path string) (departure.Reading, error) {
 		return departure.Reading{}, err
 	}
 	written := file.ModTime()
-	return departure.Only(departure.Notice{Source: departure.Sentinel, ID: strconv.FormatInt(written.Unix(), 10), At: written, Detail: path}), nil
+	return departure.Only(departure.Notice{
+		Source: departure.Sentinel, ID: strconv.FormatInt(written.Unix(), 10), At: written, Detail: path,
+	}), nil
 }

@@ -31,8 +31,8 @@ type Client struct {
 	pods    *kube.Cache[corev1.Pod, *corev1.Pod]
 	changed wake.Signal
 
-	hurried      atomic.Bool
-	hurryChanged wake.Signal
+	urgent         atomic.Bool
+	urgencyChanged wake.Signal
 
 	dryRun *slog.Logger
 	// unsure is set after a write that failed, and so may or may not have landed.

@@ -11,10 +11,10 @@ import (
 // idleBackoff keeps the two watches of an idle agent under 0.25 requests a second while the API server fails.
 var idleBackoff = retry.Backoff{First: 250 * time.Millisecond, Max: 8 * time.Second, Jitter: 0.25}
 
-// Hurry makes a failing watch retry within 2 s. Otherwise it backs off, to spare an API server in trouble.
-func (c *Client) Hurry(on bool) {
-	if c.hurried.Swap(on) != on {
-		c.hurryChanged.Fire()
+// SetUrgent makes a failing watch retry within 2 s. Otherwise it backs off, to spare an API server in trouble.
+func (c *Client) SetUrgent(on bool) {
+	if c.urgent.Swap(on) != on {
+		c.urgencyChanged.Fire()
 	}
 }
 
@@ -22,14 +22,14 @@ func (c *Client) Hurry(on bool) {
 func (c *Client) watchOptions() kube.WatchOptions {
 	pause := idleBackoff.Pauses()
 	return kube.WatchOptions{Stream: true, Pause: func(ctx context.Context, failing bool) {
-		hurryChanged := c.hurryChanged.Next()
-		if !failing || c.hurried.Load() {
+		urgencyChanged := c.urgencyChanged.Next()
+		if !failing || c.urgent.Load() {
 			pause = idleBackoff.Pauses()
 			return
 		}
 		select {
 		case <-ctx.Done():
-		case <-hurryChanged:
+		case <-urgencyChanged:
 		case <-time.After(pause()):
 		}
 	}}

@@ -107,7 +107,8 @@ func (look *observation) addWorkload(ctx context.Context) error {
 	if errors.As(err, new(CannotSurge)) {
 		seen.cannotSurge, err = fmt.Sprintf("%.400s", err), nil
 	}
-	hasTaint := look.node != nil && slices.ContainsFunc(look.node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&cordonTaint) })
+	hasTaint := look.node != nil &&
+		slices.ContainsFunc(look.node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&cordonTaint) })
 	switch {
 	case look.isScalingDown():
 		seen.notYet = fmt.Sprintf("%s has yet to scale down", look.Ref)

@@ -122,7 +122,9 @@ func hardSpreads(spec *workload.Spec) []corev1.TopologySpreadConstraint {
 var cordonTaint = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
 
 func toleratesCordon(spec *corev1.PodSpec) bool {
-	return slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Logger{}, &cordonTaint, true) })
+	return slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool {
+		return t.ToleratesTaint(klog.Logger{}, &cordonTaint, true)
+	})
 }
 
 // CheckClaim returns a CannotSurge if two nodes cannot use a claim with these access modes as the pod does.

@@ -55,7 +55,7 @@ func TestFaultKillAtEveryStep(t *testing.T) {
 			must(t, s.Client.PolicyV1().PodDisruptionBudgets(s.namespace).Delete(s.ctx, "db", metav1.DeleteOptions{}))
 		}},
 		{departure.StepVolumes, detach},
-		{departure.StepHostHook, func() { close(hookRuns) }},
+		{departure.StepBeforeStop, func() { close(hookRuns) }},
 		{departure.StepLinger, aws.FinishDraining},
 	} {
 		record := s.waitRecord(node, string(gate.step), func(r departure.Record) bool {

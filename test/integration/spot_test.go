@@ -256,7 +256,7 @@ func TestSpotStaleNoticeAtStartIsIgnored(t *testing.T) {
 // spotAlmostOutlived gives a notice whose deadline the machine will have outlived by five minutes after this long.
 // An agent takes the time at face value only if it finds the notice at its start.
 func spotAlmostOutlived(node *lab.Node, left time.Duration) {
-	spotNotice(node, left-departure.Survival)
+	spotNotice(node, left-departure.MachineStaysAfter)
 }
 
 func TestSpotUndoingKeepsWhatAnAdminSet(t *testing.T) {

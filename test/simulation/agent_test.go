@@ -58,7 +58,7 @@ func (w *world) startAgent() {
 		config.Balancers = a
 	}
 	if w.HostHook {
-		config.HostHookTimeout = 30 * time.Second
+		config.BeforeStopTimeout = 30 * time.Second
 	}
 	a.Controller = drain.New(config)
 	a.startRecorder(ctx, config.Self)

@@ -39,7 +39,7 @@ func (a nodeAPI) Pods() (pods []*corev1.Pod, known bool) {
 
 func (a nodeAPI) Changed() <-chan struct{} { return a.w.changed.Next() }
 
-func (a nodeAPI) Hurry(bool) {}
+func (a nodeAPI) SetUrgent(bool) {}
 
 func (a nodeAPI) RefreshPods(ctx context.Context) (pods []*corev1.Pod, err error) {
 	w := a.w
@@ -311,7 +311,7 @@ func (a logind) Release() {
 	})
 }
 
-func (a *agent) RunHook(ctx context.Context) error {
+func (a *agent) RunBeforeStop(ctx context.Context) error {
 	return a.call(ctx, dbus, func() error { return a.w.hang(ctx, pick(a.w, time.Second, time.Hour)) })
 }
 

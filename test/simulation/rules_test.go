@@ -114,7 +114,7 @@ func (w *world) checkWrite(before, after *corev1.Node) {
 		w.require(now.Progress.Marked.Equal(old.Progress.Marked), "rule 6: the balancers' waits start again")
 	}
 	for _, n := range w.notices {
-		binding := n.shown && !n.voluntary && (n.Source != departure.Spot || time.Now().Before(n.deadline().Add(departure.Survival)))
+		binding := n.shown && !n.voluntary && (n.Source != departure.Spot || time.Now().Before(n.deadline().Add(departure.MachineStaysAfter)))
 		if !binding || !old.Holds(n.Source, n.ID) {
 			continue
 		}

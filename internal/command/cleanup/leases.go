@@ -43,7 +43,7 @@ func (c *Cleaner) listLeases(ctx context.Context, nodes []*nodeCleanup, known bo
 		switch {
 		case i < 0:
 			// If the machine still runs, a timer starts its kubelet at RestartAt, which registers a new Node.
-			if known && time.Since(record.RestartAt) > departure.Survival {
+			if known && time.Since(record.RestartAt) > departure.MachineStaysAfter {
 				l.targets = nil
 			}
 		case nodes[i].listed.Spec.ProviderID == l.Annotations[departure.ProviderIDAnnotation]:

@@ -219,7 +219,7 @@ func (d Departure) unfinishedSentence(now time.Time) string {
 		return "The record was never finished: the machine or its agent stopped during the drain, and was back at " + moment(d.Ended) + "."
 	case d.nodeGone && (d.NodeDeleted.IsZero() || now.Sub(d.Updated) > settle):
 		return "The record was never finished: " + written + ", and the Node no longer exists."
-	case !d.Deadline.IsZero() && now.Sub(d.Deadline) > departure.Survival:
+	case !d.Deadline.IsZero() && now.Sub(d.Deadline) > departure.MachineStaysAfter:
 		return "The record was never finished: " + written + ", and the deadline has passed."
 	default:
 		return "The record is unfinished: " + written + ". The drain is under way, or its agent has stopped."

@@ -55,7 +55,8 @@ func (c *Cluster) Patch(ctx context.Context, summary *Summary) (string, error) {
 		names = append(names, r.Workload.String())
 	}
 	slices.Sort(names)
-	switch names = slices.Compact(names); {
+	names = slices.Compact(names)
+	switch {
 	case len(names) == 0:
 		return "", ErrNothingToChange
 	case len(names) > 1:

@@ -44,7 +44,8 @@ func explain(ctx context.Context, doing string, err error) error {
 	}
 	switch errorName(err) {
 	case "org.freedesktop.DBus.Error.AccessDenied", "org.freedesktop.DBus.Error.InteractiveAuthorizationRequired":
-		return retry.Permanent(fmt.Errorf("%s: %w; run as uid 0, and under SELinux with a type that may manage units (super_t on Bottlerocket)", doing, err))
+		return retry.Permanent(
+			fmt.Errorf("%s: %w; run as uid 0, and under SELinux with a type that may manage units (super_t on Bottlerocket)", doing, err))
 	case noSuchUnit, "org.freedesktop.systemd1.UnitMasked", "org.freedesktop.systemd1.OnlyByDependency",
 		"org.freedesktop.DBus.Error.InvalidArgs", "org.freedesktop.DBus.Error.PropertyReadOnly":
 		return retry.Permanent(fmt.Errorf("%s: %w", doing, err))

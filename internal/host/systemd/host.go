@@ -17,36 +17,36 @@ const (
 
 	kubeletRemedy = "set --kubelet-unit to the unit that runs the kubelet (k3s-agent.service on k3s, " +
 		"rke2-agent.service on RKE2), or to nothing to leave the kubelet running"
-	hookRemedy = "install it on the host, or correct --before-stop-unit"
+	beforeStopRemedy = "install it on the host, or correct --before-stop-unit"
 )
 
 // Host is the machine's systemd. It connects for each use, so a restart of the bus does no harm.
 type Host struct {
-	kubelet, hook string
+	kubelet, beforeStop string
 }
 
 // New returns the host. Either unit may be empty, and the calls about it then do nothing, except StopKubelet.
-func New(kubeletUnit, hookUnit string) *Host {
-	return &Host{kubelet: kubeletUnit, hook: hookUnit}
+func New(kubeletUnit, beforeStopUnit string) *Host {
+	return &Host{kubelet: kubeletUnit, beforeStop: beforeStopUnit}
 }
 
 // Probe checks that systemd answers and knows the units.
 func (h *Host) Probe(ctx context.Context) error {
-	if h.kubelet == "" && h.hook == "" {
+	if h.kubelet == "" && h.beforeStop == "" {
 		return nil
 	}
 	return withManager(ctx, func(m manager) error {
-		return errors.Join(m.checkLoaded(ctx, h.kubelet, kubeletRemedy), m.checkLoaded(ctx, h.hook, hookRemedy))
+		return errors.Join(m.checkLoaded(ctx, h.kubelet, kubeletRemedy), m.checkLoaded(ctx, h.beforeStop, beforeStopRemedy))
 	})
 }
 
-// RunHook starts the hook's unit and waits for that job, which for a oneshot service lasts until it has run.
-func (h *Host) RunHook(ctx context.Context) error {
-	if h.hook == "" {
+// RunBeforeStop starts its unit and waits for that job, which for a oneshot service lasts until it has run.
+func (h *Host) RunBeforeStop(ctx context.Context) error {
+	if h.beforeStop == "" {
 		return nil
 	}
 	return withManager(ctx, func(m manager) error {
-		err := m.runJob(ctx, "start", h.hook, m.StartUnitContext)
+		err := m.runJob(ctx, "start", h.beforeStop, m.StartUnitContext)
 		if errors.Is(err, errJobFailed) {
 			return retry.Permanent(err)
 		}

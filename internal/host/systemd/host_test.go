@@ -142,32 +142,32 @@ func TestStartDisarmsOnlyOnSuccess(t *testing.T) {
 func TestHook(t *testing.T) {
 	bus := startBus(t)
 	host := systemd.New("", "flush.service")
-	wantError(t, host.RunHook(t.Context()), true, "not found")
+	wantError(t, host.RunBeforeStop(t.Context()), true, "not found")
 
 	bus.AddUnit("flush.service", dbusfake.Unit{OnStart: func() error { return errors.New("exit 1") }})
-	wantError(t, host.RunHook(t.Context()), true, "journalctl -u flush.service")
+	wantError(t, host.RunBeforeStop(t.Context()), true, "journalctl -u flush.service")
 
 	bus.AddUnit("flush.service", dbusfake.Unit{})
-	must(t, host.RunHook(t.Context()))
+	must(t, host.RunBeforeStop(t.Context()))
 	if !bus.Active("flush.service") {
-		t.Error("RunHook returned before the job ended")
+		t.Error("RunBeforeStop returned before the job ended")
 	}
 
 	ctx, cancel := context.WithCancel(t.Context())
 	bus.AddUnit("flush.service", dbusfake.Unit{OnStart: func() error { cancel(); <-t.Context().Done(); return nil }})
-	if err := host.RunHook(ctx); !errors.Is(err, context.Canceled) {
+	if err := host.RunBeforeStop(ctx); !errors.Is(err, context.Canceled) {
 		t.Errorf("an endless hook gives %v", err)
 	}
 
 	bus.AddUnit("flush.service", dbusfake.Unit{OnStart: func() error { bus.Close(); return nil }})
-	wantError(t, host.RunHook(t.Context()), false)
+	wantError(t, host.RunBeforeStop(t.Context()), false)
 }
 
 func TestHungBusEndsWithTheContext(t *testing.T) {
 	startBus(t).Freeze()
 	host := systemd.New(kubelet, "flush.service")
 	for name, call := range map[string]func(context.Context) error{
-		"Probe": host.Probe, "RunHook": host.RunHook, "StopKubelet": host.StopKubelet, "StartKubelet": host.StartKubelet,
+		"Probe": host.Probe, "RunBeforeStop": host.RunBeforeStop, "StopKubelet": host.StopKubelet, "StartKubelet": host.StartKubelet,
 		"ArmRestart": func(ctx context.Context) error { return host.ArmRestart(ctx, time.Minute) },
 		"Watch":      func(ctx context.Context) error { return systemd.NewLogind().Watch(ctx, func(systemd.Shutdown) {}) },
 	} {

@@ -48,7 +48,8 @@ func (h *Host) ArmRestart(ctx context.Context, after time.Duration) error {
 			return err
 		}
 		// A daemon-reload would restart OnActiveSec, and OnBootSec has another base where systemd runs in a container.
-		timer = append(timer, property("TimersMonotonic", []monotonicTimer{{"OnStartupSec", microseconds(uptime + max(after, time.Second))}}))
+		timer = append(timer,
+			property("TimersMonotonic", []monotonicTimer{{"OnStartupSec", microseconds(uptime + max(after, time.Second))}}))
 		err = m.runJob(ctx, "arm", name+".timer", func(ctx context.Context, unit, mode string, result chan<- string) (int, error) {
 			return m.StartTransientUnitAux(ctx, unit, mode, timer, []sd.PropertyCollection{service}, result)
 		})
