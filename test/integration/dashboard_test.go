@@ -20,10 +20,13 @@ import (
 	promapi "github.com/prometheus/client_golang/api"
 	promv1 "github.com/prometheus/client_golang/api/prometheus/v1"
 	"github.com/prometheus/common/model"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/test/lab"
 	"github.com/nodesteward/nodesteward/test/lab/dbusfake"
@@ -157,10 +160,11 @@ func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 	// The node "paused" has had its start-up taint lifted, and "gated" keeps it.
 	protected, paused, gated := s.node("protected"), s.node("paused", withStartupTaint), s.node("gated", withStartupTaint)
 	s.pod("job", lab.OnNode(protected), lab.Annotation(departure.DoNotDisruptAnnotation, "true"))
+	sentinel := filepath.Join(t.TempDir(), "reboot-required")
 	agents := []*lab.Agent{
 		collecting, starved, busy, s.agent(leaving, "--asg-deadline=30m"), s.agent(left),
 		dashboardRebootable(s, protected, "--drain-timeout=15s"), dashboardRebootable(s, paused),
-		s.agent(gated, append(startupFlags(s, "absent"), "--startup-timeout=1s")...),
+		dashboardRebootable(s, gated, append(startupFlags(s, "absent"), "--startup-timeout=1s", "--reboot-sentinel="+sentinel)...),
 	}
 	expander := strings.TrimPrefix(newExpanderRig(s).probes, "http://")
 	p := startDashboardPrometheus(s, startDashboardWebhook(s), expander, agents...)
@@ -222,12 +226,22 @@ func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 		}))...)
 	})
 
+	// A halt shows only once the pause is over.
+	group := fleet.GroupOf(s.getNode(gated), "")
+	halt := fmt.Sprintf(`{"version":1,"node":"failed","at":"2100-01-01T00:00:00Z","groupLabel":%q,"group":%q}`, group.Label, group.Name)
+	_, err := s.Client.CoordinationV1().Leases(s.namespace).Create(s.ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
+		Name: "halt-group-0", Labels: map[string]string{"nodesteward.dev/fleet": "group-halt"},
+		Annotations: map[string]string{"nodesteward.dev/halt": halt},
+	}}, metav1.CreateOptions{})
+	must(t, errors.Join(err, os.WriteFile(sentinel, nil, 0o600)))
+	s.resume()
+
 	// promtool's tests make up their series, so a misspelt name would pass them.
 	rules, err := os.ReadFile(dashboardFiles + "alerts.yaml")
 	must(t, err)
 	for _, series := range regexp.MustCompile(`nodesteward_\w+(\{[^}]*\})?`).FindAllString(string(rules), -1) {
 		s.eventually("something to export what an alert reads", func() error {
-			err := p.gives(series, nil)
+			err := p.gives("last_over_time("+series+"[1h])", nil)
 			if err != nil {
 				runContainers()
 			}
