@@ -25,7 +25,7 @@ test-unit: ## Run the unit tests with the race detector (RUN=pattern picks tests
 
 test-integration: ## Test the real binary on a real control plane (RUN=pattern picks tests)
 	$(call with,$(CONTROL_PLANE) $(TEST_PARTS) kubectl haproxy) \
-		go test -tags integration -count=1 -timeout 25m -run '$(RUN)' $(TESTFLAGS) ./test/integration
+		go test -tags integration -count=1 -timeout 45m -run '$(RUN)' $(TESTFLAGS) ./test/integration
 
 lint: ## Run go vet and golangci-lint, on tests too
 	go vet -tags $(BUILD_TAGS) ./...

@@ -19,6 +19,9 @@ func TestStoredDocumentsOpenWhole(t *testing.T) {
 	opensWhole[Past](t, "testdata/v1/history-roll.json")
 	opensWhole[Report](t, "testdata/v1/report-roll.json")
 	opensWhole[Report](t, "testdata/v1/report-group.json")
+	opensWhole[Record](t, "testdata/v1/record-recovery.json")
+	opensWhole[Request](t, "testdata/v1/request-force.json")
+	opensWhole[Report](t, "testdata/v1/report-namespace.json")
 }
 
 func opensWhole[D document](t *testing.T, path string) {

@@ -10,14 +10,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// The file sets every field of format version 1. It is never edited.
+// The files set every field of format version 1. They are never edited.
 func TestStoredMarkOpensWhole(t *testing.T) {
-	stored, err := os.ReadFile("testdata/v1/mark.json")
-	if err != nil {
-		t.Fatal(err)
-	}
-	mark := ReadMark(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{MarkAnnotation: string(stored)}}})
-	if again, err := json.Marshal(mark); string(again) != strings.TrimSpace(string(stored)) {
-		t.Errorf("it is written back as %s (%v)", again, err)
+	for _, name := range []string{"mark.json", "mark-released.json"} {
+		stored, err := os.ReadFile("testdata/v1/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		mark := ReadMark(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{MarkAnnotation: string(stored)}}})
+		if again, err := json.Marshal(mark); string(again) != strings.TrimSpace(string(stored)) {
+			t.Errorf("%s is written back as %s (%v)", name, again, err)
+		}
 	}
 }
