@@ -185,7 +185,8 @@ func (s *reflectorStore[T, K]) watch(ctx context.Context, options metav1.ListOpt
 	options.LabelSelector, options.FieldSelector = s.Selected.LabelSelector, s.Selected.FieldSelector
 	if s.Visit != nil {
 		// From version 0, a watch begins with the objects as they are. They come in no order, so it cannot be resumed.
-		options.ResourceVersion = "0"
+		// With bookmarks, the API server takes it for a streamed list, which it refuses on an older etcd.
+		options.ResourceVersion, options.AllowWatchBookmarks = "0", false
 	}
 	events, err := s.Source.watch(ctx, options)
 	s.silent = err == nil
