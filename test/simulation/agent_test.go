@@ -15,6 +15,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
@@ -47,11 +48,13 @@ func (w *world) startAgent() {
 	w.after(w.PodListLag, w.changed.Fire)
 	ctx, kill := context.WithCancel(context.Background())
 	a := &agent{w: w, kill: kill, started: time.Now(), blind: true}
+	api := client{a, &w.db}
 	config := drain.Config{
 		Policy: w.Policy, Self: types.NamespacedName{Namespace: "default", Name: "agent"},
 		BalancerWait: w.BalancerWait, Linger: w.Linger, StopKubelet: true,
 		Node: nodeAPI{a}, Pods: podAPI{a}, Promises: a, Slots: a, Group: a, Host: a, History: a, Terms: aws.Terms, Reporter: reporter{a},
-		Workloads: workloadAPI{a: a}, Surge: w.Surge, SurgeTimeout: surgeTimeout, Moved: a, BootID: fmt.Sprint(w.bootID),
+		Workloads: api, Turns: fleet.Turns{Leases: api.Leases(namespace)}, Recovery: a,
+		Surge: w.Surge, SurgeTimeout: surgeTimeout, BootID: fmt.Sprint(w.bootID),
 		Inhibitor: logind{a}, Now: a.now, Log: slog.New(slog.DiscardHandler),
 	}
 	if w.Direct {
@@ -134,6 +137,29 @@ func (a *agent) call(ctx context.Context, to part, effect func() error) error {
 		return errFault
 	}
 	return err
+}
+
+func (a *agent) request(ctx context.Context, to part, verb string, effect func() error) error {
+	if err := a.admission(ctx, verb); err != nil {
+		return err
+	}
+	return a.call(ctx, to, effect)
+}
+
+func (a *agent) peek(look func()) (lag time.Duration, away bool) {
+	a.locked(func(w *world) {
+		look()
+		away = w.apiAway()
+	})
+	return 0, away
+}
+
+func readFrom[T any](ctx context.Context, a *agent, from part, get func(*world) T) (value T, err error) {
+	var got T
+	if err = a.call(ctx, from, func() error { got = get(a.w); return nil }); err == nil {
+		value = got
+	}
+	return value, err
 }
 
 // locked is for what the agent does without reaching out.

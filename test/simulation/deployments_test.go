@@ -1,9 +1,8 @@
 package simulation
 
 import (
-	"context"
-	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -19,9 +18,9 @@ const never = 1000 * time.Hour
 
 // deployment is a Deployment with one ReplicaSet. Its pods on this node are among the world's, and the others are remote.
 type deployment struct {
-	name               string
-	replicas, revision int
-	recreate           bool
+	name     string
+	replicas int
+	recreate bool
 	// quota allows no pod beyond the replicas.
 	quota, overQuota bool
 	startsIn         time.Duration
@@ -31,7 +30,22 @@ type deployment struct {
 }
 
 func (d *deployment) owner() metav1.OwnerReference {
-	return metav1.OwnerReference{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: d.name + "-1", UID: types.UID(d.name + "-1"), Controller: new(true)}
+	return controller("apps/v1", "ReplicaSet", d.name+"-1")
+}
+
+// controller refers to an object whose UID is its name.
+func controller(version, kind, name string) metav1.OwnerReference {
+	return metav1.OwnerReference{APIVersion: version, Kind: kind, Name: name, UID: types.UID(name), Controller: new(true)}
+}
+
+func named(name string, owners ...metav1.OwnerReference) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID(name), OwnerReferences: owners}
+}
+
+func appLabel(app string) map[string]string { return map[string]string{"app": app} }
+
+func appSelector(app string) *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: appLabel(app)}
 }
 
 func setReady(p *corev1.Pod) {
@@ -60,34 +74,31 @@ func (w *world) addDeployment() {
 	}
 }
 
-// disturb is an autoscaler, a rollout, or the agent of another node.
+// disturb is an autoscaler, or the agent of another node.
 func (w *world) disturb(d *deployment) {
 	d.changed = time.Now()
-	switch what := pick(w, "scale", "scale", "template", "neighbour"); {
+	switch what := pick(w, "scale", "scale", "neighbour"); {
 	case what == "scale":
 		d.replicas = pick(w, 0, d.replicas+1, max(d.replicas-1, 1))
-	case what == "template":
-		d.revision++
 	case len(d.remote) > 0:
 		d.remote[0] = d.remote[0].DeepCopy()
-		applyChange(d.remote[0], surge.Change{Mark: &surge.Mark{}, To: &metav1.OwnerReference{APIVersion: "apps/v1", Kind: "Deployment", UID: types.UID(d.name), Controller: new(true)}})
+		d.remote[0].Annotations = map[string]string{surge.MarkAnnotation: "{}"}
+		d.remote[0].OwnerReferences = []metav1.OwnerReference{controller("apps/v1", "Deployment", d.name)}
 		leaving := d.remote[0].UID
 		w.after(30*time.Second, func() {
 			d.remote, d.changed = slices.DeleteFunc(d.remote, func(p *corev1.Pod) bool { return p.UID == leaving }), time.Now()
 			w.syncSoon(d)
 		})
 	}
-	w.say("%s now has %d replicas at revision %d", d.name, d.replicas, d.revision)
+	w.say("%s now has %d replicas", d.name, d.replicas)
 	w.syncSoon(d)
 	w.after(3*time.Second, func() { w.checkNoEscape(d) })
 }
 
 func (w *world) addRemote(d *deployment, startsIn time.Duration) {
 	name := fmt.Sprint(d.name, "-", w.Uint32())
-	p := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), OwnerReferences: []metav1.OwnerReference{d.owner()}, CreationTimestamp: metav1.Now()},
-		Spec:       corev1.PodSpec{NodeName: "elsewhere"},
-	}
+	p := &corev1.Pod{ObjectMeta: named(name, d.owner()), Spec: corev1.PodSpec{NodeName: "elsewhere"}}
+	p.Labels, p.CreationTimestamp = appLabel(d.name), metav1.Now()
 	if d.remote = append(d.remote, p); startsIn == 0 {
 		setReady(p)
 		return
@@ -98,7 +109,7 @@ func (w *world) addRemote(d *deployment, startsIn time.Duration) {
 			w.say("remote pod %s is ready", name)
 			d.remote[i] = d.remote[i].DeepCopy()
 			setReady(d.remote[i])
-			w.workloadsChanged.Fire()
+			w.mirror()
 			w.after(3*time.Second, func() { w.checkReplacedPodsGo(d) })
 		}
 	})
@@ -116,14 +127,14 @@ func (w *world) podsOf(d *deployment) []*corev1.Pod {
 
 func (w *world) syncSoon(d *deployment) {
 	if d != nil {
-		w.workloadsChanged.Fire()
+		w.mirror()
 		w.after(100*time.Millisecond, func() { w.syncReplicaSet(d) })
 	}
 }
 
 // syncReplicaSet counts only the pods that it controls, and of too many deletes an unready one first.
 func (w *world) syncReplicaSet(d *deployment) {
-	defer w.workloadsChanged.Fire()
+	defer w.mirror()
 	owned := slices.DeleteFunc(w.podsOf(d), func(p *corev1.Pod) bool {
 		return p.DeletionTimestamp != nil || p.OwnerReferences[0].Kind != "ReplicaSet"
 	})
@@ -145,10 +156,8 @@ func (w *world) syncReplicaSet(d *deployment) {
 }
 
 func (d *deployment) object() *appsv1.Deployment {
-	object := &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Name: d.name, UID: types.UID(d.name), Annotations: map[string]string{"deployment.kubernetes.io/revision": fmt.Sprint(d.revision)}},
-		Spec:       appsv1.DeploymentSpec{Replicas: new(int32(d.replicas)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": d.name}}},
-	}
+	object := &appsv1.Deployment{ObjectMeta: named(d.name)}
+	object.Spec.Replicas, object.Spec.Selector = new(int32(d.replicas)), appSelector(d.name)
 	if d.recreate {
 		object.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
 	}
@@ -158,93 +167,48 @@ func (d *deployment) object() *appsv1.Deployment {
 	return object
 }
 
-func applyChange(p *corev1.Pod, change surge.Change) {
-	delete(p.Annotations, surge.MarkAnnotation)
-	if change.Mark != nil {
-		text, _ := json.Marshal(change.Mark)
-		metav1.SetMetaDataAnnotation(&p.ObjectMeta, surge.MarkAnnotation, string(text))
-	}
-	if change.To != nil {
-		p.OwnerReferences = []metav1.OwnerReference{*change.To}
-	}
-}
-
-// workloadAPI has no StatefulSets, claims or budgets to read. Those are tested on the real controllers.
-type workloadAPI struct {
-	surge.API
-	a *agent
-}
-
-func (w *world) deployment(name string) *deployment {
-	return w.deployments[slices.IndexFunc(w.deployments, func(d *deployment) bool { return d.name == name || d.owner().Name == name })]
-}
-
-func read[T any](ctx context.Context, a *agent, get func(*world) T) (T, error) {
-	return readFrom(ctx, a, apiServer, get)
-}
-
-func readFrom[T any](ctx context.Context, a *agent, from part, get func(*world) T) (value T, err error) {
-	var got T
-	if err = a.call(ctx, from, func() error { got = get(a.w); return nil }); err == nil {
-		value = got
-	}
-	return value, err
-}
-
-func (api workloadAPI) ReplicaSet(ctx context.Context, _, name string) (*appsv1.ReplicaSet, error) {
-	return read(ctx, api.a, func(w *world) *appsv1.ReplicaSet {
-		d := w.deployment(name)
-		owner := metav1.OwnerReference{APIVersion: "apps/v1", Kind: "Deployment", Name: d.name, UID: types.UID(d.name), Controller: new(true)}
-		return &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{UID: d.owner().UID, OwnerReferences: []metav1.OwnerReference{owner}}}
-	})
-}
-
-func (api workloadAPI) Deployment(ctx context.Context, _, name string) (*appsv1.Deployment, error) {
-	return read(ctx, api.a, func(w *world) *appsv1.Deployment { return w.deployment(name).object() })
-}
-
-func (api workloadAPI) SelectedPods(ctx context.Context, _ string, selector *metav1.LabelSelector) ([]*corev1.Pod, error) {
-	return read(ctx, api.a, func(w *world) []*corev1.Pod { return w.podsOf(w.deployment(selector.MatchLabels["app"])) })
-}
-
-// follow shows nothing while the API server is away.
-func follow[T any](ctx context.Context, a *agent, get func(*world) T, show func(T, error)) {
-	for ctx.Err() == nil {
-		changed := a.w.workloadsChanged.Next()
-		var value T
-		var fresh bool
-		a.locked(func(w *world) { value, fresh = get(w), !w.apiAway() })
-		if fresh {
-			show(value, nil)
+// mirror brings the database in line with the world's pods and Deployments.
+func (w *world) mirror() {
+	pods := w.listPods()
+	for _, d := range w.deployments {
+		pods = append(pods, d.remote...)
+		stored, object := w.db.deployments.items[d.name], d.object()
+		if stored == nil {
+			w.db.replicaSets.put(&appsv1.ReplicaSet{ObjectMeta: named(d.owner().Name, controller("apps/v1", "Deployment", d.name))})
 		}
-		select {
-		case <-ctx.Done():
-		case <-changed:
+		if stored == nil || *stored.Spec.Replicas != *object.Spec.Replicas || len(stored.Status.Conditions) != len(object.Status.Conditions) {
+			w.db.deployments.put(object)
+		}
+	}
+	for name := range w.mirrored {
+		if !slices.ContainsFunc(pods, func(p *corev1.Pod) bool { return p.Name == name }) {
+			delete(w.mirrored, name)
+			w.db.pods.remove(name)
+		}
+	}
+	for _, p := range pods {
+		if w.mirrored[p.Name] != p {
+			w.mirrored[p.Name] = p
+			w.db.pods.put(p.DeepCopy())
 		}
 	}
 }
 
-func (api workloadAPI) WatchDeployment(ctx context.Context, _, name string, show func([]*appsv1.Deployment, error)) {
-	follow(ctx, api.a, func(w *world) []*appsv1.Deployment { return []*appsv1.Deployment{w.deployment(name).object()} }, show)
-}
-
-func (api workloadAPI) WatchPods(ctx context.Context, _ string, selector *metav1.LabelSelector, show func([]*corev1.Pod, error)) {
-	follow(ctx, api.a, func(w *world) []*corev1.Pod { return w.podsOf(w.deployment(selector.MatchLabels["app"])) }, show)
-}
-
-func (api workloadAPI) Patch(ctx context.Context, target *corev1.Pod, change surge.Change) (string, error) {
-	w := api.a.w
-	return "", podAPI{api.a}.onPod(ctx, "patch", target, func(p *pod) error {
-		w.say("pod %s is patched: mark %+v, owner %+v", p.Name, change.Mark, change.To)
-		if change.To != nil && change.To.Kind == "Deployment" && !surge.IsMarked(p.Pod) {
-			w.checkSurgeMayStart(p)
-		} else if change.Mark == nil {
-			w.reach("surge undone")
-		}
-		p.Pod = p.DeepCopy()
-		applyChange(p.Pod, change)
-		w.publish()
-		w.syncSoon(p.deployment)
+// admitPatch carries the agent's patch of a pod from the database to the world.
+func (w *world) admitPatch(_, after *corev1.Pod) error {
+	p := w.find(after.UID)
+	if w.require(p != nil && p.deployment != nil, "rule 1: %s is not the agent's to patch", after.Name); w.broken != "" {
 		return nil
-	})
+	}
+	w.say("pod %s is patched: mark %s, owner %s", p.Name, after.Annotations[surge.MarkAnnotation], after.OwnerReferences[0].Name)
+	if surge.IsDetached(after) && !surge.IsMarked(p.Pod) {
+		w.checkSurgeMayStart(p)
+	} else if !surge.IsMarked(after) {
+		w.reach("surge undone")
+	}
+	p.Pod = p.DeepCopy()
+	p.Annotations, p.OwnerReferences = maps.Clone(after.Annotations), slices.Clone(after.OwnerReferences)
+	w.publish()
+	w.syncSoon(p.deployment)
+	return nil
 }

@@ -205,6 +205,10 @@ func (a podAPI) Attached(ctx context.Context, name string) (attached bool, err e
 	return attached && err == nil, err
 }
 
+func (a podAPI) LocalVolumes(ctx context.Context, _ ...*corev1.Node) ([]eviction.LocalVolume, error) {
+	return nil, a.call(ctx, apiServer, nothing)
+}
+
 func nothing() error { return nil }
 
 // The history.

@@ -40,9 +40,9 @@ type pod struct {
 	*corev1.Pod
 	traits
 	arrived, signalled time.Time
-	// short and revision are those of its Deployment when it surged.
-	short, revision int
-	granted         time.Duration
+	// short is how many pods its Deployment lacked when it surged.
+	short   int
+	granted time.Duration
 	// replacement is set on a pod that took the place of an evicted one.
 	replacement bool
 }
@@ -69,10 +69,10 @@ func (w *world) addPod(t traits) *pod {
 	p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
 		Namespace: "default", Name: name, UID: types.UID(name), CreationTimestamp: metav1.NewTime(time.Now().Truncate(time.Second)),
 		Annotations:     map[string]string{},
-		OwnerReferences: []metav1.OwnerReference{{Kind: "ReplicaSet", UID: types.UID(t.owner), Controller: new(true)}},
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "example.com/v1", Kind: "Custom", Name: t.owner, UID: types.UID(t.owner), Controller: new(true)}},
 	}}
 	p.Spec.TerminationGracePeriodSeconds = new(int64(t.grace.Seconds()))
-	p.Spec.HostNetwork = t.hostPort
+	p.Spec.NodeName, p.Spec.HostNetwork = "node", t.hostPort
 	switch t.kind {
 	case ordinary:
 	case critical:
@@ -86,7 +86,7 @@ func (w *world) addPod(t traits) *pod {
 		p.Name = "agent"
 	}
 	if t.deployment != nil {
-		p.OwnerReferences[0] = t.deployment.owner()
+		p.OwnerReferences[0], p.Labels = t.deployment.owner(), appLabel(t.deployment.name)
 		setReady(p)
 	}
 	if t.pinned {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/recovery"
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
@@ -78,7 +79,12 @@ func (a *agent) Release(ctx context.Context) error {
 func (a *agent) Resume(ctx context.Context) error { return a.call(ctx, leases, nothing) }
 
 func (a *agent) HandOver(ctx context.Context, _ fleet.Successor) error {
-	return a.call(ctx, leases, func() error { a.w.handedOver = a.w.holdsSlot; return nil })
+	return a.call(ctx, leases, func() error {
+		if a.w.handedOver = a.w.holdsSlot; !a.w.holdsSlot {
+			return fleet.ErrNoSlot
+		}
+		return nil
+	})
 }
 
 func (a *agent) UndoHandOver(ctx context.Context) error {
@@ -94,24 +100,36 @@ func (a *agent) Paused(ctx context.Context) (bool, error) {
 	})
 }
 
-func (a *agent) Halt(ctx context.Context, _ string) error {
-	return a.call(ctx, leases, func() error { a.w.reach("roll halted"); a.w.rollHalted = true; return nil })
+func (a *agent) Halt(ctx context.Context, roll string, _ fleet.Group, _ departure.Failure) error {
+	return a.call(ctx, leases, func() error {
+		if roll != "" {
+			a.w.reach("roll halted")
+			a.w.rollHalted = true
+		}
+		return nil
+	})
 }
 
-func (a *agent) Movable(ctx context.Context, _ []*corev1.Pod) ([]departure.Workload, error) {
-	return read(ctx, a, func(*world) []departure.Workload { return []departure.Workload{{Name: "web", Ready: 1}} })
+func (a *agent) CheckReboot(ctx context.Context, _ *corev1.Node) error {
+	return a.call(ctx, leases, func() error {
+		if a.w.handedOver && a.w.reboots > 0 && !a.w.nodeReady() {
+			return recovery.NotBack("the Node is not Ready")
+		}
+		return nil
+	})
 }
 
-func (a *agent) NotBack(ctx context.Context, left []departure.Workload) ([]departure.Workload, []string, error) {
-	back, err := read(ctx, a, func(w *world) bool { return w.age() >= w.WorkloadsBackAfter })
-	if back {
-		left = nil
-	}
-	return left, nil, err
+func (a *agent) Note(ctx context.Context, _ []*corev1.Pod) ([]departure.Workload, error) {
+	return readFrom(ctx, a, apiServer, func(*world) []departure.Workload { return []departure.Workload{{Name: "web", Ready: 1}} })
 }
 
-func (a *agent) OnlyHere(ctx context.Context, _ *corev1.Pod, _ *corev1.PodSpec) (bool, error) {
-	return read(ctx, a, func(*world) bool { return false })
+func (a *agent) Moved(ctx context.Context, carried departure.Carried, _ departure.Action) error {
+	return a.call(ctx, apiServer, func() error {
+		if len(carried.Workloads) > 0 && a.w.age() < a.w.WorkloadsBackAfter {
+			return recovery.NotBack("web has no pod available")
+		}
+		return nil
+	})
 }
 
 func (a *agent) CanReboot(ctx context.Context) error { return a.call(ctx, dbus, nothing) }

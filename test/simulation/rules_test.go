@@ -1,7 +1,6 @@
 package simulation
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -16,9 +15,6 @@ import (
 
 // audit is what the checks of the rules remember.
 type audit struct {
-	broken  string
-	story   []func() string
-	reached map[string]bool
 	// lastTrouble is when the agent was last dead, or the API server last failed it.
 	lastTrouble time.Time
 	// leftUnrecorded is set if a balancer was left while the API server could not take the note of it.
@@ -34,20 +30,6 @@ type audit struct {
 	slotReleased time.Time
 	// lastProgress is when the Node was last marked, or a pod signalled or gone.
 	lastProgress time.Time
-}
-
-func (w *world) say(format string, args ...any) {
-	if age := w.age(); w.broken == "" {
-		w.story = append(w.story, func() string { return fmt.Sprintf("%10s  ", age) + fmt.Sprintf(format, args...) })
-	}
-}
-
-func (w *world) reach(milestone string) { w.reached[milestone] = true }
-
-func (w *world) require(holds bool, format string, args ...any) {
-	if !holds && w.broken == "" {
-		w.broken = fmt.Sprintf("at %s, ", w.age()) + fmt.Sprintf(format, args...)
-	}
 }
 
 func (w *world) apiUnreliable() bool {

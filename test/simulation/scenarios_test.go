@@ -71,46 +71,6 @@ func TestALastReadyPodIsKeptByAnAgentThatWasDownPastTheTimeOut(t *testing.T) {
 	}
 }
 
-func TestARolloutDoesNotCostASurgedPodItsReadyReplacement(t *testing.T) {
-	w := scenario(t, func(w *world) {
-		w.Surge, w.BalancerWait = true, 30*time.Second
-		old := w.addService(15*time.Second, traits{grace: time.Second, hostPort: true})
-		w.after(time.Second, func() { w.ask(departure.Drain, departure.Options{}) })
-		w.after(20*time.Second, func() {
-			old.deployment.revision++
-			w.syncSoon(old.deployment)
-		})
-	})
-	if !w.reached["replaced before its eviction"] {
-		t.Error("the pod was not replaced")
-	}
-}
-
-func TestAPodThatLosesItsReplacementToARolloutWaitsAgain(t *testing.T) {
-	var pods []*pod
-	w := scenario(t, func(w *world) {
-		w.Surge, w.BalancerWait = true, 30*time.Second
-		first := w.addService(never, traits{grace: time.Second, hostPort: true})
-		d := first.deployment
-		pods, d.replicas = []*pod{first, w.addPod(first.traits)}, 2
-		w.after(time.Second, func() { w.ask(departure.Drain, departure.Options{}) })
-		w.after(10*time.Second, func() {
-			d.remote[0] = d.remote[0].DeepCopy()
-			setReady(d.remote[0])
-			w.syncSoon(d)
-		})
-		w.after(20*time.Second, func() {
-			d.revision++
-			w.syncSoon(d)
-		})
-	})
-	for _, p := range pods {
-		if waited := p.signalled.Sub(w.start); waited < surgeTimeout {
-			t.Errorf("a pod was evicted after %s", waited)
-		}
-	}
-}
-
 func TestAPodThatArrivesLateCostsASurgedPodNoGrace(t *testing.T) {
 	var old *pod
 	scenario(t, func(w *world) {

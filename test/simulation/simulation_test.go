@@ -10,19 +10,29 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
+
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/klog/v2"
 )
 
 var (
-	runs      = flag.Uint64("runs", 2000, "how many worlds to simulate")
-	firstSeed = flag.Uint64("seed", 1, "the first world's seed")
+	runs       = flag.Uint64("runs", 2000, "how many worlds to simulate")
+	firstSeed  = flag.Uint64("seed", 1, "the first world's seed")
+	storyLines = flag.Int("story", 120, "how many lines of a failed world's story to print")
 )
 
+func TestMain(m *testing.M) {
+	// A failed watch would log, and then sleep under a lock that all worlds share.
+	utilruntime.ErrorHandlers = nil
+	klog.SetLogger(klog.Logger{})
+	debug.SetGCPercent(1600) // the heap is tiny, and would be collected all the time
+	m.Run()
+}
+
 func TestRulesHold(t *testing.T) {
-	defer debug.SetGCPercent(debug.SetGCPercent(1600)) // the heap is tiny, and would be collected all the time
 	var mu sync.Mutex
 	reached := map[string]int{}
 	workers := uint64(runtime.GOMAXPROCS(0))
@@ -67,11 +77,7 @@ func simulate(t *testing.T, seed uint64, populate func(*world)) (w *world) {
 		w.live(populate)
 	})
 	if w.broken != "" {
-		var story []string
-		for _, line := range w.story[max(0, len(w.story)-120):] {
-			story = append(story, line())
-		}
-		t.Fatalf("seed %d: %s\nagain: go test ./test/simulation -seed %d -runs 1\n%+v\n%s", seed, w.broken, seed, w.setting, strings.Join(story, "\n"))
+		t.Fatalf("seed %d: %s\nagain: go test ./test/simulation -seed %d -runs 1\n%+v\n%s", seed, w.broken, seed, w.setting, w.lately())
 	}
 	return w
 }

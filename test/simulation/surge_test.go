@@ -30,7 +30,7 @@ func (w *world) checkSurgeMayStart(p *pod) {
 	d := p.deployment
 	w.reach("surged")
 	ready := len(slices.DeleteFunc(w.podsOf(d), func(p *corev1.Pod) bool { return !isReady(p) }))
-	p.short, p.revision = max(d.replicas-ready, 0), d.revision
+	p.short = max(d.replicas-ready, 0)
 	w.require(w.Surge && w.raised(anyNotice), "surge: %s surges with no cause", p.Name)
 	w.require(!d.recreate, "surge: %s surges under Recreate", p.Name)
 	if record := w.storedRecord(w.node); w.calm() {
@@ -84,11 +84,8 @@ func (w *world) checkReplacedPodsGo(d *deployment) {
 // checkNoEscape runs shortly after a Deployment has changed.
 func (w *world) checkNoEscape(d *deployment) {
 	for _, p := range w.pods {
-		if p.deployment == d && surge.IsMarked(p.Pod) && p.signalled.IsZero() && (d.replicas == 0 || d.revision != p.revision) && w.calm() {
-			w.reach("given back to a changed Deployment")
-			// Given back beside a ready replacement, it could cost the Deployment that one.
-			replaced := d.replicas > 0 && len(d.remote) > 0 && !slices.ContainsFunc(d.remote, func(p *corev1.Pod) bool { return !isReady(p) })
-			w.require(!surge.IsDetached(p.Pod) || replaced, "surge: %s has escaped its Deployment", p.Name)
+		if p.deployment == d && surge.IsMarked(p.Pod) && p.signalled.IsZero() && d.replicas == 0 && w.calm() {
+			w.require(!surge.IsDetached(p.Pod), "surge: %s has escaped its Deployment", p.Name)
 		}
 	}
 }

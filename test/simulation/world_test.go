@@ -1,10 +1,7 @@
 package simulation
 
 import (
-	"context"
 	"fmt"
-	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,15 +14,9 @@ import (
 )
 
 // world is one machine, its Node and pods, and all that its agent talks to.
-// Every field is guarded by mu, which is held by each call of the agent and each scheduled event.
 type world struct {
-	mu sync.Mutex
-	*rand.Rand
+	*stage
 	setting
-	start  time.Time
-	timers []*time.Timer
-	agents sync.WaitGroup
-	ended  chan struct{}
 
 	// The API server's truth, and the copy that the watch has delivered.
 	node        *corev1.Node
@@ -36,8 +27,9 @@ type world struct {
 	seenPods    []*corev1.Pod
 	changed     wake.Signal
 
-	deployments      []*deployment
-	workloadsChanged wake.Signal
+	deployments []*deployment
+	// mirrored has the pod from which each one in the database was made.
+	mirrored map[string]*corev1.Pod
 
 	agent      *agent
 	notices    []*notice
@@ -45,7 +37,7 @@ type world struct {
 	booted     time.Time
 	clockError atomic.Int64
 
-	kubeletStopped, off, dead    bool
+	kubeletStopped, off          bool
 	revival                      *time.Timer
 	registered, holdsSlot        bool
 	handedOver, lockReleased     bool
@@ -99,10 +91,10 @@ const quietAfter = 45 * time.Minute
 
 func newWorld(seed uint64) *world {
 	w := &world{
-		Rand: rand.New(rand.NewPCG(seed, 0)), start: time.Now(), ended: make(chan struct{}),
+		stage: newStage(seed), mirrored: map[string]*corev1.Pod{},
 		attachments: map[string]bool{}, booted: time.Now().Add(-time.Hour), registered: true,
 	}
-	w.reached, w.records.kept = map[string]bool{}, seed%3 == 0
+	w.records.kept, w.db.pods.admit = seed%3 == 0, w.admitPatch
 	w.setting = setting{
 		Policy: departure.Policy{
 			OnSpot: departure.Retire, OnASG: departure.Retire, OnShutdown: departure.Drain,
@@ -140,26 +132,6 @@ func newWorld(seed uint64) *world {
 	return w
 }
 
-func (w *world) chance(p float64) bool { return w.Float64() < p }
-func (w *world) upTo(d time.Duration) time.Duration {
-	return time.Duration(w.Int64N(int64(d/time.Millisecond))) * time.Millisecond
-}
-func (w *world) age() time.Duration        { return time.Since(w.start) }
-func pick[T any](w *world, choices ...T) T { return choices[w.IntN(len(choices))] }
-
-// after schedules an event, which does not happen if the machine is dead by then.
-func (w *world) after(d time.Duration, event func()) *time.Timer {
-	timer := time.AfterFunc(d, func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if !w.dead {
-			event()
-		}
-	})
-	w.timers = append(w.timers, timer)
-	return timer
-}
-
 // populate adds random pods, and schedules random notices and other writers.
 func (w *world) populate() {
 	for range w.IntN(6) {
@@ -183,7 +155,6 @@ func (w *world) live(populate func(*world)) {
 	w.addFixtures()
 	w.deliver()
 	w.after(w.OutageUntil, w.deliver)
-	w.after(w.OutageUntil, w.workloadsChanged.Fire)
 	w.after(quietAfter+w.Policy.DrainTimeout+10*time.Minute, func() {
 		w.checkBackInService()
 		w.end()
@@ -199,12 +170,8 @@ func (w *world) end() {
 	if w.dead {
 		return
 	}
-	w.dead = true
 	w.killAgent()
-	for _, timer := range w.timers {
-		timer.Stop()
-	}
-	close(w.ended)
+	w.close()
 }
 
 // die is the machine's end.
@@ -307,6 +274,7 @@ func (w *world) slowest() time.Duration {
 
 // publish sends a change down the watch.
 func (w *world) publish() {
+	w.mirror()
 	if w.WatchLag == 0 {
 		w.deliver()
 	} else {
@@ -321,12 +289,4 @@ func (w *world) deliver() {
 		}
 		w.changed.Fire()
 	}
-}
-
-// hang blocks a call, without the lock, until d has passed or its caller gives up.
-func (w *world) hang(ctx context.Context, d time.Duration) error {
-	w.mu.Unlock()
-	defer w.mu.Lock()
-	wake.Sleep(ctx, d)
-	return ctx.Err()
 }
