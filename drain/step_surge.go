@@ -2,7 +2,6 @@ package drain
 
 import (
 	"context"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/recovery"
 	"github.com/nodesteward/nodesteward/internal/surge"
+	"github.com/nodesteward/nodesteward/internal/wake"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
@@ -44,7 +44,7 @@ func (c *Controller) evictReplaced(ctx context.Context, pod *corev1.Pod) error {
 func (s surgeSteps) serve(ctx context.Context) {
 	s.owner.Serve(ctx, &surge.Drain{
 		Plan: s.Plan, Started: s.leaving,
-		BeforePatch: sync.OnceFunc(func() {
+		BeforePatch: wake.Once(func() {
 			s.update(func(record *departure.Record) { record.ToUndo.Surge = true })
 			// An API server that cannot write the Node must not cost the pods their surge.
 			limited, cancel := context.WithTimeout(ctx, shortWait)

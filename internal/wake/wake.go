@@ -4,6 +4,7 @@ package wake
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -30,6 +31,20 @@ func (s *Signal) Fire() {
 	if s.next != nil {
 		close(s.next)
 		s.next = nil
+	}
+}
+
+// Once is sync.OnceFunc for slow work. Later callers wait on a channel, because a wait for a mutex stops testing/synctest's clock.
+func Once(do func()) func() {
+	var begun atomic.Bool
+	done := make(chan struct{})
+	return func() {
+		if !begun.Swap(true) {
+			defer close(done)
+			do()
+			return
+		}
+		<-done
 	}
 }
 

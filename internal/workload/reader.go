@@ -196,7 +196,10 @@ func (a *answers[K, V]) get(key K, read func() (V, error)) (V, error) {
 	}
 	once := a.reads[key]
 	if once == nil {
-		once = sync.OnceValues(read)
+		var value V
+		var err error
+		wait := wake.Once(func() { value, err = read() })
+		once = func() (V, error) { wait(); return value, err }
 		a.reads[key] = once
 	}
 	a.mu.Unlock()
