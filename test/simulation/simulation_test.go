@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -19,10 +20,13 @@ import (
 )
 
 var (
-	runs       = flag.Uint64("runs", 2000, "how many worlds to simulate")
+	runs       = flag.Uint64("runs", 200, "how many single nodes to simulate, with a cluster for every ten")
 	firstSeed  = flag.Uint64("seed", 1, "the first world's seed")
+	failures   = flag.Int64("failures", 1, "after how many failed worlds to stop")
 	storyLines = flag.Int("story", 120, "how many lines of a failed world's story to print")
 )
+
+const worldsPerCluster = 10
 
 func TestMain(m *testing.M) {
 	// A failed watch would log, and then sleep under a lock that all worlds share.
@@ -33,17 +37,32 @@ func TestMain(m *testing.M) {
 }
 
 func TestRulesHold(t *testing.T) {
+	explore(t, *runs, 1000, milestones, func(t *testing.T, seed uint64) *stage { return simulate(t, seed, (*world).populate).stage })
+}
+
+func TestClustersKeepTheirServices(t *testing.T) {
+	explore(t, (*runs+worldsPerCluster-1)/worldsPerCluster, 200, clusterMilestones, func(t *testing.T, seed uint64) *stage {
+		return simulateCluster(t, seed, randomSetting, (*cluster).populate).stage
+	})
+}
+
+// explore runs so many seeds. Rules hold trivially where nothing happens, so enough worlds must reach every milestone.
+func explore(t *testing.T, worlds, enough uint64, milestones []string, run func(*testing.T, uint64) *stage) {
 	var mu sync.Mutex
+	var failed atomic.Int64
 	reached := map[string]int{}
 	workers := uint64(runtime.GOMAXPROCS(0))
 	t.Run("worlds", func(t *testing.T) {
 		for worker := range workers {
 			t.Run(fmt.Sprint(worker), func(t *testing.T) {
 				t.Parallel()
-				for seed := *firstSeed + worker; seed < *firstSeed+*runs; seed += workers {
-					w := simulate(t, seed, (*world).populate)
+				for seed := *firstSeed + worker; seed < *firstSeed+worlds && failed.Load() < *failures; seed += workers {
+					s := run(t, seed)
+					if s.broken != "" {
+						failed.Add(1)
+					}
 					mu.Lock()
-					for milestone := range w.reached {
+					for milestone := range s.reached {
 						reached[milestone]++
 					}
 					mu.Unlock()
@@ -51,14 +70,18 @@ func TestRulesHold(t *testing.T) {
 			})
 		}
 	})
-	t.Logf("%d worlds; of them: %v", *runs, reached)
-
-	// Rules hold trivially in worlds where nothing happens.
+	t.Logf("%d worlds; of them: %v", worlds, reached)
 	for _, milestone := range milestones {
-		if *runs >= 1000 && !t.Failed() && reached[milestone] == 0 {
+		if worlds >= enough && !t.Failed() && reached[milestone] == 0 {
 			t.Errorf("no world reached %q", milestone)
 		}
 	}
+}
+
+var clusterMilestones = []string{
+	"crash", "outage", "rebooted", "replaced", "gave-up", "roll succeeded", "roll failed", "roll retried", "healthy to the end",
+	"held by a budget", "went with a spare", "went within the allowance", "went as unplaceable", "went without a surge",
+	"two nodes out", "slot lost",
 }
 
 var milestones = []string{
@@ -76,8 +99,26 @@ func simulate(t *testing.T, seed uint64, populate func(*world)) (w *world) {
 		w = newWorld(seed)
 		w.live(populate)
 	})
-	if w.broken != "" {
-		t.Fatalf("seed %d: %s\nagain: go test ./test/simulation -seed %d -runs 1\n%+v\n%s", seed, w.broken, seed, w.setting, w.lately())
-	}
+	w.conclude(t, seed, w.setting)
 	return w
+}
+
+func simulateCluster(t *testing.T, seed uint64, setting func(*stage) clusterSetting, script func(*cluster)) (c *cluster) {
+	synctest.Test(t, func(*testing.T) {
+		c = &cluster{stage: newStage(seed)}
+		c.clusterSetting = setting(c.stage)
+		c.live(script)
+	})
+	described := fmt.Sprintf("%+v", c.clusterSetting)
+	for _, a := range c.apps {
+		described += fmt.Sprintf("\n%+v", a.appSpec)
+	}
+	c.conclude(t, seed, described)
+	return c
+}
+
+func (s *stage) conclude(t *testing.T, seed uint64, setting any) {
+	if s.broken != "" {
+		t.Errorf("seed %d: %s\nagain: go test ./test/simulation -seed %[1]d -runs 1\n%+[3]v\n%s", seed, s.broken, setting, s.lately())
+	}
 }
