@@ -21,7 +21,7 @@ func (o *Owner) step(ctx context.Context, n *corev1.Node, pod *corev1.Pod, now t
 		return // the drain has yet to come to it
 	}
 	action, why := next(look.seen, look.terms)
-	if look.patchIsUnseen() && !look.seen.lastMoment {
+	if look.patchIsUnseen() && (action != evict || !look.seen.lastMoment) {
 		action, why = wait, reason{text: state.status.Note}
 	}
 	switch action {

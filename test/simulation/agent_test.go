@@ -98,6 +98,9 @@ func (a *agent) call(ctx context.Context, to part, effect func() error) error {
 	w := a.w
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.spins() {
+		w.end()
+	}
 	if w.agent != a || ctx.Err() != nil {
 		return errDead
 	}

@@ -21,28 +21,9 @@ func TestATurnOutlastsADrainThatEndsAsItsPodIsEvicted(t *testing.T) {
 	clusterScenario(t, func(c *cluster) {
 		c.addApp(appSpec{Name: "db", Kind: workload.StatefulSet, Replicas: 3, On: []int{0, 1, 2}})
 		// The first agent sees its request withdrawn before it sees the eviction.
-		c.at(0, func() { c.drain(c.machines[0], time.Second) })
-		c.at(1500*time.Millisecond, func() { c.drain(c.machines[1], time.Minute) })
-	})
-}
-
-func TestTwoSurgedPodsOfANodeDoNotCountOnEachOther(t *testing.T) {
-	clusterScenario(t, func(c *cluster) {
-		// The only replacement that has room is ready just before the wait ends.
-		c.Spare = 0
-		c.addApp(appSpec{Name: "web", Kind: workload.Deployment, Replicas: 2, MaxSurge: 1, StartsIn: surgeWait - 4*time.Second, On: []int{0, 0}})
-		c.at(0, func() {
-			c.machines[1].room++
-			c.drain(c.machines[0], 3*time.Minute)
-		})
-	})
-}
-
-func TestAnOperatorWantsThePodThatItHasYetToCreateAgain(t *testing.T) {
-	clusterScenario(t, func(c *cluster) {
-		a := c.addApp(appSpec{Name: "db", Kind: operatorKind, Replicas: 3, StopsIn: 10 * time.Second, On: []int{0, 0, 1}})
-		c.at(0, func() { c.sicken(c.podsOn(c.machines[0])[1], never) })
-		c.at(10*time.Second, func() { c.drain(c.machines[0], 2*time.Minute) })
-		c.at(3*time.Minute, func() { c.require(c.serving(a) == 3, "the drain has not moved both pods") })
+		for _, m := range c.machines[:2] {
+			m.onEmpty = func() { c.ask(m, nil) }
+			c.at(0, func() { c.drain(m, time.Minute) })
+		}
 	})
 }

@@ -83,6 +83,9 @@ func (a *nodeAgent) request(ctx context.Context, to part, verb string, effect fu
 	c := a.c
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.spins() {
+		c.killAgent(a.m)
+	}
 	switch {
 	case a.m.agent != a || c.dead || ctx.Err() != nil:
 		return errDead

@@ -163,7 +163,7 @@ func (a podAPI) Evict(ctx context.Context, target *corev1.Pod, grace time.Durati
 		if grace == 0 {
 			w.say("pod %s is evicted by an undo", p.Name)
 			w.require(surge.IsMarked(p.Pod) && (w.serving(p.deployment, p) > 0 || time.Since(p.deployment.changed) <= w.slowest()), "surge: an undo evicts %s, which is not replaced", p.Name)
-			w.terminate(p, p.grace)
+			w.disrupt(p, p.grace)
 			return nil
 		}
 		w.say("pod %s is evicted with %s", p.Name, grace)
@@ -175,7 +175,7 @@ func (a podAPI) Evict(ctx context.Context, target *corev1.Pod, grace time.Durati
 			w.reach("slow call succeeded")
 		}
 		w.checkSignal(p, grace, false)
-		w.terminate(p, grace)
+		w.disrupt(p, grace)
 		return nil
 	})
 }
@@ -186,7 +186,7 @@ func (a podAPI) Delete(ctx context.Context, target *corev1.Pod, grace time.Durat
 		w.say("pod %s is deleted with %s", p.Name, grace)
 		w.reach("overridden")
 		w.checkSignal(p, grace, true)
-		w.terminate(p, grace)
+		w.disrupt(p, grace)
 		return nil
 	})
 }

@@ -122,6 +122,15 @@ func (w *world) find(uid types.UID) *pod {
 	return nil
 }
 
+// disrupt is terminate, for an eviction or the agent's deletion.
+func (w *world) disrupt(p *pod, grace time.Duration) {
+	if p.DeletionTimestamp == nil {
+		p.Pod = p.DeepCopy()
+		setCondition(p.Pod, corev1.DisruptionTarget, true)
+		w.terminate(p, grace)
+	}
+}
+
 // terminate starts a pod's deletion. The kubelet keeps to the first grace period, whatever comes later.
 func (w *world) terminate(p *pod, grace time.Duration) {
 	if p.DeletionTimestamp != nil {

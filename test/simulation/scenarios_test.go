@@ -135,3 +135,21 @@ func TestAPodThatWaitsUntilItsLastMomentIsDeletedInTimeThroughASlowWebhook(t *te
 		})
 	}
 }
+
+func TestAPatchThatTheWatchNeverShowsIsNotRepeatedAtOnce(t *testing.T) {
+	scenario(t, func(w *world) {
+		w.Surge = true
+		old := w.addService(never, traits{grace: 90 * time.Second, needs: time.Second, budgetOpens: never})
+		w.after(time.Second, func() {
+			n := &notice{Notice: departure.Notice{Source: departure.Spot, Kind: "terminate"}, raised: time.Now(), allowed: 2 * time.Minute}
+			n.At, n.givesUp = n.deadline(), true
+			w.raise(n)
+			w.after(n.allowed, w.die)
+		})
+		// Someone deletes the pod after its last moment, and the watch shows nothing after that.
+		w.after(30*time.Second, func() {
+			w.terminate(old, old.grace)
+			w.SilentFrom = w.age()
+		})
+	})
+}

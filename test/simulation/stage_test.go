@@ -23,6 +23,9 @@ type stage struct {
 	ended  chan struct{}
 	dead   bool
 
+	lastCall    time.Time
+	callsAtOnce int
+
 	// broken is the first rule that did not hold.
 	broken  string
 	story   []func() string
@@ -63,6 +66,16 @@ func (s *stage) close() {
 		timer.Stop()
 	}
 	close(s.ended)
+}
+
+// spins reports whether calls follow each other with no pause, which would stop the clock.
+func (s *stage) spins() bool {
+	if now := time.Now(); !now.Equal(s.lastCall) {
+		s.lastCall, s.callsAtOnce = now, 0
+	}
+	s.callsAtOnce++
+	s.require(s.callsAtOnce < 2000, "a call is repeated with no pause")
+	return s.callsAtOnce >= 2000
 }
 
 // hang blocks a call, without the lock, until d has passed or its caller gives up.
