@@ -165,11 +165,13 @@ func (o *Owner) tendTurns(ctx context.Context, n *corev1.Node, now time.Time) (b
 func (o *Owner) tendTurn(ctx context.Context, w *workloadState, now time.Time) {
 	state, err := o.tracker.State(ctx, w.ref)
 	held, holder := w.turn, o.pods[w.turn.PodUID]
+	// The pod may have been evicted just as the drain ended, and the watches have to show that first.
+	abandoned := o.drain == nil && now.Sub(w.used) > 2*watchLag
 	switch {
 	case err != nil:
 	case !w.known:
 		o.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return o.Turns.Get(ctx, w.ref.UID) })
-	case w.recovered(state, now), o.drain == nil && w.holderRuns(state) && state.Available(now) >= held.Available:
+	case w.recovered(state, now), abandoned && w.holderRuns(state) && state.Available(now) >= held.Available:
 		w.written = time.Time{}
 		o.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return nil, o.Turns.End(ctx, held) })
 	case w.holderRuns(state) && holder != nil && holder.asked && !w.written.IsZero() && time.Since(w.written) > renewTurnAfter:
