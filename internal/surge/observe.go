@@ -91,7 +91,7 @@ func (look *observation) addWorkload(ctx context.Context) error {
 	seen := &look.seen
 	look.shared = look.workloadOf(look.State, look.now)
 	seen.wanted, seen.countedWanted, seen.allowance = look.shared.wanted(look.State), !look.HasSpec(), look.Allowance
-	seen.othersAvailable, seen.noneReady = look.countOthers(look.isAvailable), look.shared.firstSeen.noneReady
+	seen.othersAvailable, seen.noneReady = look.countOthers(look.outlasts), look.shared.firstSeen.noneReady
 	seen.shortfall = look.Shortfall(look.Available(look.now), seen.wanted, look.pod.UID)
 
 	wasSurged := markOf(look.pod).Deployment.UID != ""

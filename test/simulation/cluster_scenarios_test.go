@@ -27,3 +27,15 @@ func TestATurnOutlastsADrainThatEndsAsItsPodIsEvicted(t *testing.T) {
 		}
 	})
 }
+
+func TestTwoSurgedPodsOfANodeDoNotCountOnEachOther(t *testing.T) {
+	clusterScenario(t, func(c *cluster) {
+		// The only replacement that has room is ready just before the wait ends.
+		c.Spare = 0
+		c.addApp(appSpec{Name: "web", Kind: workload.Deployment, Replicas: 2, MaxSurge: 1, StartsIn: surgeWait - 4*time.Second, On: []int{0, 0}})
+		c.at(0, func() {
+			c.machines[1].room++
+			c.drain(c.machines[0], 3*time.Minute)
+		})
+	})
+}
