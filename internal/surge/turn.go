@@ -74,7 +74,9 @@ func (w *workloadState) wanted(state *workload.State) int {
 
 // recovered reports whether the pod that has the turn has left, and the workload is as well off as before.
 func (w *workloadState) recovered(state *workload.State, now time.Time) bool {
-	return !w.holderRuns(state) && state.Available(now) >= min(w.turn.Available, w.wanted(state))
+	// A kind that cannot be read would seem to want one pod less until the successor has been created, even of an unready pod.
+	complete := state.HasSpec() || state.Count((*workload.Pod).Live) >= w.wanted(state)
+	return complete && !w.holderRuns(state) && state.Available(now) >= min(w.turn.Available, w.wanted(state))
 }
 
 func (w *workloadState) holderRuns(state *workload.State) bool {

@@ -39,3 +39,12 @@ func TestTwoSurgedPodsOfANodeDoNotCountOnEachOther(t *testing.T) {
 		})
 	})
 }
+
+func TestAnOperatorWantsThePodThatItHasYetToCreateAgain(t *testing.T) {
+	clusterScenario(t, func(c *cluster) {
+		a := c.addApp(appSpec{Name: "db", Kind: operatorKind, Replicas: 3, StopsIn: 10 * time.Second, On: []int{0, 0, 1}})
+		c.at(0, func() { c.sicken(c.podsOn(c.machines[0])[1], never) })
+		c.at(10*time.Second, func() { c.drain(c.machines[0], 2*time.Minute) })
+		c.at(3*time.Minute, func() { c.require(c.serving(a) == 3, "the drain has not moved both pods") })
+	})
+}
