@@ -28,6 +28,8 @@ type cluster struct {
 
 	rolls   []*roll
 	outings []*outing
+	// refuses, if set, says which calls of the agents fail.
+	refuses func(to part, verb string) bool
 	// pending counts what the script has yet to do or to take back.
 	pending int
 	// The API server was last away from outageFrom until outageUntil.

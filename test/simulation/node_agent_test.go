@@ -91,6 +91,8 @@ func (a *nodeAgent) request(ctx context.Context, to part, verb string, effect fu
 		return errDead
 	case (to == apiServer || to == leases) && a.away():
 		return errFault
+	case c.refuses != nil && c.refuses(to, verb):
+		return apierrors.NewInternalError(errFault)
 	}
 	// Nearly all calls are reads, and a crash in one is like a crash in the next.
 	reads := verb == "get" || verb == "list" || verb == "watch"
