@@ -52,7 +52,7 @@ func (w *world) startAgent() {
 	config := drain.Config{
 		Policy: w.Policy, Self: types.NamespacedName{Namespace: "default", Name: "agent"},
 		BalancerWait: w.BalancerWait, Linger: w.Linger, StopKubelet: true,
-		Node: nodeAPI{a}, Pods: podAPI{a}, Promises: a, Slots: a, Group: a, Host: a, History: a, Terms: aws.Terms, Reporter: reporter{a},
+		Node: nodeAPI{a}, Pods: podAPI{a}, Promises: a, Slots: a, Group: a, Host: a, Departed: a, Terms: aws.Terms, Reporter: reporter{a},
 		Workloads: api, Turns: fleet.Turns{Leases: api.Leases(namespace)}, Recovery: a,
 		Surge: w.Surge, SurgeTimeout: surgeTimeout, BootID: fmt.Sprint(w.bootID),
 		Inhibitor: logind{a}, Now: a.now, Log: slog.New(slog.DiscardHandler),

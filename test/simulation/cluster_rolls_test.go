@@ -135,7 +135,7 @@ func (c *cluster) countEnded(r *roll) (rolled, over int) {
 
 func hasEnded(n *corev1.Node, request string) bool {
 	state, _ := node.Load(n)
-	return state.History.HasEnded(request)
+	return state.Past.HasEnded(request)
 }
 
 func (c *cluster) endRoll(r *roll, succeeded bool) {

@@ -107,10 +107,12 @@ func (r reporter) Flush(ctx context.Context) {
 // historyAPI has Leases that work like the API server's. It takes Events, and shows no replacement.
 type historyAPI struct{ a *agent }
 
-func (h historyAPI) Leases(string) kube.Leases           { return historyLeases{historyAPI: h} }
-func (h historyAPI) Events(string) kube.Events           { return historyEvents{historyAPI: h} }
-func (h historyAPI) Pods(string) kube.Pods               { return historyPods{} }
-func (h historyAPI) ReplicaSets(string) kube.ReplicaSets { return historyReplicaSets{} }
+func (h historyAPI) Leases(string) kube.Leases             { return historyLeases{historyAPI: h} }
+func (h historyAPI) Events(string) kube.Events             { return historyEvents{historyAPI: h} }
+func (h historyAPI) Pods(string) kube.Pods                 { return historyPods{} }
+func (h historyAPI) Deployments(string) kube.Deployments   { return nil }
+func (h historyAPI) StatefulSets(string) kube.StatefulSets { return nil }
+func (h historyAPI) ReplicaSets(string) kube.ReplicaSets   { return historyReplicaSets{} }
 
 type (
 	historyLeases struct {
