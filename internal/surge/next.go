@@ -105,6 +105,8 @@ type view struct {
 
 	// spare is set if the Deployment would be no shorter without the pod than it was before the surge.
 	spare bool
+	// queued is set while a surged pod of this node comes before it. That one may have a spare, and go at any moment.
+	queued bool
 	replacement
 	// missing is set while the ReplicaSet has yet to create a pod. noVerdict is set until it or the scheduler has said anything.
 	missing, noVerdict bool
@@ -229,6 +231,8 @@ func withoutReplacement(seen view, terms terms) (action, reason) {
 			return letGo(seen, blocked)
 		}
 		return inTurn(seen, terms, blocked)
+	case seen.queued:
+		return wait, waiting
 	case seen.budget == budgetUnread, seen.turn == turnUnread:
 		return hold(seen, terms, seen.turnNote)
 	case isLast && seen.allowance < seen.wanted:

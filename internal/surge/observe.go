@@ -91,13 +91,13 @@ func (look *observation) addWorkload(ctx context.Context) error {
 	seen := &look.seen
 	look.shared = look.workloadOf(look.State, look.now)
 	seen.wanted, seen.countedWanted, seen.allowance = look.shared.wanted(look.State), !look.HasSpec(), look.Allowance
-	seen.othersAvailable, seen.noneReady = look.countOthers(look.outlasts), look.shared.firstSeen.noneReady
+	seen.othersAvailable, seen.noneReady = look.countOthers(look.isAvailable), look.shared.firstSeen.noneReady
 	seen.shortfall = look.Shortfall(look.Available(look.now), seen.wanted, look.pod.UID)
 
 	wasSurged := markOf(look.pod).Deployment.UID != ""
 	seen.orphaned = wasSurged && (look.Gone || !look.Is(workload.Deployment))
 	if wasSurged {
-		seen.spare = look.hasSpare()
+		seen.spare, seen.queued = look.hasSpare(), look.countOthers(look.goesEarlier) > 0
 		look.describeReplacement(seen)
 		look.state.unwanted = seen.spare && look.Count(func(other *workload.Pod) bool {
 			return look.isNew(other) && other.Controller().UID == markOf(look.pod).ReplicaSet.UID

@@ -57,9 +57,8 @@ func (s siblings) goesLater(other *workload.Pod) bool {
 	return other.Detached() && s.isHere(other) && other.Name > s.object.Name
 }
 
-// outlasts reports whether another pod is available, and is not a surged one of this node that may go at any moment before this one.
-func (s siblings) outlasts(other *workload.Pod) bool {
-	return s.isAvailable(other) && (!other.Detached() || !s.isHere(other) || s.goesLater(other))
+func (s siblings) goesEarlier(other *workload.Pod) bool {
+	return other.Detached() && other.Ready() && s.isHere(other) && !s.goesLater(other)
 }
 
 // short is how many available pods the Deployment lacks, with this one still counted.
