@@ -44,6 +44,8 @@ type workloadState struct {
 type firstSeen struct {
 	available int
 	noneReady bool
+	// several is set if it had more than one pod, ready or not.
+	several bool
 	// reported is the highest count that Drain.OnAvailable has had.
 	reported int
 }
@@ -55,7 +57,7 @@ func (o *Owner) workloadOf(state *workload.State, now time.Time) *workloadState 
 		o.workloads[state.UID] = w
 	}
 	if w.firstSeen == nil {
-		w.firstSeen = &firstSeen{available: state.Available(now), noneReady: true}
+		w.firstSeen = &firstSeen{available: state.Available(now), noneReady: true, several: state.Count((*workload.Pod).Live) > 1}
 	}
 	w.used, w.firstSeen.noneReady = now, w.firstSeen.noneReady && state.Count((*workload.Pod).Ready) == 0
 	return w
@@ -65,6 +67,10 @@ func (w *workloadState) wanted(state *workload.State) int {
 	var before int
 	if w.firstSeen != nil {
 		before = w.firstSeen.available
+	}
+	// A single pod needs no turn, so another node's eviction must not make it seem one before that turn has been read.
+	if w.firstSeen != nil && w.firstSeen.several {
+		before = max(before, 2)
 	}
 	if w.turn != nil {
 		before = max(before, w.turn.Wanted)

@@ -48,3 +48,13 @@ func TestAnOperatorWantsThePodThatItHasYetToCreateAgain(t *testing.T) {
 		c.at(3*time.Minute, func() { c.require(c.serving(a) == 3, "the drain has not moved both pods") })
 	})
 }
+
+func TestALeaderIsNoSinglePodWhileItsStandbyIsEvicted(t *testing.T) {
+	clusterScenario(t, func(c *cluster) {
+		c.WatchLag = 0
+		c.addApp(appSpec{Name: "db", Kind: operatorKind, Replicas: 2, Probe: leaderOnly, StopsIn: 10 * time.Second, On: []int{0, 1}})
+		leader := func() *machine { return c.machine(c.podsOf(c.apps[1])[0].Spec.NodeName) }
+		c.at(0, func() { c.drain(leader(), 3*time.Minute) })
+		c.at(500*time.Millisecond, func() { c.drain(c.machine(c.podsOf(c.apps[1])[1].Spec.NodeName), 3*time.Minute) })
+	})
+}
