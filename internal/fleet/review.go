@@ -141,7 +141,7 @@ func (s *Slots) succeed(ctx context.Context, slot *lease, n *corev1.Node) error 
 	if err := s.noteInRoll(ctx, rollOf(slot), func(r *Roll) { r.addRolled(holder(slot), n) }); err != nil {
 		return err
 	}
-	if err := (Turns{s.config.Leases}).endAll(ctx, holder(slot)); err != nil {
+	if err := (Turns{s.config.Leases}).endAll(ctx, holder(slot), successorOf(slot).Workloads); err != nil {
 		return err
 	}
 	return s.free(ctx, slot, "freed a fleet slot because its node and workloads are back")

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/recovery"
 )
 
 const (
@@ -108,15 +110,25 @@ func (t Turns) End(ctx context.Context, turn *Turn) error {
 	return nil
 }
 
-// endAll deletes the turns of a node whose workloads are back, and those of any node that are too old to count.
-func (t Turns) endAll(ctx context.Context, node string) error {
+// isMadeGood reports whether a turn's workload has recovered, if these are back.
+// A node's turn may be from an earlier drain that gave up, and the later one has then noted fewer pods, or none.
+func isMadeGood(l *lease, back []departure.Workload) bool {
+	var turn Turn
+	_ = json.Unmarshal([]byte(l.Annotations[turnAnnotation]), &turn) // an unreadable one stays until it is too old
+	return slices.ContainsFunc(back, func(w departure.Workload) bool {
+		return recovery.RefOf(w).String() == turn.Workload && w.Ready >= min(turn.Available, turn.Wanted)
+	})
+}
+
+// endAll deletes a node's turns for the workloads that are back, and those of any node that are too old to count.
+func (t Turns) endAll(ctx context.Context, node string, back []departure.Workload) error {
 	all, err := t.Leases.List(ctx, metav1.ListOptions{LabelSelector: turnLabel})
 	if err != nil {
 		return err
 	}
 	for i := range all.Items {
 		l := &all.Items[i]
-		if holder(l) != node && time.Since(renewed(l)) < keepTurns {
+		if (holder(l) != node || !isMadeGood(l, back)) && time.Since(renewed(l)) < keepTurns {
 			continue
 		}
 		if err := t.End(ctx, &Turn{lease: l}); err != nil {

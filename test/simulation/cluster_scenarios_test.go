@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
@@ -56,5 +57,14 @@ func TestALeaderIsNoSinglePodWhileItsStandbyIsEvicted(t *testing.T) {
 		leader := func() *machine { return c.machine(c.podsOf(c.apps[1])[0].Spec.NodeName) }
 		c.at(0, func() { c.drain(leader(), 3*time.Minute) })
 		c.at(500*time.Millisecond, func() { c.drain(c.machine(c.podsOf(c.apps[1])[1].Spec.NodeName), 3*time.Minute) })
+	})
+}
+
+func TestARetryOnAnEmptiedNodeKeepsItsTurn(t *testing.T) {
+	clusterScenario(t, func(c *cluster) {
+		c.addApp(appSpec{Name: "db", Kind: workload.StatefulSet, Replicas: 2, Probe: wholeSet, Spoiled: newPods, On: []int{0, 1, 2}})
+		c.at(0, func() { c.startRoll(departure.Reboot, departure.Options{}, c.machines[0]) })
+		c.at(2*time.Minute, func() { c.startRoll(departure.Reboot, departure.Options{}, c.machines[0]) })
+		c.at(4*time.Minute, func() { c.drain(c.machines[1], 3*time.Minute) })
 	})
 }
