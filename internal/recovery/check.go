@@ -23,7 +23,9 @@ func (c *Checker) Moved(ctx context.Context, carried departure.Carried, action d
 		unplaceable := state.Count(func(pod *workload.Pod) bool {
 			return pod.Live() && !pod.Ready() && pod.CreatedSince(carried.Since) && needsThisNode(pod.Problem, action)
 		})
-		return max(w.Pinned, min(unplaceable, w.Pods))
+		// A pod that another node has surged still serves, and may be waiting until this node is back.
+		surged := state.Count(func(pod *workload.Pod) bool { return pod.Detached() && pod.Ready() })
+		return max(w.Pinned, min(unplaceable, w.Pods+surged))
 	})
 }
 
