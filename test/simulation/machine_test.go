@@ -22,7 +22,9 @@ type machine struct {
 	boots  int
 	booted time.Time
 
-	agent    *nodeAgent
+	agent *nodeAgent
+	// crashed is set if an agent has died during this boot.
+	crashed  bool
 	sentinel *departure.Notice
 	// Its agent cannot reach the API server until cutOffUntil.
 	cutOffFrom, cutOffUntil time.Time
@@ -86,7 +88,7 @@ func setReadiness(n *corev1.Node, status corev1.ConditionStatus) {
 // powerOff leaves the Node and its pods as they were, until the node controller notices.
 func (c *cluster) powerOff(m *machine) {
 	c.say("%s goes down", m.name)
-	m.up, m.sentinel = false, nil
+	m.up, m.sentinel, m.crashed = false, nil, false
 	c.killAgent(m)
 	for _, p := range c.podsOn(m) {
 		process := c.processes[p.UID]

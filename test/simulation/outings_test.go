@@ -198,7 +198,9 @@ func (c *cluster) checkEnd() {
 	}
 	c.reach("healthy to the end")
 	for _, l := range c.db.leases.all() {
-		c.require(!isSlot(l) && !isTurn(l) && !strings.HasPrefix(l.Name, "halt"), "the Lease %s is left behind: %v", l.Name, l.Annotations)
+		// A restarted agent does not know its turns. Unless its node goes down, they stay until another is taken, or for a day.
+		forgotten := isTurn(l) && c.machine(holderOf(l)).crashed
+		c.require(forgotten || !isSlot(l) && !isTurn(l) && !strings.HasPrefix(l.Name, "halt"), "the Lease %s is left behind: %v", l.Name, l.Annotations)
 	}
 	for _, a := range c.apps {
 		whole := c.serving(a) == a.Replicas && len(c.podsOf(a)) == a.Replicas
