@@ -141,7 +141,7 @@ func (c *cluster) checkEviction(m *machine, plan departure.Plan, p *corev1.Pod, 
 		c.require(ready > a.Replicas, "allowance: an undo evicts %s, which is not replaced", p.Name)
 	default:
 		a.harmed = true
-		c.checkShortfall(p, plan, left, a.since(horizon))
+		c.checkShortfall(m, p, plan, left, a.since(horizon))
 	}
 }
 
@@ -152,7 +152,7 @@ func (c *cluster) note(milestone string) bool {
 }
 
 // checkShortfall is for an eviction that leaves a workload short.
-func (c *cluster) checkShortfall(p *corev1.Pod, plan departure.Plan, left int, lately []sample) {
+func (c *cluster) checkShortfall(m *machine, p *corev1.Pod, plan departure.Plan, left int, lately []sample) {
 	process := c.processes[p.UID]
 	a, down := process.app, process.app.Replicas-left
 	unplaceable := slices.ContainsFunc(lately, func(s sample) bool { return s.unplaceable > 0 })
@@ -162,6 +162,8 @@ func (c *cluster) checkShortfall(p *corev1.Pod, plan departure.Plan, left int, l
 		c.require(!c.canSurge(a) || !showsReady(p), "allowance: %s is evicted without a surge", p.Name)
 	case down <= process.short && left > 0:
 		return // it is no worse than before
+	case m.isOut() && time.Since(m.outing.began) < c.SurgeTimeout:
+		c.require(false, "allowance: %s is evicted before its wait is over", p.Name)
 	case !slices.ContainsFunc(lately, func(s sample) bool { return !s.failing }):
 		c.require(false, "allowance: %s is evicted, although its replacement is failing", p.Name)
 	case unplaceable && plan.Action == departure.Reboot:

@@ -11,7 +11,8 @@ import (
 // clusterScenario runs three nodes with a daemon, and no faults but the script's, under all the rules.
 func clusterScenario(t *testing.T, script func(*cluster)) *cluster {
 	t.Helper()
-	plain := clusterSetting{Nodes: 3, Zones: 3, Limit: 2, Spare: 100, WatchLag: 3 * time.Second, BootTime: 30 * time.Second}
+	plain := clusterSetting{Nodes: 3, Zones: 3, Limit: 2, Spare: 100}
+	plain.WatchLag, plain.BootTime, plain.SurgeTimeout = 3*time.Second, 30*time.Second, time.Minute
 	return simulateCluster(t, 1, func(*stage) clusterSetting { return plain }, func(c *cluster) {
 		c.addApp(appSpec{Name: "cni", Kind: workload.DaemonSet})
 		script(c)
@@ -22,6 +23,7 @@ func TestATurnOutlastsADrainThatEndsAsItsPodIsEvicted(t *testing.T) {
 	clusterScenario(t, func(c *cluster) {
 		c.addApp(appSpec{Name: "db", Kind: workload.StatefulSet, Replicas: 3, On: []int{0, 1, 2}})
 		// The first agent sees its request withdrawn before it sees the eviction.
+		c.WatchLag = 6 * time.Second
 		for _, m := range c.machines[:2] {
 			m.onEmpty = func() { c.ask(m, nil) }
 			c.at(0, func() { c.drain(m, time.Minute) })
@@ -33,7 +35,7 @@ func TestTwoSurgedPodsOfANodeDoNotCountOnEachOther(t *testing.T) {
 	clusterScenario(t, func(c *cluster) {
 		// The only replacement that has room is ready just before the wait ends.
 		c.Spare = 0
-		c.addApp(appSpec{Name: "web", Kind: workload.Deployment, Replicas: 2, MaxSurge: 1, StartsIn: surgeWait - 4*time.Second, On: []int{0, 0}})
+		c.addApp(appSpec{Name: "web", Kind: workload.Deployment, Replicas: 2, MaxSurge: 1, StartsIn: 56 * time.Second, On: []int{0, 0}})
 		c.at(0, func() {
 			c.machines[1].room++
 			c.drain(c.machines[0], 3*time.Minute)

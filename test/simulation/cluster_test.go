@@ -28,8 +28,8 @@ type cluster struct {
 
 	rolls   []*roll
 	outings []*outing
-	// refuses, if set, says which calls of the agents fail.
-	refuses func(to part, verb string) bool
+	// intercept, if set, comes before each call of an agent, and may fail it.
+	intercept func(m *machine, to part, verb string) error
 	// pending counts what the script has yet to do or to take back.
 	pending int
 	// The API server was last away from outageFrom until outageUntil.
@@ -42,13 +42,16 @@ type clusterSetting struct {
 	// Limit is --max-concurrent.
 	Limit int
 	// Spare is how many more pods each node has room for.
-	Spare              int
-	WatchLag, BootTime time.Duration
+	Spare                            int
+	WatchLag, BootTime, SurgeTimeout time.Duration
 	// Faults is the chance that a call goes wrong, and Crashes that it kills the agent.
 	Faults, Crashes float64
 	NoSurge         bool
 	// NeverReturns keeps each machine that goes down from coming back, or from being followed. NoAgent only keeps its agent away.
 	NeverReturns, NoAgent bool
+	// ReadyAfter is how long a Node is not Ready after a boot. IgnoresReboot has each host agree to a reboot, and stay up.
+	ReadyAfter    time.Duration
+	IgnoresReboot bool
 	// Healthy is set if nothing in the world is a reason to stop a roll.
 	Healthy bool
 }
@@ -56,7 +59,6 @@ type clusterSetting struct {
 // The times are short, because every agent that waits polls.
 const (
 	warmUp       = 3 * time.Minute
-	surgeWait    = time.Minute
 	readyTimeout = 3 * time.Minute
 	drainTimeout = 8 * time.Minute
 	// longestLife ends a world in which something never comes to rest.

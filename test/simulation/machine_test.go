@@ -69,7 +69,13 @@ func (c *cluster) boot(m *machine) {
 	m.boots++
 	c.db.nodes.edit(m.name, func(n *corev1.Node) {
 		n.Status.NodeInfo.BootID = m.bootID()
-		setReadiness(n, corev1.ConditionTrue)
+		if setReadiness(n, corev1.ConditionTrue); c.begun && c.ReadyAfter > 0 {
+			setReadiness(n, corev1.ConditionFalse)
+		}
+	})
+	c.soon(c.ReadyAfter, func() {
+		c.db.nodes.edit(m.name, func(n *corev1.Node) { setReadiness(n, corev1.ConditionTrue) })
+		c.touch()
 	})
 	c.after(podSyncDelay, c.touch)
 	if c.begun && !c.NoAgent {
@@ -107,6 +113,9 @@ func (c *cluster) powerOff(m *machine) {
 }
 
 func (c *cluster) reboot(m *machine) {
+	if c.IgnoresReboot {
+		return
+	}
 	c.powerOff(m)
 	if !c.NeverReturns {
 		c.soon(c.BootTime, func() { c.boot(m) })

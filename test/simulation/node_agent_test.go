@@ -48,7 +48,7 @@ func (c *cluster) startAgent(m *machine) {
 	own, slots := node.New(api, m.name), c.newSlots(api, m.name)
 	a.Controller = drain.New(drain.Config{
 		Policy: departure.Policy{DrainTimeout: drainTimeout, ReadyTimeout: readyTimeout},
-		Surge:  !c.NoSurge, SurgeTimeout: surgeWait, GroupLabel: groupLabel, BootID: m.bootID(),
+		Surge:  !c.NoSurge, SurgeTimeout: c.SurgeTimeout, GroupLabel: groupLabel, BootID: m.bootID(),
 		Node: own, Pods: evictions{a}, Workloads: api, Turns: fleet.Turns{Leases: api.Leases(namespace)},
 		Recovery: &recovery.Checker{API: api}, Slots: slots, Promises: a, Group: a, Host: nodeHost{a}, Reporter: nodeReporter{a},
 		Terms: aws.Terms, Now: time.Now, Log: slog.New(slog.DiscardHandler),
@@ -83,6 +83,11 @@ func (a *nodeAgent) request(ctx context.Context, to part, verb string, effect fu
 	c := a.c
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.intercept != nil {
+		if err := c.intercept(a.m, to, verb); err != nil {
+			return err
+		}
+	}
 	if c.spins() {
 		c.killAgent(a.m)
 	}
@@ -91,8 +96,6 @@ func (a *nodeAgent) request(ctx context.Context, to part, verb string, effect fu
 		return errDead
 	case (to == apiServer || to == leases) && a.away():
 		return errFault
-	case c.refuses != nil && c.refuses(to, verb):
-		return apierrors.NewInternalError(errFault)
 	}
 	// Nearly all calls are reads, and a crash in one is like a crash in the next.
 	reads := verb == "get" || verb == "list" || verb == "watch"
@@ -156,7 +159,7 @@ type nodeHost struct{ *nodeAgent }
 func (h nodeHost) CanReboot(ctx context.Context) error { return h.request(ctx, dbus, "get", nothing) }
 func (h nodeHost) Reboot(ctx context.Context) error    { return h.goDown(ctx, dbus, h.c.reboot) }
 
-func (nodeHost) RunHook(context.Context) error                   { return errors.ErrUnsupported }
+func (nodeHost) RunBeforeStop(context.Context) error             { return errors.ErrUnsupported }
 func (nodeHost) ArmRestart(context.Context, time.Duration) error { return errors.ErrUnsupported }
 func (nodeHost) StopKubelet(context.Context) error               { return errors.ErrUnsupported }
 func (nodeHost) StartKubelet(context.Context) error              { return errors.ErrUnsupported }

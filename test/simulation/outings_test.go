@@ -70,6 +70,12 @@ func (c *cluster) noteGiveUp(m *machine, record *departure.Record) {
 	if strings.Contains(record.Progress.Reason, "lost its fleet slot") {
 		c.reach("slot lost")
 	}
+	// Another drain that takes turn after turn can keep a workload one pod short for all of the wait. That is safe, and rare.
+	busy := slices.ContainsFunc(c.outings, func(o *outing) bool { return o != m.outing && time.Since(o.emptied) < 30*time.Second })
+	if busy && strings.Contains(record.Progress.Reason, "not ready elsewhere") && c.Healthy {
+		c.reach("crowded out")
+		c.Healthy = false
+	}
 	// An agent that has been cut off may have lost its slot before it could halt anything.
 	if m.isOut() && m.outing.down.IsZero() && record.Action.ReplacesOrReboots() && m.cutOffUntil.IsZero() {
 		m.outing.gaveUp, m.outing.roll = time.Now(), c.roll(record.Request)
@@ -99,7 +105,7 @@ func (c *cluster) runsDaemons(m *machine, daemons []*app) bool {
 // checkOutings notes those that are back.
 func (c *cluster) checkOutings() {
 	for _, o := range c.outings {
-		returned := o.successor != nil && o.successor.booted.After(o.down)
+		returned := o.successor != nil && o.successor.booted.After(o.down) && time.Since(o.successor.booted) >= c.ReadyAfter
 		if o.back || o.gaveUp.IsZero() && !(returned && c.runsDaemons(o.successor, o.daemons)) {
 			continue
 		}

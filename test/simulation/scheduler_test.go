@@ -33,7 +33,7 @@ func (c *cluster) schedule() {
 		if len(fitting) > 0 {
 			c.bind(p, c.choose(p, fitting))
 		} else {
-			c.refuse(p, reasons)
+			c.reject(p, reasons)
 		}
 	}
 }
@@ -94,8 +94,8 @@ func (c *cluster) bind(p *corev1.Pod, m *machine) {
 	c.db.claims.edit(p.Name, func(claim *corev1.PersistentVolumeClaim) { claim.Spec.VolumeName = v.Name })
 }
 
-// refuse writes a FitError.
-func (c *cluster) refuse(p *corev1.Pod, reasons map[string]int) {
+// reject writes a FitError.
+func (c *cluster) reject(p *corev1.Pod, reasons map[string]int) {
 	var counted []string
 	for reason, nodes := range reasons {
 		counted = append(counted, fmt.Sprint(nodes, " ", reason))
