@@ -23,11 +23,13 @@ func (c *Checker) Moved(ctx context.Context, carried departure.Carried, action d
 		unplaceable := state.Count(func(pod *workload.Pod) bool {
 			return pod.Live() && !pod.Ready() && pod.CreatedSince(carried.Since) && needsThisNode(pod.Problem, action)
 		})
-		// A pod that another node has surged still serves, and may be waiting until this node is back.
-		surged := state.Count(func(pod *workload.Pod) bool { return pod.Detached() && pod.Ready() })
-		return max(w.Pinned, min(unplaceable, w.Pods+surged))
+		return max(w.Pinned, min(unplaceable, w.Pods+state.Count(servesSurged)))
 	})
 }
+
+// servesSurged is for a pod that another node has surged. If its replacement fits nowhere, it stands in for that,
+// because it may be waiting until this node is back.
+func servesSurged(pod *workload.Pod) bool { return pod.Detached() && pod.Ready() }
 
 // needsThisNode goes by the scheduler's verdict. A machine is not given up for a pod that is only kept out by taints,
 // because new nodes with a bad image have those too.
@@ -38,7 +40,12 @@ func needsThisNode(problem workload.Problem, action departure.Action) bool {
 
 // Workloads returns nil if every noted workload has been back for so long. DaemonSets are not among them.
 func (c *Checker) Workloads(ctx context.Context, carried departure.Carried, settle time.Duration) error {
-	return c.checkWorkloads(ctx, carried, settle, func(departure.Workload, *workload.State) int { return 0 })
+	return c.checkWorkloads(ctx, carried, settle, func(_ departure.Workload, state *workload.State) int {
+		unplaceable := state.Count(func(pod *workload.Pod) bool {
+			return pod.Live() && !pod.Ready() && pod.Problem.Trouble == workload.Unplaceable
+		})
+		return min(unplaceable, state.Count(servesSurged))
+	})
 }
 
 // checkWorkloads looks first at those that were not back last time, so that a long wait costs few requests.
