@@ -49,13 +49,13 @@ var evictionCases = map[string]clusterCase{
 		app: web(both(neverReady, twoMayBeDown), 0, 0, 1), adjust: patient, do: func(c *cluster) { c.drain(c.machines[0], 7*time.Minute) }, moved: 1,
 	},
 	"a turn lapses before its eviction": {app: set(crashes, 0, 1, 2), adjust: patient, moved: 1, do: func(c *cluster) {
-		until := time.Now().Add(190 * time.Second)
+		until := time.Now().Add(165 * time.Second)
 		c.refuse(func(m *machine, to part, verb string) bool {
 			hasTurn := slices.ContainsFunc(c.db.leases.all(), isTurn)
 			return m == c.machines[0] && hasTurn && (to == leases || verb == "evict" && time.Now().Before(until))
 		})
 		c.drain(c.machines[0], 6*time.Minute)
-		c.soon(20*time.Second, func() { c.drain(c.machines[1], 6*time.Minute) })
+		c.soon(5*time.Second, func() { c.drain(c.machines[1], 6*time.Minute) })
 	}},
 	"a closed budget ends the drain": {app: web(func(s *appSpec) { s.Budget = 1 }, 0, 1, 2), adjust: full, do: func(c *cluster) {
 		c.sicken(c.podsOn(c.machines[2])[0], never)
