@@ -97,7 +97,7 @@ func (look *observation) addWorkload(ctx context.Context) error {
 	wasSurged := markOf(look.pod).Deployment.UID != ""
 	seen.orphaned = wasSurged && (look.Gone || !look.Is(workload.Deployment))
 	if wasSurged {
-		seen.spare = look.hasSpare()
+		seen.spare, seen.queued = look.hasSpare(), look.countOthers(look.goesEarlier) > 0
 		look.describeReplacement(seen)
 		look.state.unwanted = seen.spare && look.Count(func(other *workload.Pod) bool {
 			return look.isNew(other) && other.Controller().UID == markOf(look.pod).ReplicaSet.UID

@@ -44,6 +44,8 @@ type workloadState struct {
 type firstSeen struct {
 	available int
 	noneReady bool
+	// several is set if it had more than one pod, ready or not.
+	several bool
 	// reported is the highest count that Drain.OnAvailable has had.
 	reported int
 }
@@ -55,7 +57,7 @@ func (o *Owner) workloadOf(state *workload.State, now time.Time) *workloadState 
 		o.workloads[state.UID] = w
 	}
 	if w.firstSeen == nil {
-		w.firstSeen = &firstSeen{available: state.Available(now), noneReady: true}
+		w.firstSeen = &firstSeen{available: state.Available(now), noneReady: true, several: state.Count((*workload.Pod).Live) > 1}
 	}
 	w.used, w.firstSeen.noneReady = now, w.firstSeen.noneReady && state.Count((*workload.Pod).Ready) == 0
 	return w
@@ -66,6 +68,10 @@ func (w *workloadState) wanted(state *workload.State) int {
 	if w.firstSeen != nil {
 		before = w.firstSeen.available
 	}
+	// A single pod needs no turn, so another node's eviction must not make it seem one before that turn has been read.
+	if w.firstSeen != nil && w.firstSeen.several {
+		before = max(before, 2)
+	}
 	if w.turn != nil {
 		before = max(before, w.turn.Wanted)
 	}
@@ -74,7 +80,9 @@ func (w *workloadState) wanted(state *workload.State) int {
 
 // recovered reports whether the pod that has the turn has left, and the workload is as well off as before.
 func (w *workloadState) recovered(state *workload.State, now time.Time) bool {
-	return !w.holderRuns(state) && state.Available(now) >= min(w.turn.Available, w.wanted(state))
+	// A kind that cannot be read would seem to want one pod less until the successor has been created, even of an unready pod.
+	complete := state.HasSpec() || state.Count((*workload.Pod).Live) >= w.wanted(state)
+	return complete && !w.holderRuns(state) && state.Available(now) >= min(w.turn.Available, w.wanted(state))
 }
 
 func (w *workloadState) holderRuns(state *workload.State) bool {
@@ -165,11 +173,13 @@ func (o *Owner) tendTurns(ctx context.Context, n *corev1.Node, now time.Time) (b
 func (o *Owner) tendTurn(ctx context.Context, w *workloadState, now time.Time) {
 	state, err := o.tracker.State(ctx, w.ref)
 	held, holder := w.turn, o.pods[w.turn.PodUID]
+	// The pod may have been evicted just as the drain ended, and the watches have to show that first.
+	abandoned := o.drain == nil && now.Sub(w.used) > 2*watchLag
 	switch {
 	case err != nil:
 	case !w.known:
 		o.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return o.Turns.Get(ctx, w.ref.UID) })
-	case w.recovered(state, now), o.drain == nil && w.holderRuns(state) && state.Available(now) >= held.Available:
+	case w.recovered(state, now), abandoned && w.holderRuns(state) && state.Available(now) >= held.Available:
 		w.written = time.Time{}
 		o.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return nil, o.Turns.End(ctx, held) })
 	case w.holderRuns(state) && holder != nil && holder.asked && !w.written.IsZero() && time.Since(w.written) > renewTurnAfter:

@@ -57,6 +57,10 @@ func (s siblings) goesLater(other *workload.Pod) bool {
 	return other.Detached() && s.isHere(other) && other.Name > s.object.Name
 }
 
+func (s siblings) goesEarlier(other *workload.Pod) bool {
+	return other.Detached() && other.Ready() && s.isHere(other) && !s.goesLater(other)
+}
+
 // short is how many available pods the Deployment lacks, with this one still counted.
 func (s siblings) short() int { return max(s.Replicas-1-s.countOthers(s.isAvailable), 0) }
 
