@@ -10,6 +10,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/recovery"
 	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
@@ -45,10 +46,7 @@ func (s confirmSteps) noteWorkloads(ctx context.Context) error {
 		return fmt.Errorf("the node's workloads could not be read: %w", err)
 	}
 	return s.commit(ctx, func(record *departure.Record) {
-		// An earlier run may have noted them, and evicted some since.
-		if len(record.Progress.Workloads) == 0 {
-			record.Progress.Workloads = carried
-		}
+		record.Progress.Workloads = recovery.Merge(record.Progress.Workloads, carried)
 	})
 }
 

@@ -134,10 +134,17 @@ func newResumeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if was || len(lifted) > 0 {
+			unrecovered, err := fleet.Turns{Leases: api.Leases(o.namespace)}.EndStale(cmd.Context())
+			if err != nil {
+				return err
+			}
+			if was || len(lifted)+len(unrecovered) > 0 {
 				text := "Resumed. Any drain that waited goes on."
 				for _, halt := range lifted {
 					text += "\n" + cli.Escape("Lifted the halt after "+halt.Node+": "+halt.Reason)
+				}
+				for _, name := range unrecovered {
+					text += "\n" + cli.Escape("Drains no longer wait for "+name+" to recover from an earlier one.")
 				}
 				return o.print(cmd.OutOrStdout(), pauseResult{Lifted: lifted}, text)
 			}

@@ -27,6 +27,11 @@ func (d *decision) advance(plan Plan) {
 	plan.Cordon = plan.Cordon || r.staysCordonedFor(plan)
 
 	switch {
+	case r.isDrainedBefore(plan) && !backUp:
+		// What the earlier drain has evicted must be back too, before the next node starts.
+		carried := r.Progress.Carried()
+		d.close()
+		r.Progress.Workloads, r.Progress.CarriedSince = carried.Workloads, carried.Since
 	case r.endsBefore(plan, backUp):
 		d.close()
 	case r.Action < Drain && plan.Action != r.Action:
@@ -56,6 +61,11 @@ func (r *Record) isNewRequestToGoDown(plan Plan) bool {
 	return plan.Request != "" && plan.Action.ReplacesOrReboots() && (r.Action != plan.Action || r.Request != plan.Request)
 }
 
+// isDrainedBefore reports whether such a request finds the node already draining.
+func (r *Record) isDrainedBefore(plan Plan) bool {
+	return r.isNewRequestToGoDown(plan) && r.IsLeaving() && !r.Irreversible()
+}
+
 // staysCordonedFor reports whether a node that was drained for another reason waits its turn to be replaced or rebooted.
 func (r *Record) staysCordonedFor(plan Plan) bool {
 	if r.isNewRequestToGoDown(plan) {
@@ -73,7 +83,7 @@ func (r *Record) endsBefore(plan Plan, backUp bool) bool {
 	return plan.Action < Drain ||
 		r.Progress.Abandoned() ||
 		plan.Automatic() && !r.Automatic() ||
-		r.isNewRequestToGoDown(plan) && r.IsLeaving() && !r.Irreversible() ||
+		r.isDrainedBefore(plan) ||
 		r.Action == Reboot && backUp && plan.Voluntary
 }
 

@@ -20,6 +20,7 @@ func TestStoredDocumentsOpenWhole(t *testing.T) {
 	opensWhole[Report](t, "testdata/v1/report-roll.json")
 	opensWhole[Report](t, "testdata/v1/report-group.json")
 	opensWhole[Record](t, "testdata/v1/record-recovery.json")
+	opensWhole[Record](t, "testdata/v1/record-carried.json")
 	opensWhole[Request](t, "testdata/v1/request-force.json")
 	opensWhole[Report](t, "testdata/v1/report-namespace.json")
 }

@@ -1,6 +1,7 @@
 package departure
 
 import (
+	"reflect"
 	"strconv"
 	"testing"
 	"time"
@@ -116,9 +117,14 @@ func TestADrainedNodeWaitsItsTurnToBeReplaced(t *testing.T) {
 	s := newScene(t)
 	s.show(Notice{Source: Requested, Kind: "drain"})
 	s.Record.Progress.Leave(s.Now)
+	s.Record.Progress.Workloads = []Workload{{Kind: "StatefulSet", Name: "db", Ready: 3}}
+	evicted := s.Record.Progress.Carried()
 	s.show(Notice{Source: Requested, Kind: "replace"})
 	s.pass(minute)
 	s.want(Replace, 0)
+	if got := s.Record.Progress.Carried(); !reflect.DeepEqual(got, evicted) {
+		t.Errorf("it will wait for %+v, and not for what the first drain has evicted", got)
+	}
 	if s.wantLeaving(false); !s.Record.Cordon {
 		t.Error("it takes pods again while it waits")
 	}

@@ -99,6 +99,8 @@ type Progress struct {
 	HadJobs bool `json:"hadJobs,omitempty"`
 	// Workloads are those that must be back before the next node starts.
 	Workloads []Workload `json:"workloads,omitempty"`
+	// CarriedSince is when an earlier drain began, if that noted them.
+	CarriedSince time.Time `json:"carriedSince,omitzero"`
 	// Rebooting is set before the host is asked to reboot. It holds the kernel's boot ID.
 	Rebooting string `json:"rebooting,omitempty"`
 	// StoppedDaemons holds the UIDs of DaemonSets whose pod was signalled. Their next pod is left alone.
@@ -139,7 +141,9 @@ type Carried struct {
 }
 
 // Carried returns what the drain has noted.
-func (p *Progress) Carried() Carried { return Carried{p.Leaving, slices.Clone(p.Workloads)} }
+func (p *Progress) Carried() Carried {
+	return Carried{Earliest(p.CarriedSince, p.Leaving), slices.Clone(p.Workloads)}
+}
 
 // Failure is a replacement or a reboot that was given up after the node had begun to drain.
 type Failure struct {

@@ -46,7 +46,8 @@ type Cache interface {
 // Surger holds pods back until their workloads can spare them. Package surge has one.
 type Surger interface {
 	// Check never blocks. Latest is the pod's last moment to wait, or zero if there is no deadline.
-	Check(pod *corev1.Pod, latest time.Time) SurgeStatus
+	// Early is set while pods of an earlier tier are left.
+	Check(pod *corev1.Pod, latest time.Time, early bool) SurgeStatus
 	Changed() <-chan struct{}
 }
 
@@ -354,7 +355,7 @@ func (e *Evictor) check(p pass, pod *trackedPod, protection Protection) SurgeSta
 	if e.WaitsForJob(pod.Pod) {
 		status = e.waitForJob(p.now, latest)
 	} else {
-		status = e.Surger.Check(pod.Pod, latest)
+		status = e.Surger.Check(pod.Pod, latest, pod.Tier > p.tier)
 	}
 	if protection.NoController && !status.Waits {
 		return SurgeStatus{Kept: true, Note: protection.String(), WayOut: Force}

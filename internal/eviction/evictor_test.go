@@ -42,7 +42,7 @@ func (n *stillNode) RefreshPods(context.Context) ([]*corev1.Pod, error) { return
 func (n *stillNode) MarkDisrupted(context.Context, *corev1.Pod) error   { return nil }
 func (n *stillNode) TryDelete(context.Context, *corev1.Pod) error       { return nil }
 
-func (n *stillNode) Check(pod *corev1.Pod, _ time.Time) SurgeStatus {
+func (n *stillNode) Check(pod *corev1.Pod, _ time.Time, _ bool) SurgeStatus {
 	return SurgeStatus{OnlyIfUnready: pod.Labels["watch"] == "behind"}
 }
 

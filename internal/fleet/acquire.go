@@ -110,13 +110,15 @@ func (w *waiter) try(ctx context.Context) (held bool, err error) {
 		return false, err
 	}
 	limit := w.config.Limit.Of(w.nodes)
-	full := func() bool { return len(found.slots) >= limit || w.rollIsFull(found.slots) }
-	if full() || w.cause == departure.ForHalt {
+	mustWait := func() bool {
+		return len(found.slots) >= limit || w.rollIsFull(found.slots) || slices.ContainsFunc(found.slots, w.isOverdueBefore)
+	}
+	if mustWait() || w.cause == departure.ForHalt {
 		found, err = w.review(ctx, found)
 		if err != nil {
 			return false, err
 		}
-		if open, err := w.mayStart(found); !open || full() {
+		if open, err := w.mayStart(found); !open || mustWait() {
 			return false, err
 		}
 	}
@@ -153,6 +155,12 @@ func (w *waiter) observe(ctx context.Context) (listing, error) {
 	}
 	w.cutOff = err != nil
 	return found, err
+}
+
+// isOverdueBefore reports whether a node of the waiter's roll or group has not come back in time. A dead node halts nothing itself.
+func (w *waiter) isOverdueBefore(slot *lease) bool {
+	related := w.Roll != "" && rollOf(slot) == w.Roll || w.Group != nil && successorOf(slot).Group == *w.Group
+	return related && isHandedOver(slot) && isOverdue(slot)
 }
 
 // mayStart is false under a pause or the halt of a group, and with an error once the roll is halted.

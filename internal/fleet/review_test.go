@@ -82,6 +82,39 @@ func TestAGroupIsHaltedUntilItRecoversOrIsResumed(t *testing.T) {
 	}
 }
 
+func TestANodeThatNeverReturnsHoldsItsGroupThoughSlotsAreFree(t *testing.T) {
+	for name, to := range map[string]Successor{
+		"reboot":      {Reboot: true, BootID: "old", Timeout: halfAnHour, Automatic: true},
+		"replacement": {Timeout: halfAnHour, Automatic: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				a := newAPI(3)
+				a.handOver(t, Claim{}, to)
+				a.with(func() { a.nodes[0].Status.Conditions = nil })
+				time.Sleep(time.Hour)
+				same, _ := a.startClaims(t, 2, Claim{Group: &Group{}})
+				expectAfter(t, time.Hour, same, 0, "in its group")
+			})
+		})
+	}
+}
+
+func TestOnlyTurnsThatNobodyRenewsAreStale(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		turns := Turns{leaseClient{api: newAPI(0)}}
+		_, err := turns.Take(t.Context(), "old", nil, Turn{Workload: "old"})
+		time.Sleep(time.Hour)
+		_, liveErr := turns.Take(t.Context(), "live", nil, Turn{Workload: "live"})
+		ended, endErr := turns.EndStale(t.Context())
+		must(t, errors.Join(err, liveErr, endErr))
+		old, _ := turns.Get(t.Context(), "old")
+		if live, _ := turns.Get(t.Context(), "live"); old != nil || live == nil || strings.Join(ended, ",") != "old" {
+			t.Errorf("ended %v, and left %v and %v", ended, old, live)
+		}
+	})
+}
+
 func TestOnlyALiveSlotOfALiveRollIsHandedOver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newAPI(3)

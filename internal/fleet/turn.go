@@ -24,6 +24,8 @@ const (
 	turnAnnotation = "nodesteward.dev/turn"
 	// keepTurns is how long a workload that has not recovered counts as one that a drain has harmed.
 	keepTurns = 24 * time.Hour
+	// staleTurn is the default --surge-timeout, after which the drain that took a turn has given up.
+	staleTurn = 10 * time.Minute
 )
 
 // Turn is one pod's right to leave its workload short. A workload has one at a time across the fleet, in a Lease.
@@ -108,6 +110,27 @@ func (t Turns) End(ctx context.Context, turn *Turn) error {
 		return kube.IgnoreNotFound(err)
 	}
 	return nil
+}
+
+// EndStale deletes the turns that only wait for a workload to recover, and returns those workloads.
+func (t Turns) EndStale(ctx context.Context) (workloads []string, _ error) {
+	all, err := t.Leases.List(ctx, metav1.ListOptions{LabelSelector: turnLabel})
+	if err != nil {
+		return nil, fmt.Errorf("read the workloads' turns: %w", err)
+	}
+	for i := range all.Items {
+		l := &all.Items[i]
+		if time.Since(renewed(l)) < staleTurn {
+			continue
+		}
+		if err := t.End(ctx, &Turn{lease: l}); err != nil {
+			return workloads, err
+		}
+		if turn, err := readTurn(l); err == nil {
+			workloads = append(workloads, turn.Workload)
+		}
+	}
+	return workloads, nil
 }
 
 // isMadeGood reports whether a turn's workload has recovered, if these are back.

@@ -95,8 +95,28 @@ func RefOf(w departure.Workload) workload.Ref {
 // Raise notes that a workload has had more available pods than at first, as when another drain had left it short then.
 func Raise(noted []departure.Workload, ref workload.Ref, available int) {
 	for i, w := range noted {
-		if w.Kind == ref.Kind && w.Namespace == ref.Namespace && w.Name == ref.Name {
+		if isNoteOf(w, ref) {
 			noted[i].Ready = max(w.Ready, available)
 		}
 	}
+}
+
+func isNoteOf(w departure.Workload, ref workload.Ref) bool {
+	return w.Kind == ref.Kind && w.Namespace == ref.Namespace && w.Name == ref.Name
+}
+
+// IsPinned reports whether a workload's pods on this node fit no other, as far as that has been noted.
+func IsPinned(noted []departure.Workload, ref workload.Ref) bool {
+	return slices.ContainsFunc(noted, func(w departure.Workload) bool { return isNoteOf(w, ref) && w.Pinned > 0 })
+}
+
+// Merge adds to an earlier note, because the pods that have been evicted since must come back too. The DaemonSets are as they are now.
+func Merge(earlier, now []departure.Workload) []departure.Workload {
+	merged := slices.DeleteFunc(slices.Clone(earlier), isDaemonSet)
+	for _, w := range now {
+		if !slices.ContainsFunc(merged, func(known departure.Workload) bool { return isNoteOf(known, RefOf(w)) }) {
+			merged = append(merged, w)
+		}
+	}
+	return merged
 }

@@ -58,13 +58,18 @@ func InProgress(n *corev1.Node, wanted departure.Request) bool {
 	return state.Record.Holds(departure.Requested, current.ID) && wanted == current
 }
 
-// CheckUnchanged returns an error if a Node has had another request, or has been replaced, since it was shown.
+// Changed says how a Node differs from the one that was shown.
+type Changed string
+
+func (c Changed) Error() string { return string(c) }
+
+// CheckUnchanged returns a Changed if a Node has had another request, or has been replaced, since it was shown.
 func CheckUnchanged(shown, now *corev1.Node) error {
 	switch text := now.Annotations[departure.RequestAnnotation]; {
 	case shown.UID != now.UID:
-		return errors.New("another machine has its name now")
+		return Changed("another machine has its name now")
 	case text != "" && text != shown.Annotations[departure.RequestAnnotation]:
-		return fmt.Errorf("someone else has just asked it to %s", Current(now).Action)
+		return Changed(fmt.Sprintf("someone else has just asked it to %s", Current(now).Action))
 	}
 	return nil
 }

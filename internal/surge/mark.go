@@ -33,8 +33,9 @@ type Mark struct {
 	Deployment Controller `json:"deployment,omitzero"`
 	// Revision is the Deployment's at the time. Only v0.2.0 stores it.
 	Revision string `json:"revision,omitempty"`
-	// Short is how many available pods the Deployment already lacked.
+	// Short is how many available pods the Deployment already lacked. If it lacked any, Had is how many it had.
 	Short int `json:"short,omitempty"`
+	Had   int `json:"had,omitempty"`
 	// Released is set once the pod is back in its ReplicaSet, to be evicted with no replacement.
 	Released bool `json:"released,omitempty"`
 	// Turn is the place of a StatefulSet's pod in the order of evictions. Only v0.2.0 stores it.

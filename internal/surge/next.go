@@ -110,7 +110,8 @@ type view struct {
 	replacement
 	// missing is set while the ReplicaSet has yet to create a pod. noVerdict is set until it or the scheduler has said anything.
 	missing, noVerdict bool
-	// inTheWay is set if the old pod itself keeps its replacement out. mustShare is set if nothing keeps its siblings apart.
+	// inTheWay is set if the old pod itself keeps its replacement out. mustShare is set if its siblings here
+	// can only come back together.
 	inTheWay, mustShare bool
 	// waitingFor describes the replacement.
 	waitingFor string
@@ -123,6 +124,8 @@ type view struct {
 	// waited is set once --surge-timeout has passed, and stalled once it has passed since the workload last made progress.
 	// lastMoment is set if a deadline leaves no more time.
 	waited, stalled, lastMoment bool
+	// early is set while the pod could not be evicted anyway, because those of an earlier tier are left.
+	early bool
 }
 
 // next says what to do about a pod. It keeps nothing from one call to the next.
@@ -247,10 +250,12 @@ func withoutReplacement(seen view, terms terms) (action, reason) {
 
 // inTurn lets a pod go once it has its workload's turn.
 func inTurn(seen view, terms terms, why reason) (action, reason) {
-	switch seen.turn {
-	case ownTurn:
+	switch {
+	case seen.turn == ownTurn:
 		return letGo(seen, why)
-	case noTurn, turnOver:
+	case seen.early:
+		return wait, reason{text: "it waits for the pods that go before it"} // with the turn, it would hold up its siblings
+	case seen.turn == noTurn, seen.turn == turnOver:
 		return takeTurn, reason{text: "it asks for its workload's turn"}
 	}
 	return hold(seen, terms, seen.turnNote)

@@ -80,6 +80,7 @@ func TestNext(t *testing.T) {
 		"or if the old pod is in the way":        {overdue.with(whose(unplaceable), others(0), inTheWay, at(ownTurn)), voluntary, evict},
 		"but else is like no room":               {overdue.with(whose(unplaceable), others(0), at(ownTurn)), voluntary, giveUp},
 		"no place goes one at a time":            {overdue.with(whose(unplaceable), at(nodesTurn)), reboot, giveUp},
+		"a later tier takes no turn yet":         {member.with(stalled, func(v *view) { v.early = true }), voluntary, wait},
 		"unless the pods must share a node":      {overdue.with(whose(unplaceable), at(nodesTurn), func(v *view) { v.mustShare = true }), reboot, evict},
 		"a deadline never gives up":              {overdue.with(whose(failing)), within, wait},
 		"and overrides at the last moment":       {surged.with(whose(failing), lastMoment), within, evict},

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/recovery"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
@@ -98,7 +99,7 @@ func (look *observation) addWorkload(ctx context.Context) error {
 	seen.orphaned = wasSurged && (look.Gone || !look.Is(workload.Deployment))
 	if wasSurged {
 		seen.spare, seen.queued = look.hasSpare(), look.countOthers(look.goesEarlier) > 0
-		look.describeReplacement(seen)
+		look.describeReplacement(seen, recovery.IsPinned(look.noted, look.Ref))
 		look.state.unwanted = seen.spare && look.Count(func(other *workload.Pod) bool {
 			return look.isNew(other) && other.Controller().UID == markOf(look.pod).ReplicaSet.UID
 		}) == 0
@@ -174,6 +175,7 @@ const verdictWait = 30 * time.Second
 func (look *observation) addTimes() {
 	state, plan := look.state, look.drain.Plan
 	passed := func(since time.Time) bool { return look.now.Sub(since) >= look.Timeout }
+	look.seen.early = state.early
 	look.seen.waited = state.asked && passed(state.since)
 	look.seen.stalled = look.seen.waited && passed(state.unreadSince) && (!look.seen.noVerdict || passed(state.since.Add(verdictWait)))
 	look.seen.lastMoment = mayGoAnyMoment(plan) || !state.latest.IsZero() && !look.now.Before(state.latest.Add(-headStart))

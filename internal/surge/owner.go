@@ -86,6 +86,8 @@ type Owner struct {
 	cordonSeen    time.Time
 	pods          map[types.UID]*podState
 	workloads     map[types.UID]*workloadState
+	// noted is what the node carried, as of this pass.
+	noted []departure.Workload
 
 	// reports are made after the pass, outside the lock. Only Run uses them.
 	reports []func()
@@ -100,6 +102,8 @@ type podState struct {
 	late error
 	// arrived is set for a pod that came to the node after the drain began.
 	arrived bool
+	// early is set while pods of an earlier tier are left.
+	early bool
 	// unwanted is set if the pod is spare although its ReplicaSet has made no other, as after a scale-down.
 	unwanted bool
 	status   eviction.SurgeStatus
@@ -167,14 +171,14 @@ func (o *Owner) setDrain(drain *Drain) {
 func (o *Owner) Changed() <-chan struct{} { return o.changed.Next() }
 
 // Check says whether a pod may be evicted, and never waits for the API server. A pod surges only once it has been asked about.
-func (o *Owner) Check(pod *corev1.Pod, latest time.Time) eviction.SurgeStatus {
+func (o *Owner) Check(pod *corev1.Pod, latest time.Time, early bool) eviction.SurgeStatus {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.served == nil {
 		return eviction.SurgeStatus{Waits: true} // the run that asks is starting, or being cancelled
 	}
 	now, state := o.Now(), o.stateOf(pod)
-	state.latest = latest
+	state.latest, state.early = latest, early
 	if !state.asked {
 		o.ask(pod, state, now)
 		o.due.Fire()
@@ -289,6 +293,10 @@ func (o *Owner) pass(ctx context.Context) (busy bool) {
 		o.setDrain(o.cordonDrain(n, now))
 	}
 	forCordon := o.drain != nil && o.drain.forCordon
+	o.noted = nil
+	if record != nil {
+		o.noted = record.Progress.Workloads
+	}
 
 	present := make(map[types.UID]*podState, len(o.pods))
 	var held []*corev1.Pod

@@ -79,10 +79,7 @@ func (look *observation) changeFor(action action) (change, error) {
 	mark := markOf(look.pod)
 	switch {
 	case action == detach:
-		set := look.pod.Controller()
-		return Mark{
-			ReplicaSet: Controller{set.Name, set.UID}, Deployment: Controller{look.Name, look.UID}, Short: look.short(),
-		}.detach(), nil
+		return look.newMark().detach(), nil
 	case !look.terms.leaving && !look.seen.stopping:
 		return undoChange(look.pod)
 	case mark.ReplicaSet.UID == "":

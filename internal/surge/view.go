@@ -61,17 +61,26 @@ func (s siblings) goesEarlier(other *workload.Pod) bool {
 	return other.Detached() && other.Ready() && s.isHere(other) && !s.goesLater(other)
 }
 
-// short is how many available pods the Deployment lacks, with this one still counted.
-func (s siblings) short() int { return max(s.Replicas-1-s.countOthers(s.isAvailable), 0) }
+// newMark counts this pod among the available ones.
+func (s siblings) newMark() Mark {
+	set := s.pod.Controller()
+	mark := Mark{ReplicaSet: Controller{set.Name, set.UID}, Deployment: Controller{s.Name, s.UID}}
+	if available := 1 + s.countOthers(s.isAvailable); available < s.Replicas {
+		mark.Short, mark.Had = s.Replicas-available, available
+	}
+	return mark
+}
 
 // hasSpare reports whether the Deployment would be no shorter without the pod than it was before.
 // A replacement that tolerates the cordon may never land anywhere else, so it counts here too.
 func (s siblings) hasSpare() bool {
-	tolerant := toleratesCordon(&s.Placement)
+	tolerant, mark := toleratesCordon(&s.Placement), markOf(s.pod)
+	// A scale-down takes the missing pods first, so it excuses no further one.
+	needed := max(s.Replicas-mark.Short, min(mark.Had, s.Replicas), 1)
 	return s.countOthers(func(other *workload.Pod) bool {
 		stays := !other.Marked() && (!s.isHere(other) || tolerant && other.CreatedSince(s.since))
 		return s.isAvailable(other) && (stays || s.goesLater(other))
-	}) >= max(s.Replicas-markOf(s.pod).Short, 1)
+	}) >= needed
 }
 
 // hasReadySpare is hasSpare for an undo. A ReplicaSet goes by readiness, whatever minReadySeconds says and however short it was.
@@ -90,8 +99,8 @@ func (s siblings) isScalingDown() bool {
 }
 
 // describeReplacement fills in what has become of a surged pod's replacement. A pod from before the drain is none,
-// even if it has been broken all along.
-func (s siblings) describeReplacement(seen *view) {
+// even if it has been broken all along. Pinned is set if no other node has the labels that the pod needs.
+func (s siblings) describeReplacement(seen *view, pinned bool) {
 	seen.missing = s.Count(isAttached) < s.Replicas
 	worst := s.Worst(s.isNew)
 	switch {
@@ -102,7 +111,7 @@ func (s siblings) describeReplacement(seen *view) {
 		}[worst.Problem.Trouble]
 		seen.noVerdict = worst.Node() == "" && worst.Problem.Trouble == workload.Starting
 		seen.inTheWay = s.keepsOut(worst)
-		seen.mustShare = !worst.Problem.Mentions("anti-affinity", "topology spread", "free ports")
+		seen.mustShare = (pinned || seen.inTheWay) && !worst.Problem.Mentions("anti-affinity", "topology spread", "free ports")
 	case seen.missing && s.CreateError != "":
 		seen.waitingFor = fmt.Sprintf("its replacement cannot be created: %.300s (%s)", s.CreateError, s.Ref)
 		if strings.Contains(s.CreateError, "exceeded quota") {

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"path"
 	"slices"
 	"strings"
 
@@ -47,9 +48,14 @@ func namesOneHost(selector *corev1.NodeSelector, isHostKey func(string) bool) bo
 
 // IsLocal reports whether a volume exists on one node only.
 func IsLocal(v *corev1.PersistentVolume) bool {
+	onHost := v.Spec.Local != nil || v.Spec.HostPath != nil
 	return v.Spec.NodeAffinity != nil && namesOneHost(v.Spec.NodeAffinity.Required, func(key string) bool {
-		// Local CSI drivers have keys of their own, such as topology.topolvm.io/node.
-		_, name, _ := strings.Cut(key, "/")
-		return isHostKey(key) || slices.Contains([]string{"node", "nodename", "hostname"}, name)
+		name := strings.ToLower(strings.ReplaceAll(path.Base(key), "-", ""))
+		// A directory of the host may be tied to it by any label, but one that many nodes have means a shared mount.
+		if onHost {
+			return !slices.Contains([]string{"zone", "region", "os", "arch"}, name)
+		}
+		// Local CSI drivers have keys of their own, such as topology.topolvm.io/node and openebs.io/nodeid.
+		return isHostKey(key) || slices.Contains([]string{"node", "nodename", "nodeid", "host", "hostname", "hostid"}, name)
 	})
 }

@@ -227,6 +227,7 @@ func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 	})
 
 	// A halt shows only once the pause is over.
+	s.resume()
 	group := fleet.GroupOf(s.getNode(gated), "")
 	halt := fmt.Sprintf(`{"version":1,"node":"failed","at":"2100-01-01T00:00:00Z","groupLabel":%q,"group":%q}`, group.Label, group.Name)
 	_, err := s.Client.CoordinationV1().Leases(s.namespace).Create(s.ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
@@ -234,7 +235,6 @@ func TestDashboardAndAlertsOnRealPrometheus(t *testing.T) {
 		Annotations: map[string]string{"nodesteward.dev/halt": halt},
 	}}, metav1.CreateOptions{})
 	must(t, errors.Join(err, os.WriteFile(sentinel, nil, 0o600)))
-	s.resume()
 
 	// promtool's tests make up their series, so a misspelt name would pass them.
 	rules, err := os.ReadFile(dashboardFiles + "alerts.yaml")

@@ -150,6 +150,10 @@ func (r *Roll) Start(ctx context.Context, answerTimeout time.Duration) error {
 		_, err := request.Submit(ctx, node.New(r.api, n.Name), n, r.Request, answerTimeout)
 		return err
 	})
+	// Two commands that race would else each roll some of the nodes, at twice the limit.
+	if errors.As(err, new(request.Changed)) && !r.Joined {
+		return fmt.Errorf("the roll was withdrawn, because of %w", errors.Join(err, r.withdraw(ctx, nodes)))
+	}
 	if err == nil {
 		err = r.records().Update(ctx, r.Request.ID, func(record *fleet.Roll) { record.Asked = true })
 	}
@@ -157,6 +161,13 @@ func (r *Roll) Start(ctx context.Context, answerTimeout time.Duration) error {
 		return fmt.Errorf("some nodes have their request, and the same command asks the others: %w", err)
 	}
 	return nil
+}
+
+func (r *Roll) withdraw(ctx context.Context, nodes []*corev1.Node) error {
+	return each(nodes, func(n *corev1.Node) error {
+		_, err := request.Withdraw(ctx, node.New(r.api, n.Name), r.Request.ID)
+		return err
+	})
 }
 
 // checkUnchanged keeps a roll from starting on some nodes only. The question may have been open for hours.

@@ -61,6 +61,24 @@ func TestEachNodeIsAskedWithTheLimitAndItsOwnBoot(t *testing.T) {
 	}
 }
 
+func TestARollThatLosesANodeToAnotherIsWithdrawn(t *testing.T) {
+	shown := []corev1.Node{readyNode(t, "a", "boot", nil, nil), readyNode(t, "b", "boot", nil, nil)}
+	ours := departure.Request{ID: "ours", Action: departure.Reboot}
+	// By the time of the writes, this roll has won one node and another roll the other.
+	server := apiServer{
+		earlier: [][]corev1.Node{shown, shown},
+		nodes:   []corev1.Node{readyNode(t, "a", "boot", &ours, nil), readyNode(t, "b", "boot", &reboot, nil)},
+	}
+	r, err := Plan(t.Context(), server.start(t), Choices{Selection: everything, Request: ours})
+	if err != nil {
+		t.Fatal(err)
+	}
+	err = r.Start(t.Context(), time.Minute)
+	if !errors.As(err, new(request.Changed)) || !strings.Contains(server.patchOf("a"), `"remove"`) || server.patchOf("b") != "" {
+		t.Errorf("got %v, and the patches %v", err, server.patches)
+	}
+}
+
 func TestANodeIsRebootedOnlyOnANewBoot(t *testing.T) {
 	for bootID, want := range map[string]State{"old": Waiting, "new": Done} {
 		if got := stateOf(new(readyNode(t, "a", bootID, &reboot, nil)), reboot); got.State != want {
