@@ -92,6 +92,8 @@ func (s siblings) hasReadySpare() bool {
 
 func isAttached(pod *workload.Pod) bool { return pod.Live() && !pod.Detached() }
 
+func isUnscheduled(pod *workload.Pod) bool { return pod.Live() && pod.Node() == "" }
+
 // isScalingDown reports whether the only ReplicaSet has too many pods. Its deletion of this one may be on its way.
 func (s siblings) isScalingDown() bool {
 	inOwnSet := s.Count(func(other *workload.Pod) bool { return isAttached(other) && other.Controller() == s.pod.Controller() })
@@ -103,6 +105,10 @@ func (s siblings) isScalingDown() bool {
 func (s siblings) describeReplacement(seen *view, pinned bool) {
 	seen.missing = s.Count(isAttached) < s.Replicas
 	worst := s.Worst(s.isNew)
+	// The scheduler may have placed the new pod ahead of an older one that waited for another node's surge.
+	if worst == nil && s.Count(isUnscheduled) > markOf(s.pod).Short {
+		worst = s.Worst(isUnscheduled)
+	}
 	switch {
 	case worst != nil:
 		seen.waitingFor = fmt.Sprintf("its replacement %s (%s)", worst.Describe(), s.Ref)
