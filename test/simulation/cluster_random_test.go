@@ -10,7 +10,7 @@ import (
 
 func randomSetting(s *stage) clusterSetting {
 	setting := clusterSetting{
-		Nodes: pick(s, 3, 3, 4), Zones: pick(s, 1, 3), Limit: pick(s, 1, 2, 2), Spare: 100, Healthy: s.chance(0.3),
+		Nodes: pick(s, 3, 3, 4), Zones: pick(s, 1, 3), Limit: pick(s, 1, 2, 2, 3), Spare: 100, Healthy: s.chance(0.3),
 		WatchLag: pick(s, 0, 300*time.Millisecond, 3*time.Second), BootTime: pick(s, 30*time.Second, 70*time.Second),
 		SurgeTimeout: pick(s, time.Minute, time.Minute, 2*time.Minute), ReadyAfter: pick(s, 0, 0, 20*time.Second),
 		Faults: pick(s, 0, 0, 0.03), Crashes: pick(s, 0, 0, 0.03), NoSurge: s.chance(0.1),

@@ -24,10 +24,10 @@ func TestATurnOutlastsADrainThatEndsAsItsPodIsEvicted(t *testing.T) {
 		c.addApp(appSpec{Name: "db", Kind: workload.StatefulSet, Replicas: 3, On: []int{0, 1, 2}})
 		// The first agent sees its request withdrawn before it sees the eviction.
 		c.WatchLag = 6 * time.Second
-		for _, m := range c.machines[:2] {
-			m.onEmpty = func() { c.ask(m, nil) }
-			c.at(0, func() { c.drain(m, time.Minute) })
-		}
+		c.delay("evict", 2*time.Second)
+		c.machines[0].onEmpty = func() { c.ask(c.machines[0], nil) }
+		c.at(0, func() { c.drain(c.machines[0], time.Minute) })
+		c.at(time.Second, func() { c.drain(c.machines[1], time.Minute) })
 	})
 }
 

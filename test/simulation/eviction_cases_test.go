@@ -49,10 +49,10 @@ var evictionCases = map[string]clusterCase{
 		app: web(both(neverReady, twoMayBeDown), 0, 0, 1), adjust: patient, do: func(c *cluster) { c.drain(c.machines[0], 7*time.Minute) }, moved: 1,
 	},
 	"a turn lapses before its eviction": {app: set(crashes, 0, 1, 2), adjust: patient, moved: 1, do: func(c *cluster) {
-		until := time.Now().Add(165 * time.Second)
+		c.WatchLag = 8 * time.Second
 		c.refuse(func(m *machine, to part, verb string) bool {
 			hasTurn := slices.ContainsFunc(c.db.leases.all(), isTurn)
-			return m == c.machines[0] && hasTurn && (to == leases || verb == "evict" && time.Now().Before(until))
+			return m == c.machines[0] && hasTurn && (to == leases || verb == "evict" && !c.isEmptied(c.machines[1]))
 		})
 		c.drain(c.machines[0], 6*time.Minute)
 		c.soon(5*time.Second, func() { c.drain(c.machines[1], 6*time.Minute) })
