@@ -15,6 +15,8 @@ func randomSetting(s *stage) clusterSetting {
 		SurgeTimeout: pick(s, time.Minute, time.Minute, 2*time.Minute), ReadyAfter: pick(s, 0, 0, 20*time.Second),
 		Faults: pick(s, 0, 0, 0.03), Crashes: pick(s, 0, 0, 0.03), NoSurge: s.chance(0.1),
 	}
+	// A pod needs a node that is not cordoned.
+	setting.Limit = min(setting.Limit, setting.Nodes-1)
 	if !setting.Healthy {
 		setting.Spare, setting.NeverReturns, setting.NoAgent = pick(s, 100, 100, 1, 0), s.chance(0.05), s.chance(0.05)
 	}

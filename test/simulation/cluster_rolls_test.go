@@ -61,6 +61,9 @@ func (c *cluster) startRoll(action departure.Action, options departure.Options, 
 			c.ask(m, &r.Request)
 		}
 	}
+	if len(r.members) == 0 {
+		return r
+	}
 	for _, a := range c.apps {
 		r.before[a] = c.serving(a)
 	}

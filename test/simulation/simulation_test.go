@@ -1,8 +1,9 @@
 // Package simulation drives the real policy and steps on a fake clock, through random worlds in
 // which any call can fail, hang or crash the agent, and checks the rules that must always hold.
 //
-// A seed fixes the world and its faults. The order of goroutines that wake in the same instant is
-// Go's, so a rare failure may need a few tries of its seed.
+// A world is a single node under every kind of notice (world_test.go), or a cluster that rolls (cluster_test.go).
+// A seed fixes how it starts. It fixes neither the agents' jitter nor the order of goroutines that wake in the same
+// instant, so a rare failure may need many tries of its seed.
 package simulation
 
 import (
@@ -10,6 +11,7 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -41,7 +43,7 @@ func TestRulesHold(t *testing.T) {
 }
 
 func TestClustersKeepTheirServices(t *testing.T) {
-	explore(t, (*runs+worldsPerCluster-1)/worldsPerCluster, 200, clusterMilestones, func(t *testing.T, seed uint64) *stage {
+	explore(t, (*runs+worldsPerCluster-1)/worldsPerCluster, 500, clusterMilestones, func(t *testing.T, seed uint64) *stage {
 		return simulateCluster(t, seed, randomSetting, (*cluster).populate).stage
 	})
 }
@@ -81,7 +83,7 @@ func explore(t *testing.T, worlds, enough uint64, milestones []string, run func(
 var clusterMilestones = []string{
 	"crash", "outage", "rebooted", "replaced", "gave-up", "roll succeeded", "roll failed", "roll retried", "healthy to the end",
 	"held by a budget", "went with a spare", "went within the allowance", "went as unplaceable", "went without a surge",
-	"two nodes out", "slot lost",
+	"two nodes out",
 }
 
 var milestones = []string{
@@ -119,6 +121,8 @@ func simulateCluster(t *testing.T, seed uint64, setting func(*stage) clusterSett
 
 func (s *stage) conclude(t *testing.T, seed uint64, setting any) {
 	if s.broken != "" {
-		t.Errorf("seed %d: %s\nagain: go test ./test/simulation -seed %[1]d -runs 1\n%+[3]v\n%s", seed, s.broken, setting, s.lately())
+		test, _, _ := strings.Cut(t.Name(), "/")
+		again := fmt.Sprintf("go test ./test/simulation -run %s -seed %d -runs 1 -count 100 -failfast", test, seed)
+		t.Errorf("seed %d: %s\nagain: %s\n%+v\n%s", seed, s.broken, again, setting, s.lately())
 	}
 }
