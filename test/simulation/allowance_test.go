@@ -102,7 +102,8 @@ func (c *cluster) horizon(m *machine) time.Time {
 // noteSurge looks back further than the horizon, because the patch waits for the record to be stored.
 func (c *cluster) noteSurge(p *corev1.Pod) {
 	process := c.processes[p.UID]
-	process.short = most(process.app.since(c.horizon(c.machine(p.Spec.NodeName)).Add(-2*time.Second)), func(s sample) int { return s.short })
+	process.short = most(process.app.since(c.horizon(c.machine(p.Spec.NodeName)).Add(-2*time.Second)),
+		func(s sample) int { return s.short })
 }
 
 func (c *cluster) canSurge(a *app) bool {
@@ -176,7 +177,8 @@ func (c *cluster) checkShortfall(m *machine, p *corev1.Pod, plan departure.Plan,
 		c.require(left > 0 || a.MaxUnavailable >= a.Replicas, "allowance: %s is evicted, the last ready pod", p.Name)
 		c.require(down <= process.short+1 || !c.isShortThroughDrains(a), "allowance: %s is evicted before the last result is in", p.Name)
 	}
-	c.require(down <= c.allowance(a), "allowance: evicting %s leaves %d of %d, and %d may be down", p.Name, left, a.Replicas, c.allowance(a))
+	c.require(down <= c.allowance(a), "allowance: evicting %s leaves %d of %d, and %d may be down", p.Name, left, a.Replicas,
+		c.allowance(a))
 }
 
 // isShortThroughDrains reports whether an app lacks a pod, and nothing but drains can be the cause.

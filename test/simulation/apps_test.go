@@ -19,11 +19,10 @@ const (
 	rolloutKind  = "Rollout"
 )
 
-// probe is what a pod's readiness stands for.
+// probe is what a pod's readiness stands for, if not its own health.
 type probe string
 
 const (
-	ownHealth probe = ""
 	// wholeSet is ready only while every member is healthy.
 	wholeSet probe = "whole set"
 	// leaderOnly is ready only in the pod that holds the lock.
@@ -147,7 +146,8 @@ func (c *cluster) store(a *app) {
 			}}
 		}
 		if a.overQuota {
-			failure := appsv1.DeploymentCondition{Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Message: "exceeded quota"}
+			failure := appsv1.DeploymentCondition{Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue,
+				Message: "exceeded quota"}
 			d.Status.Conditions = append(d.Status.Conditions, failure)
 		}
 		c.db.deployments.put(d)
@@ -155,10 +155,12 @@ func (c *cluster) store(a *app) {
 		spec := appsv1.StatefulSetSpec{Replicas: replicas, MinReadySeconds: minReady, Selector: selector, Template: a.template()}
 		c.db.statefulSets.put(&appsv1.StatefulSet{ObjectMeta: named(a.Name), Spec: spec})
 	case workload.DaemonSet:
-		c.db.daemonSets.put(&appsv1.DaemonSet{ObjectMeta: named(a.Name), Spec: appsv1.DaemonSetSpec{Selector: selector, Template: a.template()}})
+		c.db.daemonSets.put(&appsv1.DaemonSet{ObjectMeta: named(a.Name),
+			Spec: appsv1.DaemonSetSpec{Selector: selector, Template: a.template()}})
 	}
 	for _, set := range a.sets {
-		spec := appsv1.ReplicaSetSpec{Replicas: new(int32(set.replicas)), MinReadySeconds: minReady, Selector: selector, Template: a.template()}
+		spec := appsv1.ReplicaSetSpec{Replicas: new(int32(set.replicas)), MinReadySeconds: minReady, Selector: selector,
+			Template: a.template()}
 		c.db.replicaSets.put(&appsv1.ReplicaSet{ObjectMeta: named(set.name, a.reference()), Spec: spec})
 	}
 }

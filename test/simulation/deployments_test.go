@@ -162,7 +162,8 @@ func (d *deployment) object() *appsv1.Deployment {
 		object.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
 	}
 	if d.overQuota {
-		object.Status.Conditions = []appsv1.DeploymentCondition{{Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Message: "exceeded quota"}}
+		object.Status.Conditions = []appsv1.DeploymentCondition{{Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue,
+			Message: "exceeded quota"}}
 	}
 	return object
 }
@@ -176,7 +177,8 @@ func (w *world) mirror() {
 		if stored == nil {
 			w.db.replicaSets.put(&appsv1.ReplicaSet{ObjectMeta: named(d.owner().Name, controller("apps/v1", "Deployment", d.name))})
 		}
-		if stored == nil || *stored.Spec.Replicas != *object.Spec.Replicas || len(stored.Status.Conditions) != len(object.Status.Conditions) {
+		if stored == nil || *stored.Spec.Replicas != *object.Spec.Replicas ||
+			len(stored.Status.Conditions) != len(object.Status.Conditions) {
 			w.db.deployments.put(object)
 		}
 	}

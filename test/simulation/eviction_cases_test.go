@@ -9,8 +9,9 @@ import (
 func TestWhichPodsMayGo(t *testing.T) { runCases(t, evictionCases) }
 
 var evictionCases = map[string]clusterCase{
-	"failing replacements":         {app: web(both(crashes, oneMayBeDown), 0, 0, 1, 2), do: drainsFirst(1)},
-	"replacements that are slow":   {app: web(func(s *appSpec) { s.MaxUnavailable, s.StartsIn = 1, 100*time.Second }, 0, 1), do: drainsFirst(1)},
+	"failing replacements": {app: web(both(crashes, oneMayBeDown), 0, 0, 1, 2), do: drainsFirst(1)},
+	"replacements that are slow": {app: web(func(s *appSpec) { s.MaxUnavailable, s.StartsIn = 1, 100*time.Second }, 0, 1),
+		do: drainsFirst(1)},
 	"replacements that settle":     {app: web(func(s *appSpec) { s.MinReady = 70 * time.Second }, 0, 1), do: drainsFirst(1), moved: 1},
 	"no room, and none may go":     {app: web(nil, 0, 1, 2), adjust: full, do: drainsFirst(1)},
 	"no room, and one may go":      {app: web(oneMayBeDown, 0, 0, 1), adjust: full, do: drainsFirst(1), moved: 1},
@@ -18,7 +19,8 @@ var evictionCases = map[string]clusterCase{
 	"never ready, and tried again": {app: web(both(neverReady, oneMayBeDown), 0, 0, 1), do: twice(drainsFirst(1)), moved: 1},
 	"never ready, and two may go":  {app: web(both(neverReady, twoMayBeDown), 0, 0, 1), do: drainsFirst(1), moved: 1},
 	"a last pod under a budget":    {app: web(both(neverReady, func(s *appSpec) { s.Budget = 1 }), 0), do: drainsFirst(1)},
-	"a leader with a lock":         {app: web(func(s *appSpec) { s.Probe, s.MaxUnavailable = leaderOnly, 1 }, 0), do: drainsFirst(1), moved: 1},
+	"a leader with a lock": {app: web(func(s *appSpec) { s.Probe, s.MaxUnavailable = leaderOnly, 1 }, 0), do: drainsFirst(1),
+		moved: 1},
 	"a Deployment's shared probe": {
 		app: web(func(s *appSpec) { s.Probe, s.MaxUnavailable, s.Quota, s.StopsIn = wholeSet, 1, true, 9*time.Second }, 0, 1, 2),
 		do: func(c *cluster) {
@@ -46,7 +48,8 @@ var evictionCases = map[string]clusterCase{
 		app: spec(operatorKind, func(s *appSpec) { s.StopsIn = 45 * time.Second }, 0, 1), do: lateSecondDrain, moved: 2,
 	},
 	"a turn does not lapse after its eviction": {
-		app: web(both(neverReady, twoMayBeDown), 0, 0, 1), adjust: patient, do: func(c *cluster) { c.drain(c.machines[0], 7*time.Minute) }, moved: 1,
+		app: web(both(neverReady, twoMayBeDown), 0, 0, 1), adjust: patient,
+		do: func(c *cluster) { c.drain(c.machines[0], 7*time.Minute) }, moved: 1,
 	},
 	"a turn lapses before its eviction": {app: set(crashes, 0, 1, 2), adjust: patient, moved: 1, do: func(c *cluster) {
 		c.WatchLag = 8 * time.Second

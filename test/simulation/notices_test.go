@@ -30,7 +30,8 @@ func (n *notice) deadline() time.Time { return n.raised.Add(n.allowed) }
 
 func (w *world) randomNotice() {
 	if !w.off {
-		pick(w, w.spot, w.spot, w.spot, w.maintenance, w.terminating, w.standby, w.rebalance, w.expiry, w.request, w.request, w.shutdown, w.roll, w.roll, w.sentinel)()
+		pick(w, w.spot, w.spot, w.spot, w.maintenance, w.terminating, w.standby, w.rebalance, w.expiry, w.request, w.request, w.shutdown,
+			w.roll, w.roll, w.sentinel)()
 	}
 }
 
@@ -69,7 +70,8 @@ func (w *world) tell(source departure.Source) {
 		w.editNode(func(node *corev1.Node) {
 			delete(node.Annotations, departure.RequestAnnotation)
 			if i >= 0 {
-				request := departure.Request{ID: w.notices[i].ID, Within: w.notices[i].Within, Options: w.notices[i].Options, BootID: w.notices[i].BootID}
+				request := departure.Request{ID: w.notices[i].ID, Within: w.notices[i].Within, Options: w.notices[i].Options,
+					BootID: w.notices[i].BootID}
 				_ = request.Action.UnmarshalText([]byte(w.notices[i].Kind))
 				node.Annotations[departure.RequestAnnotation], _ = departure.Encode(&request)
 			}
@@ -102,7 +104,8 @@ func (w *world) spot() {
 	}
 	// A restarted agent has only the clock to go by, so the clock jumps under one that keeps running.
 	w.after(time.Second+w.upTo(n.allowed), func() {
-		if w.Crashes == 0 && len(w.notices) == 1 && w.age() > 2*time.Minute && !w.off && w.agent != nil && w.agent.started.Before(n.raised) && !w.agent.blind {
+		if w.Crashes == 0 && len(w.notices) == 1 && w.age() > 2*time.Minute && !w.off && w.agent != nil &&
+			w.agent.started.Before(n.raised) && !w.agent.blind {
 			w.reach("clock jump")
 			jump := pick(w, time.Hour, -time.Hour)
 			w.clockError.Store(int64(jump))
@@ -172,7 +175,8 @@ func (w *world) request() {
 }
 
 func (w *world) shutdown() {
-	n := &notice{Notice: departure.Notice{Source: departure.Shutdown}, raised: time.Now(), allowed: pick(w, time.Minute, time.Minute, 30*time.Minute), fromSight: true, endsWithBoot: true}
+	n := &notice{Notice: departure.Notice{Source: departure.Shutdown}, raised: time.Now(),
+		allowed: pick(w, time.Minute, time.Minute, 30*time.Minute), fromSight: true, endsWithBoot: true}
 	n.Within = departure.Duration(n.allowed)
 	if w.raise(n) {
 		w.after(n.allowed-time.Millisecond, w.checkShutdownReleased)

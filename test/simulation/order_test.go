@@ -64,7 +64,8 @@ func (w *world) checkTurn(p *pod) {
 	if p.kind > ordinary && !w.pressing(p) {
 		w.reach("later tier in its turn")
 		for _, other := range w.pods {
-			known := time.Since(other.arrived) > time.Second+w.slowest() && (!w.watchSilent() || other.arrived.Equal(w.start)) && slices.ContainsFunc(w.seenPods, func(seen *corev1.Pod) bool { return seen.UID == other.UID })
+			known := time.Since(other.arrived) > time.Second+w.slowest() && (!w.watchSilent() || other.arrived.Equal(w.start)) &&
+				slices.ContainsFunc(w.seenPods, func(seen *corev1.Pod) bool { return seen.UID == other.UID })
 			w.require(other.kind >= p.kind || other.replacement || !known, "tiers: %s is signalled while %s still runs", p.Name, other.Name)
 		}
 	}
@@ -136,7 +137,8 @@ func (w *world) checkShutdownReleased() {
 // checkRequestMarks runs once a request has had the chance of a slot. Only a protected pod may still hold it, never a budget.
 func (w *world) checkRequestMarks(n *notice) {
 	protected := slices.ContainsFunc(w.pods, func(p *pod) bool { return p.pinned || p.promiseEnds > 0 })
-	if w.calm() && n.shown && len(w.notices) == 1 && !protected && !w.ControlPlane && w.Faults[leases] == 0 && (w.PauseUntil == 0 || n.allowed > 0) {
+	if w.calm() && n.shown && len(w.notices) == 1 && !protected && !w.ControlPlane && w.Faults[leases] == 0 &&
+		(w.PauseUntil == 0 || n.allowed > 0) {
 		w.reach("request marked")
 		w.require(!w.firstMarked.IsZero(), "a request that nothing protects against has not marked the Node")
 	}
@@ -160,12 +162,14 @@ func (w *world) checkNotStuck() {
 	if w.Surge && len(w.deployments) > 0 {
 		since = departure.Later(since, record.Progress.Leaving.Add(surgeTimeout))
 	}
-	w.require(time.Since(since) < stallTimeout+w.BalancerWait+5*time.Second, "an automatic drain keeps its slot %s after its last progress", time.Since(since))
+	w.require(time.Since(since) < stallTimeout+w.BalancerWait+5*time.Second,
+		"an automatic drain keeps its slot %s after its last progress", time.Since(since))
 	w.after(10*time.Second, w.checkNotStuck)
 }
 
 // checkStalled runs when a drain gives up for want of progress.
 func (w *world) checkStalled() {
 	w.reach("stalled")
-	w.require(!w.calm() || time.Since(w.lastProgress) >= stallTimeout-time.Second, "a drain gives up %s after its last progress", time.Since(w.lastProgress))
+	w.require(!w.calm() || time.Since(w.lastProgress) >= stallTimeout-time.Second,
+		"a drain gives up %s after its last progress", time.Since(w.lastProgress))
 }

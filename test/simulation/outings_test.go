@@ -123,6 +123,7 @@ func isTurn(l *coordinationv1.Lease) bool     { return l.Labels["nodesteward.dev
 // checkMayGoDown runs when an agent has its machine replaced or rebooted.
 func (c *cluster) checkMayGoDown(m *machine, plan departure.Plan) {
 	c.say("%s is told to %s", m.name, plan.Action)
+	c.checkOutings()
 	o := m.outing
 	o.down, o.roll, o.gaveUp, o.back = time.Now(), c.roll(plan.Request), time.Time{}, false
 	if plan.Action == departure.Reboot {
@@ -178,14 +179,18 @@ func (c *cluster) checkEarlierOutings(o *outing) {
 
 // checkSuccess runs when a roll reports success.
 func (c *cluster) checkSuccess(r *roll) {
+	c.checkOutings()
 	for _, o := range c.outings {
-		c.require(o.roll != r || o.down.IsZero() || o.back, "%s succeeds, but %s is not back with all that it carried", r.ID, o.machine.name)
+		c.require(o.roll != r || o.down.IsZero() || o.back,
+			"%s succeeds, but %s is not back with all that it carried", r.ID, o.machine.name)
 	}
 	for a, before := range r.before {
-		shared := slices.ContainsFunc(c.outings, func(o *outing) bool { return o.roll != r && o.carried[a] != nil && o.emptied.After(r.started) })
+		shared := slices.ContainsFunc(c.outings,
+			func(o *outing) bool { return o.roll != r && o.carried[a] != nil && o.emptied.After(r.started) })
 		// A roll that allows downtime is all that can disturb an app without a change from outside.
 		if a.Kind != workload.DaemonSet && !shared && (!a.isDisturbed(r.started) || r.AllowDowntime && !a.meddled) {
-			c.require(c.serving(a) >= min(before, a.Replicas), "%s succeeds, but %s has gone from %d to %d", r.ID, a.Name, before, c.serving(a))
+			c.require(c.serving(a) >= min(before, a.Replicas),
+				"%s succeeds, but %s has gone from %d to %d", r.ID, a.Name, before, c.serving(a))
 		}
 	}
 }
@@ -206,7 +211,8 @@ func (c *cluster) checkEnd() {
 	for _, l := range c.db.leases.all() {
 		// A restarted agent does not know its turns. Unless its node goes down, they stay until another is taken, or for a day.
 		forgotten := isTurn(l) && c.machine(holderOf(l)).crashed
-		c.require(forgotten || !isSlot(l) && !isTurn(l) && !strings.HasPrefix(l.Name, "halt"), "the Lease %s is left behind: %v", l.Name, l.Annotations)
+		c.require(forgotten || !isSlot(l) && !isTurn(l) && !strings.HasPrefix(l.Name, "halt"),
+			"the Lease %s is left behind: %v", l.Name, l.Annotations)
 	}
 	for _, a := range c.apps {
 		whole := c.serving(a) == a.Replicas && len(c.podsOf(a)) == a.Replicas

@@ -84,7 +84,8 @@ func (a nodeAPI) Update(ctx context.Context, change func(*corev1.Node) error) er
 		if err := change(next); err != nil {
 			return err
 		}
-		if !maps.Equal(next.Annotations, w.node.Annotations) || next.Spec.Unschedulable != w.node.Spec.Unschedulable || !slices.Equal(next.Spec.Taints, w.node.Spec.Taints) {
+		if !maps.Equal(next.Annotations, w.node.Annotations) || next.Spec.Unschedulable != w.node.Spec.Unschedulable ||
+			!slices.Equal(next.Spec.Taints, w.node.Spec.Taints) {
 			w.checkWrite(w.node, next)
 			w.node = next
 			w.publish()
@@ -162,7 +163,8 @@ func (a podAPI) Evict(ctx context.Context, target *corev1.Pod, grace time.Durati
 		// Only the end of a surge that is being undone leaves the grace to the pod. It waits for no tier or balancer.
 		if grace == 0 {
 			w.say("pod %s is evicted by an undo", p.Name)
-			w.require(surge.IsMarked(p.Pod) && (w.serving(p.deployment, p) > 0 || time.Since(p.deployment.changed) <= w.slowest()), "surge: an undo evicts %s, which is not replaced", p.Name)
+			w.require(surge.IsMarked(p.Pod) && (w.serving(p.deployment, p) > 0 || time.Since(p.deployment.changed) <= w.slowest()),
+				"surge: an undo evicts %s, which is not replaced", p.Name)
 			w.disrupt(p, p.grace)
 			return nil
 		}

@@ -68,8 +68,9 @@ func (w *world) addPod(t traits) *pod {
 	name := fmt.Sprint(t.owner, "-", w.Uint32())
 	p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
 		Namespace: "default", Name: name, UID: types.UID(name), CreationTimestamp: metav1.NewTime(time.Now().Truncate(time.Second)),
-		Annotations:     map[string]string{},
-		OwnerReferences: []metav1.OwnerReference{{APIVersion: "example.com/v1", Kind: "Custom", Name: t.owner, UID: types.UID(t.owner), Controller: new(true)}},
+		Annotations: map[string]string{},
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "example.com/v1", Kind: "Custom", Name: t.owner, UID: types.UID(t.owner),
+			Controller: new(true)}},
 	}}
 	p.Spec.TerminationGracePeriodSeconds = new(int64(t.grace.Seconds()))
 	p.Spec.NodeName, p.Spec.HostNetwork = "node", t.hostPort
@@ -93,7 +94,8 @@ func (w *world) addPod(t traits) *pod {
 		p.Annotations[departure.DoNotDisruptAnnotation] = "true"
 	}
 	if t.volume {
-		p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
+		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}
+		p.Spec.Volumes = []corev1.Volume{{VolumeSource: source}}
 		w.attachments[name] = true
 		w.showAttachments()
 	}

@@ -10,7 +10,8 @@ import (
 
 // ask puts a request on the Node for half an hour.
 func (w *world) ask(action departure.Action, options departure.Options) {
-	n := &notice{Notice: departure.Notice{Source: departure.Requested, Kind: action.String(), Options: options}, raised: time.Now(), voluntary: true, fromSight: true}
+	n := &notice{Notice: departure.Notice{Source: departure.Requested, Kind: action.String(), Options: options}, raised: time.Now(),
+		voluntary: true, fromSight: true}
 	if action == departure.Reboot {
 		n.BootID = fmt.Sprint(w.bootID)
 	}
@@ -25,7 +26,8 @@ func TestARequestKeepsNoLastPodUnderADeadline(t *testing.T) {
 		last = w.addService(never, traits{grace: 2 * time.Minute, needs: time.Second})
 		w.after(time.Second, func() {
 			w.ask(departure.Drain, departure.Options{})
-			w.raise(&notice{Notice: departure.Notice{Source: departure.Maintenance, At: time.Now().Add(3 * time.Minute)}, raised: time.Now(), allowed: 3 * time.Minute})
+			w.raise(&notice{Notice: departure.Notice{Source: departure.Maintenance, At: time.Now().Add(3 * time.Minute)},
+				raised: time.Now(), allowed: 3 * time.Minute})
 		})
 	})
 	if last.granted != last.grace || w.reached["incomplete"] {
@@ -63,7 +65,8 @@ func TestADeadlineIgnoresThePause(t *testing.T) {
 	scenario(t, func(w *world) {
 		w.PauseUntil, w.Policy.OnMaintenance, w.Policy.MaintenanceLead = never, departure.Replace, time.Hour
 		// It is far enough away to need a slot.
-		n := &notice{Notice: departure.Notice{Source: departure.Maintenance, At: time.Now().Add(time.Hour)}, raised: time.Now(), allowed: time.Hour}
+		n := &notice{Notice: departure.Notice{Source: departure.Maintenance, At: time.Now().Add(time.Hour)}, raised: time.Now(),
+			allowed: time.Hour}
 		w.raise(n)
 		w.after(time.Minute, func() { w.require(w.reached["replaced"], "the pause holds the maintenance") })
 	})

@@ -20,7 +20,8 @@ import (
 func (w *world) paused() bool { return w.age() >= w.PauseFrom && w.age() < w.PauseUntil }
 
 func (w *world) roll() {
-	n := &notice{Notice: departure.Notice{Source: departure.Requested, Kind: pick(w, "reboot", "replace")}, raised: time.Now(), voluntary: true, fromSight: true}
+	n := &notice{Notice: departure.Notice{Source: departure.Requested, Kind: pick(w, "reboot", "replace")}, raised: time.Now(),
+		voluntary: true, fromSight: true}
 	n.Options = departure.Options{RollLimit: 1, AllowDowntime: w.chance(0.2)}
 	if n.Kind == "reboot" {
 		n.BootID = fmt.Sprint(w.bootID)
@@ -32,7 +33,8 @@ func (w *world) roll() {
 
 // sentinel is a file that a reboot removes, or one that survives it for some time.
 func (w *world) sentinel() {
-	n := &notice{Notice: departure.Notice{Source: departure.Sentinel, At: time.Now()}, raised: time.Now(), voluntary: true, endsWithBoot: w.chance(0.5)}
+	n := &notice{Notice: departure.Notice{Source: departure.Sentinel, At: time.Now()}, raised: time.Now(), voluntary: true,
+		endsWithBoot: w.chance(0.5)}
 	if w.raise(n) {
 		w.withdrawAfter(n, 30*time.Minute)
 	}
@@ -43,7 +45,8 @@ func (a *agent) Acquire(ctx context.Context, claim fleet.Claim) error {
 	return a.call(ctx, leases, func() error {
 		if len(w.notices) == 1 && w.notices[0].RollLimit > 0 {
 			n := w.notices[0]
-			w.require(claim.Roll == n.ID && claim.RollLimit == n.RollLimit, "roll: a slot is claimed for %d nodes of %q", claim.RollLimit, claim.Roll)
+			w.require(claim.Roll == n.ID && claim.RollLimit == n.RollLimit,
+				"roll: a slot is claimed for %d nodes of %q", claim.RollLimit, claim.Roll)
 		}
 		err := w.hang(ctx, w.SlotFreeAfter-w.age())
 		if err == nil && claim.Pausable && w.paused() {
@@ -145,7 +148,8 @@ func (a *agent) Reboot(ctx context.Context) error {
 		}
 		w.say("logind agrees to reboot")
 		w.reach("rebooted")
-		asked := slices.DeleteFunc(slices.Clone(w.notices), func(n *notice) bool { return n.Source != departure.Sentinel && n.Kind != "reboot" })
+		asked := slices.DeleteFunc(slices.Clone(w.notices),
+			func(n *notice) bool { return n.Source != departure.Sentinel && n.Kind != "reboot" })
 		w.reboots++
 		w.require(w.reboots <= len(asked), "reboot: number %d, for %d notices", w.reboots, len(asked))
 		w.checkLingered("the host is rebooted")
@@ -164,7 +168,8 @@ func (w *world) checkMayGoDown(claim string) {
 	}
 	for _, p := range w.pods {
 		// The calls between the last check and this one take no time, unless they are tried again.
-		unknown := p.arrived.After(w.start) && (time.Since(p.arrived) < 5*time.Second || !w.calm() || w.Faults[leases]+w.Faults[awsAPI]+w.Faults[dbus] > 0)
+		unknown := p.arrived.After(w.start) &&
+			(time.Since(p.arrived) < 5*time.Second || !w.calm() || w.Faults[leases]+w.Faults[awsAPI]+w.Faults[dbus] > 0)
 		w.require(p.kind >= daemon || p.replacement || unknown, "%s with %s still there", claim, p.Name)
 	}
 	w.require(!w.paused(), "pause: %s", claim)

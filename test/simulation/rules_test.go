@@ -75,7 +75,8 @@ func draining(n *corev1.Node) bool {
 }
 
 func (w *world) checkWrite(before, after *corev1.Node) {
-	w.say("the Node is written: cordon %t, draining %t, %s", after.Spec.Unschedulable, draining(after), after.Annotations[departure.RecordAnnotation])
+	w.say("the Node is written: cordon %t, draining %t, %s", after.Spec.Unschedulable, draining(after),
+		after.Annotations[departure.RecordAnnotation])
 	w.require(foreign(before) == foreign(after), "rule 5: others' marks changed from %q to %q", foreign(before), foreign(after))
 	w.require(!w.AdminCordon || after.Spec.Unschedulable, "rule 5: the admin's cordon is lifted")
 	w.require(!w.AdminLabel || after.Labels[corev1.LabelNodeExcludeBalancers] == "admin", "rule 5: the admin's label is changed")
@@ -96,7 +97,8 @@ func (w *world) checkWrite(before, after *corev1.Node) {
 		w.require(now.Progress.Marked.Equal(old.Progress.Marked), "rule 6: the balancers' waits start again")
 	}
 	for _, n := range w.notices {
-		binding := n.shown && !n.voluntary && (n.Source != departure.Spot || time.Now().Before(n.deadline().Add(departure.MachineStaysAfter)))
+		binding := n.shown && !n.voluntary && (n.Source != departure.Spot ||
+			time.Now().Before(n.deadline().Add(departure.MachineStaysAfter)))
 		if !binding || !old.Holds(n.Source, n.ID) {
 			continue
 		}
@@ -138,7 +140,8 @@ func (w *world) checkSignal(p *pod, grace time.Duration, deleted bool) {
 		w.unsurgedLeft = w.unsurgedLeft || p.kind == ordinary && !surge.IsMarked(p.Pod)
 	}
 	if p.signalled.IsZero() && (p.pinned || w.age() < p.promiseEnds) {
-		w.require(w.raised(func(n *notice) bool { return !n.voluntary }) || w.pressing(p), "a voluntary drain takes the protected pod %s", p.Name)
+		w.require(w.raised(func(n *notice) bool { return !n.voluntary }) || w.pressing(p),
+			"a voluntary drain takes the protected pod %s", p.Name)
 	}
 }
 
@@ -158,8 +161,10 @@ func (w *world) checkSignalled(n *notice) {
 		if w.watchSilent() {
 			needed += 10 * time.Second
 		}
-		waited := time.Since(p.arrived) > needed && (needed == 5*time.Second || time.Since(departure.Later(n.raised, w.lastTrouble)) > needed+kube.HedgeAfter)
-		w.require(p.kind >= daemon || p.replacement || !waited || !p.signalled.IsZero(), "rule 7: %s is not signalled before the deadline of %s", p.Name, n.Notice)
+		waited := time.Since(p.arrived) > needed &&
+			(needed == 5*time.Second || time.Since(departure.Later(n.raised, w.lastTrouble)) > needed+kube.HedgeAfter)
+		w.require(p.kind >= daemon || p.replacement || !waited || !p.signalled.IsZero(),
+			"rule 7: %s is not signalled before the deadline of %s", p.Name, n.Notice)
 	}
 }
 
@@ -171,13 +176,15 @@ func (w *world) checkEmpty(claim string) {
 }
 
 func (w *world) checkKubeletMayStop() {
-	w.require(w.raised(func(n *notice) bool { return n.givesUp && n.allowed > 0 }), "rule 4: the kubelet of a machine that may stay is stopped")
+	w.require(w.raised(func(n *notice) bool { return n.givesUp && n.allowed > 0 }),
+		"rule 4: the kubelet of a machine that may stay is stopped")
 	w.require(!w.ControlPlane && !w.Karpenter, "rule 4: the kubelet is not the agent's to stop")
 	w.require(w.revival != nil, "the kubelet is stopped with no timer to start it again")
 	w.checkEmpty("rule 4: the kubelet is stopped")
 	w.checkLingered("the kubelet is stopped")
 	for name := range w.attachments {
-		w.require(slices.ContainsFunc(w.pods, func(p *pod) bool { return p.Name == name }), "rule 4: the kubelet is stopped with the volume of %s attached", name)
+		w.require(slices.ContainsFunc(w.pods, func(p *pod) bool { return p.Name == name }),
+			"rule 4: the kubelet is stopped with the volume of %s attached", name)
 	}
 }
 

@@ -31,7 +31,8 @@ func TestRestartDuringASlotWaitKeepsALongGrace(t *testing.T) {
 	scenario(t, func(w *world) {
 		w.SlotFreeAfter, w.PodListLag, w.Policy.MaintenanceLead = 24*time.Hour, 50*time.Millisecond, time.Hour
 		batch = w.addPod(traits{owner: "batch", grace: 25 * time.Minute, needs: time.Minute})
-		n := &notice{Notice: departure.Notice{Source: departure.Maintenance, At: time.Now().Add(time.Hour)}, raised: time.Now(), allowed: time.Hour}
+		n := &notice{Notice: departure.Notice{Source: departure.Maintenance, At: time.Now().Add(time.Hour)}, raised: time.Now(),
+			allowed: time.Hour}
 		w.raise(n)
 		w.withdrawAfter(n, time.Hour)
 		w.after(5*time.Minute, func() {
@@ -76,7 +77,8 @@ func TestAPodThatArrivesLateCostsASurgedPodNoGrace(t *testing.T) {
 	scenario(t, func(w *world) {
 		w.Surge, w.Policy.MaintenanceLead = true, 3*time.Minute
 		old = w.addService(never, traits{grace: 90 * time.Second, needs: time.Second})
-		n := &notice{Notice: departure.Notice{Source: departure.Maintenance, At: time.Now().Add(3 * time.Minute)}, raised: time.Now(), allowed: 3 * time.Minute}
+		n := &notice{Notice: departure.Notice{Source: departure.Maintenance, At: time.Now().Add(3 * time.Minute)}, raised: time.Now(),
+			allowed: 3 * time.Minute}
 		w.raise(n)
 		w.withdrawAfter(n, 5*time.Minute)
 		w.after(40*time.Second, func() { w.addPod(traits{kind: critical, owner: "dns", grace: 10 * time.Minute, needs: time.Second}) })
@@ -123,7 +125,8 @@ func TestAPodThatWaitsUntilItsLastMomentIsDeletedInTimeThroughASlowWebhook(t *te
 				w.Slow, held = map[string]time.Duration{"delete": 30 * time.Second}, add(w)
 				w.after(time.Second, func() {
 					deadline = time.Now().Add(2 * time.Minute)
-					request := departure.Notice{Source: departure.Requested, Kind: departure.Drain.String(), Within: departure.Duration(2 * time.Minute)}
+					request := departure.Notice{Source: departure.Requested, Kind: departure.Drain.String(),
+						Within: departure.Duration(2 * time.Minute)}
 					n := &notice{Notice: request, raised: time.Now(), allowed: 2 * time.Minute, voluntary: true, fromSight: true}
 					w.raise(n)
 					w.withdrawAfter(n, 10*time.Minute)

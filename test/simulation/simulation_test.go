@@ -89,7 +89,8 @@ var clusterMilestones = []string{
 var milestones = []string{
 	"crash", "clock jump", "evicted", "overridden", "kubelet stopped", "Node deleted", "kubelet revived",
 	"hook completed", "replaced", "registered again", "drained", "incomplete", "gave-up", "cancelled", "refused", "gone", "back in service",
-	"marked with a slot", "later tier in its turn", "waited for the balancers", "lingered", "prompt", "slot handed over", "hook kept waiting", "shutdown held",
+	"marked with a slot", "later tier in its turn", "waited for the balancers", "lingered", "prompt", "slot handed over",
+	"hook kept waiting", "shutdown held",
 	"operator let go", "slow call succeeded", "list corrected the watch", "stalled", "request marked",
 	"surged", "replaced before its eviction", "surge undone", "last ready pod kept",
 	"history checked", "history resumed", "history hung",

@@ -36,7 +36,8 @@ func (w *world) checkSurgeMayStart(p *pod) {
 	if record := w.storedRecord(w.node); w.calm() {
 		w.require(record != nil && record.ToUndo.Surge, "surge: %s is patched before the record says so", p.Name)
 		w.require(record == nil || record.Voluntary || !record.Deadline.IsZero(), "surge: %s surges with no known deadline", p.Name)
-		w.require(record == nil || record.Deadline.IsZero() || len(w.notices) > 1 || time.Until(record.Deadline) > 55*time.Second, "surge: %s surges with under a minute left", p.Name)
+		w.require(record == nil || record.Deadline.IsZero() || len(w.notices) > 1 || time.Until(record.Deadline) > 55*time.Second,
+			"surge: %s surges with under a minute left", p.Name)
 	}
 }
 
@@ -45,14 +46,17 @@ func (w *world) checkSurgeEnded(p *pod, grace time.Duration) {
 	d := p.deployment
 	simple := w.calm() && len(w.notices) == 1
 	if !surge.IsMarked(p.Pod) {
-		hasTime := !w.machineMayDieAnyMoment() && !w.deadlineWithin(time.Minute+time.Second) && !w.pressingFor(p, p.grace+10*time.Minute*time.Duration(w.lastTier-p.kind))
+		hasTime := !w.machineMayDieAnyMoment() && !w.deadlineWithin(time.Minute+time.Second) &&
+			!w.pressingFor(p, p.grace+10*time.Minute*time.Duration(w.lastTier-p.kind))
 		unprotected := !p.pinned && p.promiseEnds == 0
-		w.require(!w.Surge || !simple || !hasTime || !unprotected || d.recreate || d.replicas == 0, "surge: %s is evicted without one", p.Name)
+		w.require(!w.Surge || !simple || !hasTime || !unprotected || d.recreate || d.replicas == 0,
+			"surge: %s is evicted without one", p.Name)
 		return
 	}
 	// An earlier tier that did not surge takes the same time with or without this pod's surge.
 	afterUnsurged := p.kind > ordinary && w.unsurgedLeft
-	w.require(!simple || grace == p.grace || afterUnsurged || p.budgetOpens > 0 || p.hostPort && w.BalancerWait > 0 || p.pinned || p.promiseEnds > 0, "surge: %s gets %s of its %s", p.Name, grace, p.grace)
+	w.require(!simple || grace == p.grace || afterUnsurged || p.budgetOpens > 0 || p.hostPort && w.BalancerWait > 0 || p.pinned ||
+		p.promiseEnds > 0, "surge: %s gets %s of its %s", p.Name, grace, p.grace)
 	// A watch may be a moment behind, and an eviction that is on its way cannot be called back.
 	behind := time.Since(d.changed) <= time.Second+w.slowest() || w.apiUnreliable()
 	if w.serving(d, p) >= d.replicas-p.short || behind {
@@ -62,7 +66,8 @@ func (w *world) checkSurgeEnded(p *pod, grace time.Duration) {
 	timedOut := w.sinceMark() >= surgeTimeout-time.Second
 	lastMoment := w.pressingFor(p, p.grace+5*time.Second+10*time.Minute*time.Duration(w.lastTier-p.kind))
 	noDeadline := w.raised(func(n *notice) bool { return !n.voluntary && n.allowed == 0 })
-	w.require(timedOut || lastMoment || noDeadline || d.quota, "surge: %s is evicted, which leaves %d of %d", p.Name, w.serving(d, p), d.replicas)
+	w.require(timedOut || lastMoment || noDeadline || d.quota,
+		"surge: %s is evicted, which leaves %d of %d", p.Name, w.serving(d, p), d.replicas)
 	automatic := !w.raised(func(n *notice) bool { return !n.voluntary || n.Source == departure.Requested })
 	w.require(!automatic || w.serving(d, p) > 0, "surge: an automatic drain evicts %s, the last ready pod", p.Name)
 }
@@ -70,14 +75,16 @@ func (w *world) checkSurgeEnded(p *pod, grace time.Duration) {
 // checkReplacedPodsGo runs shortly after a replacement has become ready.
 func (w *world) checkReplacedPodsGo(d *deployment) {
 	staying := slices.DeleteFunc(slices.Clone(d.remote), func(p *corev1.Pod) bool { return !isReady(p) || surge.IsMarked(p) })
-	if !w.calm() || len(staying) < d.replicas || time.Since(d.changed) < 5*time.Second || slices.ContainsFunc(d.remote, func(p *corev1.Pod) bool {
-		return time.Since(p.CreationTimestamp.Time) < d.startsIn+2*time.Second
-	}) {
+	if !w.calm() || len(staying) < d.replicas || time.Since(d.changed) < 5*time.Second ||
+		slices.ContainsFunc(d.remote, func(p *corev1.Pod) bool {
+			return time.Since(p.CreationTimestamp.Time) < d.startsIn+2*time.Second
+		}) {
 		return
 	}
 	for _, p := range w.pods {
 		free := p.kind == ordinary && !p.hostPort && p.budgetOpens == 0 && !p.operated
-		w.require(p.deployment != d || !free || !surge.IsMarked(p.Pod) || !p.signalled.IsZero(), "surge: %s is replaced, and still there", p.Name)
+		w.require(p.deployment != d || !free || !surge.IsMarked(p.Pod) || !p.signalled.IsZero(),
+			"surge: %s is replaced, and still there", p.Name)
 	}
 }
 

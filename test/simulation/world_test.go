@@ -226,7 +226,8 @@ func (w *world) disarm() {
 // register creates the Node. The admin's marks are on the first one only.
 func (w *world) register() {
 	w.node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{
-		Name: "node", UID: types.UID(fmt.Sprint("node-", w.age())), Labels: map[string]string{}, Annotations: map[string]string{"admin": "note"},
+		Name: "node", UID: types.UID(fmt.Sprint("node-", w.age())), Labels: map[string]string{},
+		Annotations:       map[string]string{"admin": "note"},
 		CreationTimestamp: metav1.NewTime(w.start.Add(-time.Hour)),
 	}}
 	w.node.Status.NodeInfo.BootID = fmt.Sprint(w.bootID)
@@ -237,7 +238,8 @@ func (w *world) register() {
 	w.node.Spec.Unschedulable = w.AdminCordon
 	w.node.Status.VolumesAttached = make([]corev1.AttachedVolume, len(w.attachments))
 	for label, on := range map[string]bool{
-		corev1.LabelNodeExcludeBalancers: w.AdminLabel, "node-role.kubernetes.io/control-plane": w.ControlPlane, "karpenter.sh/nodepool": w.Karpenter,
+		corev1.LabelNodeExcludeBalancers: w.AdminLabel, "node-role.kubernetes.io/control-plane": w.ControlPlane,
+		"karpenter.sh/nodepool": w.Karpenter,
 	} {
 		if on {
 			w.node.Labels[label] = "admin"
