@@ -23,6 +23,8 @@ type outing struct {
 	// emptied is the time of its last eviction, and down when the machine was told to go.
 	began, emptied, down, gaveUp time.Time
 	carried                      map[*app]*cargo
+	// ready is how many pods of each app were ready when it began.
+	ready map[*app]int
 	// daemons are those that were ready on it.
 	daemons []*app
 	// successor is the machine itself after a reboot.
@@ -55,6 +57,10 @@ func (c *cluster) noteDraining(m *machine, draining bool) {
 			m.outing.daemons = append(m.outing.daemons, a)
 		}
 	}
+	m.outing.ready = map[*app]int{}
+	for _, a := range c.apps {
+		m.outing.ready[a] = count(c.podsOf(a), a.isAvailable)
+	}
 	c.outings = append(c.outings, m.outing)
 }
 
@@ -64,6 +70,13 @@ func (o *outing) noteEviction(a *app, horizon time.Time) {
 	}
 	o.carried[a].pods++
 	o.emptied = time.Now()
+}
+
+// noteCrash allows for a gap: a count that has risen since the drain began is stored only after the eviction.
+func (o *outing) noteCrash() {
+	for a, cargo := range o.carried {
+		cargo.before = min(cargo.before, o.ready[a])
+	}
 }
 
 func (c *cluster) noteGiveUp(m *machine, record *departure.Record) {
@@ -186,7 +199,7 @@ func (c *cluster) checkSuccess(r *roll) {
 	}
 	for a, before := range r.before {
 		shared := slices.ContainsFunc(c.outings,
-			func(o *outing) bool { return o.roll != r && o.carried[a] != nil && o.emptied.After(r.started) })
+			func(o *outing) bool { return o.roll != r && o.carried[a] != nil && !o.emptied.Before(r.started) })
 		// A roll that allows downtime is all that can disturb an app without a change from outside.
 		if a.Kind != workload.DaemonSet && !shared && (!a.isDisturbed(r.started) || r.AllowDowntime && !a.meddled) {
 			c.require(c.serving(a) >= min(before, a.Replicas),
