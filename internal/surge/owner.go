@@ -102,6 +102,8 @@ type podState struct {
 	late error
 	// arrived is set for a pod that came to the node after the drain began.
 	arrived bool
+	// wasReady is from the last look at its workload's turn.
+	wasReady bool
 	// early is set while pods of an earlier tier are left.
 	early bool
 	// unwanted is set if the pod is spare although its ReplicaSet has made no other, as after a scale-down.

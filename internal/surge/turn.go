@@ -120,6 +120,11 @@ func (o *Owner) callLease(ctx context.Context, w *workloadState, writes bool, re
 // readTurn keeps the turn fresh, and says what it means for this pod.
 func (look *observation) readTurn(ctx context.Context) (turn, string) {
 	w, turns := look.shared, look.Turns
+	// The eviction that has made the pod unready may be later than the last read.
+	if look.state.wasReady && !look.seen.ready {
+		w.known = false
+	}
+	look.state.wasReady = look.seen.ready
 	valid := time.Since(w.written) < turnValidFor
 	if !w.known || !valid && !w.lease.succeededWithin(turnPoll) {
 		look.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return turns.Get(ctx, w.ref.UID) })

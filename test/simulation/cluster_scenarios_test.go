@@ -70,3 +70,19 @@ func TestARetryOnAnEmptiedNodeKeepsItsTurn(t *testing.T) {
 		c.at(4*time.Minute, func() { c.drain(c.machines[1], 3*time.Minute) })
 	})
 }
+
+func TestAPodThatTurnsUnreadyReadsTheTurnAgain(t *testing.T) {
+	clusterScenario(t, func(c *cluster) {
+		c.Spare, c.WatchLag = 0, 0
+		c.addApp(web(both(probesWholeSet, twoMayBeDown), 0, 1, 2))
+		// The second node has read that there is no turn, and its own request for it is slow.
+		c.intercept = func(m *machine, to part, verb string) error {
+			if m == c.machines[1] && m.isOut() && to == leases && verb == "create" {
+				return c.hang(c.ctx, 5*time.Second)
+			}
+			return nil
+		}
+		c.at(0, func() { c.drain(c.machines[1], 3*time.Minute) })
+		c.at(time.Second, func() { c.drain(c.machines[0], 3*time.Minute) })
+	})
+}
