@@ -40,6 +40,7 @@ type agent struct {
 	drain    *drain.Controller
 	lifespan *lifespanKeeper
 	gate     *startup.Gate
+	others   *otherDrains
 	// machine is what was known of the host at start-up.
 	machine departure.Machine
 
@@ -129,17 +130,16 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 	})
 	a.machine = a.readMachine()
 	config := drain.Config{
-		Policy:        a.Policy,
-		Self:          types.NamespacedName{Namespace: a.Namespace, Name: a.PodName},
-		BalancerWait:  a.BalancerWait,
-		Linger:        a.Linger,
-		StopKubelet:   a.KubeletUnit != "",
-		Surge:         a.Surge,
-		SurgeOnCordon: a.SurgeOnCordon,
-		SurgeTimeout:  a.SurgeTimeout,
-		GroupLabel:    a.GroupLabel,
-		BootID:        a.machine.BootID,
-		Preview:       a.DryRun,
+		Policy:       a.Policy,
+		Self:         types.NamespacedName{Namespace: a.Namespace, Name: a.PodName},
+		BalancerWait: a.BalancerWait,
+		Linger:       a.Linger,
+		StopKubelet:  a.KubeletUnit != "",
+		Surge:        a.Surge,
+		SurgeTimeout: a.SurgeTimeout,
+		GroupLabel:   a.GroupLabel,
+		BootID:       a.machine.BootID,
+		Preview:      a.DryRun,
 
 		Node:           a.node,
 		Pods:           eviction.Client{API: api, Node: a.NodeName},
@@ -175,8 +175,9 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 	a.drain = drain.New(config)
 	a.drain.Describe(func(m *departure.Machine) { *m = a.machine })
 	a.loop(a.drain.Run, a.watchRecord, a.watchSentinel)
+	a.others = newOtherDrains(reporter)
 	if a.DryRun == nil {
-		a.loop(a.freeReplacedSlot)
+		a.loop(a.freeReplacedSlot, a.others.run)
 	}
 	if a.NodeConditions && a.DryRun == nil {
 		a.loop(a.publishConditions)

@@ -45,9 +45,8 @@ type Config struct {
 	GroupLabel     string
 	NodeConditions bool
 
-	Surge         bool
-	SurgeOnCordon bool
-	SurgeTimeout  time.Duration
+	Surge        bool
+	SurgeTimeout time.Duration
 
 	BalancerWait      time.Duration
 	Linger            time.Duration

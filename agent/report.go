@@ -21,6 +21,7 @@ func (a *agent) report() departure.Report {
 	return departure.Report{
 		Release: a.Release, Instance: a.cloud.Machine.Describe().Instance(), Checks: a.checks.list(),
 		Requests: a.acceptedRequests(), GroupLabel: a.GroupLabel, Namespace: a.Namespace,
+		TakesStamps: a.Surge && a.DryRun == nil, OtherDrain: a.others.current(),
 	}
 }
 
@@ -43,6 +44,7 @@ func (a *agent) publishReport(ctx context.Context) {
 	writes := rate.NewLimiter(rate.Every(30*time.Second), 10)
 	for {
 		checked, described, nodeChanged := a.checks.changed.Next(), a.cloud.Machine.Changed(), a.node.Changed()
+		drained := a.others.changed.Next()
 		if n := a.node.Node(); n != nil && n.Annotations[departure.ReportAnnotation] != a.encodeReport() && a.DryRun == nil {
 			if writes.Wait(ctx) != nil || !wake.Sleep(ctx, reportSettle) {
 				return
@@ -64,6 +66,7 @@ func (a *agent) publishReport(ctx context.Context) {
 		case <-checked:
 		case <-described:
 		case <-nodeChanged:
+		case <-drained:
 		}
 	}
 }

@@ -152,7 +152,7 @@ func TestEveryWebhookFailsOpen(t *testing.T) {
 func TestWithCertManagerTheWebhookTouchesNoCertificate(t *testing.T) {
 	m := render(t, "--set=webhook.enabled=true,webhook.certManager.enabled=true")
 	for _, rule := range find[rbacv1.ClusterRole](t, m, "ClusterRole", "nodesteward-webhook").Rules {
-		if !slices.Equal(rule.Resources, []string{"pods"}) {
+		if !slices.Equal(rule.Resources, []string{"pods"}) && !slices.Equal(rule.Resources, []string{"nodes"}) {
 			t.Errorf("it may %v %v", rule.Verbs, rule.Resources)
 		}
 	}

@@ -141,15 +141,15 @@ func TestTheAgentsRightsAndLimitsFollowTheirAccount(t *testing.T) {
 		if runsAs != want.account || created != want.created || !slices.Equal(bound, bindings) {
 			t.Errorf("%s: the agent runs as %s; the account is created: %t, and has %v", values, runsAs, created, bound)
 		}
-		// The admission policy, the webhook's configuration and the webhook's flag.
-		if places := strings.Count(string(m), "system:serviceaccount:nodesteward:"+want.account+`"`); places != 3 {
+		// The admission policy, the two entries of the webhook's configuration, and the webhook's flag.
+		if places := strings.Count(string(m), "system:serviceaccount:nodesteward:"+want.account+`"`); places != 4 {
 			t.Errorf("%s: %d places confine the account", values, places)
 		}
 	}
 }
 
 func TestWithoutRBACOnlyTheRolesAndBindingsGo(t *testing.T) {
-	for _, policy := range []string{"--set=policy.enabled=true", "--set=policy.enabled=false,surge.onCordon=false"} {
+	for _, policy := range []string{"--set=policy.enabled=true", "--set=policy.enabled=false"} {
 		isRBAC := func(o object) bool { return strings.Contains(o.Kind, "Role") }
 		want := slices.DeleteFunc(objects(t, render(t, everything, policy)), isRBAC)
 		if diff := cmp.Diff(want, objects(t, render(t, everything, policy, "--set=rbac.create=false"))); diff != "" {

@@ -22,6 +22,31 @@ metadata:
     app.kubernetes.io/name: nodesteward
     app.kubernetes.io/version: v0.3.0
 ---
+# Source: nodesteward/templates/webhook-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nodesteward-webhook
+  namespace: nodesteward
+  labels:
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
+---
+# Source: nodesteward/templates/webhook-certificate.yaml
+# The webhook fills this at run time, so that every render is the same.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: nodesteward-webhook
+  namespace: nodesteward
+  labels:
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
+type: Opaque
+
+---
 # Source: nodesteward/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -66,6 +91,13 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  # To read a Rollout's strategy, and the deadline of a drain that Karpenter runs.
+  - apiGroups: [argoproj.io]
+    resources: [rollouts]
+    verbs: [get]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get]
   # To tell which pods can only run here, and which data would be lost with the machine.
   - apiGroups: [""]
     resources: [persistentvolumes]
@@ -85,6 +117,32 @@ rules:
     resources: [events]
     verbs: [create, patch]
 ---
+# Source: nodesteward/templates/webhook-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodesteward-webhook
+  labels:
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
+rules:
+  # To find an evicted pod's node, and its mark.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  # To see whether that node is being drained, and to tell its agent by a stamp on the pod.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [nodesteward-webhook]
+    verbs: [get, patch]
+---
 # Source: nodesteward/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -103,6 +161,24 @@ subjects:
     name: nodesteward
     namespace: nodesteward
 ---
+# Source: nodesteward/templates/webhook-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodesteward-webhook
+  labels:
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: nodesteward-webhook
+subjects:
+  - kind: ServiceAccount
+    name: nodesteward-webhook
+    namespace: nodesteward
+---
 # Source: nodesteward/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -118,6 +194,22 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, create, update, delete, deletecollection]
+---
+# Source: nodesteward/templates/webhook-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodesteward-webhook
+  namespace: nodesteward
+  labels:
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [nodesteward-webhook]
+    verbs: [get, update]
 ---
 # Source: nodesteward/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -137,6 +229,47 @@ subjects:
   - kind: ServiceAccount
     name: nodesteward
     namespace: nodesteward
+
+---
+# Source: nodesteward/templates/webhook-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodesteward-webhook
+  namespace: nodesteward
+  labels:
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nodesteward-webhook
+subjects:
+  - kind: ServiceAccount
+    name: nodesteward-webhook
+    namespace: nodesteward
+
+---
+# Source: nodesteward/templates/webhook.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: nodesteward-webhook
+  namespace: nodesteward
+  labels:
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
+spec:
+  selector:
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/instance: "nodesteward"
+    app.kubernetes.io/component: webhook
+  ports:
+    - name: https
+      port: 443
+      targetPort: https
 
 ---
 # Source: nodesteward/templates/daemonset.yaml
@@ -211,7 +344,6 @@ spec:
             - --proc-root=/proc
             - --surge=true
             - --kubelet-unit=kubelet.service
-            - "--lifespan=report"
             - "--lifespan-request-label=nodesteward.dev/lifespan-requested"
             - "--lifespan-taint-key=status-taint.cluster-autoscaler.kubernetes.io/lifespan-remaining"
             - "--log-format=json"
@@ -219,11 +351,13 @@ spec:
             - "--max-lifespan=14d"
             - "--max-lifespan-request=7d"
             - "--namespace=nodesteward"
+            - "--surge-timeout=10m"
             - "--drain-timeout=1h"
             - "--history-ttl=168h"
             - "--imds-endpoint=ec2"
             - "--lb-linger=2m"
             - "--lb-wait=30s"
+            - "--lifespan=report"
             - "--maintenance-lead=1h"
             - "--max-concurrent=10%"
             - "--ready-timeout=30m"
@@ -231,7 +365,6 @@ spec:
             - "--rebalance-ttl=1h"
             - "--sample-interval=10s"
             - "--startup-timeout=10m"
-            - "--surge-timeout=10m"
             - "--wait-for-jobs=15m"
           env:
             - name: NODE_NAME
@@ -301,6 +434,163 @@ spec:
           hostPath:
             path: "/run/dbus"
             type: DirectoryOrCreate
+
+---
+# Source: nodesteward/templates/webhook.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: nodesteward-webhook
+  namespace: nodesteward
+  labels:
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
+    nodesteward.dev/skip-webhook: "true"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodesteward
+      app.kubernetes.io/instance: "nodesteward"
+      app.kubernetes.io/component: webhook
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: webhook
+        app.kubernetes.io/instance: nodesteward
+        app.kubernetes.io/name: nodesteward
+        app.kubernetes.io/version: v0.3.0
+        nodesteward.dev/skip-webhook: "true"
+      # These pods surge where there is room, and hold up no drain where there is none.
+      annotations:
+        nodesteward.dev/allow-downtime: "true"
+    spec:
+      serviceAccountName: nodesteward-webhook
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - key: "status-taint.cluster-autoscaler.kubernetes.io/lifespan-remaining"
+          operator: Exists
+        - key: CriticalAddonsOnly
+          operator: Exists
+        - key: node-role.kubernetes.io/control-plane
+          operator: Exists
+          effect: NoSchedule
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: nodesteward
+              app.kubernetes.io/instance: "nodesteward"
+              app.kubernetes.io/component: webhook
+      containers:
+        - name: webhook
+          image: "localhost/nodesteward:v0.3.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - webhook
+            - "--lifespan-request-label=nodesteward.dev/lifespan-requested"
+            - "--lifespan-taint-key=status-taint.cluster-autoscaler.kubernetes.io/lifespan-remaining"
+            - "--log-format=json"
+            - "--log-level=info"
+            - "--max-lifespan=14d"
+            - "--max-lifespan-request=7d"
+            - "--namespace=nodesteward"
+            - "--surge-timeout=10m"
+            - "--agent-user=system:serviceaccount:nodesteward:nodesteward"
+            - "--lifespan=off"
+            - "--listen=:9443"
+            - "--metrics-listen=:9874"
+            - --tls-secret=nodesteward-webhook
+            - --tls-host=nodesteward-webhook.nodesteward.svc
+            - --webhook-configuration=nodesteward-webhook
+          ports:
+            - name: https
+              containerPort: 9443
+            - name: metrics
+              containerPort: 9874
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+            periodSeconds: 2
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 10m
+              memory: 48Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+          terminationMessagePolicy: FallbackToLogsOnError
+---
+# Source: nodesteward/templates/webhook-configuration.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: nodesteward-webhook
+  labels:
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
+webhooks:
+  - name: evictions.nodesteward.dev
+    clientConfig:
+      service:
+        name: nodesteward-webhook
+        namespace: nodesteward
+        path: /validate/evictions
+    failurePolicy: Ignore
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    timeoutSeconds: 2
+    matchConditions:
+      - name: is-agent
+        expression: request.userInfo.username == "system:serviceaccount:nodesteward:nodesteward"
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods/eviction]
+  - name: other-drains.nodesteward.dev
+    clientConfig:
+      service:
+        name: nodesteward-webhook
+        namespace: nodesteward
+        path: /validate/other-drains
+    failurePolicy: Ignore
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    # A drain sends all its evictions at once, and each may need its pod stamped.
+    timeoutSeconds: 10
+    matchConditions:
+      - name: is-not-agent
+        expression: request.userInfo.username != "system:serviceaccount:nodesteward:nodesteward"
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods/eviction]
 
 ---
 # Source: nodesteward/templates/policy.yaml
@@ -409,20 +699,108 @@ spec:
         object.metadata.?labels == oldObject.metadata.?labels &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         object.metadata.?generateName == oldObject.metadata.?generateName &&
-        variables.changedAnnotations.all(k, k == "nodesteward.dev/surged")
+        variables.changedAnnotations.all(k, k in ["nodesteward.dev/surged", "karpenter.sh/do-not-disrupt"] ||
+        k == "nodesteward.dev/eviction-requested" && !(k in variables.annotations))
       reason: Forbidden
-      message: of a pod, nodesteward may change only the owner and the annotation nodesteward.dev/surged
+      message: of a pod, nodesteward may change only the owner and the annotations of a surge
     - expression: >-
         !variables.isPodUpdate ||
-        variables.changedOwners.all(o, o.apiVersion == "apps/v1" && o.kind in ["ReplicaSet", "Deployment"])
+        variables.changedOwners.all(o, o.apiVersion == "apps/v1" && o.kind in ["ReplicaSet", "Deployment"] ||
+        o.apiVersion == "argoproj.io/v1alpha1" && o.kind == "Rollout")
       reason: Forbidden
-      message: of a pod's owners, nodesteward may add or remove only a ReplicaSet or a Deployment
+      message: of a pod's owners, nodesteward may add or remove only a ReplicaSet, a Deployment or a Rollout
     # The rest of a Node's status says whether it is alive, what fits on it, and at which address it is reached.
     - expression: >-
         !variables.isNodeStatus || variables.changedStatus.all(k, k == "conditions") &&
         variables.changedConditions.all(c, c.type in ["DrainInProgress", "Drained", "MaintenancePlanned"])
       reason: Forbidden
       message: of a Node's status, an agent may change only the conditions DrainInProgress, Drained and MaintenancePlanned
+---
+# Source: nodesteward/templates/webhook-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodesteward-webhook
+  labels:
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
+spec:
+  failurePolicy: Fail
+  # All that its roles let it change in any mode, apart from its own Secret.
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["", apps, admissionregistration.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods, daemonsets, deployments, mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  matchConditions:
+    - name: is-webhook
+      expression: request.userInfo.username == "system:serviceaccount:nodesteward:nodesteward-webhook"
+  variables:
+    - name: isPodUpdate
+      expression: request.resource.resource == "pods" && request.operation == "UPDATE"
+    - name: annotations
+      expression: object.metadata.?annotations.orValue({})
+    - name: oldAnnotations
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: changedAnnotations
+      expression: >-
+        variables.annotations.filter(k, !(k in variables.oldAnnotations) || variables.oldAnnotations[k] != variables.annotations[k]) +
+        variables.oldAnnotations.filter(k, !(k in variables.annotations))
+    - name: owners
+      expression: dyn(object.metadata).?ownerReferences.orValue([])
+    - name: oldOwners
+      expression: dyn(oldObject.metadata).?ownerReferences.orValue([])
+    - name: changedOwners
+      expression: >-
+        variables.owners.filter(o, !(o in variables.oldOwners)) +
+        variables.oldOwners.filter(o, !(o in variables.owners))
+    - name: isTemplate
+      expression: request.resource.group == "apps"
+    - name: isConfiguration
+      expression: request.resource.group == "admissionregistration.k8s.io"
+    - name: spec
+      expression: dyn(object).spec
+    - name: oldSpec
+      expression: dyn(oldObject).spec
+    - name: pod
+      expression: 'variables.isTemplate ? variables.spec.template.spec : variables.spec'
+    - name: oldPod
+      expression: 'variables.isTemplate ? variables.oldSpec.template.spec : variables.oldSpec'
+    - name: changedTolerations
+      expression: >-
+        variables.pod.?tolerations.orValue([]).filter(t, !(t in variables.oldPod.?tolerations.orValue([]))) +
+        variables.oldPod.?tolerations.orValue([]).filter(t, !(t in variables.pod.?tolerations.orValue([])))
+  validations:
+    # The API server itself counts a DaemonSet's templates in an annotation.
+    - expression: >-
+        object.metadata.?labels == oldObject.metadata.?labels && variables.changedOwners == [] &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?generateName == oldObject.metadata.?generateName &&
+        variables.changedAnnotations.all(k,
+        variables.isPodUpdate ? k in ["nodesteward.dev/eviction-requested"] : k == "deprecated.daemonset.template.generation")
+      reason: Forbidden
+      message: of an object's metadata, the webhook may change only a pod's nodesteward.dev/eviction-requested
+    - expression: >-
+        variables.isConfiguration ||
+        variables.pod.all(k, k in ["tolerations"] || k in variables.oldPod && variables.pod[k] == variables.oldPod[k]) && variables.oldPod.all(k, k in ["tolerations"] || k in variables.pod) &&
+        variables.changedTolerations.all(t, t.?key.orValue("") in [])
+      reason: Forbidden
+      message: the webhook may change nothing in a pod's spec
+    - expression: >-
+        !variables.isTemplate || variables.spec.template.metadata == variables.oldSpec.template.metadata &&
+        variables.spec.all(k, k in ["template"] || k in variables.oldSpec && variables.spec[k] == variables.oldSpec[k]) && variables.oldSpec.all(k, k in ["template"] || k in variables.spec)
+      reason: Forbidden
+      message: of a workload, the webhook may change only the tolerations of its pods
+    # A configuration that sent Secrets elsewhere would give away the cluster.
+    - expression: >-
+        !variables.isConfiguration || size(dyn(object).webhooks) == size(dyn(oldObject).webhooks) &&
+        dyn(object).webhooks.all(h, dyn(oldObject).webhooks.exists(o,
+        h.all(k, k in ["clientConfig"] || k in o && h[k] == o[k]) && o.all(k, k in ["clientConfig"] || k in h) &&
+        h.clientConfig.all(k, k in ["caBundle"] || k in o.clientConfig && h.clientConfig[k] == o.clientConfig[k]) && o.clientConfig.all(k, k in ["caBundle"] || k in h.clientConfig)))
+      reason: Forbidden
+      message: of its own configurations, the webhook may change only the caBundle
 ---
 # Source: nodesteward/templates/policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -435,4 +813,18 @@ metadata:
     app.kubernetes.io/version: v0.3.0
 spec:
   policyName: nodesteward
+  validationActions: [Deny]
+
+---
+# Source: nodesteward/templates/webhook-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodesteward-webhook
+  labels:
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
+spec:
+  policyName: nodesteward-webhook
   validationActions: [Deny]

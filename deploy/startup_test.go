@@ -10,12 +10,16 @@ import (
 	"github.com/nodesteward/nodesteward/internal/startup"
 )
 
-func TestAgentsMayReadOnlyTheDaemonSetsThatTheyWaitFor(t *testing.T) {
+func TestAgentsMayWatchOnlyTheDaemonSetsThatTheyWaitFor(t *testing.T) {
 	t.Parallel()
 	// The second is as after `helm upgrade --reuse-values` from a release without these values.
 	for _, values := range []string{"dryRun=false", "startup=null"} {
-		if m := render(t, "--set="+values); strings.Contains(string(m), "daemonsets") {
-			t.Errorf("%s: the chart grants a right on DaemonSets", values)
+		m := render(t, "--set="+values)
+		watches := slices.ContainsFunc(find[rbacv1.ClusterRole](t, m, "ClusterRole", "nodesteward").Rules, func(rule rbacv1.PolicyRule) bool {
+			return slices.Contains(rule.Resources, "daemonsets") && !slices.Equal(rule.Verbs, []string{"get"})
+		})
+		if watches || strings.Contains(string(m), "nodesteward-startup") {
+			t.Errorf("%s: the chart grants more than get on DaemonSets", values)
 		}
 	}
 	m := render(t, "--set=startup.waitForDaemonSets={kube-system/dns,storage/csi}")

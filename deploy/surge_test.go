@@ -45,10 +45,8 @@ func TestTheRightToPatchPodsGoesWithThePolicy(t *testing.T) {
 func TestSurgeValuesOnWhichTheAgentWouldExitAreRefused(t *testing.T) {
 	t.Parallel()
 	for values, want := range map[string]string{
-		"surge.timeout=0s":                         "surge.timeout",
-		"surge.timeout=0s,surge.enabled=false":     "surge.timeout",
-		"surge.onCordon=true,surge.enabled=false":  "surge.onCordon needs",
-		"surge.onCordon=true,policy.enabled=false": "surge.onCordon needs",
+		"surge.timeout=0s":                     "surge.timeout",
+		"surge.timeout=0s,surge.enabled=false": "surge.timeout",
 	} {
 		if _, refusal := tryRender(t, "--set="+values); !strings.Contains(refusal, want) {
 			t.Errorf("%s: got %q, want a refusal with %q", values, refusal, want)

@@ -34,9 +34,9 @@ type Config struct {
 	BeforeStopTimeout time.Duration
 	// StopKubelet turns on the steps that stop the kubelet and delete the Node.
 	StopKubelet bool
-	// Surge starts replacements before evictions. SurgeOnCordon also does so for someone else's cordon.
-	Surge, SurgeOnCordon bool
-	SurgeTimeout         time.Duration
+	// Surge starts replacements before evictions.
+	Surge        bool
+	SurgeTimeout time.Duration
 	// GroupLabel names the node's group. If it is empty, the usual labels do.
 	GroupLabel string
 	// BootID is the kernel's.

@@ -1,7 +1,9 @@
 package drain
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -21,24 +23,52 @@ type surgeSteps struct {
 }
 
 func (c *Controller) newSurgeOwner() *surge.Owner {
-	forCordon := eviction.Rules{Plan: departure.Plan{Voluntary: true}, Promised: c.Promises.Promised}
 	return surge.New(surge.Config{
-		API: c.Workloads, Node: c.Node, Turns: c.Turns, Enabled: c.Surge, OnCordon: c.SurgeOnCordon, Timeout: c.SurgeTimeout,
-		Protected: func(pod *corev1.Pod) bool { return forCordon.Protection(pod, c.clock.now()).String() != "" },
-		Record:    func() *departure.Record { return c.store.read().Record },
-		Evict:     c.evictReplaced, OnEnded: c.Reporter.SurgeEnded, Now: c.clock.now,
+		API: c.Workloads, Node: c.Node, Turns: c.Turns, Enabled: c.Surge, Self: c.Self, Timeout: c.SurgeTimeout,
+		Record:      func() *departure.Record { return c.store.read().Record },
+		MachineEnds: c.machineEnds, Evict: c.evictSpare, OnEnded: c.Reporter.SurgeEnded, Now: c.clock.now,
 	})
 }
 
-func (c *Controller) evictReplaced(ctx context.Context, pod *corev1.Pod) error {
+// machineEnds goes by every notice, even one that the agent has been told to leave to another tool.
+func (c *Controller) machineEnds() (ends time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, reading := range c.facts.Readings {
+		for _, n := range reading.Notices {
+			if n.Impact >= departure.Stops {
+				ends = departure.Earliest(ends, cmp.Or(n.At, n.Seen.Add(n.Warning)))
+			}
+		}
+	}
+	return ends
+}
+
+// evictSpare gives the pod the grace period that the other tool asked for, if any.
+func (c *Controller) evictSpare(ctx context.Context, spare surge.Spare) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	err := c.Pods.Evict(ctx, pod, 0)
-	if err == nil {
-		c.Reporter.Event(corev1.EventTypeNormal, "SurgeFinished",
-			workload.Name(pod)+" is evicted after all, because its replacement is already ready")
+	var asked time.Duration
+	if spare.Stamp != nil {
+		asked = eviction.Seconds(spare.Stamp.GraceSeconds)
 	}
-	return err
+	remove := c.Pods.Evict
+	if spare.Delete {
+		remove = c.Pods.Delete
+	}
+	if err := remove(ctx, spare.Pod, asked); err != nil {
+		return err
+	}
+	if spare.Stamp == nil {
+		c.Reporter.Event(corev1.EventTypeNormal, "SurgeFinished",
+			workload.Name(spare.Pod)+" is evicted after all, because its replacement is already ready")
+		return nil
+	}
+	needs, _ := eviction.Classify(spare.Pod, c.Self)
+	c.Reporter.PodSignalled(eviction.Signal{
+		Pod: spare.Pod, Workload: spare.Workload, At: c.clock.now(), GraceAsked: needs.Grace, GraceGiven: cmp.Or(asked, needs.Grace),
+	})
+	return nil
 }
 
 func (s surgeSteps) serve(ctx context.Context) {

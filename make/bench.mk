@@ -1,7 +1,8 @@
 .PHONY: bench
 
-bench: ## Measure the release binary (needs root; NTH=path CADVISOR=path ROWS=short,surge,cordon,drain,budget,steady PODS=110,1100)
+bench: ## Measure the release binary (needs root; docs/benchmarks.md has the peers' paths, ROWS and PODS)
 	@$(call with,$(CONTROL_PLANE) kubectl) go run ./tools/lab bench --nth='$(NTH)' --cadvisor='$(CADVISOR)' \
+		--karpenter='$(KARPENTER)' --karpenter-crds='$(CRDS)' --autoscaler='$(AUTOSCALER)' \
 		$(if $(ROWS),--rows='$(ROWS)') $(if $(PODS),--pods='$(PODS)') $(BENCHFLAGS)
 
 .PHONY: bench-expander

@@ -28,5 +28,5 @@ dist: ## Build the release archives and the packaged chart in dist/
 		helm package deploy/chart --destination dist --version "$${version#v}" --app-version "$$version"
 
 test-node: ## Install the chart on a real node in QEMU (needs root; RUN=pattern, KEEP=1, ATTACH=folder)
-	$(call with,$(CONTROL_PLANE) kubelet kube-proxy helm haproxy prometheus) \
+	$(call with,$(CONTROL_PLANE) kubelet kube-proxy kubectl helm haproxy prometheus) \
 		go test -tags node -count=1 -timeout $(if $(KEEP),0,90m) -v -run 'TestNode/($(RUN))' ./test/node $(if $(KEEP),-keep) -attach='$(ATTACH)'

@@ -22,7 +22,7 @@ func newDoctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Find what would go wrong if a node had to leave now",
 		Long: "Check that the agents work, that pods can leave and come back, and that new nodes will come.\n" +
-			"It only reads. It exits 1 on a serious finding, or if a check could not run.",
+			"It changes nothing. It exits 1 on a serious finding, or if a check could not run.",
 		Args: cli.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := opts.Validate(); err != nil {

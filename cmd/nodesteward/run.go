@@ -185,11 +185,9 @@ func (o *runOptions) checkPolicy() error {
 }
 
 func addStepFlags(flags *pflag.FlagSet, c *agent.Config) {
-	flags.BoolVar(&c.Surge, "surge", c.Surge, "start a Deployment's replacement pod before the old one is evicted")
+	flags.BoolVar(&c.Surge, "surge", c.Surge, "start a pod's replacement before the pod is evicted, whoever drains the node")
 	cli.DurationVar(flags, &c.SurgeTimeout, "surge-timeout", c.SurgeTimeout,
 		"without a deadline: how long a pod waits for its replacement or its turn, and a node for its workloads")
-	flags.BoolVar(&c.SurgeOnCordon, "surge-on-cordon", false,
-		"when someone else cordons the node, surge the pods that a closed budget holds")
 	cli.DurationVar(flags, &c.BalancerWait, "lb-wait", c.BalancerWait,
 		"how long pods that take balancer traffic on this node wait after the mark")
 	cli.DurationVar(flags, &c.Linger, "lb-linger", c.Linger, "how long the node keeps forwarding after the mark")
@@ -206,9 +204,6 @@ func addStepFlags(flags *pflag.FlagSet, c *agent.Config) {
 func (o *runOptions) checkSteps() error {
 	if o.SurgeTimeout == 0 {
 		return cli.Usagef("--surge-timeout is 0; want some time, such as 10m, or --surge=false")
-	}
-	if o.SurgeOnCordon && !o.Surge {
-		return cli.Usagef("--surge-on-cordon needs --surge")
 	}
 	if o.BeforeStopTimeout == 0 {
 		return cli.Usagef("--before-stop-timeout is 0; want some time, such as 30s")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodesteward/nodesteward/agent"
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/serving"
@@ -30,10 +31,11 @@ func newWebhookCommand() *cobra.Command {
 	var o webhookOptions
 	cmd := &cobra.Command{
 		Use:   "webhook",
-		Short: "Serve the admission webhook that turns lifespan requests into tolerations",
-		Long: "Serve the admission webhook. It turns a pod's lifespan request into tolerations, adds them to pods\n" +
-			"that were created while it was down, and keeps each agent's evictions to its own node.\n" +
-			"Give it the same lifespan flags as the agents.",
+		Short: "Serve the admission webhook that lets other tools' drains surge, and turns lifespan requests into tolerations",
+		Long: "Serve the admission webhook. It puts off another tool's eviction of a pod until the agent has replaced the pod,\n" +
+			"and keeps each agent's evictions to its own node. It also turns a pod's lifespan request into tolerations,\n" +
+			"and adds them to pods that were created while it was down.\n" +
+			"Give it the same lifespan flags and --surge-timeout as the agents.",
 		Args: cli.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := o.validate(); err != nil {
@@ -51,7 +53,9 @@ func newWebhookCommand() *cobra.Command {
 		"also add a preferred node affinity, for nodes in label mode (--lifespan=label implies it)")
 	selectorVar(flags, &o.Namespaces, "request-namespaces", "", "labels of the namespaces whose pods may ask for a lifespan (default all)")
 	flags.StringVar(&o.AgentUser, "agent-user", "",
-		"user whose evictions are checked, such as system:serviceaccount:nodesteward:nodesteward")
+		"user that the agents run as, such as system:serviceaccount:nodesteward:nodesteward")
+	cli.DurationVar(flags, &o.SurgeTimeout, "surge-timeout", agent.DefaultConfig().SurgeTimeout,
+		"longest time for which an eviction is put off")
 	flags.StringVar(&o.listen, "listen", "127.0.0.1:9443", "address for admission reviews, over TLS")
 	flags.StringVar(&o.metricsListen, "metrics-listen", "127.0.0.1:9874", "address for /metrics, /healthz and /readyz")
 	flags.StringVar(&o.certFile, "tls-cert-file", "", "certificate to serve, reloaded when it changes")
@@ -79,6 +83,8 @@ func (o *webhookOptions) validate() error {
 	switch {
 	case o.SyncInterval < 100*time.Millisecond:
 		return cli.Usagef("--sync-interval must be at least 100ms, such as 10s")
+	case o.SurgeTimeout == 0:
+		return cli.Usagef("--surge-timeout is 0; want the agents' own, such as 10m")
 	case fromFiles == (o.secret != ""):
 		return cli.Usagef("give one source of the certificate: --tls-secret, or --tls-cert-file and --tls-key-file")
 	case fromFiles && (o.certFile == "" || o.keyFile == ""):

@@ -74,12 +74,15 @@ reboot:
   sentinel: ""
 
 surge:
-  # Start a Deployment's replacement pod before the old one is evicted. It needs policy.enabled.
+  # Start the replacement of a Deployment's or a Rollout's pod before that is evicted. It needs policy.enabled.
   enabled: true
   # Without a deadline: how long a pod waits for its replacement, or for its StatefulSet.
   timeout: 10m
-  # When someone else cordons a node, surge the pods that a closed budget holds.
-  onCordon: false
+
+# Lets the drains of Karpenter, cluster-autoscaler, kubectl and other tools surge too, and confines each agent's
+# evictions to its node. It fails open, and needs policy.enabled. Its pods' settings are under webhook.
+evictionWebhook:
+  enabled: true
 
 history:
   # How long the record of a departure is kept for `nodesteward history`. With 0s, none is stored.
@@ -202,15 +205,15 @@ rbac:
   # false leaves out every role and binding. `helm template` shows the rights that you must then grant.
   create: true
 
-# The ValidatingAdmissionPolicy that confines each agent to its own Node and pods.
-# Without it the chart grants no right to patch pods, and no pod surges.
+# The ValidatingAdmissionPolicies that confine each agent to its own Node and pods, and the webhook to what it writes.
+# Without them the chart grants the agents no right to patch pods, and no pod surges.
 policy:
   enabled: true
   # Further taints that agents may change: name the old key when you change lifespan.taintKey.
   extraTaintKeys: []
 
-# Turns the lifespan taint on and requests into tolerations, and confines each agent's evictions to its node.
 webhook:
+  # Turns the lifespan taint on, and has the webhook turn pods' requests into tolerations.
   enabled: false
   replicas: 2
   # A label selector for the namespaces whose pods may ask for a lifespan. Empty means all.

@@ -4,7 +4,7 @@ imagePullSecrets: [{name: registry}]
 log: {level: debug, format: text}
 notices: {spot: drain, rebalance: replace, maintenance: cordon, asg: drain, shutdown: cordon, expiry: replace}
 drain: {maxConcurrent: 3, window: "Mon-Fri 09:00-17:00 Europe/Berlin", allowControlPlane: true}
-surge: {timeout: 5m, onCordon: true}
+surge: {timeout: 5m}
 startup: {waitForDaemonSets: [kube-system/ebs-csi-node], timeout: 5m}
 asg: {hook: nodesteward}
 balancers:

@@ -23,6 +23,7 @@ func TestStoredDocumentsOpenWhole(t *testing.T) {
 	opensWhole[Record](t, "testdata/v1/record-carried.json")
 	opensWhole[Request](t, "testdata/v1/request-force.json")
 	opensWhole[Report](t, "testdata/v1/report-namespace.json")
+	opensWhole[Report](t, "testdata/v1/report-other-drain.json")
 }
 
 func opensWhole[D document](t *testing.T, path string) {

@@ -15,6 +15,7 @@ const (
 
 	StopOnDrainAnnotation   = "nodesteward.dev/stop-on-drain"
 	SurgeAnnotation         = "nodesteward.dev/surged"
+	StampAnnotation         = "nodesteward.dev/eviction-requested"
 	AllowDowntimeAnnotation = "nodesteward.dev/allow-downtime"
 	SafeToEvictAnnotation   = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 	DoNotDisruptAnnotation  = "karpenter.sh/do-not-disrupt"

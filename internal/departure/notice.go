@@ -17,6 +17,9 @@ const (
 	Sentinel    Source = "reboot-required" // the file of --reboot-sentinel
 )
 
+// OtherTool is the cause of a drain that another tool runs. It is no source of notices, and only the history has it.
+const OtherTool Source = "other-tool"
+
 // Sources lists every source, the most pressing first.
 func Sources() []Source {
 	return []Source{Spot, Shutdown, ASG, Maintenance, Requested, Rebalance, Expiry, Sentinel}

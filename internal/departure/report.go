@@ -1,6 +1,9 @@
 package departure
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Report is what an agent found out about its node. It is published on the Node when it changes,
 // so that status and doctor need only the API server. It does not show that the agent still runs.
@@ -16,7 +19,48 @@ type Report struct {
 	GroupLabel string `json:"groupLabel,omitempty"`
 	// Namespace is where the agent keeps its Leases. Before v0.3.0 it is left out.
 	Namespace string `json:"namespace,omitempty"`
+	// TakesStamps is set if the agent surges a pod that the webhook has stamped.
+	TakesStamps bool       `json:"takesStamps,omitempty"`
+	OtherDrain  OtherDrain `json:"otherDrain,omitzero"`
 }
+
+// OtherDrain is a drain of the node that another tool runs. It is zero if there is none.
+type OtherDrain struct {
+	// Tool is known by what keeps new pods off the node. By is the user who evicts, once the webhook has stamped a pod.
+	Tool    string    `json:"tool"`
+	By      string    `json:"by,omitempty"`
+	Started time.Time `json:"started"`
+	// Emptied is when no pod was left to evict.
+	Emptied time.Time `json:"emptied,omitzero"`
+}
+
+// IsZero reports whether there is no such drain.
+func (d OtherDrain) IsZero() bool { return d.Started.IsZero() }
+
+// Who names the user, or else the tool.
+func (d OtherDrain) Who() string {
+	switch {
+	case d.By != "":
+		return d.By
+	case d.Tool == CordonTool, d.Tool == TaintTool:
+		return "another tool"
+	}
+	return d.Tool
+}
+
+// ShortUser is for a table. It gives a service account's name alone.
+func ShortUser(user string) string {
+	if account, found := strings.CutPrefix(user, "system:serviceaccount:"); found {
+		_, user, _ = strings.Cut(account, ":")
+	}
+	return user
+}
+
+// These stand for a tool that is not known by name, such as kubectl.
+const (
+	CordonTool = "cordon"
+	TaintTool  = "taint"
+)
 
 // Instance is the machine, as its metadata describes it.
 type Instance struct {

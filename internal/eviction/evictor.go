@@ -63,6 +63,8 @@ type SurgeStatus struct {
 	WayOut WayOut
 	// OnlyIfUnready is set if the pod may go because it is not ready.
 	OnlyIfUnready bool
+	// Delete is set if the pod has been replaced, and its budget cannot judge the eviction.
+	Delete bool
 	// Workload is zero if it has not been read.
 	Workload workload.Ref
 }

@@ -184,6 +184,8 @@ func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trac
 	evict, onlyUnchanged := e.API.Evict, tracked.surge.OnlyIfUnready && tracked.conflicts < maxConflicts && !overdue()
 	if onlyUnchanged {
 		evict = e.API.EvictUnchanged
+	} else if tracked.surge.Delete {
+		evict = e.API.Delete
 	}
 
 	e.call(ctx, func() func() {

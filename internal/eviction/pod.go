@@ -51,8 +51,7 @@ func Classify(pod *corev1.Pod, self types.NamespacedName) (Needs, bool) {
 	}
 	needs := Needs{Grace: corev1.DefaultTerminationGracePeriodSeconds * time.Second, PreStop: preStopSleep(pod), Volumes: hasVolumes(pod)}
 	if seconds := pod.Spec.TerminationGracePeriodSeconds; seconds != nil {
-		// The API takes any int64, which would overflow a Duration.
-		needs.Grace = time.Duration(min(*seconds, 1<<31)) * time.Second
+		needs.Grace = Seconds(*seconds)
 	}
 	switch {
 	case workload.BelongsToNode(pod):
@@ -83,8 +82,11 @@ func preStopSleep(pod *corev1.Pod) time.Duration {
 			}
 		}
 	}
-	return time.Duration(min(longest, 1<<31)) * time.Second
+	return Seconds(longest)
 }
+
+// Seconds bounds a number from the API, which takes any int64.
+func Seconds(n int64) time.Duration { return time.Duration(min(max(n, 0), 1<<31)) * time.Second }
 
 func hasVolumes(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {

@@ -105,7 +105,7 @@ func IsLostIfEvicted(pod *corev1.Pod) bool {
 
 // doNotDisrupt reads Karpenter's annotation, which is "true" or a duration from the pod's start.
 func doNotDisrupt(pod *corev1.Pod, now time.Time) bool {
-	value := pod.Annotations[departure.DoNotDisruptAnnotation]
+	value, _ := departure.UsersDoNotDisrupt(pod.Annotations)
 	if d, err := time.ParseDuration(strings.TrimSpace(value)); err == nil {
 		return pod.Status.StartTime == nil || now.Before(pod.Status.StartTime.Add(d))
 	}

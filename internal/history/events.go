@@ -93,7 +93,7 @@ func (a affected) lastSignalled() (last time.Time) {
 	return last
 }
 
-func (a affected) message(node string) string {
+func (a affected) message(record *Record) string {
 	const most = 3
 	var names []string
 	for _, p := range a.pods[:min(len(a.pods), most)] {
@@ -103,7 +103,11 @@ func (a affected) message(node string) string {
 	if len(a.pods) > most {
 		pods += fmt.Sprintf(" and %d more", len(a.pods)-most)
 	}
-	text := fmt.Sprintf("Node %s was drained because of %s, which stopped %s", node, Because(a.pods[0].Cause), pods)
+	why := "because of " + Because(a.pods[0].Cause)
+	if who := record.DrainedBy(); who != "" {
+		why = "by " + who
+	}
+	text := fmt.Sprintf("Node %s was drained %s, which stopped %s", record.Node, why, pods)
 	if harm := a.harm(); harm != "" {
 		text = shorten(text, maxEventText) + " (" + harm + ")"
 	}
@@ -188,7 +192,7 @@ func (w *eventWriter) due(record *Record, hurried bool) (due []affected, later b
 	now, quiet := w.now(), !w.evicting()
 	for _, a := range affectedBy(record) {
 		// Nothing is left to describe of a pod with no controller, so only a warning is worth a request.
-		if w.sent[a.workloadKey] == a.message(record.Node) || now.Sub(a.lastSignalled()) > staleAfter || a.kind == "Pod" && a.harm() == "" {
+		if w.sent[a.workloadKey] == a.message(record) || now.Sub(a.lastSignalled()) > staleAfter || a.kind == "Pod" && a.harm() == "" {
 			delete(w.waiting, a.workloadKey)
 			continue
 		}
@@ -219,7 +223,7 @@ func (w *eventWriter) send(ctx context.Context, record *Record, due []affected) 
 			}
 			w.sentMu.Lock()
 			defer w.sentMu.Unlock()
-			w.sent[a.workloadKey] = a.message(record.Node)
+			w.sent[a.workloadKey] = a.message(record)
 			return nil
 		})
 	}
@@ -241,7 +245,7 @@ func (w *eventWriter) write(ctx context.Context, record *Record, a affected) err
 			APIVersion: workload.APIVersion, Kind: workload.Kind, Namespace: a.namespace, Name: workload.Name, UID: workload.UID,
 		},
 		Source: corev1.EventSource{Component: "nodesteward", Host: record.Node},
-		Type:   corev1.EventTypeNormal, Reason: EventReason, Message: a.message(record.Node),
+		Type:   corev1.EventTypeNormal, Reason: EventReason, Message: a.message(record),
 		FirstTimestamp: at, LastTimestamp: at, Count: 1,
 	}
 	if a.harm() != "" {

@@ -72,9 +72,8 @@ func mustRead(t testing.TB, lease *coordinationv1.Lease) *Record {
 	return record
 }
 
-// The file is frozen. A new format gets a new one.
-func TestFormat1OpensWhole(t *testing.T) {
-	text, err := os.ReadFile("testdata/format-1.json")
+func frozenLease(t *testing.T, path string) *coordinationv1.Lease {
+	text, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -82,7 +81,13 @@ func TestFormat1OpensWhole(t *testing.T) {
 	if err := json.Unmarshal(text, &frozen); err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(sample(), *mustRead(t, &frozen)); diff != "" {
+	return &frozen
+}
+
+// The file is frozen. A new format gets a new one.
+func TestFormat1OpensWhole(t *testing.T) {
+	frozen := frozenLease(t, "testdata/format-1.json")
+	if diff := cmp.Diff(sample(), *mustRead(t, frozen)); diff != "" {
 		t.Errorf("the record (-want +got):\n%s", diff)
 	}
 	// A new agent goes on with the record under the same name, and others select it by its labels.
@@ -174,5 +179,16 @@ func TestUnreadableLeasesSayWhy(t *testing.T) {
 		if _, err := Read(lease); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), lease.Name) {
 			t.Errorf("want %q, got %v", want, err)
 		}
+	}
+}
+
+// The file is frozen.
+func TestAnotherToolsDrainOpensWhole(t *testing.T) {
+	want := Record{Node: "ip-10-0-1-7.ec2.internal", Updated: at(46), Counts: Counts{Pods: 1}}
+	want.follow(asDeparture(departure.OtherDrain{Tool: "cordon", By: "maria", Started: at(0), Emptied: at(45)}))
+	want.Pods = []Pod{{Namespace: "shop", Name: "web-5d8f7c9b6-x2k4q", ID: "0123456789", AskedBy: "maria"}}
+	got := mustRead(t, frozenLease(t, "testdata/format-1-other-drain.json"))
+	if diff := cmp.Diff(want, *got); diff != "" || got.DrainedBy() != "maria" {
+		t.Errorf("it was drained by %q, and the record differs (-want +got):\n%s", got.DrainedBy(), diff)
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/otherdrain"
 	"github.com/nodesteward/nodesteward/internal/surge"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
@@ -95,6 +96,11 @@ func (e *entry) lookAtPod(p *Pod, pod *corev1.Pod, now time.Time) {
 	}
 	if pod == nil {
 		return
+	}
+	if p.AskedBy == "" {
+		if asked := otherdrain.ReadStamp(pod); asked != nil && !stamp(asked.At).Before(e.record.Started) {
+			p.AskedBy = asked.By
+		}
 	}
 	if p.Surged.IsZero() && p.How == "" && surge.IsDetached(pod) {
 		p.Surged, p.Workload = now, WorkloadOf(pod)

@@ -94,6 +94,8 @@ type Pod struct {
 	Controller string `json:"controller,omitempty"`
 	Selector   string `json:"selector,omitempty"`
 
+	// AskedBy is the user whose eviction of the pod the webhook put off.
+	AskedBy string `json:"askedBy,omitempty"`
 	// Surged is when its replacement was asked for, if that was before its eviction.
 	Surged time.Time `json:"surged,omitzero"`
 	// SurgeFailed says why the wait for that replacement ended before it was ready.

@@ -87,7 +87,7 @@ func (p *Pod) resume(stored Pod) {
 	}
 	p.Surged, p.Gone = departure.Earliest(p.Surged, stored.Surged), departure.Earliest(p.Gone, stored.Gone)
 	p.HeldBy, p.SurgeFailed = cmp.Or(p.HeldBy, stored.HeldBy), cmp.Or(p.SurgeFailed, stored.SurgeFailed)
-	p.Replacement = cmp.Or(stored.Replacement, p.Replacement)
+	p.Replacement, p.AskedBy = cmp.Or(stored.Replacement, p.Replacement), cmp.Or(stored.AskedBy, p.AskedBy)
 }
 
 // count returns the counts of the pods that the record names. Pods that it does not name are still in the old counts.

@@ -30,6 +30,8 @@ type Client struct {
 	nodes   *kube.Cache[corev1.Node, *corev1.Node]
 	pods    *kube.Cache[corev1.Pod, *corev1.Pod]
 	changed wake.Signal
+	// existed is set once the Node has been seen.
+	existed atomic.Bool
 
 	urgent         atomic.Bool
 	urgencyChanged wake.Signal
@@ -79,6 +81,7 @@ func (c *Client) WatchNode(ctx context.Context) { c.nodes.Run(ctx) }
 // Node returns the Node, which the caller must not change. It is nil before the first list and once deleted.
 func (c *Client) Node() *corev1.Node {
 	if nodes, _ := c.nodes.Items(); len(nodes) > 0 {
+		c.existed.Store(true)
 		return nodes[0]
 	}
 	return nil
@@ -141,8 +144,11 @@ func (c *Client) Err() error {
 	if err := c.pods.Err(); err != nil {
 		return fmt.Errorf("watch pods: %w", err)
 	}
-	if c.Node() == nil {
-		return fmt.Errorf("there is no Node %q: --node-name must be the pod's spec.nodeName", c.name)
+	switch {
+	case c.Node() != nil:
+		return nil
+	case c.existed.Load():
+		return fmt.Errorf("there is no Node %q any more: it has been deleted", c.name)
 	}
-	return nil
+	return fmt.Errorf("there is no Node %q: --node-name must be the pod's spec.nodeName", c.name)
 }

@@ -12,7 +12,7 @@ import (
 
 // The files set every field of format version 1. They are never edited.
 func TestStoredMarkOpensWhole(t *testing.T) {
-	for _, name := range []string{"mark.json", "mark-released.json", "mark-short.json"} {
+	for _, name := range []string{"mark.json", "mark-released.json", "mark-short.json", "mark-hold.json"} {
 		stored, err := os.ReadFile("testdata/v1/" + name)
 		if err != nil {
 			t.Fatal(err)

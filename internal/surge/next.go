@@ -10,6 +10,7 @@ const (
 	evict           // let it go
 	giveBack        // return it to its ReplicaSet, and if the node stays, remove its mark
 	release         // return it to its ReplicaSet, to be evicted with no replacement
+	endHold         // let other tools evict it
 	giveUp          // end the drain
 )
 
@@ -43,6 +44,8 @@ type terms struct {
 	hasDeadline              bool
 	// reboots is set if the node comes back.
 	reboots bool
+	// othersDrain is set if another tool drains the node, and has asked for the pod's eviction.
+	othersDrain bool
 }
 
 // replacement is what has become of a surged pod's replacement, short of being available.
@@ -85,6 +88,8 @@ type view struct {
 	// The pod. deleted is set if it stops for another cause than an eviction, or its ReplicaSet may have meant to delete it.
 	ready, stopping, deleted   bool
 	marked, detached, released bool
+	// held is set while its mark keeps other tools from evicting it. holdOver is set once such a tool can wait no longer.
+	held, holdOver bool
 	// orphaned is set for a surged pod whose Deployment has just gone, and that has no other yet.
 	orphaned bool
 	// cannotPatch is set once a patch has been refused, and cannotEvict once an undo's eviction has.
@@ -117,6 +122,8 @@ type view struct {
 	waitingFor string
 
 	budget
+	// miscounted is set if the budget counts the workload's replicas twice while the pod is detached, and so refuses its eviction.
+	miscounted bool
 	turn
 	// turnNote says who has the turn, or why it or the budget is not known.
 	turnNote string
@@ -130,6 +137,19 @@ type view struct {
 
 // next says what to do about a pod. It keeps nothing from one call to the next.
 func next(seen view, terms terms) (action, reason) {
+	action, why := decide(seen, terms)
+	// In another tool's drain the agent evicts only a pod that has been replaced. That tool evicts the rest, if it still wants to.
+	leftToOthers := terms.othersDrain && action == evict && !(seen.detached && seen.spare && !seen.cannotEvict)
+	switch {
+	case seen.held && !seen.stopping && !seen.cannotPatch && (leftToOthers || action == wait && seen.holdOver):
+		return endHold, why
+	case leftToOthers:
+		return wait, why
+	}
+	return action, why
+}
+
+func decide(seen view, terms terms) (action, reason) {
 	switch {
 	case seen.stopping && seen.detached && seen.deleted && !seen.cannotPatch:
 		// Its ReplicaSet may have sent the deletion, and makes no pod until it has seen one of its own go.
@@ -263,7 +283,7 @@ func inTurn(seen view, terms terms, why reason) (action, reason) {
 
 // letGo has the pod evicted. A ReplicaSet that cannot create a pod backs off, and only the end of one of its own pods wakes it.
 func letGo(seen view, why reason) (action, reason) {
-	if seen.detached && seen.missing && !seen.cannotPatch {
+	if seen.detached && (seen.missing || seen.miscounted) && !seen.cannotPatch {
 		return release, why
 	}
 	return evict, why

@@ -8,6 +8,7 @@ var (
 	reboot    = terms{leaving: true, protects: true, reboots: true}
 	within    = terms{leaving: true, protects: true, hasDeadline: true}
 	downtime  = terms{leaving: true, allowsDowntime: true}
+	kubectl   = terms{leaving: true, othersDrain: true}
 	spot      = terms{leaving: true, hasDeadline: true}
 )
 
@@ -39,6 +40,8 @@ func notReady(v *view)                { v.ready = false }
 func lastMoment(v *view)              { v.lastMoment = true }
 func unreadable(v *view)              { v.unread = "503" }
 func single(v *view)                  { v.wanted, v.othersAvailable = 1, 0 }
+func held(v *view)                    { v.held = true }
+func replaced(v *view)                { v.spare = true }
 func inTheWay(v *view)                { v.inTheWay = true }
 
 func TestNext(t *testing.T) {
@@ -103,6 +106,16 @@ func TestNext(t *testing.T) {
 		"unless its sibling may be on its way":  {member.with(single, at(othersTurn), func(v *view) { v.countedWanted = true }), voluntary, wait},
 		"a set that had none ready holds none":  {member.with(notReady, others(0), func(v *view) { v.noneReady = true }), voluntary, evict},
 		"spot does not wait for the other pods": {member.with(others(0)), spot, evict},
+
+		"another tool's eviction surges the pod":  {healthy, kubectl, detach},
+		"the agent evicts it once replaced":       {surged.with(held, replaced), kubectl, evict},
+		"or leaves that to the tool if it cannot": {surged.with(held, replaced, func(v *view) { v.cannotEvict = true }), kubectl, endHold},
+		"a failing replacement holds it":          {surged.with(held, whose(failing)), kubectl, wait},
+		"until the time is up":                    {surged.with(held, whose(failing), lastMoment), kubectl, endHold},
+		"and then the agent does not evict it":    {surged.with(whose(failing), lastMoment), kubectl, wait},
+		"nor a pod that cannot surge":             {member, kubectl, wait},
+		"a pod in the way is let go at once":      {surged.with(held, whose(unplaceable), inTheWay), kubectl, endHold},
+		"an own drain's hold ends for a tool":     {surged.with(held, func(v *view) { v.holdOver = true }), voluntary, endHold},
 
 		"an undo gives the pod back":        {surged, staying, giveBack},
 		"or evicts one that is replaced":    {surged.with(func(v *view) { v.spare = true }), staying, evict},

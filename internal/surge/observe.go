@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/otherdrain"
 	"github.com/nodesteward/nodesteward/internal/recovery"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
@@ -20,6 +21,8 @@ import (
 type observation struct {
 	*Owner
 	siblings
+	// peers are the siblings that can take the pod's place: all of them, or those of its own ReplicaSet in a Rollout.
+	peers siblings
 	node  *corev1.Node
 	state *podState
 	terms terms
@@ -27,6 +30,8 @@ type observation struct {
 	owner  workload.Ref
 	shared *workloadState
 	seen   view
+	// holdEnds is when other tools may evict the pod.
+	holdEnds time.Time
 }
 
 var errBehind = fmt.Errorf("its workload's watch does not show it: %w", kube.ErrNotRead)
@@ -37,10 +42,10 @@ func (o *Owner) observe(ctx context.Context, n *corev1.Node, object *corev1.Pod,
 		siblings: siblings{object: object, pod: workload.NewPod(object), now: now},
 	}
 	if o.drain != nil {
-		look.since = o.drain.Started
+		look.since, look.stays = o.drain.Started, o.drain.others
 	}
 	err := look.readWorkload(ctx)
-	look.seen = viewOf(look.pod)
+	look.peers, look.seen = look.siblings.peers(), viewOf(look.pod, now)
 	look.seen.deleted = look.seen.deleted || look.seen.stopping && look.state.unwanted
 	look.seen.cannotPatch = look.state.patch.refused() || !look.terms.protects && look.terms.leaving && look.state.patch.keepsFailing()
 	switch {
@@ -53,12 +58,16 @@ func (o *Owner) observe(ctx context.Context, n *corev1.Node, object *corev1.Pod,
 	case look.terms.leaving:
 		err = look.addWorkload(ctx)
 	default:
-		look.seen.spare = look.isUndoneByEviction(look.pod)
+		look.seen.spare = look.peers.isUndoneByEviction(look.pod)
 	}
 	look.seen.cannotEvict = look.state.evict.tries != nil && !look.state.evict.busy() && look.state.evict.err() != nil
+	if look.terms.othersDrain {
+		look.seen.cannotEvict = look.state.evict.keepsFailing() // a budget that refuses may yet open
+	}
 	look.addUnread(err)
 	look.limitOrphanWait()
 	if look.terms.leaving {
+		look.addHold()
 		look.addTimes()
 		look.addTurn(ctx)
 	}
@@ -73,7 +82,7 @@ func (look *observation) readWorkload(ctx context.Context) error {
 	}
 	owner, err := look.tracker.Of(ctx, controller)
 	look.owner = owner
-	if err == nil && !look.terms.protects && !look.pod.Marked() && !owner.Is(workload.Deployment) {
+	if err == nil && !look.terms.protects && !look.pod.Marked() && !owner.Surges() {
 		return ErrNoDeployment
 	}
 	state, err := look.tracker.State(ctx, controller)
@@ -95,25 +104,31 @@ func (look *observation) addWorkload(ctx context.Context) error {
 	seen.othersAvailable, seen.noneReady = look.countOthers(look.isAvailable), look.shared.firstSeen.noneReady
 	seen.shortfall = look.Shortfall(look.Available(look.now), seen.wanted, look.pod.UID)
 
-	wasSurged := markOf(look.pod).Deployment.UID != ""
-	seen.orphaned = wasSurged && (look.Gone || !look.Is(workload.Deployment))
+	peers, wasSurged := &look.peers, markOf(look.pod).wasSurged()
+	seen.orphaned = wasSurged && (look.Gone || !look.Surges())
 	if wasSurged {
-		seen.spare, seen.queued = look.hasSpare(), look.countOthers(look.goesEarlier) > 0
-		look.describeReplacement(seen, recovery.IsPinned(look.noted, look.Ref))
-		look.state.unwanted = seen.spare && look.Count(func(other *workload.Pod) bool {
-			return look.isNew(other) && other.Controller().UID == markOf(look.pod).ReplicaSet.UID
-		}) == 0
+		seen.spare, seen.queued = peers.hasSpare(), peers.countOthers(peers.goesEarlier) > 0
+		peers.describeReplacement(seen, recovery.IsPinned(look.noted, look.Ref))
+		isReplacement := func(other *workload.Pod) bool {
+			return peers.isNew(other) && other.Controller().UID == markOf(look.pod).ReplicaSet.UID
+		}
+		// It stays set, because the Deployment may be scaled up again while the eviction is on its way.
+		look.state.unwanted = look.state.unwanted || seen.spare && peers.Count(isReplacement) == 0
 	}
-	err := look.checkSurge(ctx)
+	err := look.addRollout(ctx)
+	if err == nil {
+		err = look.checkSurge(ctx)
+	}
 	if errors.As(err, new(CannotSurge)) {
 		seen.cannotSurge, err = fmt.Sprintf("%.400s", err), nil
 	}
+	look.countWithinSet()
 	hasTaint := look.node != nil &&
-		slices.ContainsFunc(look.node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&cordonTaint) })
+		slices.ContainsFunc(look.node.Spec.Taints, func(t corev1.Taint) bool { return otherdrain.KeepsOff(t, &peers.Placement) })
 	switch {
-	case look.isScalingDown():
+	case peers.isScalingDown():
 		seen.notYet = fmt.Sprintf("%s has yet to scale down", look.Ref)
-	case len(hardSpreads(&look.Spec)) > 0 && !hasTaint:
+	case len(hardSpreads(&peers.Spec)) > 0 && !hasTaint:
 		// Until a controller adds the taint, the scheduler still counts the pods here.
 		seen.notYet = "the Node does not have the cordon's taint yet"
 	}
@@ -122,7 +137,7 @@ func (look *observation) addWorkload(ctx context.Context) error {
 
 // checkSurge returns a CannotSurge, or the error of a read. A surge that is under way ends only if the Deployment forbids a second pod.
 func (look *observation) checkSurge(ctx context.Context) error {
-	state, forWorkload := look.state, checkWorkload(look.State, look.drain.Plan)
+	state, forWorkload := look.state, checkWorkload(look.Ref, &look.peers.Spec, look.drain.Plan)
 	if look.seen.detached || look.seen.released {
 		if look.Recreate || look.seen.orphaned {
 			return forWorkload
@@ -131,6 +146,9 @@ func (look *observation) checkSurge(ctx context.Context) error {
 	}
 	if err := cmp.Or(look.checkStart(look.object, state), forWorkload); err != nil {
 		return err
+	}
+	if look.terms.othersDrain && workload.SelectsOneHost(&look.peers.Placement) {
+		return namesNode(look.Kind)
 	}
 	if look.seen.cannotPatch {
 		return CannotSurge("the patch failed: " + state.patch.err().Error())

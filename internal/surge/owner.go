@@ -15,6 +15,8 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/otherdrain"
 	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 	"github.com/nodesteward/nodesteward/internal/workload"
@@ -27,6 +29,8 @@ const poll = time.Second
 type API interface {
 	workload.TrackerAPI
 	ClaimReader
+	RolloutReader
+	otherdrain.ClaimReader
 }
 
 // Node is the watch on the node and its pods.
@@ -42,18 +46,29 @@ type Config struct {
 	Turns fleet.Turns
 	// Enabled is false if no new surge may start. Those that an earlier agent started are still seen to their end.
 	Enabled bool
-	// OnCordon surges the pods that a closed budget holds when someone else cordons the node, unless they are Protected.
-	OnCordon  bool
-	Protected func(*corev1.Pod) bool
+	// Self is the agent's own pod.
+	Self types.NamespacedName
 	// Timeout is how long a pod waits where there is no deadline.
 	Timeout time.Duration
 	// Record returns the node's departure, or nil.
 	Record func() *departure.Record
-	// Evict is for a pod whose replacement is ready when its surge is undone.
-	Evict func(context.Context, *corev1.Pod) error
+	// MachineEnds returns when the cloud will stop the machine, or zero.
+	MachineEnds func() time.Time
+	// Evict is for a pod that has been replaced while no drain of the agent's own runs.
+	Evict func(context.Context, Spare) error
 	// OnEnded takes no time for a surge that never began, or that an earlier drain began.
 	OnEnded func(pod *corev1.Pod, outcome Outcome, took time.Duration, why string)
 	Now     func() time.Time
+}
+
+// Spare is a pod that is no longer needed.
+type Spare struct {
+	Pod      *corev1.Pod
+	Workload workload.Ref
+	// Stamp is nil unless another tool has asked for the pod's eviction.
+	Stamp *otherdrain.Stamp
+	// Delete is set if its budget cannot judge the eviction.
+	Delete bool
 }
 
 // Drain is one run of a drain, for which an Owner holds pods back.
@@ -65,8 +80,8 @@ type Drain struct {
 	// OnAvailable is told how many available pods a workload has when one of them may go.
 	OnAvailable func(workload.Ref, int)
 
-	// forCordon is set if someone else drains the node.
-	forCordon bool
+	// others is set if another tool drains the node.
+	others bool
 	// patched is set once a pod has been detached.
 	patched bool
 }
@@ -83,11 +98,12 @@ type Owner struct {
 	mu sync.Mutex
 	// served is the agent's own drain, and drain the one in force.
 	served, drain *Drain
-	cordonSeen    time.Time
 	pods          map[types.UID]*podState
 	workloads     map[types.UID]*workloadState
 	// noted is what the node carried, as of this pass.
 	noted []departure.Workload
+	// limits is how long other tools can wait.
+	limits othersLimits
 
 	// reports are made after the pass, outside the lock. Only Run uses them.
 	reports []func()
@@ -113,10 +129,21 @@ type podState struct {
 	surged time.Time
 	ended  bool
 
-	claims, patch, evict call
+	// stamp is the one under which another tool's drain has asked about it. staleSince is since when it has had one for no taint.
+	stamp      *otherdrain.Stamp
+	staleSince time.Time
+	// rollout is nil until the pod's Rollout has been read.
+	rollout *kube.Rollout
+
+	claims, readRollout, patch, evict, unstamp call
 	// patched is the view from which the last patch was made.
 	patched                    view
 	unreadSince, orphanedSince time.Time
+}
+
+// renewed forgets all but the calls that are under way. Each must end before the next, or the two could land in either order.
+func (s *podState) renewed() *podState {
+	return &podState{patch: s.patch.ifBusy(), evict: s.evict.ifBusy(), patched: s.patched}
 }
 
 // New returns an Owner that does nothing until Run.
@@ -161,8 +188,7 @@ func (o *Owner) setDrain(drain *Drain) {
 	}
 	o.drain = drain
 	for uid, old := range o.pods {
-		// A call that is under way must end before the next, or the two could land in either order.
-		o.pods[uid] = &podState{patch: old.patch.ifBusy(), evict: old.evict.ifBusy(), patched: old.patched}
+		o.pods[uid] = old.renewed()
 	}
 	for _, w := range o.workloads {
 		w.firstSeen, w.progress, w.known = nil, time.Time{}, false
@@ -237,14 +263,14 @@ func (o *Owner) checkStart(pod *corev1.Pod, state *podState) error {
 }
 
 func (o *Owner) termsFor(pod *corev1.Pod) terms {
-	if o.drain == nil {
+	if o.drain == nil || o.drain.others && !o.stateOf(pod).asked {
 		return terms{}
 	}
 	plan := o.drain.Plan
 	allowed := plan.Voluntary && (plan.AllowDowntime || workload.AllowsDowntime(pod))
 	return terms{
-		leaving: true, protects: plan.Voluntary && !allowed && !o.drain.forCordon, allowsDowntime: allowed,
-		hasDeadline: !plan.MayGiveUp(), reboots: plan.Action == departure.Reboot,
+		leaving: true, protects: plan.Voluntary && !allowed && !o.drain.others, allowsDowntime: allowed,
+		hasDeadline: !plan.MayGiveUp(), reboots: plan.Action == departure.Reboot, othersDrain: o.drain.others,
 	}
 }
 
@@ -278,7 +304,7 @@ func (o *Owner) Run(ctx context.Context) {
 // pass does what is due for every pod, and reports whether time alone may change that.
 func (o *Owner) pass(ctx context.Context) (busy bool) {
 	pods, known := o.Node.Pods()
-	n, record, now := o.Node.Node(), o.Record(), o.Now()
+	n, record, machineEnds, now := o.Node.Node(), o.Record(), o.MachineEnds(), o.Now()
 	if !known {
 		return false
 	}
@@ -292,9 +318,9 @@ func (o *Owner) pass(ctx context.Context) (busy bool) {
 	case record != nil && record.ToUndo.Surge:
 		o.setDrain(nil)
 	default:
-		o.setDrain(o.cordonDrain(n, now))
+		o.setDrain(o.othersDrain(n, pods, now))
 	}
-	forCordon := o.drain != nil && o.drain.forCordon
+	o.readLimits(ctx, n, pods, machineEnds, now)
 	o.noted = nil
 	if record != nil {
 		o.noted = record.Progress.Workloads
@@ -303,14 +329,11 @@ func (o *Owner) pass(ctx context.Context) (busy bool) {
 	present := make(map[types.UID]*podState, len(o.pods))
 	var held []*corev1.Pod
 	for _, pod := range pods {
-		if forCordon {
-			o.askForCordon(ctx, pod, now)
-		}
-		state := o.pods[pod.UID]
-		if state == nil && !IsMarked(pod) {
+		if o.pods[pod.UID] == nil && !IsMarked(pod) && !otherdrain.IsStamped(pod) {
 			continue
 		}
-		state = o.stateOf(pod)
+		busy = o.followStamp(ctx, n, pod, now) || busy
+		state := o.stateOf(pod)
 		present[pod.UID] = state
 		if IsMarked(pod) || state.asked && o.needsWorkload(pod, state) {
 			held = append(held, pod)
@@ -321,7 +344,7 @@ func (o *Owner) pass(ctx context.Context) (busy bool) {
 	for _, pod := range held {
 		o.step(ctx, n, pod, now)
 	}
-	return o.tendTurns(ctx, n, now) || forCordon || len(held) > 0
+	return o.tendTurns(ctx, n, now) || busy || len(held) > 0
 }
 
 // ErrNotUndone says that Undo has to be called again.

@@ -31,11 +31,11 @@ func Preview(ctx context.Context, api API, pods []*corev1.Pod, plan departure.Pl
 		if err := cmp.Or(off, CheckPod(pod), CheckPlan(plan, latest, now)); err != nil {
 			return err
 		}
-		state, err := reader.ReadSpec(ctx, workload.ControllerOf(pod))
+		ref, spec, err := readSpec(ctx, api, reader, workload.ControllerOf(pod))
 		if err != nil {
 			return err
 		}
-		return cmp.Or(checkWorkload(state, plan), checkClaims(ctx, api, pod))
+		return cmp.Or(checkWorkload(ref, &spec, plan), checkClaims(ctx, api, pod))
 	}
 	return func(pod *corev1.Pod, latest time.Time) (bool, string) {
 		if err := check(pod, latest); err != nil {
@@ -43,4 +43,21 @@ func Preview(ctx context.Context, api API, pods []*corev1.Pod, plan departure.Pl
 		}
 		return true, ""
 	}
+}
+
+// readSpec returns the workload of a ReplicaSet's pods, and the spec that their surge goes by.
+func readSpec(ctx context.Context, api API, reader *workload.Reader, set workload.Ref) (workload.Ref, workload.Spec, error) {
+	state, err := reader.ReadSpec(ctx, set)
+	if err != nil {
+		return workload.Ref{}, workload.Spec{}, err
+	}
+	if !state.IsRollout() {
+		return state.Ref, state.Spec, nil
+	}
+	rollout, err := ReadStrategy(ctx, api, state.Ref)
+	if err != nil {
+		return state.Ref, workload.Spec{}, err
+	}
+	spec, err := reader.ReadSet(ctx, set)
+	return state.Ref, spec.UnderRollout(rollout), err
 }

@@ -9,11 +9,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/otherdrain"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
@@ -33,7 +33,7 @@ func (c CannotSurge) Error() string { return string(c) }
 const (
 	// ErrHardSpread is the one reason that a setting in the pod's template removes.
 	ErrHardSpread   = CannotSurge("its DoNotSchedule topology spread would count the old pod; nodeTaintsPolicy: Honor lets it surge")
-	ErrNoDeployment = CannotSurge("it does not belong to a Deployment")
+	ErrNoDeployment = CannotSurge("it does not belong to a Deployment or a Rollout")
 	ErrOff          = CannotSurge("--surge is off")
 )
 
@@ -78,38 +78,38 @@ func checkPodSpec(pod *corev1.Pod) error {
 	return nil
 }
 
-// CheckDeployment returns a CannotSurge if a Deployment's spec rules a surge of its pods out.
-func CheckDeployment(spec *workload.Spec) error {
+// CheckSpec returns a CannotSurge if the spec of a workload of this kind rules a surge of its pods out.
+func CheckSpec(kind string, spec *workload.Spec) error {
 	ignoresCordon := func(c corev1.TopologySpreadConstraint) bool {
 		return ptr.Deref(c.NodeTaintsPolicy, "") != corev1.NodeInclusionPolicyHonor || toleratesCordon(&spec.Placement)
 	}
 	switch {
 	case spec.Replicas == 0:
-		return CannotSurge("its Deployment wants no pods")
+		return CannotSurge("its " + kind + " wants no pods")
 	case spec.Recreate:
-		return CannotSurge("its Deployment's strategy is Recreate")
+		return CannotSurge("its " + kind + "'s strategy is Recreate")
 	case spec.MaxSurge == 0:
-		return CannotSurge("its Deployment has maxSurge: 0")
+		return CannotSurge("its " + kind + " has maxSurge: 0")
 	case spec.Placement.NodeName != "":
-		return errNamesNode
+		return namesNode(kind)
 	case slices.ContainsFunc(hardSpreads(spec), ignoresCordon):
 		return ErrHardSpread
 	}
 	return nil
 }
 
-const errNamesNode = CannotSurge("its Deployment names this node")
+func namesNode(kind string) error { return CannotSurge("its " + kind + " names this node") }
 
-// checkWorkload adds to CheckDeployment that a single pod which selects this node need not wait if a person has asked
+// checkWorkload adds to CheckSpec that a single pod which selects this node need not wait if a person has asked
 // for the drain, or the node will come back. Any other drain keeps it for as long as it can.
-func checkWorkload(state *workload.State, plan departure.Plan) error {
+func checkWorkload(ref workload.Ref, spec *workload.Spec, plan departure.Plan) error {
 	switch {
-	case !state.Is(workload.Deployment):
+	case !ref.Surges():
 		return ErrNoDeployment
-	case (plan.Request != "" || plan.Action == departure.Reboot) && state.Replicas == 1 && workload.SelectsOneHost(&state.Placement):
-		return errNamesNode
+	case (plan.Request != "" || plan.Action == departure.Reboot) && spec.Replicas == 1 && workload.SelectsOneHost(&spec.Placement):
+		return namesNode(ref.Kind)
 	}
-	return CheckDeployment(&state.Spec)
+	return CheckSpec(ref.Kind, spec)
 }
 
 // hardSpreads returns the constraints that the old pod could upset for good, by pushing its replacement into another zone.
@@ -119,12 +119,8 @@ func hardSpreads(spec *workload.Spec) []corev1.TopologySpreadConstraint {
 	})
 }
 
-var cordonTaint = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
-
 func toleratesCordon(spec *corev1.PodSpec) bool {
-	return slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool {
-		return t.ToleratesTaint(klog.Logger{}, &cordonTaint, true)
-	})
+	return !otherdrain.KeepsOff(corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}, spec)
 }
 
 // CheckClaim returns a CannotSurge if two nodes cannot use a claim with these access modes as the pod does.

@@ -25,7 +25,7 @@ func (o *Owner) step(ctx context.Context, n *corev1.Node, pod *corev1.Pod, now t
 		action, why = wait, reason{text: state.status.Note}
 	}
 	switch action {
-	case detach, giveBack, release:
+	case detach, giveBack, release, endHold:
 		look.patchPod(ctx, action)
 	case takeTurn:
 		look.takeTurn(ctx)
@@ -36,6 +36,7 @@ func (o *Owner) step(ctx context.Context, n *corev1.Node, pod *corev1.Pod, now t
 	look.report(why)
 
 	status := eviction.SurgeStatus{Waits: action != evict, Note: why.text, Workload: look.owner}
+	status.Delete = action == evict && look.seen.miscounted && look.seen.spare
 	status.OnlyIfUnready = action == evict && !look.seen.ready && !look.seen.lastMoment
 	if action == giveUp {
 		status.Kept, status.WayOut = true, eviction.AllowDowntime
@@ -50,7 +51,8 @@ func (o *Owner) step(ctx context.Context, n *corev1.Node, pod *corev1.Pod, now t
 // it has also shown every mark that another agent set before.
 func (look *observation) patchIsUnseen() bool {
 	before, now := look.state.patched, look.seen
-	unchanged := before.marked == now.marked && before.detached == now.detached && before.released == now.released
+	unchanged := before.marked == now.marked && before.detached == now.detached && before.released == now.released &&
+		before.held == now.held
 	return look.state.patch.busy() || look.state.evict.busy() || unchanged && look.state.patch.succeededWithin(watchLag)
 }
 
@@ -79,7 +81,11 @@ func (look *observation) changeFor(action action) (change, error) {
 	mark := markOf(look.pod)
 	switch {
 	case action == detach:
-		return look.newMark().detach(), nil
+		mark = look.peers.newMark()
+		mark.Hold = look.newHold()
+		return mark.detach(), nil
+	case action == endHold:
+		return mark.endHold(), nil
 	case !look.terms.leaving && !look.seen.stopping:
 		return undoChange(look.pod)
 	case mark.ReplicaSet.UID == "":
@@ -89,18 +95,19 @@ func (look *observation) changeFor(action action) (change, error) {
 	return mark.giveBack(), nil
 }
 
-// evictPod leaves the call to the drain, if there is one, since that keeps the order and the times.
+// evictPod leaves the call to the agent's own drain, if there is one, since that keeps the order and the times.
 func (look *observation) evictPod(ctx context.Context) {
-	pod, state := look.object, look.state
+	state := look.state
 	switch {
-	case !look.terms.leaving && !state.evict.succeededWithin(watchLag):
-		look.start(ctx, &state.evict, func(ctx context.Context) error { return look.Evict(ctx, pod) }, func(error) {})
-	case look.shared != nil:
+	case look.terms.leaving && !look.terms.othersDrain && look.shared != nil:
 		drain, ref, available := look.drain, look.Ref, min(look.Available(look.now), look.seen.wanted)
 		if available > look.shared.firstSeen.reported {
 			look.shared.firstSeen.reported = available
 			look.reports = append(look.reports, func() { drain.OnAvailable(ref, available) })
 		}
+	case (!look.terms.leaving || look.terms.othersDrain) && !state.evict.succeededWithin(watchLag):
+		spare := Spare{Pod: look.object, Workload: look.owner, Stamp: state.stamp, Delete: look.seen.miscounted}
+		look.start(ctx, &state.evict, func(ctx context.Context) error { return look.Evict(ctx, spare) }, func(error) {})
 	}
 }
 

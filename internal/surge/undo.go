@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -23,13 +24,13 @@ func Marked(pods []*corev1.Pod) []*corev1.Pod {
 // been replaced. If remove fails, the pod goes back after all. A dry run patches nothing.
 func Undo(ctx context.Context, api workload.API, object *corev1.Pod, remove func() error, dryRun bool) (removed bool, err error) {
 	pod := workload.NewPod(object)
-	seen := viewOf(pod)
+	seen := viewOf(pod, time.Now())
 	if seen.detached {
 		state, err := workload.NewReader(api).Read(ctx, pod.Controller())
 		if err != nil && !kube.IsFinal(err) {
 			return false, fmt.Errorf("look for the replacement of %s: %w", workload.Name(object), err)
 		}
-		seen.spare = err == nil && siblings{State: state, object: object, pod: state.Find(pod.UID)}.isUndoneByEviction(pod)
+		seen.spare = err == nil && siblings{State: state, object: object, pod: state.Find(pod.UID)}.peers().isUndoneByEviction(pod)
 	}
 	if action, _ := next(seen, terms{}); action == evict && remove() == nil {
 		return true, nil
@@ -53,10 +54,10 @@ const errNoReplicaSet = CannotSurge("its mark does not say which ReplicaSet it h
 
 // undoChange removes the mark, and gives a detached pod back.
 func undoChange(pod *workload.Pod) (change, error) {
-	if !pod.Detached() {
-		return change{}, nil
-	}
 	mark := markOf(pod)
+	if !pod.Detached() {
+		return change{ended: mark.Hold}, nil
+	}
 	if mark.ReplicaSet.UID == "" {
 		return change{}, errNoReplicaSet
 	}

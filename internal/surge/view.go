@@ -14,10 +14,11 @@ import (
 )
 
 // viewOf returns what the pod alone shows.
-func viewOf(pod *workload.Pod) view {
+func viewOf(pod *workload.Pod, now time.Time) view {
 	seen := view{ready: pod.Ready(), stopping: pod.Stopping(), marked: pod.Marked(), detached: pod.Detached()}
 	seen.deleted = seen.stopping && !pod.Evicted
-	seen.released = markOf(pod).Released && !seen.detached
+	mark := markOf(pod)
+	seen.released, seen.held = mark.Released && !seen.detached, mark.Until.After(now)
 	return seen
 }
 
@@ -39,6 +40,8 @@ type siblings struct {
 	pod    *workload.Pod
 	// since is when the drain began.
 	since, now time.Time
+	// stays is set in another tool's drain, where a pod of this node stays until its own eviction has been put off too.
+	stays bool
 }
 
 func (s siblings) countOthers(match func(*workload.Pod) bool) int {
@@ -64,7 +67,12 @@ func (s siblings) goesEarlier(other *workload.Pod) bool {
 // newMark counts this pod among the available ones.
 func (s siblings) newMark() Mark {
 	set := s.pod.Controller()
-	mark := Mark{ReplicaSet: Controller{set.Name, set.UID}, Deployment: Controller{s.Name, s.UID}}
+	mark := Mark{ReplicaSet: Controller{set.Name, set.UID}}
+	if s.IsRollout() {
+		mark.Rollout = Controller{s.Name, s.UID}
+	} else {
+		mark.Deployment = Controller{s.Name, s.UID}
+	}
 	if available := 1 + s.countOthers(s.isAvailable); available < s.Replicas {
 		mark.Short, mark.Had = s.Replicas-available, available
 	}
@@ -78,7 +86,7 @@ func (s siblings) hasSpare() bool {
 	// A scale-down takes the missing pods first, so it excuses no further one.
 	needed := max(s.Replicas-mark.Short, min(mark.Had, s.Replicas), 1)
 	return s.countOthers(func(other *workload.Pod) bool {
-		stays := !other.Marked() && (!s.isHere(other) || tolerant && other.CreatedSince(s.since))
+		stays := !other.Marked() && (!s.isHere(other) || s.stays || tolerant && other.CreatedSince(s.since))
 		return s.isAvailable(other) && (stays || s.goesLater(other))
 	}) >= needed
 }

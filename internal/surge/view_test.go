@@ -41,3 +41,12 @@ func TestAPodIsSpareOnlyOnceTheDeploymentIsNoShorter(t *testing.T) {
 		}
 	}
 }
+
+func TestASpareOnTheSameNodeCountsOnlyInAnotherToolsDrain(t *testing.T) {
+	s := deploymentOf(1, readyPod("leaving"), 0)
+	s.Pods = append(s.Pods, workload.NewPod(readyPod("leaving")))
+	inOwn := s.hasSpare()
+	if s.stays = true; inOwn || !s.hasSpare() {
+		t.Errorf("it counts in the agent's drain: %t; in another tool's: %t", inOwn, s.hasSpare())
+	}
+}

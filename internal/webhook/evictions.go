@@ -6,9 +6,11 @@ import (
 	"net/http"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/nodesteward/nodesteward/internal/eviction"
 )
@@ -43,9 +45,13 @@ func (w *Webhook) reviewEviction(ctx context.Context, review *admissionv1.Admiss
 		return decision{}, nil
 	}
 	// A StatefulSet may already have put a pod of the same name elsewhere. A conflict tells the agent that the old pod is gone.
-	if o := asked.DeleteOptions; o != nil && o.Preconditions != nil && o.Preconditions.UID != nil && *o.Preconditions.UID != pod.UID {
+	if namesOtherPod(asked.DeleteOptions, pod) {
 		return deny(http.StatusConflict, fmt.Sprintf("pod %s/%s %s", pod.Namespace, pod.Name, eviction.ReplacedMessage)), nil
 	}
 	why := fmt.Sprintf("the agent of node %s may not evict pod %s/%s, which is not on that node", claim[0], pod.Namespace, pod.Name)
 	return deny(http.StatusForbidden, why), nil
+}
+
+func namesOtherPod(options *metav1.DeleteOptions, pod *corev1.Pod) bool {
+	return options != nil && options.Preconditions != nil && ptr.Deref(options.Preconditions.UID, pod.UID) != pod.UID
 }

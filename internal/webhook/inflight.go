@@ -14,7 +14,7 @@ const (
 	// A review takes several times its size in memory once it is decoded. These limits suit the chart's 256 MiB.
 	maxSmallBytes = 4 << 20
 	maxLargeBytes = 8 << 20
-	// queueTimeout is the chart's longest timeoutSeconds, after which the API server has gone on without an answer.
+	// queueTimeout is the chart's timeoutSeconds for a pod's review, after which the API server has gone on without an answer.
 	queueTimeout = 3 * time.Second
 )
 

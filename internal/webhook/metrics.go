@@ -13,6 +13,8 @@ const (
 	hookPods      = "pods"
 	hookWorkloads = "workloads"
 	hookEvictions = "evictions"
+	// Under hookOtherDrains, a denial is an eviction that has been put off.
+	hookOtherDrains = "other-drains"
 
 	resultPatched = "patched"
 	resultAllowed = "allowed"
@@ -58,7 +60,7 @@ func newMetrics(certificates serving.Certificates, linesLost func() uint64) *met
 			Help: "Lines of the log that were dropped, because the output was full or closed.",
 		}, func() float64 { return float64(linesLost()) })
 	}
-	for _, hook := range []string{hookPods, hookWorkloads, hookEvictions} {
+	for _, hook := range []string{hookPods, hookWorkloads, hookEvictions, hookOtherDrains} {
 		m.latency.WithLabelValues(hook)
 		for _, result := range []string{resultPatched, resultAllowed, resultDenied, resultError} {
 			m.requests.WithLabelValues(hook, result)

@@ -27,8 +27,11 @@ type decision struct {
 
 func deny(code int32, message string) decision {
 	reason := metav1.StatusReasonForbidden
-	if code == http.StatusConflict {
+	switch code {
+	case http.StatusConflict:
 		reason = metav1.StatusReasonConflict
+	case http.StatusTooManyRequests:
+		reason = metav1.StatusReasonTooManyRequests
 	}
 	return decision{denial: &metav1.Status{Status: metav1.StatusFailure, Code: code, Reason: reason, Message: message}}
 }
@@ -41,6 +44,7 @@ func (w *Webhook) reviewRoutes() http.Handler {
 	mux.Handle("POST /mutate/pods", w.handle(hookPods, w.reviewPod))
 	mux.Handle("POST /mutate/workloads", w.handle(hookWorkloads, w.reviewWorkload))
 	mux.Handle("POST /validate/evictions", w.handle(hookEvictions, w.reviewEviction))
+	mux.Handle("POST /validate/other-drains", w.handle(hookOtherDrains, w.reviewOtherDrain))
 	return mux
 }
 

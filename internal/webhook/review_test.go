@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/prometheus/client_golang/prometheus/testutil"
@@ -34,7 +35,7 @@ func (noCertificate) Current() *tls.Certificate  { return nil }
 
 func newWebhook(mode lifespan.Mode, objects ...runtime.Object) (*Webhook, kubefake.Client) {
 	api := kubefake.New(objects...)
-	config := Config{Mode: mode, Policy: lifespan.DefaultPolicy(), AgentUser: "agent"}
+	config := Config{Mode: mode, Policy: lifespan.DefaultPolicy(), AgentUser: "agent", SurgeTimeout: 10 * time.Minute}
 	return New(config, api, noCertificate{}, slog.New(slog.DiscardHandler)), api
 }
 

@@ -1,6 +1,6 @@
-// Package webhook is the webhook. It turns a pod's request for days into tolerations, backfills them on
-// objects that were created while it was down, and lets each agent evict only the pods of its own node.
-// It fails open: a request that it cannot check is allowed.
+// Package webhook is the webhook. It puts off other tools' evictions while the agent starts replacements, and lets each
+// agent evict only the pods of its own node. It also turns a pod's request for days into tolerations, and backfills them
+// on objects that were created while it was down. It fails open: a request that it cannot check is allowed.
 package webhook
 
 import (
@@ -26,8 +26,10 @@ type Config struct {
 	Affinity bool
 	// Namespaces selects the namespaces whose pods may ask. Nil selects all.
 	Namespaces labels.Selector
-	// AgentUser is the user whose evictions are checked.
+	// AgentUser is the user whose evictions are confined to one node, and never put off.
 	AgentUser string
+	// SurgeTimeout is the longest that a pod's mark may put an eviction off.
+	SurgeTimeout time.Duration
 	// SyncInterval is the time between backfills, and between checks of the certificate.
 	SyncInterval time.Duration
 	// ShutdownDelay is how long it keeps serving once told to stop, while its Service's endpoints are updated.
@@ -38,8 +40,8 @@ type Config struct {
 
 // API is what the webhook reads and patches.
 type API interface {
+	HoldsAPI
 	Namespaces() kube.Namespaces
-	Pods(namespace string) kube.Pods
 	DaemonSets(namespace string) kube.DaemonSets
 	Deployments(namespace string) kube.Deployments
 }
@@ -52,6 +54,7 @@ type Webhook struct {
 	log          *slog.Logger
 	metrics      *metrics
 	inFlight     inFlight
+	holds        *Holds
 }
 
 // New returns a webhook that Run serves.
@@ -59,5 +62,6 @@ func New(config Config, api API, certificates serving.Certificates, log *slog.Lo
 	return &Webhook{
 		config: config, api: api, certificates: certificates, log: log,
 		metrics: newMetrics(certificates, config.LogLinesLost), inFlight: newInFlight(),
+		holds: &Holds{API: api, Longest: config.SurgeTimeout},
 	}
 }

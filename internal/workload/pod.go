@@ -40,6 +40,12 @@ func Finished(pod *corev1.Pod) bool {
 	return Exited(pod) && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0
 }
 
+// EvictedAt returns when a pod that is stopping was evicted through the API. The time is in whole seconds.
+func EvictedAt(pod *corev1.Pod) (at time.Time, evicted bool) {
+	c := Condition(pod, corev1.DisruptionTarget)
+	return c.LastTransitionTime.Time, pod.DeletionTimestamp != nil && c.Reason == "EvictionByEvictionAPI"
+}
+
 // RunsToEnd reports whether the pod is meant to finish, as a Job's or a CI runner's is.
 func RunsToEnd(pod *corev1.Pod) bool {
 	return pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
@@ -114,7 +120,7 @@ func (p *Pod) Live() bool { return p.Detail == nil || !p.stopping && !p.exited }
 func (p *Pod) Marked() bool { return p.Detail != nil && p.Mark != "" }
 
 // Detached reports whether a surge has taken the pod from its ReplicaSet.
-func (p *Pod) Detached() bool { return p.Marked() && p.Controller().Is(Deployment) }
+func (p *Pod) Detached() bool { return p.Marked() && p.Controller().Surges() }
 
 // CreatedSince goes by whole seconds, as timestamps do.
 func (p *Pod) CreatedSince(t time.Time) bool { return p.created >= t.Unix() }

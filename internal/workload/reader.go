@@ -142,6 +142,18 @@ func (r *Reader) ReadSpec(ctx context.Context, controller Ref) (*State, error) {
 	})
 }
 
+// ReadSet returns a ReplicaSet's own spec, which is zero if it is gone.
+func (r *Reader) ReadSet(ctx context.Context, set Ref) (Spec, error) {
+	found, err := kinds(r.api, set.Namespace)[ReplicaSet].get(ctx, set.Name)
+	if err != nil {
+		return Spec{}, fmt.Errorf("read %s: %w", set, err)
+	}
+	if len(found) == 0 {
+		return Spec{}, nil
+	}
+	return *found[0], nil
+}
+
 // ReadAhead reads the controllers' workloads a few at a time, so that Read has them.
 func (r *Reader) ReadAhead(ctx context.Context, controllers []Ref) error {
 	return readEach(ctx, controllers, r.Read)

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
 // Ref names a controller. The zero Ref stands for none.
@@ -34,12 +36,21 @@ const AppsVersion = "apps/v1"
 // Is reports whether the controller is of this kind in the apps group.
 func (r Ref) Is(kind string) bool { return r.Kind == kind && r.APIVersion == AppsVersion }
 
+// Rollout is the kind of Argo Rollouts.
+const Rollout = "Rollout"
+
+// IsRollout reports whether the controller is one of Argo's.
+func (r Ref) IsRollout() bool { return r.Kind == Rollout && r.APIVersion == kube.RolloutVersion }
+
+// Surges reports whether a pod of this workload can be taken from its ReplicaSet, and given to the workload itself.
+func (r Ref) Surges() bool { return r.Is(Deployment) || r.IsRollout() }
+
 // IsZero reports whether there is no controller.
 func (r Ref) IsZero() bool { return r == Ref{} }
 
 func (r Ref) String() string { return r.Kind + " " + r.Namespace + "/" + r.Name }
 
-// ControllerOf returns an object's own controller. That of a surged pod is its Deployment.
+// ControllerOf returns an object's own controller. That of a surged pod is its workload.
 func ControllerOf(object metav1.Object) Ref {
 	owner := metav1.GetControllerOfNoCopy(object)
 	if owner == nil {

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
+
+	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
 // Spec is what a workload's own object says.
@@ -21,7 +23,7 @@ type Spec struct {
 	// MaxSurge is how many extra pods a Deployment allows. Recreate is set if that is its strategy.
 	MaxSurge int
 	Recreate bool
-	// CreateError is why a Deployment's ReplicaSet last failed to create a pod.
+	// CreateError is why a ReplicaSet last failed to create a pod.
 	CreateError string
 	// Placement is the part of the pod template that says where a pod may run.
 	Placement corev1.PodSpec
@@ -48,11 +50,8 @@ func SpecOfDeployment(d *appsv1.Deployment) *Spec {
 	spec := newSpec(d, d.Spec.Replicas, d.Spec.MinReadySeconds, d.Spec.Selector, &d.Spec.Template.Spec)
 	spec.Recreate = d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType
 	if !spec.Recreate {
-		update, quarter := ptr.Deref(d.Spec.Strategy.RollingUpdate, appsv1.RollingUpdateDeployment{}), intstr.FromString("25%")
-		// The API server has validated both.
-		spec.MaxSurge, _ = intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(update.MaxSurge, quarter), spec.Replicas, true)
-		unavailable := intstr.ValueOrDefault(update.MaxUnavailable, quarter)
-		spec.Allowance, _ = intstr.GetScaledValueFromIntOrPercent(unavailable, spec.Replicas, false)
+		update := ptr.Deref(d.Spec.Strategy.RollingUpdate, appsv1.RollingUpdateDeployment{})
+		spec.setStrategy(update.MaxSurge, update.MaxUnavailable)
 	}
 	for _, c := range d.Status.Conditions {
 		if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue {
@@ -60,6 +59,22 @@ func SpecOfDeployment(d *appsv1.Deployment) *Spec {
 		}
 	}
 	return spec
+}
+
+// setStrategy has the defaults of Deployments and canary Rollouts. A share that does not parse allows nothing.
+func (s *Spec) setStrategy(maxSurge, maxUnavailable *intstr.IntOrString) {
+	quarter := intstr.FromString("25%")
+	s.MaxSurge, _ = intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(maxSurge, quarter), s.Replicas, true)
+	s.Allowance, _ = intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(maxUnavailable, quarter), s.Replicas, false)
+}
+
+// UnderRollout returns the spec of a ReplicaSet with the strategy of its Rollout. Blue-green doubles the pods, and loses none.
+func (s Spec) UnderRollout(rollout *kube.Rollout) Spec {
+	s.MaxSurge, s.Allowance = s.Replicas, 0
+	if canary := rollout.Spec.Strategy.Canary; canary != nil {
+		s.setStrategy(canary.MaxSurge, canary.MaxUnavailable)
+	}
+	return s
 }
 
 // SpecOfStatefulSet reads a StatefulSet.
@@ -71,6 +86,11 @@ func SpecOfStatefulSet(set *appsv1.StatefulSet) *Spec {
 func SpecOfReplicaSet(set *appsv1.ReplicaSet) *Spec {
 	spec := newSpec(set, set.Spec.Replicas, set.Spec.MinReadySeconds, set.Spec.Selector, &set.Spec.Template.Spec)
 	spec.workload = OfReplicaSet(set)
+	for _, c := range set.Status.Conditions {
+		if c.Type == appsv1.ReplicaSetReplicaFailure && c.Status == corev1.ConditionTrue {
+			spec.CreateError = c.Message
+		}
+	}
 	return spec
 }
 

@@ -20,6 +20,8 @@ type State struct {
 	Pods []*Pod
 
 	unreadable bool
+	// sets holds the ReplicaSets of a kind that cannot be read.
+	sets []*Spec
 }
 
 // withSpec returns the state of a kind that can be read, as yet without pods. Found holds the object of that name, if there is one.
@@ -42,7 +44,7 @@ func withoutSpec(ref Ref, sets []*Spec, pods []*Pod) *State {
 	own := map[types.UID]bool{ref.UID: true}
 	for _, set := range sets {
 		if set.workload.UID == ref.UID {
-			own[set.uid] = true
+			own[set.uid], s.sets = true, append(s.sets, set)
 			s.Replicas, s.MinReady = s.Replicas+set.Replicas, max(s.MinReady, set.MinReady)
 		}
 	}
@@ -55,6 +57,16 @@ func withoutSpec(ref Ref, sets []*Spec, pods []*Pod) *State {
 		}
 	}
 	return s
+}
+
+// OfSet returns the part of a Rollout that is one ReplicaSet. A Service selects just one of those, so a canary's or a preview's
+// pod cannot stand in for a stable one. setOf names a pod's ReplicaSet, or the one that it was taken from.
+func (s *State) OfSet(set types.UID, setOf func(*Pod) types.UID) *State {
+	part := &State{Ref: s.Ref, Pods: slices.DeleteFunc(slices.Clone(s.Pods), func(pod *Pod) bool { return setOf(pod) != set })}
+	if i := slices.IndexFunc(s.sets, func(spec *Spec) bool { return spec.uid == set }); i >= 0 {
+		part.Spec = *s.sets[i]
+	}
+	return part
 }
 
 // addPods takes those of the selected pods that are the workload's own. Selectors can overlap.

@@ -12,6 +12,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/retry"
@@ -159,6 +160,8 @@ type Budget struct {
 	selector labels.Selector
 	// Closed is set if it allows no disruption.
 	Closed bool
+	// CountsReplicas is set if it goes by the replicas of its pods' controllers, and not by a fixed number.
+	CountsReplicas bool
 }
 
 // NewBudget keeps what is needed of a budget.
@@ -167,7 +170,8 @@ func NewBudget(from *policyv1.PodDisruptionBudget) Budget {
 	if err != nil {
 		selector = labels.Nothing() // as the eviction API takes it
 	}
-	return Budget{selector, from.Status.DisruptionsAllowed == 0}
+	least := from.Spec.MinAvailable
+	return Budget{selector, from.Status.DisruptionsAllowed == 0, from.Spec.MaxUnavailable != nil || least != nil && least.Type == intstr.String}
 }
 
 // Selects reports whether the budget covers a pod of its namespace.

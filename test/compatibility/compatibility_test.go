@@ -13,6 +13,13 @@ import (
 
 const release = "v0.2.0"
 
+// removed has the lines that have gone on purpose, each with the words of its upgrade step in the changelog.
+var removed = map[string]string{
+	"flag run --surge-on-cordon = bool":     "`--surge-on-cordon`",
+	"chart-default .surge.onCordon = false": "`surge.onCordon`",
+	"go agent.Config.SurgeOnCordon = bool":  "`agent.Config.SurgeOnCordon`",
+}
+
 var freeze = flag.String("freeze", "", "write this checkout's list to the file, instead of testing it")
 
 // list holds one line for each thing that a user may depend on. A line's value, if it has one, follows " = ".
@@ -35,8 +42,9 @@ func TestNothingThatWasReleasedChanges(t *testing.T) {
 		return
 	}
 
+	changelog := readFile(t, "../../CHANGELOG.md")
 	for _, line := range strings.Split(strings.TrimSpace(readFile(t, "testdata/"+release+".txt")), "\n") {
-		if slices.Contains(today, line) {
+		if step, found := removed[line]; slices.Contains(today, line) || found && strings.Contains(changelog, step) {
 			continue
 		}
 		name, was, _ := strings.Cut(line, " = ")

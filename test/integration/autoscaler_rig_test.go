@@ -5,9 +5,6 @@ package integration
 import (
 	"flag"
 	"maps"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"testing"
 
@@ -17,7 +14,6 @@ import (
 
 	"github.com/nodesteward/nodesteward/test/lab"
 	"github.com/nodesteward/nodesteward/test/lab/autoscalerfake"
-	"github.com/nodesteward/nodesteward/test/lab/bench"
 	"github.com/nodesteward/nodesteward/test/lab/imdsfake"
 	"github.com/nodesteward/nodesteward/test/lab/nodegroups"
 )
@@ -43,8 +39,8 @@ func newAutoscaled(t *testing.T, kinds ...machines) *autoscaled {
 		t.Fatal("run make test-autoscaler AUTOSCALER=path; docs/testing.md says what to build")
 	}
 	// Built with another provider, the autoscaler would call a real cloud.
-	must(t, bench.RequireIsolation())
-	must(t, bench.RaiseLoopback())
+	must(t, lab.RequireIsolation())
+	must(t, lab.RaiseLoopback())
 	a := &autoscaled{scene: newPrivateScene(t, lab.Options{}), templates: map[string]*corev1.Node{}}
 	var groups []nodegroups.Group
 	for _, kind := range kinds {
@@ -76,21 +72,10 @@ func (a *autoscaled) launch(group string) *lab.Node {
 	})
 }
 
-// startAutoscaler waits until it has run once. It looks every 2 s, and removes a node that has been unneeded for 6 s.
+// startAutoscaler waits until it has run once.
 func (a *autoscaled) startAutoscaler(flags ...string) {
 	a.t.Helper()
-	dir := a.t.TempDir()
-	config := filepath.Join(dir, "cloud.yaml")
-	must(a.t, os.WriteFile(config, []byte("address: "+a.cloud.Address+"\n"), 0o600))
-	address, err := lab.FreeAddress(lab.LoopbackIP())
-	must(a.t, err)
-	cmd := exec.Command(*autoscalerPath, append([]string{
-		"--cloud-provider=externalgrpc", "--cloud-config=" + config, "--kubeconfig=" + a.Kubeconfig, "--address=" + address,
-		"--leader-elect=false", "--scan-interval=2s", "--scale-down-unneeded-time=6s", "--scale-down-delay-after-add=0s",
-		"--unremovable-node-recheck-timeout=2s", "--node-delete-delay-after-taint=0s", "--v=2",
-	}, flags...)...)
-	cmd.Env = []string{"HOME=" + dir, "GCE_METADATA_HOST=127.0.0.1:1"}
-	process, err := a.StartProcess(cmd, filepath.Join(dir, "log"))
+	process, err := a.cloud.StartAutoscaler(a.Cluster, *autoscalerPath, flags...)
 	must(a.t, err)
 	a.t.Cleanup(func() {
 		if process.Kill(); a.t.Failed() {

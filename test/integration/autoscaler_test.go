@@ -15,6 +15,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/internal/startup"
 	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/otherdrains"
 )
 
 func TestAutoscalerBringsANodeFromAnotherPoolWhileTheOldPodServes(t *testing.T) {
@@ -121,5 +122,15 @@ func TestAutoscalerIsNotHeldBackByADeletedNode(t *testing.T) {
 	t.Logf("the autoscaler asked for a node %s after the notice", time.Since(noticed).Round(100*time.Millisecond))
 	if a.waitNodeDeleted(old); time.Now().After(deadline) {
 		t.Error("the Node outlived its machine")
+	}
+}
+
+func TestAutoscalerScalesDownWithoutLeavingAServiceShort(t *testing.T) {
+	a := newAutoscaled(t, pair(otherdrains.Group))
+	a.launch(otherdrains.Group)
+	a.startAutoscaler()
+	result, err := otherdrains.ScaleDown(a.ctx, a.Cluster, a.cloud, otherdrains.Options{Protected: true})
+	if err != nil || result.Short > 0 || result.Bought > 0 {
+		t.Errorf("got %+v (%v)", result, err)
 	}
 }

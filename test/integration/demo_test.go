@@ -36,7 +36,7 @@ func TestDemoShowsAWholeDeparture(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v\n%s", err, &out)
 	}
-	if !containsAll(out.String(), "the scheduler picks node-c", "last safe moment", "kubelet stopped", "Node deleted", "9 pods",
+	if !containsAll(out.String(), "cart under kubectl drain: 0 of", "node/node-d drained", "the scheduler picks node-c", "last safe moment", "kubelet stopped", "Node deleted", "9 pods",
 		"while the old pod still serves", "requests to search FAIL", "requests to search are served again") {
 		t.Errorf("the demo printed:\n%s", &out)
 	}
@@ -70,7 +70,7 @@ func TestDemoCleansUpWhenInterrupted(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 
-	if _, err := demo.Run(ctx, &demoWatcher{words: "Each node says", then: interrupt}); !errors.Is(err, context.Canceled) {
+	if _, err := demo.Run(ctx, &demoWatcher{words: "Someone runs kubectl", then: interrupt}); !errors.Is(err, context.Canceled) {
 		t.Errorf("the demo ended with %v", err)
 	}
 	if left, err := os.ReadDir(dir); len(left) > 0 || err != nil {

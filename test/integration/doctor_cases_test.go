@@ -51,6 +51,12 @@ func doctorCases() map[string]doctorCase {
 				return []string{"other-handler warning DaemonSet handler/nth"}
 			}
 		},
+		"others": func(s doctorSite) func() []string {
+			return func() []string {
+				s.webhook.Kill()
+				return []string{"eviction-webhook warning ValidatingWebhookConfiguration " + s.webhook.Name}
+			}
+		},
 		"kured": func(s doctorSite) func() []string {
 			return func() []string {
 				s.must(s.cluster.RunDaemonSet(s.Context(), s.namespace, lab.DaemonSet("kured", lab.TolerateAll(), doctorRuns("kubereboot/kured"))))
@@ -86,10 +92,10 @@ func doctorCases() map[string]doctorCase {
 			}
 		},
 		"placement": func(s doctorSite) func() []string {
-			// A surge solves both the one replica and its budget.
 			s.deploy(lab.Deployment("web", 1))
-			s.must(s.cluster.ApplyBudget(s.Context(), s.namespace, lab.Budget("web", 1)))
 			return func() []string {
+				// A surge solves both the one replica and its budget, which is then of no use.
+				s.must(s.cluster.ApplyBudget(s.Context(), s.namespace, lab.Budget("web", 1)))
 				// This node has no agent, which would take a mark off at once.
 				alone, err := s.cluster.AddNode(s.Context(), "alone", lab.NodeLabel("pool", "alone"), func(n *corev1.Node) {
 					n.Spec.Taints = []corev1.Taint{{Key: "pool", Effect: corev1.TaintEffectNoSchedule}}
@@ -104,6 +110,7 @@ func doctorCases() map[string]doctorCase {
 				return []string{
 					"agent-missing warning Node alone", "no-room warning Node alone", "same-node warning Deployment placement/pool",
 					"pinned warning Deployment placement/fixed", "surge-leftover warning Pod placement/" + marked,
+					"budget-needless warning PodDisruptionBudget placement/web",
 				}
 			}
 		},

@@ -28,6 +28,7 @@ type doctorRig struct {
 	*testing.T
 	cluster *lab.Cluster
 	agents  map[string]*lab.Agent
+	webhook *lab.Webhook
 	// aws answers DescribeAutoScalingGroups with one group, which has the zone tag and EC2 health checks unless faultyGroup is set.
 	aws         *httptest.Server
 	faultyGroup atomic.Bool
@@ -36,7 +37,7 @@ type doctorRig struct {
 func newDoctorRig(t *testing.T) *doctorRig {
 	s := newPrivateScene(t, lab.Options{})
 	cluster := s.Cluster
-	r := &doctorRig{T: t, cluster: cluster, agents: map[string]*lab.Agent{}}
+	r := &doctorRig{T: t, cluster: cluster, agents: map[string]*lab.Agent{}, webhook: s.evictionWebhook()}
 	r.aws = httptest.NewServer(http.HandlerFunc(r.serveGroups))
 	t.Cleanup(r.aws.Close)
 

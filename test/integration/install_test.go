@@ -14,6 +14,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -92,18 +93,57 @@ func installRouteWebhook(s *scene, node *lab.Node) {
 	_, err := s.Client.CoreV1().Services(lab.AgentNamespace).Patch(s.ctx, name, types.MergePatchType,
 		fmt.Appendf(nil, `{"spec":{"type":"ExternalName","externalName":%q}}`, node.IP), metav1.PatchOptions{})
 	must(s.t, err)
-	setPorts := func(hooks int) []byte {
-		var ops []string
-		for i := range hooks {
-			ops = append(ops, fmt.Sprintf(`{"op":"replace","path":"/webhooks/%d/clientConfig/service/port","value":9443}`, i))
-		}
-		return []byte("[" + strings.Join(ops, ",") + "]")
-	}
 	api := s.Client.AdmissionregistrationV1()
-	_, err = api.MutatingWebhookConfigurations().Patch(s.ctx, name, types.JSONPatchType, setPorts(4), metav1.PatchOptions{})
+	if mutating, err := api.MutatingWebhookConfigurations().Get(s.ctx, name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		must(s.t, err)
+		for _, hook := range mutating.Webhooks {
+			*hook.ClientConfig.Service.Port = 9443
+		}
+		_, err = api.MutatingWebhookConfigurations().Update(s.ctx, mutating, metav1.UpdateOptions{})
+		must(s.t, err)
+	}
+	validating, err := api.ValidatingWebhookConfigurations().Get(s.ctx, name, metav1.GetOptions{})
 	must(s.t, err)
-	_, err = api.ValidatingWebhookConfigurations().Patch(s.ctx, name, types.JSONPatchType, setPorts(1), metav1.PatchOptions{})
+	for _, hook := range validating.Webhooks {
+		*hook.ClientConfig.Service.Port = 9443
+	}
+	_, err = api.ValidatingWebhookConfigurations().Update(s.ctx, validating, metav1.UpdateOptions{})
 	must(s.t, err)
+}
+
+// The default chart, with its own certificate and both replicas on the only worker.
+func TestInstallByDefaultProtectsServicesAndBlocksNoDrain(t *testing.T) {
+	s := newPrivateScene(t, lab.Options{})
+	node := s.node("a")
+	_, err := installHelm(s, "install", "nodesteward", installChart, "--create-namespace", "--set=imdsEndpoint="+node.IMDS.URL+",systemd.enabled=false")
+	must(t, err)
+	installRouteWebhook(s, node)
+	probe := func() string { return s.exec("doctor").Stdout }
+	installRun(s, node, "agent")
+	s.eventually("doctor to miss the webhook", func() error {
+		return lab.Want(containsAll(probe(), "eviction-webhook", "did not answer"), "it says %s", probe())
+	})
+	webhook := installRun(s, node, "webhook")
+	s.eventually("doctor to hear the webhook", func() error { return lab.Want(!containsAll(probe(), "eviction-webhook"), "it says %s", probe()) })
+
+	s.service("web", 1, node)
+	s.service("stuck", 1, node, template(lab.Select(corev1.LabelOSStable, "linux")))
+	if pod := s.livePods("web")[0]; len(pod.Spec.Tolerations) != 2 || len(s.getNode(node).Spec.Taints) > 0 {
+		t.Errorf("a pod has the tolerations %v, and the node the taints %v", pod.Spec.Tolerations, s.getNode(node).Spec.Taints)
+	}
+	s.node("windows", lab.NodeLabel(corev1.LabelOSStable, "windows")) // it takes web, and not the webhook
+	s.waitDrained(s.kubectlDrain(node, "--pod-selector=app=web"))
+	s.expectNeverBelow("web", 1)
+
+	// With nowhere to go, the webhook's own pods leave first, and then nothing holds the rest.
+	drain := s.kubectlDrain(node)
+	s.eventually("the webhook's pods to be evicted", func() error {
+		return lab.Want(!slices.ContainsFunc(node.Runs(), func(run lab.PodRun) bool {
+			return run.Serving() && run.Pod.Labels["app.kubernetes.io/component"] == "webhook"
+		}), "one serves")
+	})
+	webhook.Kill()
+	s.waitDrained(drain)
 }
 
 // One release's whole life, in the mode that can do most harm, with each part under its own RBAC.

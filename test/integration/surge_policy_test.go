@@ -65,7 +65,8 @@ func policyTarget(s *scene, name string, options ...lab.PodOption) {
 
 // wantOnlyOwnerAndMark tries every kind of change on a policyTarget.
 func (p policyPods) wantOnlyOwnerAndMark(name string) {
-	for _, patch := range []string{policySetMark, policyRemoveMark, policyAddOwner("apps/v1", "Deployment"), policyAddOwner("apps/v1", "ReplicaSet")} {
+	for _, patch := range []string{policySetMark, policyRemoveMark, policyAddOwner("apps/v1", "Deployment"), policyAddOwner("apps/v1", "ReplicaSet"),
+		policyAddOwner("argoproj.io/v1alpha1", "Rollout"), `{"metadata":{"annotations":{"karpenter.sh/do-not-disrupt":"1m"}}}`} {
 		if err := p.patch(name, patch); err != nil {
 			p.t.Errorf("%s: %v", patch, err)
 		}
@@ -77,7 +78,7 @@ func (p policyPods) wantOnlyOwnerAndMark(name string) {
 		`{"metadata":{"annotations":{"team":"b"}}}`, `{"metadata":{"annotations":{"new":""}}}`, `{"metadata":{"annotations":null}}`,
 		`{"metadata":{"annotations":{"` + surge.OptOutAnnotation + `":"false"}}}`,
 		`{"metadata":{"finalizers":["example.com/more"]}}`, `{"metadata":{"finalizers":null}}`, `{"metadata":{"generateName":"other-"}}`,
-		policyAddOwner("apps/v1", "DaemonSet"), policyAddOwner("example.com/v1", "Deployment"), `{"metadata":{"ownerReferences":null}}`,
+		policyStamp, policyAddOwner("apps/v1", "DaemonSet"), policyAddOwner("example.com/v1", "Deployment"), `{"metadata":{"ownerReferences":null}}`,
 		`{"metadata":{"ownerReferences":[{"uid":"foreign","apiVersion":"apps/v1"}]}}`,
 	} {
 		if err := policyDenied(p.patch(name, patch)); err != nil {

@@ -11,7 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodesteward/nodesteward/internal/otherdrain"
 	"github.com/nodesteward/nodesteward/internal/surge"
+	"github.com/nodesteward/nodesteward/internal/workload"
 	"github.com/nodesteward/nodesteward/test/lab"
 )
 
@@ -45,11 +47,7 @@ func (s *scene) patchDeployment(name, patch string) {
 // setFull makes a node take no pod, or take them again, so that a test decides when a replacement can start.
 func (s *scene) setFull(node *lab.Node, full bool) {
 	s.t.Helper()
-	must(s.t, node.Update(s.ctx, func(n *corev1.Node) {
-		if n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == "full" }); full {
-			n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: "full", Effect: corev1.TaintEffectNoSchedule})
-		}
-	}))
+	s.taint(node, "full", full)
 }
 
 // livePods returns an app's pods that have not begun to stop.
@@ -75,7 +73,8 @@ func (s *scene) waitSettled(app string, pods int) {
 	s.eventually(app+" to settle", func() error {
 		live := s.livePods(app)
 		odd := slices.ContainsFunc(live, func(pod corev1.Pod) bool {
-			return surge.IsMarked(&pod) || metav1.GetControllerOf(&pod).Kind == "Deployment" || pod.Status.Phase != corev1.PodRunning
+			return surge.IsMarked(&pod) || otherdrain.IsStamped(&pod) || workload.ControllerOf(&pod).Surges() ||
+				pod.Status.Phase != corev1.PodRunning
 		})
 		return lab.Want(len(live) == pods && !odd, "it has %d pods, and one that is marked or not running: %t", len(live), odd)
 	})

@@ -5,8 +5,6 @@ package integration
 import (
 	"fmt"
 	"net/http"
-	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -21,7 +19,6 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/surge"
 	"github.com/nodesteward/nodesteward/test/lab"
-	"github.com/nodesteward/nodesteward/test/lab/parts"
 )
 
 func TestSurgeKeepsEveryServiceAtFullStrength(t *testing.T) {
@@ -223,52 +220,6 @@ func TestSurgeThatIsRefusedEvictsAndSaysWhy(t *testing.T) {
 	s.signalledBy(node, "web", spotNotice(node, 2*time.Minute).Add(-80*time.Second))
 	s.waitEvent(node, "SurgeFailed", "refused", "a policy forbids it")
 	s.waitMetric(agent, 1, "surges_total", "outcome=refused")
-}
-
-func TestSurgeOnCordonLetsKubectlDrainFinish(t *testing.T) {
-	s := newScene(t)
-	node, spare := s.node("a"), s.node("b")
-	s.service("web", 1, node)
-	s.budget("web", 1)
-	s.service("free", 1, node)
-	s.service("protected", 1, node, template(lab.Annotation(departure.DoNotDisruptAnnotation, "true")))
-	s.budget("protected", 1)
-	s.agent(node, "--surge-on-cordon")
-	cordon := func(on bool) { must(t, node.Update(s.ctx, func(n *corev1.Node) { n.Spec.Unschedulable = on })) }
-
-	s.setFull(spare, true)
-	cordon(true)
-	s.waitSurged("web", 2)
-	s.consistently(2*time.Second, "only the held pod to surge", func() error {
-		return lab.Want(len(s.livePods("free")) == 1 && len(s.livePods("protected")) == 1, "another has")
-	})
-	cordon(false)
-	s.waitSettled("web", 1)
-	old := slices.ContainsFunc(node.RunsOf("web"), lab.PodRun.Serving)
-	must(t, lab.Want(old, "no pod serves on the node"))
-
-	s.setFull(spare, false)
-	kubectl, err := parts.Find(s.ctx, "kubectl")
-	must(t, err)
-	drain := exec.CommandContext(s.ctx, kubectl, "drain", node.Name, "--kubeconfig="+s.Kubeconfig, "--pod-selector=app=web", "--timeout=2m", "--cache-dir="+t.TempDir())
-	if output, err := drain.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
-	s.waitSettled("web", 1)
-	s.expectNeverBelow("web", 1)
-}
-
-func TestSurgeOnCordonEndsAtItsTimeout(t *testing.T) {
-	s := newScene(t)
-	node := s.node("a")
-	s.service("web", 1, node)
-	s.budget("web", 1)
-	s.agent(node, "--surge-on-cordon", "--surge-timeout=15s")
-
-	must(t, node.Update(s.ctx, func(n *corev1.Node) { n.Spec.Unschedulable = true }))
-	s.waitSurged("web", 2)
-	s.waitSettled("web", 1)
-	must(t, lab.Want(node.Run("web").Serving(), "the pod was signalled"))
 }
 
 func TestStatefulSetWithNoBudgetLosesOnePodAtATime(t *testing.T) {

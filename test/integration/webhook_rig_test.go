@@ -3,11 +3,9 @@
 package integration
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"net/http"
 	"os/exec"
 	"path/filepath"
@@ -19,8 +17,6 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/yaml"
-	sigsyaml "sigs.k8s.io/yaml"
 
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/test/lab"
@@ -65,20 +61,9 @@ func webhookChart(s *scene, namespace string, values ...string) []byte {
 // webhookRendered returns the manifest's object of a kind.
 func webhookRendered[T any](s *scene, manifest []byte, kind string) *T {
 	s.t.Helper()
-	documents := yaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(manifest)))
-	for {
-		document, err := documents.Read()
-		if errors.Is(err, io.EOF) {
-			s.t.Fatalf("the chart renders no %s", kind)
-		}
-		var meta metav1.TypeMeta
-		must(s.t, errors.Join(err, sigsyaml.Unmarshal(document, &meta)))
-		if meta.Kind == kind {
-			object := new(T)
-			must(s.t, sigsyaml.Unmarshal(document, object))
-			return object
-		}
-	}
+	object, err := lab.Rendered[T](manifest, kind)
+	must(s.t, err)
+	return object
 }
 
 // webhookKubeconfig returns the path of a kubeconfig for a service account.
@@ -96,6 +81,7 @@ func webhookInstall(s *scene, namespace string, values ...string) *webhookRig {
 	s.t.Helper()
 	r := &webhookRig{scene: s, ip: lab.LoopbackIP()}
 	r.manifest = webhookChart(s, namespace, append(values, "webhook.enabled=true")...)
+	must(s.t, s.Apply(s.ctx, bytes.NewReader(r.manifest), "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"))
 	r.address = r.freeAddress()
 	deployment := webhookRendered[appsv1.Deployment](s, r.manifest, "Deployment")
 	r.name = deployment.Name
@@ -110,7 +96,9 @@ func webhookInstall(s *scene, namespace string, values ...string) *webhookRig {
 		byURL(&mutating.Webhooks[i].ClientConfig)
 	}
 	validating := webhookRendered[registrationv1.ValidatingWebhookConfiguration](s, r.manifest, "ValidatingWebhookConfiguration")
-	byURL(&validating.Webhooks[0].ClientConfig)
+	for i := range validating.Webhooks {
+		byURL(&validating.Webhooks[i].ClientConfig)
+	}
 
 	api := s.Client.AdmissionregistrationV1()
 	_, mutatingErr := api.MutatingWebhookConfigurations().Create(s.ctx, mutating, metav1.CreateOptions{})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -16,6 +17,8 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
 )
 
 // AgentOptions adjusts an agent. The zero value is the usual one.
@@ -119,6 +122,17 @@ func (a *Agent) Restart(ctx context.Context) error {
 // WaitReady waits until /readyz is 200.
 func (a *Agent) WaitReady(ctx context.Context) error {
 	return a.WaitUntil(ctx, "the agent to be ready", func() error { return a.Expect(ctx, "/readyz", http.StatusOK) })
+}
+
+// WaitReported is WaitReady, and waits until the agent's report is on its Node, where the webhook looks for it.
+func (a *Agent) WaitReported(ctx context.Context) error {
+	return a.WaitUntil(ctx, "the agent's report", func() error {
+		n, err := a.Node.Get(ctx)
+		if err != nil {
+			return err
+		}
+		return errors.Join(Want(n.Annotations[departure.ReportAnnotation] != "", "there is none"), a.Expect(ctx, "/readyz", http.StatusOK))
+	})
 }
 
 // Kubeconfig returns the path of the agent's kubeconfig.

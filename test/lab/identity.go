@@ -1,12 +1,11 @@
 package lab
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"slices"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -30,18 +29,13 @@ const (
 
 const credentialLabel = "lab.nodesteward.dev/credential"
 
-// applyAgentRules installs the shipped account, RBAC and admission policy, and no workload.
+// applyAgentRules installs the shipped accounts, RBAC and admission policies, and no workload.
 func (c *Cluster) applyAgentRules() error {
-	root, err := Root()
+	manifest, err := shippedManifest()
 	if err != nil {
 		return err
 	}
-	manifest, err := os.Open(filepath.Join(root, "deploy", "nodesteward.yaml"))
-	if err != nil {
-		return err
-	}
-	defer manifest.Close()
-	return c.Apply(c.ctx, manifest, "Namespace", "ServiceAccount", "ClusterRole", "ClusterRoleBinding",
+	return c.Apply(c.ctx, bytes.NewReader(manifest), "Namespace", "ServiceAccount", "ClusterRole", "ClusterRoleBinding",
 		"Role", "RoleBinding", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
 }
 

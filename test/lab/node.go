@@ -86,6 +86,25 @@ func (c *Cluster) AddNode(ctx context.Context, name string, options ...NodeOptio
 	})
 }
 
+// AdoptNode starts a machine for a Node that someone else has created. Pods may be bound to it already.
+func (c *Cluster) AdoptNode(ctx context.Context, name string) (*Node, error) {
+	// The name may be too long for a label.
+	n, err := c.AddNode(ctx, name, func(node *corev1.Node) { delete(node.Labels, corev1.LabelHostname) })
+	if err != nil {
+		return nil, err
+	}
+	bound, err := c.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + name})
+	if err != nil {
+		return nil, err
+	}
+	for _, pod := range bound.Items {
+		if !slices.ContainsFunc(n.Runs(), func(run PodRun) bool { return run.Pod.UID == pod.UID }) {
+			n.observe(&pod, false)
+		}
+	}
+	return n, nil
+}
+
 func (n *Node) describe() *corev1.Node {
 	room := corev1.ResourceList{
 		corev1.ResourceCPU: resource.MustParse("16"), corev1.ResourceMemory: resource.MustParse("64Gi"),

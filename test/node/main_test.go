@@ -45,7 +45,7 @@ func runIsolated(ctx context.Context) error {
 	if err := vnode.CheckHost(); err != nil {
 		return err
 	}
-	for _, program := range []string{"etcd", "kube-apiserver", "kubelet", "kube-proxy", "helm", "haproxy", "prometheus"} {
+	for _, program := range []string{"etcd", "kube-apiserver", "kubelet", "kube-proxy", "kubectl", "helm", "haproxy", "prometheus"} {
 		if _, err := parts.Find(ctx, program); err != nil {
 			return err
 		}
@@ -97,6 +97,7 @@ func TestNode(t *testing.T) {
 		{"lifespan", quick, lifespanTaintAppears},
 		{"update", quick, rollingUpdateNeitherStartsNorLosesADrain},
 		{"surge", quick, surgedPodServesUntilItIsReplaced},
+		{"kubectl", quick, kubectlDrainWaitsForTheReplacement},
 		{"clock", quick, deadlineSurvivesAClockJump},
 		{"power-off", quick, powerOffDrains},
 		{"reboot", quick + ",drain.window=,reboot.sentinel=" + sentinel, sentinelRebootsOnce},

@@ -24,17 +24,21 @@ func startPeer(t *testing.T, cluster *lab.Cluster) {
 	check(t, cluster.Client.CoreV1().Nodes().Delete(t.Context(), peerName, metav1.DeleteOptions{}))
 }
 
-// addPeer gives the peer a Node for the rest of the scenario. It has no label for its system, so it gets no agent.
-func (r *rig) addPeer(t *testing.T) {
+// addPeer gives the peer a Node for the rest of the scenario. It has no label for its system, so it gets none of the chart's pods.
+func (r *rig) addPeer(t *testing.T, options ...lab.NodeOption) {
 	t.Helper()
-	nodes := r.client.CoreV1().Nodes()
-	_, err := nodes.Create(t.Context(), &corev1.Node{
+	nodes, plenty := r.client.CoreV1().Nodes(), resource.MustParse("1G")
+	peer := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: peerName, Labels: map[string]string{corev1.LabelHostname: peerName}},
 		Status: corev1.NodeStatus{
-			Capacity:   corev1.ResourceList{corev1.ResourcePods: resource.MustParse("10")},
+			Capacity:   corev1.ResourceList{corev1.ResourcePods: resource.MustParse("10"), corev1.ResourceCPU: plenty, corev1.ResourceMemory: plenty},
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()}},
 		},
-	}, metav1.CreateOptions{})
+	}
+	for _, option := range options {
+		option(peer)
+	}
+	_, err := nodes.Create(t.Context(), peer, metav1.CreateOptions{})
 	check(t, err)
 	t.Cleanup(func() { check(t, nodes.Delete(context.Background(), peerName, metav1.DeleteOptions{})) })
 }

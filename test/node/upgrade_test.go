@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/test/lab"
 )
 
@@ -28,7 +29,8 @@ func upgradeFinishesTheLastReleasesDrain(t *testing.T, r *rig) {
 	stopping, critical := r.awaitPod(t, "stopping"+suffix), r.awaitPod(t, "critical"+suffix)
 	t.Cleanup(func() { r.sh(t, "touch "+exitFile) })
 	r.guard(t, "web")
-	r.addPeer(t)
+	// The upgrade waits for the new webhook, which the cordoned node cannot take. A hybrid node gets no agent.
+	r.addPeer(t, lab.NodeLabel(corev1.LabelOSStable, "linux"), lab.NodeLabel(node.ComputeTypeLabel, "hybrid"))
 
 	check(t, r.client.CoreV1().Events("default").DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
 	finish := r.requestDrain(t, release, "--within=1h")
@@ -60,11 +62,11 @@ func upgradeFinishesTheLastReleasesDrain(t *testing.T, r *rig) {
 	if p := after.Progress; p.Evicted != 3 || p.Overridden != 0 {
 		t.Errorf("the two agents count %d pods evicted and %d deleted", p.Evicted, p.Overridden)
 	}
-	for _, node := range states() {
-		record := recordOf(node)
-		if !node.Spec.Unschedulable || !record.IsLeaving() || record.Request != before.Request || !record.Started.Equal(before.Started) ||
+	for _, state := range states() {
+		record := recordOf(state)
+		if !state.Spec.Unschedulable || !record.IsLeaving() || record.Request != before.Request || !record.Started.Equal(before.Started) ||
 			!record.Progress.Leaving.Equal(before.Progress.Leaving) || !record.Deadline.Equal(before.Deadline) {
-			t.Fatalf("the drain %+v became %+v, and cordoned is %t", before, record, node.Spec.Unschedulable)
+			t.Fatalf("the drain %+v became %+v, and cordoned is %t", before, record, state.Spec.Unschedulable)
 		}
 	}
 	r.awaitEvent(t, "DrainFinished")
@@ -79,8 +81,8 @@ func upgradeFinishesTheLastReleasesDrain(t *testing.T, r *rig) {
 // awaitRelease waits until an agent of that version has reported on the Node.
 func (r *rig) awaitRelease(t *testing.T, version string) {
 	t.Helper()
-	r.awaitNode(t, "the agent of "+version, func(node *corev1.Node) error {
-		report, err := departure.Decode[departure.Report](node.Annotations, departure.ReportAnnotation)
+	r.awaitNode(t, "the agent of "+version, func(n *corev1.Node) error {
+		report, err := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation)
 		return lab.Want(report != nil && report.Release == version, "the report is %+v (%v)", report, err)
 	})
 }

@@ -137,6 +137,7 @@ func (c *cluster) checkEviction(m *machine, plan departure.Plan, p *corev1.Pod, 
 	switch {
 	case !c.serves(p), left >= a.Replicas && c.note("went with a spare"):
 	case !a.disturbed.Before(horizon), a.MaxUnavailable > 0 && !a.reshaped.Before(horizon):
+	case undoes && isStamped(p) && left > 0 && a.Replicas-left <= c.processes[p.UID].short: // it is no worse than before
 	case undoes:
 		// A ReplicaSet that got the pod back would delete one of the two, whatever minReadySeconds says.
 		c.require(ready > a.Replicas, "allowance: an undo evicts %s, which is not replaced", p.Name)

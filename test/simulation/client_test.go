@@ -82,6 +82,15 @@ func (c client) Leases(string) kube.Leases {
 	return resource[coordinationv1.Lease, coordinationv1.LeaseList]{c.link, leases, &c.db.leases}
 }
 
+// No world has Karpenter's or Argo's kinds.
+func (client) NodeClaim(_ context.Context, name string) (*kube.NodeClaim, error) {
+	return nil, apierrors.NewNotFound(schema.GroupResource{Resource: "nodeclaims"}, name)
+}
+
+func (client) Rollout(_ context.Context, _, name string) (*kube.Rollout, error) {
+	return nil, apierrors.NewNotFound(schema.GroupResource{Resource: "rollouts"}, name)
+}
+
 // resource is the calls on one table.
 type resource[T, L any] struct {
 	link
@@ -132,6 +141,9 @@ func (r resource[T, L]) Patch(
 		next, err := patched(stored, kind, patch)
 		if err != nil || metaOf(next).GetUID() != metaOf(stored).GetUID() {
 			return nil, apierrors.NewInvalid(schema.GroupKind{}, name, nil)
+		}
+		if _, err := r.table.find(name, "", metaOf(next).GetResourceVersion()); err != nil {
+			return nil, err
 		}
 		if r.table.admit != nil {
 			if err := r.table.admit(stored, next); err != nil {

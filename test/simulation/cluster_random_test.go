@@ -40,7 +40,7 @@ func (c *cluster) populate() {
 			c.at(c.upTo(2*time.Minute), func() { c.disturb(a) })
 		}
 	}
-	c.at(0, pick(c, c.oneRoll, c.oneRoll, c.twoRolls, c.sentinels, c.drains))
+	c.at(0, pick(c, c.oneRoll, c.oneRoll, c.twoRolls, c.sentinels, c.drains, c.otherDrains, c.otherDrains))
 	if c.chance(0.2) {
 		c.at(c.upTo(2*time.Minute), func() { c.outage(pick(c, 5*time.Second, 23*time.Second)) })
 	}

@@ -212,7 +212,7 @@ func (c *cluster) checkSuccess(r *roll) {
 func (c *cluster) checkEnd() {
 	c.require(c.age() < longestLife, "the cluster never comes to rest")
 	for _, p := range c.db.pods.all() {
-		c.require(!isMarked(p) || c.machine(p.Spec.NodeName).agent == nil, "%s is left marked", p.Name)
+		c.require(!isMarked(p) && !isStamped(p) || c.machine(p.Spec.NodeName).agent == nil, "%s is left marked", p.Name)
 	}
 	for _, m := range c.members() {
 		c.require(!c.db.nodes.items[m.name].Spec.Unschedulable || m.agent == nil, "%s is left cordoned", m.name)

@@ -44,6 +44,8 @@ func (c *cluster) filter(p *corev1.Pod, m *machine) string {
 	switch {
 	case n.Spec.Unschedulable:
 		return "node(s) were unschedulable"
+	case slices.ContainsFunc(n.Spec.Taints, isOtherTaint):
+		return "node(s) had untolerated taint {" + otherTaint + ": }"
 	case n.Status.Conditions[0].Status != corev1.ConditionTrue:
 		return "node(s) had untolerated taint {node.kubernetes.io/unreachable: }"
 	case a.Zone != "" && a.Zone != m.zone:

@@ -83,7 +83,7 @@ func explore(t *testing.T, worlds, enough uint64, milestones []string, run func(
 var clusterMilestones = []string{
 	"crash", "outage", "rebooted", "replaced", "gave-up", "roll succeeded", "roll failed", "roll retried", "healthy to the end",
 	"held by a budget", "went with a spare", "went within the allowance", "went as unplaceable", "went without a surge",
-	"two nodes out",
+	"two nodes out", "put off", "evicted by another tool",
 }
 
 var milestones = []string{

@@ -25,7 +25,7 @@ import (
 )
 
 func newBenchCommand() *cobra.Command {
-	rows := []string{bench.Short, bench.Surge, bench.Cordon, bench.Drain, bench.Budget, bench.Steady}
+	rows := []string{bench.Short, bench.Others, bench.Webhook, bench.Surge, bench.Cordon, bench.Drain, bench.Budget, bench.Steady}
 	options := bench.Options{Progress: os.Stderr}
 	var isolated bool
 	cmd := &cobra.Command{
@@ -42,10 +42,10 @@ func newBenchCommand() *cobra.Command {
 				}
 			}
 			if isolated {
-				if err := bench.RaiseLoopback(); err != nil {
+				if err := lab.RaiseLoopback(); err != nil {
 					return fmt.Errorf("bring up loopback: %w", err)
 				}
-			} else if options.NTH != "" || options.CAdvisor != "" {
+			} else if len(peersOf(options)) > 0 {
 				return rerunIsolated(cmd.Context(), options.Binary)
 			}
 			klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // client-go logs each watch that is stopped
@@ -58,6 +58,9 @@ func newBenchCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&options.NTH, "nth", "", "path of aws-node-termination-handler")
 	flags.StringVar(&options.CAdvisor, "cadvisor", "", "path of cAdvisor")
+	flags.StringVar(&options.Karpenter, "karpenter", "", "path of Karpenter with the kwok provider")
+	flags.StringVar(&options.KarpenterCRDs, "karpenter-crds", "", "folder with its CRDs")
+	flags.StringVar(&options.Autoscaler, "autoscaler", "", "path of cluster-autoscaler with the externalgrpc provider")
 	flags.StringVar(&options.Binary, "binary", "", "path of the agent (default: a release build of this checkout)")
 	flags.StringSliceVar(&options.Rows, "rows", rows, "groups of rows to measure")
 	flags.IntSliceVar(&options.Pods, "pods", []int{110, 1100}, "pods on the node, smallest first")
@@ -69,14 +72,18 @@ func newBenchCommand() *cobra.Command {
 	return cmd
 }
 
+func peersOf(options bench.Options) []string {
+	return slices.DeleteFunc([]string{options.NTH, options.CAdvisor, options.Karpenter, options.Autoscaler}, func(path string) bool { return path == "" })
+}
+
 func checkBench(options bench.Options, rows []string) error {
 	for _, name := range options.Rows {
 		if !slices.Contains(rows, name) {
 			return fmt.Errorf("there are no rows %q; want some of %s", name, strings.Join(rows, ","))
 		}
 	}
-	for _, peer := range []string{options.NTH, options.CAdvisor} {
-		if _, err := exec.LookPath(peer); peer != "" && err != nil {
+	for _, peer := range peersOf(options) {
+		if _, err := exec.LookPath(peer); err != nil {
 			return fmt.Errorf("find a peer: %w", err)
 		}
 	}
@@ -106,7 +113,7 @@ func rerunIsolated(ctx context.Context, binary string) error {
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", append(os.Args[1:], "--isolated", "--binary="+binary)...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	bench.Isolate(cmd)
+	lab.Isolate(cmd)
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("make a network namespace for the peers, which needs root: %w", err)
 	}

@@ -203,7 +203,7 @@ groups:
         annotations:
           summary: No webhook pod answers
           description: >-
-            New pods get no lifespan tolerations.
+            Other tools' drains evict pods before their replacements start, and new pods get no lifespan tolerations.
           runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardwebhookdown
       - alert: NodestewardWebhookErrors
         expr: |
@@ -216,7 +216,7 @@ groups:
         annotations:
           summary: The webhook keeps failing
           description: >-
-            The webhook fails requests or its own upkeep, so pods may lack their lifespan tolerations.
+            The webhook fails requests or its own upkeep, so other tools' drains may not surge, and pods may lack their lifespan tolerations.
           runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardwebhookerrors
 
   - name: nodesteward-expander

@@ -52,7 +52,7 @@ Dollar signs are doubled so that the kubelet does not expand them.
   "namespace" (include "nodesteward.namespace" .)
   "log-level" .Values.log.level
   "log-format" .Values.log.format
-  "lifespan" (include "nodesteward.lifespanMode" .)
+  "surge-timeout" (.Values.surge).timeout
   "max-lifespan" .Values.lifespan.max
   "max-lifespan-request" .Values.lifespan.maxRequest
   "lifespan-taint-key" .Values.lifespan.taintKey

@@ -33,12 +33,14 @@
     object.metadata.?labels == oldObject.metadata.?labels &&
     object.metadata.?finalizers == oldObject.metadata.?finalizers &&
     object.metadata.?generateName == oldObject.metadata.?generateName &&
-    variables.changedAnnotations.all(k, k == "nodesteward.dev/surged")
+    variables.changedAnnotations.all(k, k in ["nodesteward.dev/surged", "karpenter.sh/do-not-disrupt"] ||
+    k == "nodesteward.dev/eviction-requested" && !(k in variables.annotations))
   reason: Forbidden
-  message: of a pod, nodesteward may change only the owner and the annotation nodesteward.dev/surged
+  message: of a pod, nodesteward may change only the owner and the annotations of a surge
 - expression: >-
     !variables.isPodUpdate ||
-    variables.changedOwners.all(o, o.apiVersion == "apps/v1" && o.kind in ["ReplicaSet", "Deployment"])
+    variables.changedOwners.all(o, o.apiVersion == "apps/v1" && o.kind in ["ReplicaSet", "Deployment"] ||
+    o.apiVersion == "argoproj.io/v1alpha1" && o.kind == "Rollout")
   reason: Forbidden
-  message: of a pod's owners, nodesteward may add or remove only a ReplicaSet or a Deployment
+  message: of a pod's owners, nodesteward may add or remove only a ReplicaSet, a Deployment or a Rollout
 {{- end -}}

@@ -37,7 +37,7 @@ rules:
     resources: [nodes/status]
     verbs: [patch]
   {{- end }}
-  # To wait for the agents, and to find surged pods.
+  # To wait for the agents, and to find surged and stamped pods.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
@@ -47,8 +47,11 @@ rules:
     resources: [pods]
     verbs: [patch, delete]
   - apiGroups: [apps]
-    resources: [deployments, replicasets]
+    resources: [deployments]
     verbs: [get]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get, list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
@@ -77,9 +80,11 @@ spec:
   variables:
     {{- include "nodesteward.podVariables" . | nindent 4 }}
   validations:
-    - expression: oldObject.metadata.?annotations[?"nodesteward.dev/surged"].orValue("") != ""
+    - expression: >-
+        variables.oldAnnotations[?"nodesteward.dev/surged"].orValue("") != "" || variables.isPodUpdate &&
+        variables.changedAnnotations.all(k, k == "nodesteward.dev/eviction-requested") && variables.changedOwners == []
       reason: Forbidden
-      message: the cleanup may change or delete only pods with the annotation nodesteward.dev/surged
+      message: the cleanup may change or delete only pods with the annotation nodesteward.dev/surged, and remove stamps
     {{- include "nodesteward.podValidations" . | nindent 4 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -81,8 +81,7 @@ spec:
               "reboot-sentinel" (and $sentinel (printf "/host/reboot/%s" (base (toString $sentinel))))
               "allow-control-plane" $v.drain.allowControlPlane
               "node-conditions" $v.drain.nodeConditions
-              "surge-timeout" ($v.surge).timeout
-              "surge-on-cordon" ($v.surge).onCordon
+              "lifespan" (include "nodesteward.lifespanMode" .)
               "history-ttl" ($v.history).ttl
               "wait-for-daemonset" ($v.startup).waitForDaemonSets
               "startup-timeout" ($v.startup).timeout

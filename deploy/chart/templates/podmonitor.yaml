@@ -1,6 +1,6 @@
 {{- if .Values.podMonitor.enabled }}
 {{- $m := .Values.podMonitor }}
-{{- range $component := list "agent" (and .Values.webhook.enabled "webhook") (and (.Values.expander).enabled "expander") | compact }}
+{{- range $component := list "agent" (and (include "nodesteward.runsWebhook" .) "webhook") (and (.Values.expander).enabled "expander") | compact }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

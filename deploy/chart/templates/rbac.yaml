@@ -55,6 +55,13 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  # To read a Rollout's strategy, and the deadline of a drain that Karpenter runs.
+  - apiGroups: [argoproj.io]
+    resources: [rollouts]
+    verbs: [get]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get]
   # To tell which pods can only run here, and which data would be lost with the machine.
   - apiGroups: [""]
     resources: [persistentvolumes]

@@ -27,9 +27,6 @@
 {{- if and .asg.hook (has .notices.asg (list "ignore" "mark" "cordon")) }}
 {{- fail (printf "notices.asg is %s, so asg.hook would never be completed; want drain or retire" .notices.asg) }}
 {{- end }}
-{{- if and (.surge).onCordon (ne (include "nodesteward.surges" $) "true") }}
-{{- fail "surge.onCordon needs surge.enabled=true and policy.enabled=true" }}
-{{- end }}
 {{- $hasURL := or .notify.urlSecret.name (regexMatch "(?i)notify[-_]url" (toJson (list .extraArgs .extraEnv))) }}
 {{- if and (or .notify.template .notify.headers) (not $hasURL) }}
 {{- fail "notify.template and notify.headers need notify.urlSecret.name" }}
@@ -69,7 +66,7 @@
 {{- end }}
 {{- end }}
 
-{{- if .webhook.enabled }}
+{{- if include "nodesteward.runsWebhook" $ }}
 {{- $ports := list (int .webhook.port) (int .webhook.metricsPort) }}
 {{- if eq (first $ports) (last $ports) }}
 {{- fail "webhook.port and webhook.metricsPort must differ" }}

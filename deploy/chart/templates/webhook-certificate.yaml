@@ -1,4 +1,4 @@
-{{- if .Values.webhook.enabled }}
+{{- if include "nodesteward.runsWebhook" . }}
 {{- $name := printf "%s-webhook" (include "nodesteward.fullname" .) }}
 {{- $certManager := .Values.webhook.certManager }}
 {{- if $certManager.enabled }}

@@ -13,13 +13,13 @@ clientConfig:
     namespace: {{ include "nodesteward.namespace" (first .) }}
     path: {{ last . }}
 failurePolicy: Ignore
-sideEffects: None
 admissionReviewVersions: [v1]
 {{- end -}}
 
 {{- /* Takes (list $ path), and ends in a list of label requirements that can be added to. */ -}}
 {{- define "nodesteward.mutatingCall" -}}
 {{ include "nodesteward.webhookCall" . }}
+sideEffects: None
 timeoutSeconds: 3
 objectSelector:
   matchExpressions:
@@ -27,8 +27,8 @@ objectSelector:
       operator: DoesNotExist
 {{- end -}}
 
-{{- if .Values.webhook.enabled }}
-{{- $mode := include "nodesteward.lifespanMode" . }}
+{{- if include "nodesteward.runsWebhook" . }}
+{{- $mode := include "nodesteward.webhookMode" . }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
@@ -36,6 +36,7 @@ metadata:
 webhooks:
   - name: evictions.nodesteward.dev
     {{- include "nodesteward.webhookCall" (list . "/validate/evictions") | nindent 4 }}
+    sideEffects: None
     timeoutSeconds: 2
     matchConditions:
       - name: is-agent
@@ -45,6 +46,21 @@ webhooks:
         apiVersions: [v1]
         operations: [CREATE]
         resources: [pods/eviction]
+  {{- if include "nodesteward.holdsEvictions" . }}
+  - name: other-drains.nodesteward.dev
+    {{- include "nodesteward.webhookCall" (list . "/validate/other-drains") | nindent 4 }}
+    sideEffects: NoneOnDryRun
+    # A drain sends all its evictions at once, and each may need its pod stamped.
+    timeoutSeconds: 10
+    matchConditions:
+      - name: is-not-agent
+        expression: request.userInfo.username != "{{ include "nodesteward.agentUser" . }}"
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods/eviction]
+  {{- end }}
 {{- if ne $mode "off" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,6 +1,7 @@
-{{- if .Values.webhook.enabled }}
+{{- if include "nodesteward.runsWebhook" . }}
 {{- $name := printf "%s-webhook" (include "nodesteward.fullname" .) }}
-{{- $enforce := eq (include "nodesteward.lifespanMode" .) "enforce" }}
+{{- $mode := include "nodesteward.webhookMode" . }}
+{{- $enforce := eq $mode "enforce" }}
 {{- $ownCertificate := not .Values.webhook.certManager.enabled }}
 apiVersion: v1
 kind: ServiceAccount
@@ -16,11 +17,26 @@ metadata:
   name: {{ $name }}
   {{- include "nodesteward.metadata" . | nindent 2 }}
 rules:
-  # To find an evicted pod's node, and to add tolerations to pods made while the webhook was down.
+  # To find an evicted pod's node, and its mark.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, patch]
-  {{- if .Values.webhook.requestNamespaces }}
+    verbs: [get]
+  {{- if include "nodesteward.holdsEvictions" . }}
+  # To see whether that node is being drained, and to tell its agent by a stamp on the pod.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  {{- end }}
+  {{- if has $mode (list "auto" "prefer" "enforce") }}
+  # To add tolerations to pods made while the webhook was down.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, patch]
+  {{- end }}
+  {{- if and (ne $mode "off") .Values.webhook.requestNamespaces }}
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]

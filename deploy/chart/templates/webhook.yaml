@@ -1,4 +1,4 @@
-{{- if .Values.webhook.enabled }}
+{{- if include "nodesteward.runsWebhook" . }}
 {{- $name := printf "%s-webhook" (include "nodesteward.fullname" .) }}
 {{- $w := .Values.webhook }}
 apiVersion: apps/v1
@@ -22,9 +22,16 @@ spec:
     metadata:
       labels:
         {{- include "nodesteward.podLabels" (list . "webhook") | nindent 8 }}
+      {{- if not $w.enabled }}
+      # These pods surge where there is room, and hold up no drain where there is none.
+      annotations:
+        nodesteward.dev/allow-downtime: "true"
+      {{- end }}
     spec:
       serviceAccountName: {{ $name }}
+      {{- if $w.enabled }}
       priorityClassName: system-cluster-critical
+      {{- end }}
       {{- if $w.hostNetwork }}
       hostNetwork: true
       {{- end }}
@@ -38,6 +45,11 @@ spec:
       tolerations:
         - key: {{ .Values.lifespan.taintKey | quote }}
           operator: Exists
+        - key: CriticalAddonsOnly
+          operator: Exists
+        - key: node-role.kubernetes.io/control-plane
+          operator: Exists
+          effect: NoSchedule
         {{- with $w.tolerations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -57,6 +69,7 @@ spec:
             {{- include "nodesteward.flags" (dict
               "listen" (printf ":%v" $w.port)
               "metrics-listen" (printf ":%v" $w.metricsPort)
+              "lifespan" (include "nodesteward.webhookMode" .)
               "agent-user" (include "nodesteward.agentUser" .)
               "request-namespaces" $w.requestNamespaces
               "lifespan-affinity" $w.affinity) | trim | nindent 12 }}
@@ -83,7 +96,7 @@ spec:
             httpGet:
               path: /readyz
               port: metrics
-            periodSeconds: 5
+            periodSeconds: 2
             timeoutSeconds: 5
           resources:
             {{- toYaml $w.resources | nindent 12 }}
@@ -115,6 +128,8 @@ spec:
     - name: https
       port: 443
       targetPort: https
+{{- /* A budget would block the drain of a cluster's only worker. It is worth that only where new pods need their tolerations. */}}
+{{- if $w.enabled }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -128,4 +143,5 @@ spec:
   selector:
     matchLabels:
       {{- include "nodesteward.selector" (list . "webhook") | nindent 6 }}
+{{- end }}
 {{- end }}

@@ -27,24 +27,25 @@ import (
 type cluster struct {
 	node *corev1.Node
 	// other runs the second web pod.
-	other      *corev1.Node
-	report     departure.Report
-	lifespan   lifespan.State
-	agent      *corev1.Pod
-	autoscaler *corev1.Pod
-	hookPod    *corev1.Pod
-	web        []*corev1.Pod
-	deployment *appsv1.Deployment
-	replicaSet *appsv1.ReplicaSet
-	budget     *policyv1.PodDisruptionBudget
-	hpa        *autoscalingv2.HorizontalPodAutoscaler
-	daemonSet  *appsv1.DaemonSet
-	service    *corev1.Service
-	webService *corev1.Service
-	bindings   []runtime.Object
-	hook       admissionv1.ValidatingWebhook
-	groups     groupPages
-	more       []runtime.Object
+	other                 *corev1.Node
+	report                departure.Report
+	lifespan              lifespan.State
+	agent                 *corev1.Pod
+	autoscaler            *corev1.Pod
+	hookPod               *corev1.Pod
+	web                   []*corev1.Pod
+	deployment            *appsv1.Deployment
+	replicaSet            *appsv1.ReplicaSet
+	budget                *policyv1.PodDisruptionBudget
+	hpa                   *autoscalingv2.HorizontalPodAutoscaler
+	daemonSet             *appsv1.DaemonSet
+	service               *corev1.Service
+	webService            *corev1.Service
+	bindings              []runtime.Object
+	hook                  admissionv1.ValidatingWebhook
+	groups                groupPages
+	more                  []runtime.Object
+	probeWarning, rollout string
 	// These leave the report, or the lifespan, off the Node.
 	unreported, unpublished bool
 }
@@ -191,7 +192,7 @@ func (c *cluster) server(t *testing.T) *apiServer {
 	if c.unpublished {
 		delete(c.node.Annotations, lifespan.StateAnnotation)
 	}
-	s := &apiServer{}
+	s := &apiServer{probeWarning: c.probeWarning, rollout: c.rollout}
 	s.add(t, c.bindings...)
 	s.add(t, c.node, c.other, c.agent, c.autoscaler, c.hookPod, c.deployment, c.replicaSet, c.budget, c.hpa, c.daemonSet, c.service, c.webService)
 	s.add(t, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: named("", "policy"), Webhooks: []admissionv1.ValidatingWebhook{c.hook}})

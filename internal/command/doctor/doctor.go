@@ -1,4 +1,4 @@
-// Package doctor looks for what would go wrong if a node had to leave now. It only reads.
+// Package doctor looks for what would go wrong if a node had to leave now. It changes nothing.
 //
 // The cluster is listed once into a snapshot. Each check is a function of that snapshot.
 package doctor
@@ -21,6 +21,7 @@ const (
 	podsLeave  = "Will the pods leave?"
 	podsReturn = "Will they come back?"
 	nodesCome  = "Will new nodes come?"
+	othersWait = "Will other tools' drains surge?"
 )
 
 type check struct {
@@ -76,6 +77,9 @@ func checks() []check {
 		{"startup-no-agent", nodesCome, needs{pods, nodes, daemonSets}, gatedWithoutAgent},
 		{"group-zone-tag", nodesCome, needs{pods, nodes, groups}, groupsWithoutZone},
 		{"group-health-check", nodesCome, needs{nodes, groups}, groupsWithBalancerChecks},
+
+		{"eviction-webhook", othersWait, needs{nodes, webhooks, probe}, silentWebhook},
+		{"budget-needless", othersWait, needs{nodes, webhooks, pods, budgets, deployments, replicaSets, claims}, needlessBudgets},
 	}
 }
 
@@ -172,6 +176,9 @@ func (r *Report) add(c check, s *snapshot, keep func(Finding) bool) {
 	result := Result{Name: c.name, Question: c.question, Status: Passed}
 	if err := s.missing(c.needs); err != nil {
 		result.Status, result.Reason = NotRun, err.Error()
+		if errors.Is(err, errMayNotProbe) {
+			result.Status, result.Reason = Skipped, errMayNotProbe.Error()
+		}
 		r.Checks = append(r.Checks, result)
 		return
 	}

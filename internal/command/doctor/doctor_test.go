@@ -16,7 +16,7 @@ import (
 
 func variants() []variant {
 	healthy := variant{name: "a healthy cluster", change: func(*cluster) {}}
-	return slices.Concat([]variant{healthy}, agentVariants(), leavingVariants(), balancerVariants(), returningVariants(), scalingVariants(), surgeVariants(), placementVariants(), workloadVariants(), startupVariants(), expanderVariants())
+	return slices.Concat([]variant{healthy}, agentVariants(), leavingVariants(), balancerVariants(), returningVariants(), scalingVariants(), surgeVariants(), placementVariants(), workloadVariants(), startupVariants(), expanderVariants(), otherDrainVariants())
 }
 
 func brief(report Report) string {

@@ -37,7 +37,16 @@ const (
 	webhooks     resource = "webhook configurations"
 	bindings     resource = "targetgroupbindings"
 	groups       resource = "Auto Scaling groups"
+	// probe is no list, but the dry run of an eviction.
+	probe resource = "probe"
 )
+
+func (r resource) action() string {
+	if r == probe {
+		return "try the webhook"
+	}
+	return "list " + string(r)
+}
 
 // load reads the lists that the checks need, all at once.
 func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) *snapshot {
@@ -61,13 +70,14 @@ func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) 
 			if err := read(); err != nil {
 				mu.Lock()
 				defer mu.Unlock()
-				s.failed[r] = fmt.Errorf("list %s: %w", r, err)
+				s.failed[r] = fmt.Errorf("%s: %w", r.action(), err)
 			}
 		})
 	}
 	wg.Wait()
 	s.index()
 	s.indexWorkloads()
+	s.addRollouts(ctx, api)
 	return s
 }
 
@@ -75,6 +85,15 @@ func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) 
 func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI) map[resource]func() error {
 	const all = metav1.NamespaceAll
 	readNodes := sync.OnceValue(into(ctx, &s.nodes, api.Nodes().List, node.Slim))
+	readWebhooks := sync.OnceValue(func() error {
+		var mutating, validating [][]webhook
+		if err := into(ctx, &mutating, api.MutatingWebhookConfigurations().List, mutatingWebhooks)(); err != nil {
+			return err
+		}
+		err := into(ctx, &validating, api.ValidatingWebhookConfigurations().List, validatingWebhooks)()
+		s.webhooks = slices.Concat(append(mutating, validating...)...)
+		return err
+	})
 	return map[resource]func() error{
 		nodes: readNodes,
 		pods: func() error {
@@ -93,14 +112,10 @@ func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI)
 		daemonSets:   into(ctx, &s.daemonSets, api.DaemonSets(all).List, whole[appsv1.DaemonSet]),
 		jobs:         into(ctx, &s.jobs, api.Jobs(all).List, newJob),
 		autoscalers:  into(ctx, &s.autoscalers, api.HorizontalPodAutoscalers(all).List, whole[autoscalingv2.HorizontalPodAutoscaler]),
-		webhooks: func() error {
-			var mutating, validating [][]webhook
-			if err := into(ctx, &mutating, api.MutatingWebhookConfigurations().List, mutatingWebhooks)(); err != nil {
-				return err
-			}
-			err := into(ctx, &validating, api.ValidatingWebhookConfigurations().List, validatingWebhooks)()
-			s.webhooks = slices.Concat(append(mutating, validating...)...)
-			return err
+		webhooks:     readWebhooks,
+		probe: func() error {
+			_, _ = readNodes(), readWebhooks() // the check needs both, and reports their errors
+			return s.probeWebhook(ctx, api)
 		},
 		bindings: func() (err error) {
 			s.bindings, err = listBindings(ctx, api)

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/otherdrain"
 	"github.com/nodesteward/nodesteward/internal/surge"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
@@ -30,6 +31,8 @@ type pod struct {
 
 	// marked pods are in a surge, and detached ones have been taken from their ReplicaSet for it.
 	marked, detached bool
+	// stamp is set if the webhook has put off its eviction.
+	stamp *otherdrain.Stamp
 	// unfit is why the pod itself rules a surge out.
 	unfit error
 
@@ -79,6 +82,7 @@ func newPod(from *corev1.Pod, rules eviction.Rules, scheduling *scheduling) *pod
 		gatedOnTarget: gatedOnTarget(from),
 		marked:        surge.IsMarked(from),
 		detached:      surge.IsDetached(from),
+		stamp:         otherdrain.ReadStamp(from),
 		unfit:         surge.CheckPod(from),
 		requests:      scheduling.requestsOf(from),
 	}

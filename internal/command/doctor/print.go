@@ -30,7 +30,7 @@ func (r Report) Lines(screen cli.Screen, all bool) []string {
 			faults = append(faults, merge([]Finding{f}, nil)...)
 		}
 	}
-	for _, question := range []string{agentWorks, podsLeave, podsReturn, nodesCome} {
+	for _, question := range []string{agentWorks, podsLeave, podsReturn, nodesCome, othersWait} {
 		p.add("", question)
 		results := filter(r.Checks, func(c Result) bool { return c.Question == question })
 		for _, c := range results {

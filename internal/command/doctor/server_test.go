@@ -1,10 +1,12 @@
 package doctor
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"path"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -25,13 +27,15 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
-// apiServer stands in for the API server's paged lists. It refuses anything else.
+// apiServer stands in for the API server's paged lists. It refuses anything else, but for the probe and Rollouts.
 type apiServer struct {
 	objects map[string][]runtime.Object
 	// A list of the resource denied fails, from the item deniedFrom on.
 	denied     string
 	deniedFrom int
 	requests   atomic.Int64
+	// probeWarning comes with the answer to the dry run of an eviction. rollout is the one Rollout, as JSON.
+	probeWarning, rollout string
 }
 
 func emptyLists() map[string]runtime.Object {
@@ -74,6 +78,17 @@ func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	resource := path.Base(r.URL.Path)
+	switch {
+	case resource == "eviction" && s.denied != resource && r.FormValue("dryRun") == metav1.DryRunAll:
+		w.Header().Set("Warning", fmt.Sprintf("299 - %q", s.probeWarning))
+		w.Header().Set("Content-Type", runtime.ContentTypeJSON)
+		w.WriteHeader(http.StatusNotFound)
+		fmt.Fprint(w, `{"apiVersion":"v1","kind":"Status","status":"Failure","reason":"NotFound","code":404}`)
+		return
+	case strings.Contains(r.URL.Path, "/rollouts/") && s.rollout != "":
+		fmt.Fprint(w, s.rollout)
+		return
+	}
 	from, _ := strconv.Atoi(r.FormValue("continue"))
 	limit, _ := strconv.Atoi(r.FormValue("limit"))
 	if r.Method != http.MethodGet || limit == 0 || resource == s.denied && from >= s.deniedFrom {

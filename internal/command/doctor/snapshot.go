@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/workload"
@@ -34,6 +35,8 @@ type snapshot struct {
 	webhooks     []webhook
 	bindings     []targetGroupBinding
 	groups       []asgtypes.AutoScalingGroup
+	// probeWarnings came with the answer to the dry run of an eviction.
+	probeWarnings []net.WarningHeader
 
 	failed     map[resource]error
 	scheduling scheduling

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/surge"
@@ -70,13 +73,16 @@ func explainNoSurge(f Finding, subject string, err error) Finding {
 
 // leftoverMarks goes by the pods' own marks, so it needs no record.
 func leftoverMarks(s *snapshot) []Finding {
-	accounted := map[string]bool{}
+	accounted, byName := map[string]bool{}, map[string]*corev1.Node{}
 	for _, n := range s.nodes {
 		record, _ := departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation) // an unreadable one accounts for nothing
-		accounted[n.Name] = n.Spec.Unschedulable || record.IsLeaving()
+		accounted[n.Name], byName[n.Name] = n.Spec.Unschedulable || record.IsLeaving(), n
+	}
+	tainted := func(p *pod) bool {
+		return p.stamp != nil && byName[p.node] != nil && slices.ContainsFunc(byName[p.node].Spec.Taints, p.stamp.IsFor)
 	}
 	var found []Finding
-	for _, p := range filter(s.pods, func(p *pod) bool { return p.marked && !accounted[p.node] }) {
+	for _, p := range filter(s.pods, func(p *pod) bool { return p.marked && !accounted[p.node] && !tainted(p) }) {
 		harm := "other agents do not count on it"
 		if p.detached {
 			harm = "it is outside its ReplicaSet, where no rollout or scaling reaches it"

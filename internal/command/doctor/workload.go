@@ -41,7 +41,7 @@ func newDeployment(from *appsv1.Deployment) deployment {
 	d := deployment{
 		Object:            objectOf("Deployment", from),
 		template:          templateOf(spec),
-		unfit:             surge.CheckDeployment(spec),
+		unfit:             surge.CheckSpec(workload.Deployment, spec),
 		historyLimit:      int(ptr.Deref(from.Spec.RevisionHistoryLimit, 10)),
 		collisions:        int(ptr.Deref(from.Status.CollisionCount, 0)),
 		replicasAppliedBy: replicasApplier(from),
@@ -88,13 +88,15 @@ type replicaSet struct {
 	workload Object
 	// createError is why it last failed to create a pod.
 	createError string
+	// underRollout is its spec, if it belongs to a Rollout and wants pods.
+	underRollout *workload.Spec
 }
 
 func newReplicaSet(from *appsv1.ReplicaSet) replicaSet {
-	rs := replicaSet{
-		Object:   objectOf("ReplicaSet", from),
-		workload: objectFor(workload.OfReplicaSet(from)),
-		template: templateOf(workload.SpecOfReplicaSet(from)),
+	owner, spec := workload.OfReplicaSet(from), workload.SpecOfReplicaSet(from)
+	rs := replicaSet{Object: objectOf("ReplicaSet", from), workload: objectFor(owner), template: templateOf(spec)}
+	if owner.IsRollout() && spec.Replicas > 0 {
+		rs.underRollout = spec
 	}
 	for _, c := range from.Status.Conditions {
 		if c.Type == appsv1.ReplicaSetReplicaFailure && c.Status == corev1.ConditionTrue && c.Reason == "FailedCreate" {

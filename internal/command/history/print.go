@@ -111,7 +111,7 @@ func (r *Result) printOverview(p page) {
 		}
 		rows = append(rows, []string{
 			d.began().UTC().Format(time.DateTime), d.Node, d.Instance.Type,
-			d.Instance.Zone, string(d.Cause), action, d.outcome(), d.podCounts(),
+			d.Instance.Zone, d.causeCell(d.Cause), action, d.outcome(), d.podCounts(),
 		})
 	}
 	p.table(rows)
@@ -142,13 +142,21 @@ func (r *Result) printWorkload(p page) {
 		for _, pod := range slices.Backward(inOrder(d.Pods)) {
 			rows = append(rows, slices.Concat(
 				[]string{
-					format(pod.Signalled, time.DateTime), pod.Namespace + "/" + pod.Name, d.Node, string(cmp.Or(pod.Cause, d.Cause)),
+					format(pod.Signalled, time.DateTime), pod.Namespace + "/" + pod.Name, d.Node, d.causeCell(cmp.Or(pod.Cause, d.Cause)),
 				}, d.fate(&pod)))
 		}
 	}
 	p.table(rows)
 	p.line("")
 	r.printCoverage(p)
+}
+
+// causeCell adds who ran another tool's drain.
+func (d Departure) causeCell(cause departure.Source) string {
+	if who := d.DrainedBy(); who != "" {
+		return fmt.Sprintf("%s (%s)", cause, departure.ShortUser(who))
+	}
+	return string(cause)
 }
 
 // inOrder puts the pods that never left last.

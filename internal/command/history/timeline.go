@@ -96,6 +96,8 @@ func (d Departure) whyItLeft() string {
 	switch {
 	case d.Outcome == departure.Refused:
 		return fmt.Sprintf("Node %s refused a request at %s.", d.Node, moment(d.began()))
+	case d.DrainedBy() != "":
+		return fmt.Sprintf("Node %s began to drain at %s. It was drained by %s.", d.Node, moment(d.began()), d.DrainedBy())
 	case !d.DrainStarted.IsZero():
 		what = "began to drain"
 	case d.Action == departure.Mark.String():
@@ -131,6 +133,12 @@ func (d Departure) facts() [][]string {
 func (d Departure) whyItStopped(p *history.Pod) string {
 	pod := "Pod " + p.Namespace + "/" + p.Name
 	drain := fmt.Sprintf("node %s was drained for %s", d.Node, history.Because(cmp.Or(p.Cause, d.Cause)))
+	unknown := " The agent has no record of evicting it."
+	if who := cmp.Or(p.AskedBy, d.DrainedBy()); d.Cause == departure.OtherTool {
+		drain, unknown = fmt.Sprintf("node %s was drained by %s", d.Node, who), ""
+	} else if who != "" {
+		unknown = " Its eviction was asked for by " + who + "."
+	}
 	var held string
 	if p.HeldBy != "" {
 		held = " What held it: " + p.HeldBy + "."
@@ -141,13 +149,13 @@ func (d Departure) whyItStopped(p *history.Pod) string {
 	case p.How == history.Overridden:
 		return fmt.Sprintf("%s was deleted at %s, because %s.", pod, moment(p.Signalled), drain)
 	case p.How == history.Observed:
-		return fmt.Sprintf("%s began to stop at %s, while %s. The agent has no record of evicting it.", pod, moment(p.Signalled), drain)
+		return fmt.Sprintf("%s began to stop at %s, while %s.%s", pod, moment(p.Signalled), drain, unknown)
 	case p.How == history.Earlier:
 		return fmt.Sprintf("%s began to stop at %s, before %s.", pod, moment(p.Signalled), drain)
 	case p.How == history.Completed:
 		return fmt.Sprintf("%s ran to its end while %s.", pod, drain)
 	case !p.Gone.IsZero():
-		return fmt.Sprintf("%s was gone by %s, while %s. The agent has no record of evicting it.%s", pod, moment(p.Gone), drain, held)
+		return fmt.Sprintf("%s was gone by %s, while %s.%s%s", pod, moment(p.Gone), drain, unknown, held)
 	case !d.Ended.IsZero() && d.Unfinished:
 		return fmt.Sprintf("%s had to leave, because %s. No signal was recorded before the machine or its agent stopped.%s",
 			pod, drain, held)
@@ -164,7 +172,7 @@ func graceSentence(p *history.Pod) string {
 	text := fmt.Sprintf("It got its full grace period of %ds", p.GraceGiven)
 	if p.GraceGiven < p.GraceAsked {
 		text = fmt.Sprintf("It got %ds of its %ds grace period", p.GraceGiven, p.GraceAsked)
-		if p.How == history.Evicted || p.How == history.Overridden {
+		if (p.How == history.Evicted || p.How == history.Overridden) && p.Cause != departure.OtherTool {
 			text += ", as no more fitted before the deadline"
 		}
 	}
@@ -240,6 +248,9 @@ func printEvents(p page, events []event) {
 }
 
 func (d Departure) startEvents() (events []event) {
+	if who := d.DrainedBy(); who != "" {
+		return []event{{d.DrainStarted, "First eviction by " + who}}
+	}
 	for _, n := range d.Notices {
 		text := strings.TrimSpace("Notice: " + string(n.Source) + " " + n.Kind)
 		if !n.At.IsZero() && n.Source != departure.Rebalance {
@@ -269,6 +280,10 @@ func (d Departure) endEvents(steps []history.Step) (events []event) {
 	switch {
 	case d.Outcome == departure.Refused:
 		ended = "Request refused"
+	case d.Cause == departure.OtherTool && d.Reason != "":
+		ended = "Drain ended: " + d.Reason
+	case d.Cause == departure.OtherTool && !d.NodeDeleted.IsZero():
+		ended = "Drain ended"
 	case d.Next != "":
 		ended = "Overtaken by " + history.Because(d.Next)
 	case d.DrainStarted.IsZero() || !d.NodeDeleted.IsZero():

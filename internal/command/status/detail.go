@@ -32,6 +32,9 @@ func (n Node) detail(screen cli.Screen, now time.Time) (lines []string) {
 	line("Machine", n.Instance, n.Type, n.Purchase, n.Zone)
 	line("Lifespan", string(n.LifespanMode), when("ends ", n.Ends))
 	line("Promise", when("until ", n.ProtectedUntil))
+	if d := n.OtherDrain; !d.IsZero() {
+		line("Drained by", d.Who(), when("since ", d.Started), when("empty since ", d.Emptied))
+	}
 	if r := n.Departure; r != nil {
 		for _, notice := range r.Notices {
 			line("Notice", notice.String(), notice.Detail, when("seen ", notice.Seen))

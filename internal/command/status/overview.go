@@ -65,7 +65,7 @@ func (n Node) trouble(now time.Time) string {
 	}
 	if n.Departure == nil && n.RetryAt.After(now) {
 		parts = append(parts, "next try "+relative(n.RetryAt, now))
-	} else if n.Departure != nil {
+	} else if n.Departure != nil || !n.OtherDrain.IsZero() {
 		parts = append(parts, joined(n.notice(), strings.TrimPrefix(strings.TrimPrefix(n.progress(now), blocked), ", ")))
 	}
 	return strings.Join(parts, "; ")

@@ -60,7 +60,7 @@ func (n Node) state() State {
 		return Deleted
 	case len(n.Problems) > 0:
 		return Attention
-	case n.Departure.IsLeaving():
+	case n.Departure.IsLeaving(), !n.OtherDrain.IsZero():
 		return Leaving
 	case n.Departure != nil && n.Departure.Action > departure.Ignore:
 		return Waiting
@@ -91,7 +91,7 @@ func (n Node) problems(now time.Time) (problems []string) {
 		// A request, such as a roll's, is not tried again, so it has no RetryAt.
 		failedRequest := n.Last.Request != "" && n.Last.Outcome == departure.GaveUp && now.Sub(n.Last.Ended) < failedRequestShown
 		add(n.RetryAt.After(now) || failedRequest, gaveUp)
-		add(n.Cordoned, "cordoned")
+		add(n.Cordoned && n.OtherDrain.IsZero(), "cordoned")
 	}
 	add(len(n.Unreadable) > 0, "unreadable annotation")
 	add(len(n.failing()) > 0, "agent fails "+strings.Join(n.failing(), ", "))

@@ -15,6 +15,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/otherdrain"
 	"github.com/nodesteward/nodesteward/internal/startup"
 )
 
@@ -45,8 +46,10 @@ type Node struct {
 	Gated bool `json:"gated,omitempty"`
 
 	Departure *departure.Record `json:"departure,omitempty"`
-	Last      departure.Summary `json:"last,omitzero"`
-	RetryAt   time.Time         `json:"retryAt,omitzero"`
+	// OtherDrain is a drain that another tool runs.
+	OtherDrain departure.OtherDrain `json:"otherDrain,omitzero"`
+	Last       departure.Summary    `json:"last,omitzero"`
+	RetryAt    time.Time            `json:"retryAt,omitzero"`
 	// Unreadable says which annotations could not be read. Their part of the row is unknown, not empty.
 	Unreadable []string `json:"unreadable,omitempty"`
 
@@ -88,6 +91,10 @@ func fromNode(n *corev1.Node) Node {
 	report, err := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation)
 	if row.readable(err) && report != nil {
 		row.Release, row.Checks = cmp.Or(report.Release, "unknown"), report.Checks
+		// A report outlives its agent.
+		if otherdrain.IsMarked(n, report.OtherDrain) {
+			row.OtherDrain = report.OtherDrain
+		}
 		if launched := report.Instance.Launched; !launched.IsZero() && launched.Before(row.Born) {
 			row.Born = launched
 		}

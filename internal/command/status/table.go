@@ -66,6 +66,9 @@ func (n Node) lifeLeft(now time.Time) string {
 }
 
 func (n Node) notice() string {
+	if !n.OtherDrain.IsZero() {
+		return fmt.Sprintf("%s: %s", departure.OtherTool, departure.ShortUser(n.OtherDrain.Who()))
+	}
 	if n.Departure == nil {
 		return ""
 	}
@@ -82,6 +85,10 @@ func (n Node) step(now time.Time) string {
 	switch {
 	case !n.Deleted.IsZero():
 		return fmt.Sprintf("%s, deleted %s ago", cmp.Or(progress.Outcome, "outcome unknown"), since(n.Deleted, now))
+	case !n.OtherDrain.Emptied.IsZero():
+		return string(departure.Drained)
+	case !n.OtherDrain.IsZero():
+		return string(departure.StepEvict)
 	case n.Departure != nil && n.Departure.Rebooted:
 		return "rebooted, waiting to be Ready"
 	case progress.Rebooting != "" && progress.Steps[departure.StepReboot].State == departure.Done:

@@ -20,19 +20,23 @@ import (
 
 // The groups of rows.
 const (
-	Short  = "short"
-	Surge  = "surge"
-	Cordon = "cordon"
-	Drain  = "drain"
-	Budget = "budget"
-	Steady = "steady"
+	Short   = "short"
+	Others  = "others"
+	Webhook = "webhook"
+	Surge   = "surge"
+	Cordon  = "cordon"
+	Drain   = "drain"
+	Budget  = "budget"
+	Steady  = "steady"
 )
 
 // Options say what to measure.
 type Options struct {
 	// Binary is the agent's path. NTH and CAdvisor are the peers', or empty.
 	Binary, NTH, CAdvisor string
-	Rows                  []string
+	// Karpenter and Autoscaler are the paths of tools that drain nodes, or empty. KarpenterCRDs is a folder.
+	Karpenter, KarpenterCRDs, Autoscaler string
+	Rows                                 []string
 	// Pods holds the sizes to measure at, smallest first.
 	Pods      []int
 	GCThreads int
@@ -71,6 +75,12 @@ func Run(ctx context.Context, options Options) (*Table, error) {
 	var failures []error
 	if r.wants(Short) {
 		failures = append(failures, r.short(ctx))
+	}
+	if r.wants(Others) {
+		failures = append(failures, r.others(ctx))
+	}
+	if r.wants(Webhook) {
+		failures = append(failures, r.webhook(ctx))
 	}
 	if r.wants(Surge) {
 		failures = append(failures, r.surge(ctx))

@@ -70,7 +70,7 @@ func (r *run) startAgent(ctx context.Context, node *lab.Node, flags ...string) (
 	if err != nil {
 		return nil, err
 	}
-	return agent, agent.WaitReady(ctx)
+	return agent, agent.WaitReported(ctx)
 }
 
 // startNTH gives it the files and variables of a pod, since it takes no kubeconfig.

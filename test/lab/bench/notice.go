@@ -115,11 +115,11 @@ func (r *run) drain(ctx context.Context, d drainer, pods, trials int) error {
 	slices.SortFunc(outcomes, func(a, b outcome) int { return int(a.took - b.took) })
 	middle := outcomes[trials/2]
 	if middle.signalled < pods {
-		r.table.set(row{signalTime, pods, 0}, d.name, "only %d by the deadline", middle.signalled)
+		r.table.set(row{measure: signalTime, pods: pods}, d.name, "only %d by the deadline", middle.signalled)
 		return nil
 	}
-	r.table.set(row{signalTime, pods, 0}, d.name, "%s", duration(middle.took))
-	r.table.set(row{drainRequests, pods, 0}, d.name, "%.2f", float64(middle.requests)/float64(pods))
+	r.table.set(row{measure: signalTime, pods: pods}, d.name, "%s", duration(middle.took))
+	r.table.set(row{measure: drainRequests, pods: pods}, d.name, "%.2f", float64(middle.requests)/float64(pods))
 	return nil
 }
 

@@ -3,16 +3,12 @@ package bench
 import (
 	"context"
 	"errors"
-	"os/exec"
-	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/test/lab"
-	"github.com/nodesteward/nodesteward/test/lab/parts"
 )
 
 const (
@@ -33,7 +29,7 @@ type notifier func(context.Context, *lab.Node) (given, deadline time.Time, err e
 // short runs every case at once, since each mostly waits.
 func (r *run) short(ctx context.Context) error {
 	r.say("time below the replica count, with pods that take %s to be ready", slowStart)
-	notifiers := map[string]notifier{kubectl: r.notifyKubectl}
+	notifiers := map[string]notifier{kubectl: notifyKubectl, kubectlWithOurs: r.notifyKubectlWithOurs}
 	for _, d := range r.drainers() {
 		notifiers[d.name] = d.startAndNotify
 	}
@@ -64,19 +60,23 @@ func (d drainer) startAndNotify(ctx context.Context, node *lab.Node) (given, dea
 }
 
 // notifyKubectl stands for a person or a script elsewhere that learns of the notice at once.
-func (r *run) notifyKubectl(ctx context.Context, node *lab.Node) (given, deadline time.Time, err error) {
-	path, err := parts.Find(ctx, "kubectl")
+func notifyKubectl(ctx context.Context, node *lab.Node) (given, deadline time.Time, err error) {
+	given = time.Now()
+	_, err = node.KubectlDrain(ctx)
+	return given, given.Add(spotWarning), err
+}
+
+// notifyKubectlWithOurs gives the agent no notice.
+func (r *run) notifyKubectlWithOurs(ctx context.Context, node *lab.Node) (given, deadline time.Time, err error) {
+	if _, err := r.startAgent(ctx, node); err != nil {
+		return given, deadline, err
+	}
+	webhook, err := r.cluster.StartWebhook(ctx, lab.WebhookOptions{Namespace: node.Name, Binary: r.Binary})
 	if err != nil {
 		return given, deadline, err
 	}
-	cmd := exec.Command(path, "drain", node.Name, "--ignore-daemonsets", "--kubeconfig="+r.cluster.Kubeconfig)
-	cmd.Env = []string{"HOME=" + r.cluster.Dir}
-	given = time.Now()
-	process, err := r.cluster.StartProcess(cmd, filepath.Join(r.cluster.Dir, "kubectl-"+node.Name+".log"))
-	if err == nil {
-		context.AfterFunc(ctx, process.Kill)
-	}
-	return given, given.Add(spotWarning), err
+	node.OnPowerOff(webhook.Kill)
+	return notifyKubectl(ctx, node)
 }
 
 func (r *run) shortOnce(ctx context.Context, column string, notify notifier, s service) (err error) {
@@ -123,30 +123,7 @@ func (r *run) shortOnce(ctx context.Context, column string, notify notifier, s s
 	case !p.moved():
 		format = "over %.0f s: not replaced"
 	}
-	short := timeShort(append(runs, p.spare.Runs()...), int(s.replicas), given, time.Now())
+	short := lab.TimeShort(append(runs, p.spare.Runs()...), int(s.replicas), given, time.Now())
 	r.table.set(row{measure: s.measure}, column, format, short.Seconds())
 	return nil
-}
-
-// timeShort returns for how much of a period fewer pods than replicas were ready and not yet signalled.
-func timeShort(runs []lab.PodRun, replicas int, from, to time.Time) (short time.Duration) {
-	changes := []time.Time{from, to}
-	for _, run := range runs {
-		changes = append(changes, run.Started, run.Signalled)
-	}
-	changes = slices.DeleteFunc(changes, func(at time.Time) bool { return at.Before(from) || at.After(to) })
-	slices.SortFunc(changes, time.Time.Compare)
-	for i, at := range changes[:len(changes)-1] {
-		happened := func(event time.Time) bool { return !event.IsZero() && !event.After(at) }
-		serving := 0
-		for _, run := range runs {
-			if happened(run.Started) && !happened(run.Signalled) {
-				serving++
-			}
-		}
-		if serving < replicas {
-			short += changes[i+1].Sub(at)
-		}
-	}
-	return short
 }

@@ -130,7 +130,7 @@ func (r *run) measureSteady(ctx context.Context, subjects []subject, pods, gcThr
 			failures[i] = r.record(ctx, s, uses[i], began, pods, gcThreads)
 		}
 		if failures[i] != nil {
-			r.table.set(row{cpuUse, pods, gcThreads}, s.name, "failed")
+			r.table.set(row{measure: cpuUse, pods: pods, gcThreads: gcThreads}, s.name, "failed")
 			err = errors.Join(err, fmt.Errorf("%s: %w", s.name, failures[i]))
 		}
 	}
@@ -146,17 +146,17 @@ func (r *run) record(ctx context.Context, s subject, u use, began time.Time, pod
 		} else if err != nil {
 			return err
 		}
-		r.table.set(row{scrapeTime, pods, gcThreads}, s.name, "%s", text)
+		r.table.set(row{measure: scrapeTime, pods: pods, gcThreads: gcThreads}, s.name, "%s", text)
 	}
-	r.table.set(row{cpuUse, pods, gcThreads}, s.name, "%.1f millicores", u.cores*1000)
-	r.table.set(row{memoryUse, pods, gcThreads}, s.name, "%.1f MiB (%.1f)", u.resident, u.anonymous)
+	r.table.set(row{measure: cpuUse, pods: pods, gcThreads: gcThreads}, s.name, "%.1f millicores", u.cores*1000)
+	r.table.set(row{measure: memoryUse, pods: pods, gcThreads: gcThreads}, s.name, "%.1f MiB (%.1f)", u.resident, u.anonymous)
 	if s.node == nil || gcThreads > 0 {
 		return nil
 	}
 	requests, err := requestsSince(s.node, began)
 	if err == nil {
 		requests = slices.DeleteFunc(requests, func(request lab.Request) bool { return request.Verb == "watch" })
-		r.table.set(row{idleRequests, pods, 0}, s.name, "%d in %s", len(requests), r.Window)
+		r.table.set(row{measure: idleRequests, pods: pods}, s.name, "%d in %s", len(requests), r.Window)
 	}
 	return err
 }

@@ -51,7 +51,7 @@ func (r *run) surge(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	r.table.set(row{surgeMemory, surgedPods, 0}, ours, "%.1f MiB", peak)
+	r.table.set(row{measure: surgeMemory, pods: surgedPods}, ours, "%.1f MiB", peak)
 	return r.recordSurgeRequests(p.node, given)
 }
 
@@ -69,10 +69,10 @@ func (r *run) recordSurgeRequests(node *lab.Node, given time.Time) error {
 		r.say("%5d %s", counts[kind], kind)
 		total += counts[kind]
 	}
-	r.table.set(row{surgeRequests, surgedPods, 0}, ours, "%.2f", float64(total)/surgedPods)
+	r.table.set(row{measure: surgeRequests, pods: surgedPods}, ours, "%.2f", float64(total)/surgedPods)
 	last, err := lastPatch(requests, surgedPods)
 	if err == nil {
-		r.table.set(row{patchTime, surgedPods, 0}, ours, "%s", duration(last.Sub(given)))
+		r.table.set(row{measure: patchTime, pods: surgedPods}, ours, "%s", duration(last.Sub(given)))
 	}
 	return errors.Join(err, unselected)
 }

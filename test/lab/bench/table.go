@@ -12,12 +12,15 @@ import (
 
 // The columns.
 const (
-	ours          = "nodesteward"
-	nth           = "NTH"
-	nthTuned      = "NTH, tuned"
-	kubectl       = "kubectl drain"
-	cadvisor      = "cAdvisor"
-	cadvisorTuned = "cAdvisor, tuned"
+	ours     = "nodesteward"
+	nth      = "NTH"
+	nthTuned = "NTH, tuned"
+	kubectl  = "kubectl drain"
+	// kubectlWithOurs has the agent and the webhook, and without has another tool alone.
+	kubectlWithOurs = "kubectl drain with nodesteward"
+	without         = "Without nodesteward"
+	cadvisor        = "cAdvisor"
+	cadvisorTuned   = "cAdvisor, tuned"
 )
 
 // measure is a kind of row. They are printed in this order.
@@ -27,6 +30,11 @@ const (
 	shortSingle measure = iota
 	shortSingleBudget
 	shortThreeBudget
+	shortUnderOthers
+	handoverTime
+	evictionTime
+	burstTime
+	webhookMemory
 	patchTime
 	surgeRequests
 	surgeMemory
@@ -44,6 +52,8 @@ func (m measure) String() string {
 	return [...]string{
 		"Time below the replica count: 1 replica", "Time below the replica count: 1 replica, `minAvailable: 1`",
 		"Time below the replica count: 3 replicas, `minAvailable: 2`",
+		"Time below the replica count, and nodes bought", "Replacement ready to the old pod's SIGTERM, at the slowest",
+		"An eviction that the webhook allows: median", "Evictions at once, all put off: the slowest answer", "The webhook's resident memory",
 		"Notice to the last surge patch", "API requests a pod in that surge", "Peak resident memory in that surge",
 		"Notice to cordon: median (slowest)", "Notice to the last pod signalled", "API requests a pod in that drain",
 		"Budget-blocked pods signalled before the deadline", "API requests when idle, watches aside",
@@ -54,10 +64,15 @@ func (m measure) String() string {
 type row struct {
 	measure         measure
 	pods, gcThreads int
+	// detail follows the measure's name.
+	detail string
 }
 
 func (r row) String() string {
 	text := r.measure.String()
+	if r.detail != "" {
+		text += ": " + r.detail
+	}
 	if r.pods > 0 {
 		text += fmt.Sprintf(", %d pods", r.pods)
 	}
@@ -88,12 +103,12 @@ func (t *Table) set(r row, column, format string, args ...any) {
 // Markdown returns the table, with the columns that have a figure.
 func (t *Table) Markdown() string {
 	rows := slices.SortedFunc(maps.Keys(t.cells), func(a, b row) int {
-		return cmp.Or(cmp.Compare(a.measure, b.measure), cmp.Compare(a.pods, b.pods), cmp.Compare(a.gcThreads, b.gcThreads))
+		return cmp.Or(cmp.Compare(a.measure, b.measure), cmp.Compare(a.pods, b.pods), cmp.Compare(a.gcThreads, b.gcThreads), cmp.Compare(a.detail, b.detail))
 	})
 	if len(rows) == 0 {
 		return ""
 	}
-	columns := slices.DeleteFunc([]string{ours, nth, nthTuned, kubectl, cadvisor, cadvisorTuned}, func(column string) bool {
+	columns := slices.DeleteFunc([]string{ours, nth, nthTuned, kubectl, kubectlWithOurs, without, cadvisor, cadvisorTuned}, func(column string) bool {
 		return !slices.ContainsFunc(rows, func(r row) bool { return t.cells[r][column] != "" })
 	})
 	text := "| Work | " + strings.Join(columns, " | ") + " |\n|---|" + strings.Repeat("--:|", len(columns)) + "\n"

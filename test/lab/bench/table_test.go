@@ -7,8 +7,8 @@ import (
 
 func TestMarkdown(t *testing.T) {
 	var table Table
-	table.set(row{scrapeTime, 110, 2000}, cadvisor, "%s", duration(1234*time.Millisecond))
-	table.set(row{scrapeTime, 110, 0}, ours, "%s", duration(median([]time.Duration{9e6, 1e6, 2e6, 4e6})))
+	table.set(row{measure: scrapeTime, pods: 110, gcThreads: 2000}, cadvisor, "%s", duration(1234*time.Millisecond))
+	table.set(row{measure: scrapeTime, pods: 110}, ours, "%s", duration(median([]time.Duration{9e6, 1e6, 2e6, 4e6})))
 	table.set(row{measure: cordonTime}, ours, "%s", duration(median([]time.Duration{9e6, 1e6, 2e6})))
 	const want = `| Work | nodesteward | cAdvisor |
 |---|--:|--:|

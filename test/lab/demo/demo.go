@@ -1,4 +1,5 @@
-// Package demo shows a long job choosing a young node, a node leaving on a spot notice, and the history that it leaves.
+// Package demo shows a service outlasting kubectl drain, a long job choosing a young node, a node leaving on a spot notice,
+// and the history that it leaves.
 package demo
 
 import (
@@ -15,7 +16,7 @@ import (
 	"github.com/nodesteward/nodesteward/test/lab"
 )
 
-// The waits are shortened, so that the whole demo fits in about a minute.
+// The waits are shortened, so that the whole demo fits in under two minutes.
 const (
 	// notice is long enough for a surge, and puts the last safe moment of the pod that a budget holds at 15 s.
 	notice       = 75 * time.Second
@@ -23,10 +24,12 @@ const (
 	balancerLag  = 3 * time.Second
 	balancerWait = 6 * time.Second
 	linger       = 21 * time.Second
+
+	perSecond = 25
 )
 
 const cast = `nodesteward on one machine, all on loopback
-  Real:       etcd, kube-apiserver, controller manager, scheduler, HAProxy, dbus-daemon, three agents, the webhook
+  Real:       etcd, kube-apiserver, controller manager, scheduler, kubectl, HAProxy, dbus-daemon, the agents, the webhook
   Simulated:  kubelets and their pods, the EC2 metadata service, systemd's manager
 `
 
@@ -37,6 +40,9 @@ func Run(ctx context.Context, out io.Writer) (*Timeline, error) {
 	s := &stage{out: out}
 	defer s.close()
 	if err := s.build(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.showKubectl(ctx); err != nil {
 		return nil, err
 	}
 	if err := s.showLifespan(ctx); err != nil {
@@ -50,7 +56,7 @@ func Run(ctx context.Context, out io.Writer) (*Timeline, error) {
 }
 
 func (s *stage) showLifespan(ctx context.Context) error {
-	fmt.Fprint(s.out, "\n1. Each node says how long it has left\n\n")
+	fmt.Fprint(s.out, "\n2. Each node says how long it has left\n\n")
 	for _, node := range s.nodes {
 		var state lifespan.State
 		err := lab.Wait(ctx, lab.Patience, "the lifespan of "+node.Name, func() error {
@@ -80,10 +86,10 @@ func (s *stage) showLifespan(ctx context.Context) error {
 
 func (s *stage) showDeparture(ctx context.Context) (*Timeline, error) {
 	doomed := s.doomed()
-	fmt.Fprintf(s.out, "\n2. EC2 takes %s back\n\n", doomed.Name)
+	fmt.Fprintf(s.out, "\n3. EC2 takes %s back\n\n", doomed.Name)
 	fmt.Fprintf(s.out, "  %s and %s each have one pod, on %s, and a new one takes %s to be ready.\n", surgeOn, surgeOff, doomed.Name, slowStart)
 	fmt.Fprintf(s.out, "  %s surges, as Deployments do by default: its new pod starts before the old one is evicted.\n", surgeOn)
-	fmt.Fprintf(s.out, "  %s is annotated %s: \"false\", so it is evicted first, as kubectl drain would do.\n\n", surgeOff, surge.OptOutAnnotation)
+	fmt.Fprintf(s.out, "  %s is annotated %s: \"false\", so it is evicted first, as without nodesteward.\n\n", surgeOff, surge.OptOutAnnotation)
 	fmt.Fprintf(s.out, "  To save time, the notice gives %.0fs instead of 2 minutes, with --lb-wait=%s and --lb-linger=%s.\n", notice.Seconds(), balancerWait, linger)
 	fmt.Fprintln(s.out, "  A budget holds until its pod, and those after it, could no longer be gone 20s before the deadline.")
 	if err := s.startTraffic(ctx); err != nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/history"
@@ -17,11 +18,13 @@ import (
 func (s *stage) waitForRecord(ctx context.Context) error {
 	return lab.Wait(ctx, lab.Patience, "the drain's record to be finished", func() error {
 		list, err := s.cluster.Client.CoordinationV1().Leases(lab.AgentNamespace).List(ctx, metav1.ListOptions{LabelSelector: history.Label})
-		if err != nil || len(list.Items) == 0 {
-			return errors.Join(err, errors.New("there is none"))
+		if err != nil {
+			return err
 		}
-		record, err := history.ReadSummary(&list.Items[0])
-		return errors.Join(err, lab.Want(err != nil || !record.Unfinished(), "it is %+v", record))
+		return lab.Want(slices.ContainsFunc(list.Items, func(lease coordinationv1.Lease) bool {
+			record, err := history.ReadSummary(&lease)
+			return err == nil && record.Node == s.doomed().Name && !record.Unfinished()
+		}), "it is not")
 	})
 }
 
@@ -36,7 +39,7 @@ func (s *stage) showHistory(ctx context.Context, t *Timeline) error {
 			return err
 		}
 	}
-	fmt.Fprint(s.out, "\n3. Next morning, someone asks what happened to a pod\n\n")
+	fmt.Fprint(s.out, "\n4. Next morning, someone asks what happened to a pod\n\n")
 	fmt.Fprint(s.out, "  The Node and its agent are gone. The demo has deleted the Events, which would have expired after an hour.\n\n")
 
 	args := []string{"history", "--pod", namespace + "/" + t.Pods[i].Pod.Name}

@@ -50,7 +50,7 @@ func (s *stage) young() *lab.Node  { return s.nodes[2] }
 
 func (s *stage) build(ctx context.Context) (err error) {
 	// These are used late, but a run that cannot get them should fail before it starts anything.
-	for _, program := range []string{"haproxy", "dbus-daemon"} {
+	for _, program := range []string{"haproxy", "dbus-daemon", "kubectl"} {
 		if _, err := parts.Find(ctx, program); err != nil {
 			return err
 		}
@@ -139,7 +139,6 @@ func (s *stage) startAgent(ctx context.Context, node *lab.Node) error {
 }
 
 func (s *stage) startTraffic(ctx context.Context) error {
-	const perSecond = 25
 	fmt.Fprintf(s.out, "  Real HAProxy sends %d requests a second to each of %s, %s and %s, and retries none.\n", perSecond, surgeOn, surgeOff, ingress)
 	fmt.Fprintf(s.out, "  It takes up to %s to believe a node's /lb-health.\n", balancerLag)
 	s.traffic = map[string]*traffic{surgeOn: {}, surgeOff: {}, ingress: {}}

@@ -11,7 +11,10 @@ drain:
   # The agent starts only if the image knows this time zone.
   window: Mon-Fri 09:00-17:00 Europe/Berlin
 lifespan:
-  # Without the webhook, the default mode sets no taint.
+  # Without webhook.enabled, the default mode sets no taint.
   mode: prefer
   # More than the machine has left, so that enforce gives it NoSchedule.
   maxRequest: 11d
+webhook:
+  # Each pod is slow to start under emulation.
+  replicas: 1
