@@ -171,7 +171,8 @@ func NewBudget(from *policyv1.PodDisruptionBudget) Budget {
 		selector = labels.Nothing() // as the eviction API takes it
 	}
 	least := from.Spec.MinAvailable
-	return Budget{selector, from.Status.DisruptionsAllowed == 0, from.Spec.MaxUnavailable != nil || least != nil && least.Type == intstr.String}
+	scaled := from.Spec.MaxUnavailable != nil || least != nil && least.Type == intstr.String
+	return Budget{selector, from.Status.DisruptionsAllowed == 0, scaled}
 }
 
 // Selects reports whether the budget covers a pod of its namespace.

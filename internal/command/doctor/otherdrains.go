@@ -75,7 +75,8 @@ func silentWebhook(s *snapshot) []Finding {
 		Remedy: "See that the webhook's pods are ready, and that the API server can reach their port. " +
 			"Where it cannot reach pods, set the chart's webhook.hostNetwork=true.",
 	}
-	if i := slices.IndexFunc(s.probeWarnings, func(w net.WarningHeader) bool { return strings.HasPrefix(w.Text, "nodesteward: ") }); i >= 0 {
+	isOurs := func(w net.WarningHeader) bool { return strings.HasPrefix(w.Text, "nodesteward: ") }
+	if i := slices.IndexFunc(s.probeWarnings, isOurs); i >= 0 {
 		f.Problem = fmt.Sprintf("could not check the dry run of an eviction%s (%s)", harm, s.probeWarnings[i].Text)
 		f.Remedy = "Give the webhook's service account the chart's roles."
 	}
@@ -94,8 +95,9 @@ func needlessBudgets(s *snapshot) []Finding {
 			s.allSurge(pods) == nil {
 			found = append(found, Finding{
 				Severity: Warning, Object: objectOf("PodDisruptionBudget", b), pods: pods,
-				Problem: "allows no disruption, so Karpenter and cluster-autoscaler never consolidate or replace a node with one of its pods",
-				Remedy:  "Set maxUnavailable: 1, or delete it. The webhook already has each drain start the replacement first.",
+				Problem: "allows no disruption, so Karpenter and cluster-autoscaler never consolidate or " +
+					"replace a node with one of its pods",
+				Remedy: "Set maxUnavailable: 1, or delete it. The webhook already has each drain start the replacement first.",
 			})
 		}
 	}
