@@ -41,6 +41,7 @@ type agent struct {
 	lifespan *lifespanKeeper
 	gate     *startup.Gate
 	others   *otherDrains
+	launcher *launcher
 	// machine is what was known of the host at start-up.
 	machine departure.Machine
 
@@ -110,6 +111,7 @@ func (a *agent) setUp() error {
 	if err := a.setUpStartup(api); err != nil {
 		return err
 	}
+	a.setUpUnhealthy(api)
 	a.setUpCloud()
 	a.setUpMetrics()
 	a.setUpRoutes()
@@ -137,6 +139,7 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 		StopKubelet:  a.KubeletUnit != "",
 		Surge:        a.Surge,
 		SurgeTimeout: a.SurgeTimeout,
+		LaunchFirst:  a.LaunchFirst,
 		GroupLabel:   a.GroupLabel,
 		BootID:       a.machine.BootID,
 		Preview:      a.DryRun,
@@ -149,6 +152,8 @@ func (a *agent) setUpDrain(api *kube.Client) error {
 		Promises:       a.lifespan,
 		Slots:          a.slots,
 		Group:          a.cloud.Group,
+		Launcher:       a.setUpLauncher(),
+		Launches:       launches{a.slots, checker, api},
 		Balancers:      a.cloud.Balancers,
 		Terms:          a.cloud.Terms,
 		Host:           host,

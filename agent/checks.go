@@ -88,6 +88,10 @@ func (c *checks) list() []departure.Check {
 // on, because a permission can be corrected or taken away.
 func (a *agent) probe(name string, try func(context.Context) error) {
 	a.checks.expect(name)
+	a.keepProbing(try, func(err error) { a.checks.set(name, err) })
+}
+
+func (a *agent) keepProbing(try func(context.Context) error, report func(error)) {
 	a.loop(func(ctx context.Context) {
 		working, failing := probeWhileWorking.Pauses(), probeUntilWorking.Pauses()
 		for ctx.Err() == nil {
@@ -95,7 +99,7 @@ func (a *agent) probe(name string, try func(context.Context) error) {
 			err := try(limited)
 			cancel()
 			if ctx.Err() == nil {
-				a.checks.set(name, err)
+				report(err)
 			}
 			pause := failing
 			if err == nil {

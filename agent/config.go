@@ -15,6 +15,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/lifespan/keeper"
 	"github.com/nodesteward/nodesteward/internal/notify"
 	"github.com/nodesteward/nodesteward/internal/throttling"
+	"github.com/nodesteward/nodesteward/internal/unhealthy"
 )
 
 // Config holds the settings of `nodesteward run`, whose help describes each. Start from DefaultConfig.
@@ -44,6 +45,11 @@ type Config struct {
 	MaxConcurrent  Limit
 	GroupLabel     string
 	NodeConditions bool
+
+	// Unhealthy has the conditions that Policy.OnUnhealthy acts on.
+	Unhealthy []UnhealthyCondition
+	// LaunchFirst has a voluntary replacement launch the new machine before it drains the old one.
+	LaunchFirst bool
 
 	Surge        bool
 	SurgeTimeout time.Duration
@@ -102,9 +108,11 @@ func DefaultConfig() Config {
 		Log: slog.Default(), Namespace: "default", Listen: "127.0.0.1:9873", ProcRoot: "/proc",
 		Policy: Policy{
 			OnSpot: Retire, OnRebalance: Mark, OnMaintenance: Drain, OnASG: Retire, OnShutdown: Drain, OnExpiry: Ignore,
+			OnUnhealthy:     Mark,
 			MaintenanceLead: time.Hour, RebalanceTTL: time.Hour, RebalanceMinAge: 10 * time.Minute, DrainTimeout: time.Hour,
 			WaitForJobs: 15 * time.Minute, ReadyTimeout: 30 * time.Minute,
 		},
+		Unhealthy: unhealthy.Defaults(), LaunchFirst: true,
 		Surge: true, SurgeTimeout: 10 * time.Minute,
 		BalancerWait: 30 * time.Second, Linger: 2 * time.Minute,
 		KubeletUnit: "kubelet.service", BeforeStopTimeout: 30 * time.Second,
@@ -119,5 +127,5 @@ func DefaultConfig() Config {
 func (c Config) needsGroup() bool {
 	p := c.Policy
 	return p.ASGHook != "" || c.AttachedBalancers || c.Lifespan.ProtectInGroup ||
-		p.OnRebalance == Replace || p.OnMaintenance == Replace || p.OnExpiry == Replace
+		p.OnRebalance == Replace || p.OnMaintenance == Replace || p.OnExpiry == Replace || p.OnUnhealthy == Replace
 }

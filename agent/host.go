@@ -52,6 +52,6 @@ func (a *agent) readMachine() departure.Machine {
 	return departure.Machine{
 		BootID: id, Booted: booted, ShutdownLimit: a.cloud.ShutdownLimit,
 		NoGroup: a.cloud.Group == nil || a.cloud.Machine.Metadata == nil,
-		NoBus:   a.KubeletUnit+a.BeforeStopUnit+a.RebootSentinel == "" && a.Policy.OnShutdown == departure.Ignore,
+		NoBus:   a.KubeletUnit+a.BeforeStopUnit+a.RebootSentinel == "" && a.Policy.OnShutdown == Ignore && a.Policy.OnUnhealthy != Reboot,
 	}
 }

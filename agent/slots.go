@@ -2,9 +2,12 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/node"
+	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 // newNodeFor is how long a Node counts as new, so that a rollout of the agent does not have every node list the slots.
@@ -19,7 +22,11 @@ func (a *agent) freeReplacedSlot(ctx context.Context) {
 		case time.Since(n.CreationTimestamp.Time) > newNodeFor:
 			return
 		case node.TakesPods(n):
-			if err := a.slots.FreeReplaced(ctx, n); err != nil && ctx.Err() == nil {
+			surplus, err := a.slots.FreeReplaced(ctx, n)
+			if surplus != "" {
+				err = a.leaveAsSurplus(ctx, surplus)
+			}
+			if err != nil && ctx.Err() == nil {
 				a.Log.Warn("cannot tell whether a fleet slot waits for this node; the next drain will look", "error", err)
 			}
 			return
@@ -29,4 +36,19 @@ func (a *agent) freeReplacedSlot(ctx context.Context) {
 		case <-changed:
 		}
 	}
+}
+
+// leaveAsSurplus answers the agent that launched this machine, once the notice is on the Node and so outlasts a restart.
+func (a *agent) leaveAsSurplus(ctx context.Context, token string) error {
+	a.drain.Observe(departure.Surplus, departure.Only(departure.Notice{Source: departure.Surplus, ID: token}))
+	return retry.Every(time.Second).Do(ctx, func(ctx context.Context) error {
+		n := a.node.Node()
+		if n == nil {
+			return retry.Permanent(a.node.Err())
+		}
+		if state, _ := node.Load(n); !state.Record.Holds(departure.Surplus, token) {
+			return errors.New("the notice is not stored yet")
+		}
+		return a.slots.EndLaunch(ctx, token)
+	})
 }

@@ -13,7 +13,7 @@ type StartupConfig = startup.Config
 
 func (a *agent) setUpStartup(api *kube.Client) error {
 	a.gate = startup.New(a.Startup, startup.Host{
-		Node: a.node, DaemonSets: api.DaemonSets,
+		Node: a.node, DaemonSets: api.DaemonSets, Booted: a.machine.Booted,
 		AgentReady: a.answersNotices, AgentChanged: a.checks.changed.Next,
 		Check: func(err error) { a.checks.set(startup.Check, err) },
 		Event: func(eventType, reason, message string) { a.event(eventType, reason, message) },

@@ -27,7 +27,8 @@ func readAll(t *testing.T, pattern string, use func(path string, content []byte)
 }
 
 func TestIAMPoliciesGrantExactlyTheCallsInTheCode(t *testing.T) {
-	called := map[string]bool{}
+	// LaunchInstances makes these two calls in its caller's name.
+	called := map[string]bool{"ec2:CreateFleet": true, "ec2:DescribeLaunchTemplateVersions": true}
 	input := regexp.MustCompile(`\b(?:autoscaling|elb|elbv2)\.(\w+)Input\{`)
 	for folder, service := range map[string]string{"asg": "autoscaling", "balancer": "elasticloadbalancing"} {
 		readAll(t, "../internal/cloud/aws/"+folder+"/*.go", func(path string, source []byte) {

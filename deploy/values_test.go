@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/unhealthy"
 )
 
 func TestValuesOnWhichTheBinaryWouldExitAreRefused(t *testing.T) {
@@ -36,6 +37,8 @@ func TestValuesOnWhichTheBinaryWouldExitAreRefused(t *testing.T) {
 		"drain.maxConcurrent=101%":                                   "maxConcurrent",
 		"asg.hook=nodesteward,notices.asg=cordon":                    "notices.asg",
 		"imdsEndpoint=none,notices.expiry=replace":                   "notices.expiry",
+		"imdsEndpoint=none,notices.unhealthy=replace":                "notices.unhealthy",
+		"systemd.enabled=false,notices.unhealthy=reboot":             "systemd.enabled",
 		"imdsEndpoint=http://127.0.0.1:1/latest":                     "imdsEndpoint",
 		"notify.template=hello":                                      "notify.urlSecret.name",
 		"notify.headers={A: b}":                                      "notify.urlSecret.name",
@@ -99,5 +102,24 @@ func TestTheChartReadsASelectorAsTheWebhookDoes(t *testing.T) {
 	} {
 		_, err := labels.Parse(text)
 		wantVerdict(t, "webhook.requestNamespaces", text, err == nil, "--set=webhook.enabled=true")
+	}
+}
+
+func TestTheChartReadsAConditionAsTheAgentDoes(t *testing.T) {
+	t.Parallel()
+	for _, text := range []string{
+		"KernelDeadlock=True:10m", " example.com/Disk = false : 1h30m ", "Ready=False:0", "Stuck=unknown:1.5h",
+		"KernelDeadlock", "KernelDeadlock=True", "KernelDeadlock=Yes:10m", "KernelDeadlock=True:10", "KernelDeadlock=True:-1m",
+		"Kernel Deadlock=True:1m", "=True:1m", "ready=unknown:5m", "Ready=True:5m", "A=True:1d",
+	} {
+		var cause string
+		if _, err := unhealthy.Parse(text); err != nil {
+			cause = err.Error()
+		}
+		quoted, _ := json.Marshal([]string{text})
+		_, refusal := tryRender(t, "--set-json=notices.unhealthyConditions="+string(quoted))
+		if (refusal == "") != (cause == "") || !strings.Contains(refusal, cause) {
+			t.Errorf("%q: the agent says %q, and the chart %q", text, cause, refusal)
+		}
 	}
 }

@@ -37,6 +37,8 @@ type Config struct {
 	// Surge starts replacements before evictions.
 	Surge        bool
 	SurgeTimeout time.Duration
+	// LaunchFirst has a voluntary replacement launch the new machine before it drains the old one.
+	LaunchFirst bool
 	// GroupLabel names the node's group. If it is empty, the usual labels do.
 	GroupLabel string
 	// BootID is the kernel's.
@@ -55,6 +57,8 @@ type Config struct {
 	Host      host
 	Departed  departed
 	Reporter  reporter
+	Launcher  cloud.Launcher // nil if the cloud cannot launch a machine on demand
+	Launches  launches
 	Balancers cloud.Balancers // nil if none is left directly
 	Inhibitor inhibitor       // nil if shutdowns are not delayed
 	// FindAutoscaler, if set, reports whether cluster-autoscaler runs.
@@ -87,6 +91,18 @@ type recoveryChecker interface {
 	Moved(ctx context.Context, carried departure.Carried, action departure.Action) error
 }
 
+// launches is the cluster's side of a machine that is launched first.
+type launches interface {
+	NoteLaunch(ctx context.Context, launch departure.Launch, surplus bool) error
+	HasLaunch(ctx context.Context, token string) (bool, error)
+	EndLaunch(ctx context.Context, token string) error
+	FindNode(ctx context.Context, id, zone string) (*corev1.Node, error)
+	// Node returns nil if a Node is Ready, with the carried daemons started since then.
+	Node(ctx context.Context, carried departure.Carried, n *corev1.Node, since time.Time, settle time.Duration) error
+	// PodsOn lists another node's pods.
+	PodsOn(ctx context.Context, node string) ([]*corev1.Pod, error)
+}
+
 type promises interface {
 	// Promised returns the time until which a pod was promised its node, or zero.
 	Promised(pod *corev1.Pod) time.Time
@@ -109,6 +125,8 @@ type host interface {
 	StopKubelet(ctx context.Context) error
 	StartKubelet(ctx context.Context) error
 	CanReboot(ctx context.Context) error
+	// Inhibitors says who blocks a shutdown, or returns "".
+	Inhibitors(ctx context.Context) (string, error)
 	Reboot(ctx context.Context) error
 }
 

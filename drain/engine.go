@@ -54,7 +54,7 @@ func (r *run) execute(ctx context.Context, steps []step) {
 		wake.OnChange(ctx, r.store.changed.Next, func() { undo(ctx, steps) })
 		return
 	}
-	if r.waiting() && r.MayGiveUp() {
+	if r.waiting() && r.MayGiveUp() && !r.record().HasLaunched() {
 		undo(ctx, steps) // the wait may be long, so an earlier drain must leave nothing behind
 	}
 	skipped := slices.DeleteFunc(slices.Clone(steps), func(s step) bool { return s.when.holds(r) })
@@ -71,7 +71,7 @@ func (r *run) execute(ctx context.Context, steps []step) {
 		if s.run == nil || finished || s.queued && !r.waiting() {
 			continue
 		}
-		if err := r.start(ctx, s); err != nil && s.required && r.MayGiveUp() {
+		if err := r.start(ctx, s); err != nil && s.required && r.MayGiveUp() && !(s.queued && errors.As(err, new(skip))) {
 			r.giveUp(err)
 			return
 		}

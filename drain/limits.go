@@ -51,6 +51,8 @@ var (
 	slowBackoff = retry.Backoff{First: firstPause, Max: 30 * time.Second, Jitter: 0.5}
 	// A volume detaches in seconds, and the next steps wait for it.
 	volumePoll = retry.Backoff{First: firstPause, Max: time.Second}
+	// A machine boots in minutes, and each look lists the Nodes of a zone.
+	nodePoll   = retry.Backoff{First: time.Second, Max: 10 * time.Second, Jitter: 0.25}
 	targetPoll = retry.Backoff{First: firstPause, Max: 5 * time.Second, Jitter: 0.5}
 )
 

@@ -25,6 +25,7 @@ type run struct {
 	*clock
 	policy            departure.Policy
 	beforeStopTimeout time.Duration
+	launchFirst       bool
 	rules             eviction.Rules
 	store             *store
 	reporter          reporter
@@ -38,7 +39,7 @@ type run struct {
 
 func (c *Controller) newRun(ctx context.Context, key runKey) *run {
 	return &run{
-		runKey: key, clock: &c.clock, policy: c.Policy, beforeStopTimeout: c.BeforeStopTimeout,
+		runKey: key, clock: &c.clock, policy: c.Policy, beforeStopTimeout: c.BeforeStopTimeout, launchFirst: c.LaunchFirst && c.Launcher != nil,
 		rules: eviction.Rules{Plan: key.Plan, Self: c.Self, Promised: c.Promises.Promised},
 		store: &c.store, reporter: c.Reporter, log: c.Log,
 		cancelled: ctx.Err, results: map[departure.Step]func() error{},
@@ -120,10 +121,10 @@ func (r *run) conclude(outcome departure.Outcome, reason string) {
 	r.update(func(record *departure.Record) {
 		p := &record.Progress
 		p.Outcome, p.Reason = outcome, fmt.Sprintf("%.1000s", reason)
-		if outcome == departure.GaveUp && r.Action.ReplacesOrReboots() && !r.waiting() {
+		if outcome == departure.GaveUp && r.Action.ReplacesOrReboots() && record.HasBegun() {
 			record.ToUndo.Failure = &departure.Failure{Reason: p.Reason, Carried: p.Carried()}
 		}
-		if outcome == departure.GaveUp && r.InRoll() && !r.waiting() {
+		if outcome == departure.GaveUp && r.InRoll() && record.HasBegun() {
 			record.ToUndo.Halt = r.Request
 		}
 		if p.Reported != outcome {

@@ -14,6 +14,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/wake"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
@@ -39,10 +40,28 @@ type checkStep struct {
 }
 
 func (s checkStep) waitUntilUnprotected(ctx context.Context) error {
+	// From systemd 257, logind says that it cannot reboot for as long as it is inhibited.
+	if err := s.waitWhile(ctx, s.inhibitors); err != nil {
+		return err
+	}
 	if err := s.checkAction(ctx); err != nil {
 		return err
 	}
 	return s.waitWhile(ctx, func(context.Context) holds { return s.protections() })
+}
+
+// inhibitors finds those who block a reboot, as a package manager does while it writes.
+// A failure to ask holds nothing: the check of the action reports it, and the reboot itself asks again.
+func (s checkStep) inhibitors(ctx context.Context) holds {
+	if s.Action != departure.Reboot {
+		return holds{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+	defer cancel()
+	if who, _ := s.host.Inhibitors(ctx); who != "" {
+		return onNode(who, 0)
+	}
+	return holds{}
 }
 
 // holds is what keeps a drain from starting.
@@ -57,7 +76,7 @@ func (s checkStep) waitWhile(ctx context.Context, look func(context.Context) hol
 		s.update(func(record *departure.Record) {
 			p := &record.Progress
 			if p.Waiting != departure.Blocked {
-				s.reporter.Event(corev1.EventTypeWarning, "DrainBlocked", "The drain does not start: "+eviction.FirstFew(found.blockers))
+				s.reporter.Event(corev1.EventTypeWarning, "DrainBlocked", "The drain waits: "+eviction.FirstFew(found.blockers))
 			}
 			s.startTimeout(p)
 			p.Waiting = departure.Blocked

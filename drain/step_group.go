@@ -5,14 +5,16 @@ import (
 	"fmt"
 
 	"github.com/nodesteward/nodesteward/internal/cloud"
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/retry"
 )
 
 // groupSteps have the autoscaling group replace the instance.
 type groupSteps struct {
 	*run
-	group cloud.Group
-	slot  slotSteps
+	group    cloud.Group
+	launcher cloud.Launcher
+	slot     slotSteps
 }
 
 // replace first hands the fleet slot over, so that it stays taken until the new node is back with all that this one carried.
@@ -22,14 +24,45 @@ func (s groupSteps) replace(ctx context.Context) error {
 	if err := s.retry(limited, "look for local volumes", s.keepsNoData); err != nil {
 		return err
 	}
+	if s.Cause == departure.Surplus && s.launcher != nil {
+		return s.retry(limited, "leave the group", s.launcher.Leave) // nothing is to follow it
+	}
 	if err := s.slot.handOver(limited); err != nil {
 		return err
 	}
 	// The Node may be gone before the result is stored, so it must show that this step has begun.
 	s.withShortWait(ctx, "store the record", s.store.flush)
-	if err := s.retry(limited, "ask for a replacement", s.slot.whileAllowed(s.group.Replace)); err != nil {
+	if err := s.retry(limited, "ask for a replacement", s.slot.whileAllowed(s.terminate)); err != nil {
 		s.slot.undoHandOver(ctx)
 		return fmt.Errorf("the group did not replace the instance: %w", err)
+	}
+	return nil
+}
+
+// terminate has the group launch another machine, unless one was launched first.
+func (s groupSteps) terminate(ctx context.Context) error {
+	launch, end := s.record().ToUndo.Launch, s.group.Replace
+	if s.record().HasLaunched() && s.launcher != nil {
+		has, err := s.launcher.Has(ctx, launch.Instance)
+		if err != nil {
+			return err
+		}
+		if !has {
+			return retry.Permanent(fmt.Errorf("the new instance %s has left the group", launch.Instance))
+		}
+		end = s.launcher.Leave
+	}
+	err := end(ctx)
+	if err == nil && s.record().HasLaunched() {
+		s.update(func(record *departure.Record) { record.ToUndo.Launch = departure.Launch{} })
+	}
+	return err
+}
+
+// shrink is for a machine that the cloud takes back after its successor was launched. The group would launch another.
+func (s groupSteps) shrink(ctx context.Context) error {
+	if s.record().HasLaunched() && s.launcher != nil && s.result(departure.StepEvict) == nil {
+		s.withShortWait(ctx, "leave the group", s.terminate)
 	}
 	return nil
 }

@@ -21,6 +21,10 @@ func (s rebootStep) reboot(ctx context.Context) error {
 	if asked := s.record().Progress.Rebooting; s.Rebooted || asked != "" && asked != s.bootID {
 		return nil
 	}
+	if err := s.slot.check.waitWhile(ctx, s.slot.check.inhibitors); err != nil {
+		return fmt.Errorf("the host was not rebooted: %w", err)
+	}
+	s.update(func(record *departure.Record) { record.Progress.Waiting, record.Progress.Blockers = "", nil })
 	limited, cancel := s.withStepTimeout(ctx, retryTimeout)
 	defer cancel()
 	if err := s.slot.handOver(limited); err != nil {

@@ -23,7 +23,7 @@ type slotSteps struct {
 	groupLabel string
 }
 
-// acquire ends the wait. That changes the run's key, so a new run takes the steps that follow.
+// acquire ends the drain if its roll is halted.
 func (s slotSteps) acquire(ctx context.Context) error {
 	limited, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -39,13 +39,18 @@ func (s slotSteps) acquire(ctx context.Context) error {
 			return err
 		}
 	}
+	if halted == nil {
+		return nil
+	}
 	s.update(func(record *departure.Record) {
-		if p := &record.Progress; halted != nil {
-			p.Outcome, p.Reason = departure.Cancelled, halted.Error()
-		} else {
-			p.Leave(s.now())
-		}
+		record.Progress.Outcome, record.Progress.Reason = departure.Cancelled, halted.Error()
 	})
+	return waitForNewPlan(ctx)
+}
+
+// leaveQueue changes the run's key, so a new run takes the steps that follow.
+func (s slotSteps) leaveQueue(ctx context.Context) error {
+	s.update(func(record *departure.Record) { record.Progress.Leave(s.now()) })
 	return waitForNewPlan(ctx)
 }
 
@@ -87,7 +92,8 @@ func (s slotSteps) waitForSlot(ctx context.Context) (halted error) {
 	})
 	defer slow.Stop()
 	claim := fleet.Claim{Pausable: s.MayGiveUp(), OnWait: s.waitFor}
-	if s.Automatic() && s.Action.ReplacesOrReboots() {
+	// The failure that has made a machine surplus has also halted its group.
+	if s.Automatic() && s.Action.ReplacesOrReboots() && s.Cause != departure.Surplus {
 		claim.Group = new(s.group())
 	}
 	if s.InRoll() && s.MayGiveUp() {
@@ -127,6 +133,9 @@ func (s slotSteps) tryHandOver(ctx context.Context) error {
 	to := fleet.Successor{
 		Group: s.group(), Reboot: s.Action == departure.Reboot, BootID: record.BootID,
 		Carried: record.Progress.Carried(), Settle: s.Settle, Timeout: s.ReadyTimeout,
+	}
+	if record.HasLaunched() {
+		to.Node, to.Launched = record.ToUndo.Launch.Node, launched(record.ToUndo.Launch)
 	}
 	if s.Request == "" {
 		to.Automatic, to.Timeout = true, departure.Duration(s.policy.ReadyTimeout)

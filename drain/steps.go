@@ -16,11 +16,16 @@ func table(s steps) []step {
 		{name: "window", quiet: true, queued: true, when: windowClosed, run: waitForNewPlan,
 			does: "Waits for `--window` to open."},
 		{name: "check", quiet: true, queued: true, when: undoable, run: s.check.waitUntilUnprotected, required: true,
-			does: "Waits until no promise or annotation protects a pod or the node, and every pod has a controller."},
+			does: "Waits until no promise or annotation protects a pod or the node, every pod has a controller, " +
+				"and no inhibitor blocks a reboot."},
 		{name: "slot", quiet: true, queued: true, when: always, run: s.slot.acquire, required: true,
 			rechecks: []departure.Step{"check"}, keep: s.slot.renew, undo: s.slot.giveBack,
 			does: "Waits for a fleet slot, unless a deadline is near. A voluntary drain also waits out a pause, " +
 				"and a replacement waits while the node has a local volume."},
+		{name: departure.StepLaunch, queued: true, when: launchesFirst, run: s.launch.launch, required: true, undo: s.launch.undo,
+			does: "Launches the new instance in the same zone, and waits until its node takes pods and has this one's daemons."},
+		{name: "start", quiet: true, queued: true, when: always, run: s.slot.leaveQueue,
+			does: "Leaves the queue."},
 
 		// From here on, the node is leaving.
 		{name: departure.StepMark, when: always, run: s.mark.wait, wait: s.mark.headStart, required: true,
@@ -44,7 +49,9 @@ func table(s steps) []step {
 		{name: "confirm", quiet: true, when: goesDown, run: s.confirm.wait, required: true, rechecks: []departure.Step{departure.StepEvict},
 			does: "Waits until the noted workloads are ready elsewhere, the node is still empty, and the fleet is not paused."},
 		{name: departure.StepReplace, when: replacing, run: s.group.replace, required: true, rechecks: []departure.Step{"slot"},
-			does: "Asks the group for a new instance, and keeps the fleet slot until that is back with all that the node carried."},
+			does: "Has the group terminate the instance, and keeps the fleet slot until the new node has all that this one carried."},
+		{name: "shrink", quiet: true, when: retiring, run: s.group.shrink,
+			does: "Has the group terminate the instance without replacing it, if its successor has been launched already."},
 		{name: "report", quiet: true, when: goesDown, run: s.pods.report,
 			does: "Reports the outcome."},
 		{name: "release-slot", quiet: true, when: freesSlot, run: s.slot.release,
@@ -55,7 +62,7 @@ func table(s steps) []step {
 			does: "Waits up to 2 s for the notification, the history and the workloads' Events."},
 		{name: departure.StepReboot, when: rebooting, run: s.reboot.reboot, required: true,
 			redo: departure.NewBoot, rechecks: []departure.Step{"slot"},
-			does: "Reboots the host, and keeps the fleet slot until the node is back with all that it carried."},
+			does: "Reboots the host once nothing inhibits that, and keeps the fleet slot until the node is back with all that it carried."},
 		{name: "autoscaler", quiet: true, when: reclaimed, run: s.autoscaler.wait,
 			does: "Where cluster-autoscaler runs, waits until 15 s before the deadline, so that the deleted Node holds back no scale-up."},
 		{name: departure.StepKubelet, when: retiring, run: s.host.stopKubelet, undo: s.host.startKubelet,
@@ -88,9 +95,12 @@ var (
 	retiring      = condition{"`retire`", func(r *run) bool { return r.Action == departure.Retire }}
 	reclaimed     = condition{"`retire` on a spot notice", func(r *run) bool { return r.retiresOnSpot() && !r.holdsHook() }}
 	hookWaits     = condition{"The group terminates, under `--asg-hook`", (*run).holdsHook}
+	launchesFirst = condition{"`replace`, voluntary and with no deadline", func(r *run) bool {
+		return r.Action == departure.Replace && r.MayGiveUp() && r.launchFirst && r.Cause != departure.Surplus
+	}}
 	// A node that the agent drained by itself keeps its slot while it is out, or the whole fleet would follow.
-	freesSlot = condition{"A request with a deadline, the group's terminations, and `retire` on a spot notice", func(r *run) bool {
-		return r.Terminating || r.retiresOnSpot() || r.drainsOnRequest() && !r.MayGiveUp()
+	freesSlot = condition{"A request with a deadline, a termination, `retire` on a spot notice, a surplus node", func(r *run) bool {
+		return r.Terminating || r.Cause == departure.Surplus || r.retiresOnSpot() || r.drainsOnRequest() && !r.MayGiveUp()
 	}}
 	plainRequest = condition{"A request to drain, with no deadline", func(r *run) bool { return r.drainsOnRequest() && r.MayGiveUp() }}
 )
@@ -109,6 +119,7 @@ func not(c condition, text string) condition {
 type steps struct {
 	check      checkStep
 	slot       slotSteps
+	launch     launchSteps
 	mark       markStep
 	balancers  balancerSteps
 	pods       podSteps
@@ -129,13 +140,14 @@ func (c *Controller) newSteps(r *run) steps {
 	return steps{
 		check:      check,
 		slot:       slot,
+		launch:     launchSteps{r, c.Launcher, c.Launches, c.Recovery, check},
 		mark:       markStep{r},
 		balancers:  balancerSteps{r, c.Balancers, c.BalancerWait, c.Linger},
 		pods:       pods,
 		surge:      surgeSteps{r, c.surges},
 		host:       hostSteps{r, c.Host, c.StopKubelet, pods, c.Group},
 		confirm:    confirmSteps{r, c.Recovery, pods, slot, c.SurgeTimeout},
-		group:      groupSteps{r, c.Group, slot},
+		group:      groupSteps{r, c.Group, c.Launcher, slot},
 		reboot:     rebootStep{r, c.Host, c.BootID, slot},
 		autoscaler: autoscalerStep{r, c.FindAutoscaler},
 		hook:       hookSteps{r, c.Group, &c.heartbeats},
@@ -147,7 +159,7 @@ func (c *Controller) newSteps(r *run) steps {
 // A nil plan gives the steps of every plan.
 func Steps(plan *departure.Plan) (names []departure.Step) {
 	if plan != nil {
-		return (&run{runKey: runKey{Plan: *plan}}).applicable()
+		return (&run{runKey: runKey{Plan: *plan}, launchFirst: true}).applicable()
 	}
 	for _, s := range table(steps{}) {
 		names = append(names, s.name)

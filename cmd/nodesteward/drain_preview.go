@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/drain"
@@ -26,6 +26,7 @@ type drainPreview struct {
 	Action   departure.Action `json:"action"`
 	Deadline time.Time        `json:"deadline,omitzero"`
 	Steps    []departure.Step `json:"steps"`
+	Order    request.Order    `json:"order,omitzero"`
 	Pods     eviction.Preview `json:"pods"`
 	Losses   []request.Loss   `json:"losses,omitempty"`
 	Findings []doctor.Finding `json:"findings"`
@@ -61,6 +62,9 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 		Node: name, Action: plan.Action, Deadline: plan.Deadline, Steps: drain.Steps(&plan), Findings: report.Findings,
 		Pods: rules.Preview(ctx, evictions, pods, now, surge.Preview(ctx, api, pods, plan, report.NoSurge[name], now)), Losses: losses,
 	}
+	if preview.Order = request.OrderOf(n, plan.Action); preview.Order.First == request.TerminateFirst {
+		preview.Steps = slices.DeleteFunc(preview.Steps, func(step departure.Step) bool { return step == departure.StepLaunch })
+	}
 	if err := cmp.Or(report.Incomplete(), lossesErr); err != nil {
 		preview.Unchecked = err.Error()
 	}
@@ -71,6 +75,9 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 	fmt.Fprintf(o.out, "Dry run, nothing is changed. Plan for %s: %s.\n\n", name, preview.Action)
 	if err := preview.Pods.Print(o.out, preview.Steps, now); err != nil {
 		return err
+	}
+	if plan.Action == departure.Replace {
+		fmt.Fprintf(o.out, "\nFor this node, %s.\n", cli.Escape(preview.Order.String()))
 	}
 	for _, line := range request.LossLines(losses, o.request()) {
 		fmt.Fprintln(o.out, cli.Escape(line))

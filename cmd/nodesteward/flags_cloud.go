@@ -68,6 +68,7 @@ func (o *runOptions) checkCloud() (err error) {
 		{"classic-lb", "aws", len(o.ClassicBalancers) > 0},
 		{"on-rebalance=replace", "aws", p.OnRebalance == departure.Replace},
 		{"on-maintenance=replace", "aws", p.OnMaintenance == departure.Replace},
+		{"on-unhealthy=replace", "aws", p.OnUnhealthy == departure.Replace},
 		{"on-expiry=replace", "aws", p.OnExpiry == departure.Replace},
 		{"azure-approve-events", "azure", o.Cloud.ApproveEvents},
 		{"gce-preemption-notice", "gce", o.Cloud.PreemptionNotice != 0},

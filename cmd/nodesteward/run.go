@@ -124,6 +124,13 @@ func addPolicyFlags(flags *pflag.FlagSet, c *agent.Config) {
 		"action when the Auto Scaling group or scale set ends the instance's service", ignore, mark, cordon, drain, retire)
 	cli.ChoiceVar(flags, &p.OnShutdown, "on-shutdown", p.OnShutdown, "action when the host shuts down", ignore, cordon, drain)
 	cli.ChoiceVar(flags, &p.OnExpiry, "on-expiry", p.OnExpiry, "action at --max-lifespan", ignore, mark, replace)
+	cli.ChoiceVar(flags, &p.OnUnhealthy, "on-unhealthy", p.OnUnhealthy,
+		"action on an --unhealthy-condition", ignore, mark, cordon, drain, departure.Reboot, replace)
+	flags.Var(&conditionList{conditions: &c.Unhealthy}, "unhealthy-condition",
+		"Node condition that makes the node unhealthy, as TYPE=STATUS:DURATION (repeatable; default: the lasting faults "+
+			"of node-problem-detector and EKS's node monitoring agent)")
+	flags.BoolVar(&c.LaunchFirst, "launch-first", c.LaunchFirst,
+		"have a voluntary replacement launch the new instance before the drain, where the group and the role allow it")
 
 	cli.DurationVar(flags, &p.MaintenanceLead, "maintenance-lead", p.MaintenanceLead, "how long before scheduled maintenance to act")
 	cli.DurationVar(flags, &p.RebalanceTTL, "rebalance-ttl", p.RebalanceTTL, "how long a rebalance recommendation stays in force")
@@ -175,6 +182,7 @@ func (o *runOptions) checkPolicy() error {
 		set  bool
 	}{
 		{"asg-hook", p.ASGHook != ""}, {"on-expiry=replace", p.OnExpiry == departure.Replace}, {"asg-balancers", o.AttachedBalancers},
+		{"on-unhealthy=replace", p.OnUnhealthy == departure.Replace},
 		{"target-group", len(o.TargetGroups) > 0}, {"classic-lb", len(o.ClassicBalancers) > 0},
 	} {
 		if f.set {

@@ -39,7 +39,7 @@ log:
   level: info
   format: json
 
-# What each notice leads to: ignore, mark, cordon, drain, replace or retire.
+# What each notice leads to: ignore, mark, cordon, drain, reboot, replace or retire.
 notices:
   spot: ""         # retire
   rebalance: ""    # mark; ignore on Karpenter's nodes
@@ -47,6 +47,10 @@ notices:
   asg: ""          # retire
   shutdown: ""     # drain
   expiry: ""       # ignore; replace enforces the lifespan (iam/replace.json)
+  unhealthy: ""    # mark
+  # The Node conditions that make a node unhealthy, each as TYPE=STATUS:DURATION, such as KernelDeadlock=True:10m.
+  # Empty means the lasting faults of node-problem-detector and of EKS's node monitoring agent.
+  unhealthyConditions: []
   maintenanceLead: 1h
   rebalanceTTL: 1h
   rebalanceMinAge: 10m
@@ -62,6 +66,8 @@ drain:
   waitForJobs: 15m
   # How long after an automatic reboot or replacement the node's workloads may take to be back. Then its group is halted.
   readyTimeout: 30m
+  # Have a replacement launch the new instance before the drain, where the group and the role (iam/launch-first.json) allow it.
+  launchFirst: true
   # When automatic drains may start, such as "Mon-Fri 09:00-17:00 Europe/Berlin".
   window: ""
   allowControlPlane: false
@@ -225,6 +231,8 @@ webhook:
     enabled: false
     # Empty makes a self-signed Issuer.
     issuerRef: {}
+  # For the webhook configurations.
+  configurationAnnotations: {}
   # For clusters whose API server cannot reach pod addresses.
   hostNetwork: false
   port: 9443

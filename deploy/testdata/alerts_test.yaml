@@ -445,3 +445,39 @@ tests:
         expr: *firing
         exp_samples:
           - {labels: '{alertname="NodestewardCPUStarved", node="a", pod="long"}', value: 1}
+
+  - name: a launched instance is removed, and another launch is only retried
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: nodesteward_launches_total{job="monitoring/nodesteward-agent", node="a", result="removed"}
+        values: 0x5 1x20
+      - series: nodesteward_launches_total{job="monitoring/nodesteward-agent", node="b", result="failed"}
+        values: 0x5 1x20
+      - series: nodesteward_departure_active{job="monitoring/nodesteward-agent", node="b", action="replace", cause="request"}
+        values: 1x25
+    promql_expr_test:
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="NodestewardLaunchFailed", node="a"}', value: 1}
+
+  - name: a node stays unhealthy, another recovers, and a third shares its group's fault
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: nodesteward_unhealthy{job="monitoring/nodesteward-agent", node="a", fault="node"}
+        values: 1x70
+      - series: nodesteward_unhealthy{job="monitoring/nodesteward-agent", node="b", fault="node"}
+        values: 1x30 0x40
+      - series: nodesteward_unhealthy{job="monitoring/nodesteward-agent", node="c", fault="group"}
+        values: 1x20 0x50
+    promql_expr_test:
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="NodestewardGroupUnhealthy"}', value: 1}
+      - eval_time: 65m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="NodestewardNodeUnhealthy", node="a"}', value: 1}

@@ -5,6 +5,10 @@ cloud: azure
 notices:
   spot: drain
   asg: drain
+# Without this, AKS rewrites the webhook's namespaceSelector so that it skips AKS's own namespaces.
+webhook:
+  configurationAnnotations:
+    admissions.enforcer/disabled: "true"
 # Virtual nodes are no machines, and run no DaemonSet.
 affinity:
   nodeAffinity:

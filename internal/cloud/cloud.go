@@ -17,6 +17,8 @@ type Provider struct {
 	ShutdownLimit time.Duration
 	// Group is nil on a cloud whose groups the agent does not call.
 	Group Group
+	// Launcher is nil on a cloud whose groups cannot start a machine on demand.
+	Launcher Launcher
 	// Balancers is nil unless the settings name some.
 	Balancers Balancers
 	// Watch, if set, is a loop that asks the cloud's API for what the metadata does not show.
@@ -92,6 +94,24 @@ type Group interface {
 	Protected(ctx context.Context) (bool, error)
 	Protect(ctx context.Context, on bool) error
 }
+
+// Launcher lets a group start a machine's replacement before the machine goes.
+type Launcher interface {
+	// CanLaunch returns a CannotLaunch if the group or the agent's rights rule that out.
+	CanLaunch(ctx context.Context) error
+	// Launch returns the ID of a new machine in this one's zone, or a CannotLaunch. The same token gives the same machine.
+	Launch(ctx context.Context, token string) (id string, err error)
+	// Has reports whether a machine is in the group, and not on its way out.
+	Has(ctx context.Context, id string) (bool, error)
+	// Remove ends a machine that was launched, and Leave ends this one. Both shrink the group by it, if the launch has grown that.
+	Remove(ctx context.Context, id string) error
+	Leave(ctx context.Context) error
+}
+
+// CannotLaunch says why a replacement has to end the old machine first.
+type CannotLaunch string
+
+func (c CannotLaunch) Error() string { return string(c) }
 
 // HookState is what a heartbeat finds.
 type HookState int

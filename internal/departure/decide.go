@@ -21,6 +21,9 @@ func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
 
 	if d.record.Progress.Rebooting != "" && d.record.BootID != f.BootID {
 		d.past.RebootedInto = f.BootID
+		if d.record.Cause == Unhealthy {
+			d.past.RebootedUnhealthy = f.Now
+		}
 	}
 	d.forgetEarlierMachine()
 	demands := d.inForce()
@@ -113,7 +116,13 @@ func (d *decision) demandOf(n Notice) demand {
 		n.DeadlineSpent = n.DeadlineSpent || !d.Now.Before(ends)
 	}
 	if slices.Contains(Sources(), n.Source) {
-		return d.demand(n, d.Facts)
+		demand := d.demand(n, d.Facts)
+		underWay := r.Action == Reboot && r.Cause == Unhealthy && r.Holds(n.Source, n.ID)
+		if n.Source == Unhealthy && demand.action == Reboot && !underWay && n.At.Before(d.past.RebootedUnhealthy.Add(cureTime)) {
+			demand.limit(Mark, "a reboot has not cured it")
+			demand.rebooted, demand.over = false, false
+		}
+		return demand
 	}
 	// Only the record says what a newer release's notice asks for. It lasts until its deadline, or for one drain.
 	unknown := demand{Notice: n, from: n.Seen}
@@ -143,10 +152,11 @@ func (d *decision) inForce() (demands []demand) {
 		d.askAgainAt(demand.from, demand.until)
 		switch {
 		case demand.lapsed(d.Now) && !(held && d.extends(demand)),
-			held && gaveUp && demand.action >= Drain && (n.Source == Rebalance || n.Source == Requested):
+			held && gaveUp && demand.action >= Drain && (n.Source == Rebalance || n.Source == Requested || n.Source == Surplus):
 			// Every shutdown has the same ID, and logind forgets it with the boot.
 			// A request stays on the Node, and a boot may have fulfilled it before any agent saw it.
-			if held && n.Source != Shutdown || n.Source == Requested {
+			// A condition that outlasts its reboot still marks the node.
+			if held && n.Source != Shutdown && n.Source != Unhealthy || n.Source == Requested {
 				d.past.spend(n)
 			}
 		case n.Source == Sentinel && !held && d.outlivedReboot(n):
@@ -178,7 +188,7 @@ func (d *decision) outlivedReboot(n Notice) bool {
 // Undoing a half-finished drain would waste the disruption, so only --drain-timeout ends it.
 func (d *decision) extends(demand demand) bool {
 	r := d.record
-	return demand.Source == Rebalance && demand.action >= Drain && r.IsLeaving() && r.Progress.Outcome != GaveUp &&
+	return demand.Source == Rebalance && demand.action >= Drain && r.HasBegun() && r.Progress.Outcome != GaveUp &&
 		(r.Progress.Finished.IsZero() || r.Action == Replace)
 }
 
@@ -227,11 +237,11 @@ func (d *decision) plan(demands []demand) (plan Plan) {
 		plan.Abrupt = plan.Abrupt || demand.Source == Spot || demand.Source == Shutdown
 		voluntary = voluntary && demand.voluntary
 		slotted = slotted && !demand.slotless
-		windowed = windowed && demand.automatic()
+		windowed = windowed && demand.automatic() && demand.Source != Surplus
 	}
 	if plan.Action >= Drain {
 		plan.Voluntary, plan.NeedsSlot = voluntary, slotted
-		plan.WindowClosed = windowed && !d.Window.Open(d.Now) && !(d.record.IsLeaving() && d.record.Automatic())
+		plan.WindowClosed = windowed && !d.Window.Open(d.Now) && !(d.record.HasBegun() && d.record.Automatic())
 	}
 	d.askAgainAt(plan.RestartAt)
 	return plan

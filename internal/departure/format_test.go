@@ -24,6 +24,9 @@ func TestStoredDocumentsOpenWhole(t *testing.T) {
 	opensWhole[Request](t, "testdata/v1/request-force.json")
 	opensWhole[Report](t, "testdata/v1/report-namespace.json")
 	opensWhole[Report](t, "testdata/v1/report-other-drain.json")
+	opensWhole[Record](t, "testdata/v1/record-launch.json")
+	opensWhole[Past](t, "testdata/v1/history-unhealthy.json")
+	opensWhole[Report](t, "testdata/v1/report-launch.json")
 }
 
 func opensWhole[D document](t *testing.T, path string) {

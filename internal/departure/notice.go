@@ -15,6 +15,8 @@ const (
 	Expiry      Source = "expiry"
 	Requested   Source = "request"
 	Sentinel    Source = "reboot-required" // the file of --reboot-sentinel
+	Unhealthy   Source = "unhealthy"       // a condition of the Node
+	Surplus     Source = "surplus"         // the machine was launched to replace one that stays after all
 )
 
 // OtherTool is the cause of a drain that another tool runs. It is no source of notices, and only the history has it.
@@ -22,7 +24,7 @@ const OtherTool Source = "other-tool"
 
 // Sources lists every source, the most pressing first.
 func Sources() []Source {
-	return []Source{Spot, Shutdown, ASG, Maintenance, Requested, Rebalance, Expiry, Sentinel}
+	return []Source{Spot, Shutdown, ASG, Maintenance, Requested, Surplus, Unhealthy, Rebalance, Expiry, Sentinel}
 }
 
 // KubeletHandles is the kind of a shutdown during which the kubelet stops the pods itself.

@@ -31,6 +31,8 @@ type Past struct {
 	Last     Summary   `json:"last,omitzero"`
 	// RebootedInto is the ID of the boot that the agent's last reboot led to.
 	RebootedInto string `json:"rebootedInto,omitempty"`
+	// RebootedUnhealthy is when the node last came back from a reboot for one of its conditions.
+	RebootedUnhealthy time.Time `json:"rebootedUnhealthy,omitzero"`
 }
 
 // Summary is how the last drain ended.
@@ -46,7 +48,7 @@ type Summary struct {
 
 // IsZero reports whether there is nothing to store.
 func (p Past) IsZero() bool {
-	return len(p.Spent) == 0 && p.Failures == 0 && p.Last == Summary{} && p.RebootedInto == ""
+	return len(p.Spent) == 0 && p.Failures == 0 && p.Last == Summary{} && p.RebootedInto == "" && p.RebootedUnhealthy.IsZero()
 }
 
 const (

@@ -13,13 +13,15 @@ const (
 	shortestShutdown = 30 * time.Second
 	// bootTime is how long after a boot a new sentinel file is taken for the work of a start-up script.
 	bootTime = 15 * time.Minute
+	// cureTime is how long a node must stay healthy after a reboot for a condition, before it may have another.
+	cureTime = 24 * time.Hour
 	// clockSlack is how far behind the clock of someone who writes a request may be.
 	clockSlack = time.Hour
 )
 
 // Policy is the operator's choices.
 type Policy struct {
-	OnSpot, OnRebalance, OnMaintenance, OnASG, OnShutdown, OnExpiry Action
+	OnSpot, OnRebalance, OnMaintenance, OnASG, OnShutdown, OnExpiry, OnUnhealthy Action
 	// RebalanceChosen is set if OnRebalance is not the default, which does not apply on Karpenter's nodes.
 	RebalanceChosen bool
 
@@ -119,6 +121,10 @@ func (p Policy) demand(n Notice, f Facts) demand {
 		requested(&d)
 	case Sentinel:
 		d.action, d.voluntary = Reboot, true
+	case Unhealthy:
+		d.action, d.voluntary = p.OnUnhealthy, true
+	case Surplus:
+		d.action, d.voluntary = Replace, true
 	}
 	if d.action == Reboot {
 		d.rebooted, d.over = rebooted, rebooted && f.Ready
@@ -255,7 +261,7 @@ func (p Policy) applyLimits(d *demand, f Facts) {
 
 // sticky notices stay in force when their source stops showing them. A termination with a time can be called off.
 func (n Notice) sticky(r *Record) bool {
-	if n.Source == Requested || n.Source == Sentinel {
+	if n.Source == Requested || n.Source == Sentinel || n.Source == Unhealthy {
 		return r.Irreversible() && r.Cause == n.Source
 	}
 	return n.Source == Spot || n.Source == Rebalance || n.Source == ASG && n.Impact == Terminates && n.At.IsZero()

@@ -162,6 +162,8 @@ const (
 	ForPause  Wait = "pause"
 	// ForHalt is an automatic drain's wait for an earlier node of its group to recover.
 	ForHalt Wait = "halt"
+	// ForNewNode is a replacement's wait for the machine that it has launched to take pods.
+	ForNewNode Wait = "new-node"
 	// ForWorkloads is a drained node's wait for the workloads that left it to be ready elsewhere.
 	ForWorkloads Wait = "workloads"
 )
@@ -171,6 +173,7 @@ type Step string
 
 // The steps whose results are stored. Package drain has their order.
 const (
+	StepLaunch     Step = "launch"
 	StepMark       Step = "mark"
 	StepWorkloads  Step = "note-workloads"
 	StepBalancers  Step = "leave-balancers"
@@ -257,11 +260,28 @@ type ToUndo struct {
 	Halt string `json:"halt,omitempty"`
 	// Failure is set until the fleet has been told of it. It is never changed in place.
 	Failure *Failure `json:"failure,omitempty"`
+	// Launch is set until the machine that was launched has taken this one's place, or has been removed.
+	Launch Launch `json:"launch,omitzero"`
 }
+
+// Launch is a machine that is started before the one that it replaces is drained.
+type Launch struct {
+	// For is the start of the departure that wants it.
+	For time.Time `json:"for"`
+	// Token makes a repeated call launch nothing more. At is when it was chosen.
+	Token string    `json:"token"`
+	At    time.Time `json:"at"`
+	// Instance is known once the cloud has answered, and Node once the machine has joined.
+	Instance string `json:"instance,omitempty"`
+	Node     string `json:"node,omitempty"`
+}
+
+// IsZero reports whether there is none.
+func (l Launch) IsZero() bool { return l.Token == "" }
 
 // Nothing reports whether all is undone.
 func (u ToUndo) Nothing() bool {
-	return len(u.Targets) == 0 && !u.Kubelet && !u.Slot && !u.Surge && u.Halt == "" && u.Failure == nil
+	return len(u.Targets) == 0 && !u.Kubelet && !u.Slot && !u.Surge && u.Halt == "" && u.Failure == nil && u.Launch.IsZero()
 }
 
 // AddTargets adds those that are not yet listed.
@@ -287,6 +307,14 @@ type Target struct {
 func (r *Record) IsLeaving() bool {
 	return r != nil && r.Action >= Drain && !r.Progress.Leaving.IsZero()
 }
+
+// HasLaunched reports whether this departure has asked for a new machine, which has yet to take the node's place.
+func (r *Record) HasLaunched() bool {
+	return r != nil && r.Action >= Drain && !r.ToUndo.Launch.IsZero() && r.ToUndo.Launch.For.Equal(r.Started)
+}
+
+// HasBegun reports whether the drain is past its queue.
+func (r *Record) HasBegun() bool { return r.IsLeaving() || r.HasLaunched() }
 
 // Irreversible reports whether the group has agreed to replace the machine, or the host has been asked to reboot.
 func (r *Record) Irreversible() bool {

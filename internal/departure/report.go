@@ -19,6 +19,8 @@ type Report struct {
 	GroupLabel string `json:"groupLabel,omitempty"`
 	// Namespace is where the agent keeps its Leases. Before v0.3.0 it is left out.
 	Namespace string `json:"namespace,omitempty"`
+	// LaunchFirst says whether a replacement would launch the new machine first. It is nil if the agent has not asked the cloud.
+	LaunchFirst *Check `json:"launchFirst,omitempty"`
 	// TakesStamps is set if the agent surges a pod that the webhook has stamped.
 	TakesStamps bool       `json:"takesStamps,omitempty"`
 	OtherDrain  OtherDrain `json:"otherDrain,omitzero"`
@@ -102,3 +104,6 @@ const (
 func (c Check) RequiredForReadiness() bool {
 	return c.Name == CheckAPI || c.Name == CheckIMDS || c.Name == CheckIdentity
 }
+
+// CheckLaunchFirst is the name of a report's LaunchFirst, and LaunchFirstOff its problem where that is the operator's choice.
+const CheckLaunchFirst, LaunchFirstOff = "launch-first", "the agent has --launch-first=false"

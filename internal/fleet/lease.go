@@ -28,6 +28,7 @@ const (
 	rolePause     = "pause"
 	roleHalt      = "halt"
 	roleGroupHalt = "group-halt"
+	roleLaunch    = "launch"
 
 	// rollAnnotation holds a roll's ID, on the slots of its nodes and on the Lease that halts it.
 	rollAnnotation = "nodesteward.dev/roll"
@@ -72,6 +73,9 @@ type Successor struct {
 	// Reboot is set if the node itself will come back, and free the slot. A new Node counts only once that one is gone.
 	Reboot bool   `json:"reboot,omitempty"`
 	BootID string `json:"bootID,omitempty"`
+	// Node is set if the successor was launched first, at the time Launched. No other Node counts then.
+	Node     string    `json:"node,omitempty"`
+	Launched time.Time `json:"launched,omitzero"`
 	// Carried must be back too, and stay so for Settle.
 	departure.Carried
 	Settle departure.Duration `json:"settle,omitzero"`

@@ -45,7 +45,7 @@ func (n newNode) follows(group Group, left time.Time) bool {
 
 // succeeds reports whether the Node can take the place of a slot's holder.
 func (n newNode) succeeds(slot *lease) bool {
-	return n.follows(successorOf(slot).Group, handedOverAt(slot))
+	return successorOf(slot).Node == "" && n.follows(successorOf(slot).Group, handedOverAt(slot))
 }
 
 // nodeListing is the cluster's Nodes at one moment.

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/recovery"
 )
 
@@ -50,7 +53,10 @@ func (w *waiter) review(ctx context.Context, found listing) (listing, error) {
 	replaceable := slices.DeleteFunc(slices.Clone(handedOver), func(slot *lease) bool {
 		return successorOf(slot).Reboot && (!nodes.isGone(holder(slot), handedOverAt(slot)) || rollOf(slot) != "")
 	})
-	successors, err := w.recordPairs(ctx, finder, replaceable, nodes.new)
+	unclaimed := slices.DeleteFunc(slices.Clone(nodes.new), func(n newNode) bool {
+		return slices.ContainsFunc(handedOver, func(slot *lease) bool { return successorOf(slot).Node == n.name })
+	})
+	successors, err := w.recordPairs(ctx, finder, replaceable, unclaimed)
 	if err != nil {
 		return found, err
 	}
@@ -79,6 +85,12 @@ func (w *waiter) review(ctx context.Context, found listing) (listing, error) {
 // reviewSlot takes the name of the slot's new Node, if it has one. A rebooted node checks itself, unless it is overdue.
 func (w *waiter) reviewSlot(ctx context.Context, slot *lease, successor string, gone bool) (freed bool, _ error) {
 	wanted := successorOf(slot)
+	if wanted.Node != "" {
+		var err error
+		if successor, err = w.launchedSuccessor(ctx, slot, gone); err != nil {
+			return false, err
+		}
+	}
 	switch {
 	case successor != "":
 	case wanted.Reboot && gone && rollOf(slot) != "":
@@ -98,6 +110,24 @@ func (w *waiter) reviewSlot(ctx context.Context, slot *lease, successor string, 
 	}
 	_, freed, err = w.settle(ctx, slot, n)
 	return freed, err
+}
+
+// launchedSuccessor returns "" until the holder's machine is on its way out, which needs the slot, and while the new Node is missing.
+func (w *waiter) launchedSuccessor(ctx context.Context, slot *lease, gone bool) (string, error) {
+	if !gone {
+		old, err := w.config.Nodes.Get(ctx, holder(slot), metav1.GetOptions{})
+		if err != nil {
+			return "", kube.IgnoreNotFound(err)
+		}
+		if state, _ := node.Load(old); !state.Record.Irreversible() && (state.Record == nil || !state.Record.Terminating) {
+			return "", nil
+		}
+	}
+	n, err := w.config.Nodes.Get(ctx, successorOf(slot).Node, metav1.GetOptions{})
+	if err != nil {
+		return "", kube.IgnoreNotFound(err)
+	}
+	return n.Name, nil
 }
 
 func isOverdue(slot *lease) bool {
@@ -131,7 +161,7 @@ func (s *Slots) checkBack(ctx context.Context, stored handOver, n *corev1.Node) 
 	if stored.Reboot && !n.CreationTimestamp.After(stored.At) && (stored.BootID == "" || stored.BootID == n.Status.NodeInfo.BootID) {
 		return recovery.NotBack(n.Name + " has not come back from its reboot")
 	}
-	if err := s.config.Recovery.Node(ctx, stored.Carried, n, stored.At, time.Duration(stored.Settle)); err != nil {
+	if err := s.config.Recovery.Node(ctx, stored.Carried, n, cmp.Or(stored.Launched, stored.At), time.Duration(stored.Settle)); err != nil {
 		return err
 	}
 	return s.config.Recovery.Workloads(ctx, stored.Carried, time.Duration(stored.Settle))
@@ -143,6 +173,11 @@ func (s *Slots) succeed(ctx context.Context, slot *lease, n *corev1.Node) error 
 	}
 	if err := (Turns{s.config.Leases}).endAll(ctx, holder(slot), successorOf(slot).Workloads); err != nil {
 		return err
+	}
+	if successorOf(slot).Node != "" {
+		if err := s.endLaunches(ctx, holder(slot)); err != nil {
+			return err
+		}
 	}
 	return s.free(ctx, slot, "freed a fleet slot because its node and workloads are back")
 }

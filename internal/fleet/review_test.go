@@ -155,6 +155,10 @@ func TestStoredLeasesOpenWhole(t *testing.T) {
 		"handed-over.json": func(text string) ([]byte, error) {
 			return json.Marshal(handOverOf(annotated(handOverAnnotation, text)))
 		},
+		"handed-over-launched.json": func(text string) ([]byte, error) {
+			return json.Marshal(handOverOf(annotated(handOverAnnotation, text)))
+		},
+		"launch.json": func(text string) ([]byte, error) { return json.Marshal(launchOf(annotated(launchAnnotation, text))) },
 		"group-halt.json": func(text string) ([]byte, error) {
 			return json.Marshal(groupHaltOf(annotated(groupHaltAnnotation, text)))
 		},

@@ -127,7 +127,7 @@ func (s *Slots) Close() {
 // listing is the fleet's Leases at one moment.
 type listing struct {
 	// halts are those of rolls.
-	slots, halts, groupHalts []*lease
+	slots, halts, groupHalts, launches []*lease
 	// finder is nil until a waiter has looked for replacements.
 	finder *lease
 	paused bool
@@ -148,6 +148,8 @@ func (s *Slots) list(ctx context.Context) (found listing, err error) {
 			found.paused = found.paused || pauseOf(l, time.Now()) != nil
 		case roleHalt:
 			found.halts = append(found.halts, l)
+		case roleLaunch:
+			found.launches = append(found.launches, l)
 		case roleGroupHalt:
 			found.groupHalts = append(found.groupHalts, l)
 		}

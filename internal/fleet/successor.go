@@ -13,10 +13,15 @@ import (
 )
 
 // FreeReplaced has a new Node that takes pods review the slots as a waiter does, because no waiter is left
-// after the last node of a roll. It costs one request unless a slot waits for such a Node.
-func (s *Slots) FreeReplaced(ctx context.Context, own *corev1.Node) error {
+// after the last node of a roll. It costs one request unless a slot waits for such a Node, or a launch may be its own.
+// It returns that launch's token if the Node turns out to be surplus.
+func (s *Slots) FreeReplaced(ctx context.Context, own *corev1.Node) (surplus string, err error) {
 	self := newNode{own.Name, own.UID, own.CreationTimestamp.Time, true, own.Labels}
-	return s.reviewWhile(ctx, func(found listing) bool { return found.waitsFor(self) })
+	err = s.reviewWhile(ctx, func(found listing) (open bool) {
+		open, surplus = s.followLaunch(ctx, found, own)
+		return surplus == "" && (open || found.waitsFor(self))
+	})
+	return surplus, err
 }
 
 // ReviewRoll does the same for a command that follows a roll. A new Node with a bad image may have no agent.
@@ -62,6 +67,6 @@ func (l listing) waitsFor(n newNode) bool {
 	}
 	paired, used := pairs.Slots[n.uid]
 	return slices.ContainsFunc(l.slots, func(slot *lease) bool {
-		return isHandedOver(slot) && !successorOf(slot).Reboot && n.succeeds(slot) && (!used || slot.UID == paired)
+		return successorOf(slot).Node == n.name || isHandedOver(slot) && !successorOf(slot).Reboot && n.succeeds(slot) && (!used || slot.UID == paired)
 	})
 }

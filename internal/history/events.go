@@ -133,6 +133,10 @@ func Because(cause departure.Source) string {
 		return "an administrator's request"
 	case departure.Sentinel:
 		return "a pending reboot"
+	case departure.Unhealthy:
+		return "an unhealthy condition"
+	case departure.Surplus:
+		return "the undoing of the replacement that launched it"
 	}
 	return "a notice from " + string(cause)
 }

@@ -42,6 +42,8 @@ func Waiting(r *departure.Record) string {
 		return "waiting for the pause to end (nodesteward resume)"
 	case departure.ForHalt:
 		return "waiting for its group to recover (nodesteward resume)"
+	case departure.ForNewNode:
+		return "waiting for the new node to take pods"
 	case departure.ForWorkloads:
 		if r.Action == departure.Ignore {
 			return "waiting for its workloads to be back"

@@ -47,6 +47,8 @@ type Node interface {
 type Host struct {
 	Node       Node
 	DaemonSets func(namespace string) kube.DaemonSets
+	// Booted is zero if it is not known.
+	Booted time.Time
 	// AgentReady returns why the agent would miss a notice, or nil. AgentChanged says when to ask again.
 	AgentReady   func() error
 	AgentChanged func() <-chan struct{}

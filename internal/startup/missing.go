@@ -3,10 +3,12 @@ package startup
 import (
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
@@ -39,12 +41,23 @@ func (g *Gate) missing(n *corev1.Node, templates *templates) []Missing {
 		all = append(all, Missing{"registration", "the Node still has the taint " + n.Spec.Taints[at].Key})
 	}
 	pods, _ := g.host.Node.Pods()
+	// The Node's own age excuses a container that started before the clock was set.
+	before := departure.Earliest(g.host.Booted, n.CreationTimestamp.Time)
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !g.host.Booted.IsZero() && ranOnlyBefore(pod, before) })
 	for _, set := range g.config.DaemonSets {
 		if why := whyWait(set, templates.get, n, pods); why != "" {
 			all = append(all, Missing{"DaemonSet " + set.String(), why})
 		}
 	}
 	return all
+}
+
+// ranOnlyBefore finds a pod whose status is that of an earlier machine or boot. The Node's name may have been used before.
+func ranOnlyBefore(pod *corev1.Pod, t time.Time) bool {
+	statuses := pod.Status.ContainerStatuses
+	return len(statuses) > 0 && !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool {
+		return s.State.Running == nil || !s.State.Running.StartedAt.Time.Before(t)
+	})
 }
 
 // whyWait returns "" if the DaemonSet is ready on the Node, or is not meant for it.

@@ -53,14 +53,31 @@ func (w *Webhook) backfillWorkloads(ctx context.Context) error {
 	system := w.api.Deployments(metav1.NamespaceSystem)
 	return errors.Join(
 		forEach(ctx, "DaemonSets", w.api.DaemonSets(metav1.NamespaceAll).List, "", func(set *appsv1.DaemonSet) error {
-			p := w.tolerateInTemplate(kindDaemonSet, &set.ObjectMeta, &set.Spec.Template)
-			return backfill(ctx, w, kindDaemonSet, &set.ObjectMeta, p, w.api.DaemonSets(set.Namespace).Patch)
+			return backfillTemplate(ctx, w, kindDaemonSet, set, &set.Spec.Template, w.api.DaemonSets(set.Namespace).Patch)
 		}),
 		forEach(ctx, "Deployments", system.List, "", func(deployment *appsv1.Deployment) error {
-			p := w.tolerateInTemplate(kindDeployment, &deployment.ObjectMeta, &deployment.Spec.Template)
-			return backfill(ctx, w, kindDeployment, &deployment.ObjectMeta, p, system.Patch)
+			return backfillTemplate(ctx, w, kindDeployment, deployment, &deployment.Spec.Template, system.Patch)
 		}),
 	)
+}
+
+// patcher is a resource's Patch.
+type patcher[T any] func(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (T, error)
+
+// backfillTemplate sends an empty patch, to which the webhook then adds the toleration as to any update. Tolerations are
+// an atomic list: whoever patched it would own all of it, and its owner's next server-side apply would conflict.
+func backfillTemplate[T metav1.Object](
+	ctx context.Context, w *Webhook, kind string, object T, template *corev1.PodTemplateSpec, send patcher[T],
+) error {
+	meta := &metav1.ObjectMeta{Namespace: object.GetNamespace(), Name: object.GetName(), Labels: object.GetLabels()}
+	if len(w.tolerateInTemplate(kind, meta, template)) == 0 || object.GetDeletionTimestamp() != nil {
+		return nil
+	}
+	updated, err := send(ctx, meta.Name, types.MergePatchType, []byte("{}"), metav1.PatchOptions{FieldManager: "nodesteward"})
+	if err == nil && updated.GetGeneration() == object.GetGeneration() {
+		err = errors.New("the API server did not call the webhook for it")
+	}
+	return w.noteBackfill(kind, meta, err)
 }
 
 // forEach lists in pages and visits every item, even after a visit has failed.
@@ -75,10 +92,7 @@ func forEach[L runtime.Object, Item any](
 }
 
 // backfill sends a patch, if there is one. If two replicas send the same patch, one gets a conflict, which is ignored.
-func backfill[T any](
-	ctx context.Context, w *Webhook, kind string, meta *metav1.ObjectMeta, p patch,
-	send func(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (T, error),
-) error {
+func backfill[T any](ctx context.Context, w *Webhook, kind string, meta *metav1.ObjectMeta, p patch, send patcher[T]) error {
 	if len(p) == 0 || meta.DeletionTimestamp != nil {
 		return nil
 	}
@@ -86,6 +100,10 @@ func backfill[T any](
 	if err == nil {
 		_, err = send(ctx, meta.Name, types.JSONPatchType, body, metav1.PatchOptions{FieldManager: "nodesteward"})
 	}
+	return w.noteBackfill(kind, meta, err)
+}
+
+func (w *Webhook) noteBackfill(kind string, meta *metav1.ObjectMeta, err error) error {
 	switch {
 	case apierrors.IsConflict(err) || apierrors.IsNotFound(err):
 		return nil

@@ -208,3 +208,25 @@ func TestCloudValuesFilesStartAnAgentThatOnlyDrains(t *testing.T) {
 		})
 	}
 }
+
+func TestAzureMarksANodeOnARebalanceRecommendation(t *testing.T) {
+	m, azure := azureMachine(t)
+	azure.ChangeVM(func(vm *cloudfake.VM) { vm.Recommends = true })
+	m.start("", "--rebalance-min-age=0s")
+
+	azure.SetEvents(cloudfake.Event{Type: "SpotRebalanceRecommendation"})
+	record := m.waitRecord(m.node, "the mark", func(departure.Record) bool { return true })
+	must(t, lab.Want(record.Cause == departure.Rebalance && record.Action == departure.Mark && record.Deadline.IsZero(), "got %+v", record.Plan))
+}
+
+func TestGCEDrainsWithinAGracefulShutdown(t *testing.T) {
+	m, gce := gceMachine(t)
+	m.pod("app")
+	m.start("")
+
+	asked := time.Now().UTC().Truncate(time.Second)
+	gce.Set(cloudfake.ShutdownDetailsPath,
+		`{"maxDuration":"1800","requestTimestamp":"`+asked.Format(time.RFC3339)+`","stopState":"PENDING_STOP","targetState":"STOPPED"}`)
+	record := m.waitFinished(m.node)
+	must(t, lab.Want(record.Deadline.Equal(asked.Add(30*time.Minute)) && !m.node.Run("app").Exited.IsZero(), "got %+v", record))
+}

@@ -245,3 +245,19 @@ func TestEvictionOfAFullNodeTakesAtMostTwoRequestsAPod(t *testing.T) {
 		t.Errorf("%d of %d pods left, with %d requests", len(runs), pods, requests)
 	}
 }
+
+func TestEvictionSparesAPodWhoseControllerIsItsNode(t *testing.T) {
+	s := newScene(t)
+	node := s.node("a")
+	pod := lab.Pod("proxy", lab.OnNode(node))
+	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(s.getNode(node), corev1.SchemeGroupVersion.WithKind("Node"))}
+	_, err := s.RunPod(s.ctx, s.namespace, pod)
+	must(t, err)
+	s.pod("app")
+	s.agent(node)
+	s.waitReported(node)
+
+	s.expect(0, []string{"drain", node.Name}, "drained")
+	s.expectSignalled(node, "app", 1)
+	s.expectSignalled(node, "proxy", 0)
+}

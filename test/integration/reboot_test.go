@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -170,4 +171,32 @@ func TestRollStopsWhenARebootLosesItsNode(t *testing.T) {
 	if p.reboots() != 1 {
 		t.Errorf("%d hosts were rebooted", p.reboots())
 	}
+}
+
+func TestAnInhibitorDelaysAReboot(t *testing.T) {
+	s := newScene(t)
+	p := newRollingPool(s, 1)
+	node, bus := s.nodes[0], p.buses[0]
+	s.pod("db")
+	s.budget("db", 1)
+	blocked := func(who string) func(departure.Record) bool {
+		return func(r departure.Record) bool { return containsAll(fmt.Sprint(r.Progress.Blockers), who+" (PID 4711)") }
+	}
+
+	bus.SetBlocker("apt")
+	p.requireReboot(0)
+	if r := s.waitRecord(node, "the drain to wait", blocked("apt")); r.IsLeaving() || len(fleetSlots(s)) > 0 {
+		t.Fatalf("the drain has begun: %+v", r)
+	}
+	// Another upgrade begins during the drain.
+	bus.SetBlocker("")
+	s.waitRecord(node, "the budget to hold the drain", func(r departure.Record) bool { return r.IsLeaving() && len(r.Progress.Blockers) > 0 })
+	bus.SetBlocker("dnf")
+	asgLiftBudget(s, "db")
+	s.waitRecord(node, "the reboot to wait", blocked("dnf"))
+	p.expectDepartures(0)
+
+	bus.SetBlocker("")
+	p.bringUp(p.waitDown())
+	asgWaitInService(s, node)
 }

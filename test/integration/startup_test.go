@@ -177,3 +177,18 @@ func TestStartupTaintIsLiftedByCleanup(t *testing.T) {
 		t.Errorf("the taints are %v after %v", s.getNode(node).Spec.Taints, result)
 	}
 }
+
+func TestStartupGateIgnoresTheReadinessOfAnEarlierMachine(t *testing.T) {
+	s := newScene(t)
+	flags := startupFlags(s, "dns")
+	node := s.node("reused", withStartupTaint)
+	s.daemonSet("dns", toleratesStartup)
+	node.StopKubelet()
+	const earlier = `[{"op":"replace","path":"/status/containerStatuses/0/state/running/startedAt","value":"2001-01-01T00:00:00Z"}]`
+	_, err := s.Client.CoreV1().Pods(s.namespace).Patch(s.ctx, node.Run("dns").Pod.Name, types.JSONPatchType, []byte(earlier), metav1.PatchOptions{}, "status")
+	must(t, err)
+
+	waitMissing(s, s.agent(node, flags...), "dns no pod")
+	must(t, node.Reboot(s.ctx))
+	waitLifted(s, node)
+}

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -39,6 +40,7 @@ func TestWebhook(t *testing.T) {
 	}
 	run("outage", webhookOutage)
 	run("young nodes take pods in an outage", webhookOutageWithAYoungNode)
+	run("owns no field of a backfilled DaemonSet", webhookLeavesFieldsToTheirOwner)
 	run("refusals", webhookRefusals)
 	run("evictions", webhookEvictions)
 	run("certificates", webhookCertificates)
@@ -145,6 +147,29 @@ func webhookOutageWithAYoungNode(s *scene) {
 			s.t.Errorf("%s landed on %s", app, pod.Spec.NodeName)
 		}
 	}
+}
+
+// EKS add-ons, Flux and Helm 4 apply on the server.
+func webhookLeavesFieldsToTheirOwner(s *scene) {
+	sets := s.Client.AppsV1().DaemonSets(s.namespace)
+	wanted := lab.DaemonSet("cni", s.pinned(toleratesStartup)...)
+	wanted.APIVersion, wanted.Kind = "apps/v1", "DaemonSet"
+	apply := func() {
+		body, err := json.Marshal(wanted)
+		must(s.t, err)
+		_, err = sets.Patch(s.ctx, "cni", types.ApplyPatchType, body, metav1.PatchOptions{FieldManager: "flux"})
+		must(s.t, err)
+	}
+	tolerates := func() error {
+		set, err := sets.Get(s.ctx, "cni", metav1.GetOptions{})
+		must(s.t, err)
+		return lab.Want(lifespan.DefaultPolicy().ToleratesAny(&set.Spec.Template.Spec), "it has %v", set.Spec.Template.Spec.Tolerations)
+	}
+	apply()
+	webhookInstall(s, s.namespace, "lifespan.mode=enforce").start()
+	s.eventually("the backfill", tolerates)
+	apply()
+	must(s.t, tolerates())
 }
 
 func webhookRefusals(s *scene) {

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -50,6 +51,11 @@ func NodeLabel(key, value string) NodeOption {
 	return func(node *corev1.Node) { node.Labels[key] = value }
 }
 
+// Instance gives the machine an ID that the cloud has chosen.
+func Instance(id string) NodeOption {
+	return func(node *corev1.Node) { node.Spec.ProviderID = "aws:///" + imdsfake.Zone + "/" + id }
+}
+
 // AddNode starts a machine and waits until its Node takes pods.
 func (c *Cluster) AddNode(ctx context.Context, name string, options ...NodeOption) (*Node, error) {
 	if err := c.watchPods(); err != nil {
@@ -62,6 +68,9 @@ func (c *Cluster) AddNode(ctx context.Context, name string, options ...NodeOptio
 	n.template = n.describe()
 	for _, option := range options {
 		option(n.template)
+	}
+	if id, isEC2 := strings.CutPrefix(n.template.Spec.ProviderID, "aws:///"+imdsfake.Zone+"/"); isEC2 {
+		n.InstanceID = id
 	}
 	n.rules = imageRules(n.template)
 	var err error

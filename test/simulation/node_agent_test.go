@@ -63,7 +63,7 @@ func (c *cluster) startAgent(m *machine) {
 	})
 	if m.fresh && m.boots == 1 {
 		n := c.db.nodes.items[m.name]
-		c.agents.Go(func() { _ = slots.FreeReplaced(ctx, n) })
+		c.agents.Go(func() { _, _ = slots.FreeReplaced(ctx, n) })
 	}
 }
 
@@ -157,6 +157,8 @@ func (a *nodeAgent) goDown(ctx context.Context, through part, how func(*machine)
 }
 
 type nodeHost struct{ *nodeAgent }
+
+func (nodeHost) Inhibitors(context.Context) (string, error) { return "", nil }
 
 func (h nodeHost) CanReboot(ctx context.Context) error { return h.request(ctx, dbus, "get", nothing) }
 func (h nodeHost) Reboot(ctx context.Context) error    { return h.goDown(ctx, dbus, h.c.reboot) }

@@ -135,6 +135,8 @@ func (a *agent) Moved(ctx context.Context, carried departure.Carried, _ departur
 	})
 }
 
+func (*agent) Inhibitors(context.Context) (string, error) { return "", nil }
+
 func (a *agent) CanReboot(ctx context.Context) error { return a.call(ctx, dbus, nothing) }
 
 func (a *agent) Reboot(ctx context.Context) error {

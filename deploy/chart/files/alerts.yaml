@@ -70,7 +70,7 @@ groups:
         expr: |
           max by (job, node) (nodesteward_departure_active{action=~"drain|reboot|replace|retire"}) == 1
           unless on (job, node) nodesteward_departure_finished == 1
-          unless on (job, node) nodesteward_departure_waiting{reason=~"slot|window|pause|halt"} == 1
+          unless on (job, node) nodesteward_departure_waiting{reason=~"slot|window|pause|halt|new-node"} == 1
         for: 30m
         labels:
           severity: warning
@@ -148,6 +148,40 @@ groups:
           description: >-
             Automatic reboots or replacements wait, because an earlier node of their group failed. {{ $value }} wait now.
           runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardhalted
+      - alert: NodestewardLaunchFailed
+        expr: |
+          sum by (job, node) (increase(nodesteward_launches_total{result=~"failed|removed"}[30m])) > 0
+          unless on (job, node)
+          nodesteward_departure_active{action="replace"} == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: A new instance did not take its node's place
+          description: >-
+            The replacement of {{ $labels.node }} could not be launched, or was removed again. The node stays in service.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardlaunchfailed
+      - alert: NodestewardNodeUnhealthy
+        expr: |
+          max by (job, node) (nodesteward_unhealthy{fault="node"}) == 1
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: An unhealthy node is still in the cluster
+          description: >-
+            {{ $labels.node }} has had a lasting fault for over an hour.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardnodeunhealthy
+      - alert: NodestewardGroupUnhealthy
+        expr: |
+          count by (job) (nodesteward_unhealthy{fault="group"} == 1) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Many nodes of a group are unhealthy
+          description: >-
+            {{ $value }} nodes have a fault that is too widespread to be their own, so their agents leave them alone.
+          runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardgroupunhealthy
       # A weekly window has opened once within 8 days.
       - alert: NodestewardRebootOverdue
         expr: |

@@ -30,7 +30,7 @@ and the scheduler would crowd them all onto any node that lacks it.
 {{/* Not empty when a feature needs the host's D-Bus. */}}
 {{- define "nodesteward.usesDBus" -}}
 {{- with .Values.systemd -}}
-{{- if and .enabled (or .kubeletUnit .beforeStopUnit (ne $.Values.notices.shutdown "ignore")) }}true{{ end -}}
+{{- if and .enabled (or .kubeletUnit .beforeStopUnit (ne $.Values.notices.shutdown "ignore") (eq (toString $.Values.notices.unhealthy) "reboot")) }}true{{ end -}}
 {{- end -}}
 {{- end -}}
 

@@ -69,6 +69,9 @@ spec:
               "on-asg" $v.notices.asg
               "on-shutdown" (empty $dbus | ternary "ignore" $v.notices.shutdown)
               "on-expiry" $v.notices.expiry
+              "on-unhealthy" $v.notices.unhealthy
+              "unhealthy-condition" $v.notices.unhealthyConditions
+              "launch-first" (eq (toString $v.drain.launchFirst) "false" | ternary "false" "")
               "maintenance-lead" $v.notices.maintenanceLead
               "rebalance-ttl" $v.notices.rebalanceTTL
               "rebalance-min-age" $v.notices.rebalanceMinAge

@@ -15,6 +15,7 @@
   (list "notices.rebalance=replace" "aws" (eq (toString .notices.rebalance) "replace"))
   (list "notices.maintenance=replace" "aws" (eq (toString .notices.maintenance) "replace"))
   (list "notices.expiry=replace" "aws" (eq (toString .notices.expiry) "replace"))
+  (list "notices.unhealthy=replace" "aws" (eq (toString .notices.unhealthy) "replace"))
   (list "azure.approveEvents" "azure" (.azure).approveEvents)
   (list "gce.preemptionNotice" "gce" (regexMatch "[1-9]" ((.gce).preemptionNotice | default ""))) }}
 {{- if and (last .) (ne (index . 1) $cloud) }}

@@ -21,8 +21,20 @@
 {{- if and (eq .imdsEndpoint "none") (or .asg.hook .lifespan.asgProtect .balancers.targetGroups .balancers.classic .balancers.fromASG) }}
 {{- fail "asg.hook, lifespan.asgProtect and named balancers need the instance's identity, which imdsEndpoint=none does not give" }}
 {{- end }}
-{{- if and (eq .imdsEndpoint "none") (eq (toString .notices.expiry) "replace") }}
-{{- fail "notices.expiry=replace needs the instance's identity, which imdsEndpoint=none does not give" }}
+{{- range list "expiry" "unhealthy" }}
+{{- if and (eq $.Values.imdsEndpoint "none") (eq (toString (get $.Values.notices .)) "replace") }}
+{{- fail (printf "notices.%s=replace needs the instance's identity, which imdsEndpoint=none does not give" .) }}
+{{- end }}
+{{- end }}
+{{- if and (eq (toString .notices.unhealthy) "reboot") (not .systemd.enabled) }}
+{{- fail "notices.unhealthy=reboot needs systemd.enabled=true" }}
+{{- end }}
+{{- range $list := .notices.unhealthyConditions }}
+{{- range $text := splitList "," $list }}
+{{- with include "nodesteward.conditionFault" $text }}
+{{- fail (printf "notices.unhealthyConditions has %q: %s" $text .) }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- if and .asg.hook (has .notices.asg (list "ignore" "mark" "cordon")) }}
 {{- fail (printf "notices.asg is %s, so asg.hook would never be completed; want drain or retire" .notices.asg) }}

@@ -2,7 +2,8 @@
 {{- $name := printf "%s-webhook" (include "nodesteward.fullname" .) -}}
 name: {{ $name }}
 {{- $inject := dict "cert-manager.io/inject-ca-from" (printf "%s/%s" (include "nodesteward.namespace" .) $name) }}
-{{ include "nodesteward.metadataWith" (list . dict (.Values.webhook.certManager.enabled | ternary $inject dict)) }}
+{{- $annotations := merge (.Values.webhook.certManager.enabled | ternary $inject dict) (.Values.webhook.configurationAnnotations | default dict) }}
+{{ include "nodesteward.metadataWith" (list . dict $annotations) }}
 {{- end -}}
 
 {{- /* Takes (list $ path). Every hook fails open: an absent webhook stops no pod and no drain. */ -}}

@@ -57,6 +57,8 @@ type metadata struct {
 	tracker tracker
 	// enabled is set once Scheduled Events has answered.
 	enabled atomic.Bool
+	// older is set once it has refused the newer api-version.
+	older atomic.Bool
 
 	mu    sync.Mutex
 	known *instance
@@ -71,7 +73,7 @@ func (m *metadata) call(ctx context.Context, request cloud.Request) (cloud.Reply
 
 // Sources has one item. The limiter slows it down on a VM that cannot be preempted.
 func (m *metadata) Sources() []cloud.Source {
-	names := []departure.Source{departure.Spot, departure.ASG, departure.Maintenance}
+	names := []departure.Source{departure.Spot, departure.ASG, departure.Maintenance, departure.Rebalance}
 	return []cloud.Source{{Names: names, Interval: time.Second / callsPerSecondOnSpot, Read: m.notices}}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -13,8 +14,9 @@ import (
 )
 
 const (
-	eventsPath  = "/metadata/scheduledevents"
-	eventsQuery = "api-version=2020-07-01"
+	eventsPath = "/metadata/scheduledevents"
+	// The newer version adds rebalance recommendations, and is not found where Azure does not offer it.
+	eventsQuery, olderEventsQuery = "api-version=2024-07-09", "api-version=2020-07-01"
 	// firstCall is how long the call that turns Scheduled Events on may take.
 	firstCall = 2 * time.Minute
 	// staysListed is how long an event may be listed as started. Azure gives 10 minutes as usual.
@@ -25,7 +27,7 @@ const (
 
 // sources has each EventType of this api-version.
 var sources = map[string]departure.Source{
-	"Preempt": departure.Spot, "Terminate": departure.ASG,
+	"Preempt": departure.Spot, "Terminate": departure.ASG, "SpotRebalanceRecommendation": departure.Rebalance,
 	"Reboot": departure.Maintenance, "Redeploy": departure.Maintenance, "Freeze": departure.Maintenance,
 }
 
@@ -76,17 +78,27 @@ func (m *metadata) events(ctx context.Context) (instance, []event, error) {
 	if err != nil {
 		return vm, nil, err
 	}
-	request := cloud.Request{Path: eventsPath, Query: eventsQuery}
+	request := cloud.Request{Path: eventsPath, Query: m.eventsQuery()}
 	if !m.enabled.Load() {
 		request.Wait = firstCall
 	}
 	reply, err := m.call(ctx, request)
+	if (reply.Status == http.StatusNotFound || reply.Status == http.StatusBadRequest) && !m.older.Swap(true) {
+		return m.events(ctx)
+	}
 	if err != nil {
 		return vm, nil, err
 	}
 	m.enabled.Store(true)
 	events, err := parseEvents(reply.Body, vm.name)
 	return vm, events, err
+}
+
+func (m *metadata) eventsQuery() string {
+	if m.older.Load() {
+		return olderEventsQuery
+	}
+	return eventsQuery
 }
 
 // parseEvents leaves out the events of the VM's peers, which every member of a placement group sees.
@@ -111,6 +123,10 @@ func parseEvents(body []byte, name string) (own []event, err error) {
 		switch source := sources[e.EventType]; {
 		case source == "" || e.EventID == "" || len(e.EventID) > 100:
 			err = cloud.Malformed(eventsPath, "an event has no known EventType, or no EventId")
+		// A recommendation is only advice, and its time, if it has one, is no deadline.
+		case source == departure.Rebalance:
+			e.at = time.Time{}
+			own = append(own, e)
 		// A preemption whose time is unreadable is due now. No other event is that urgent.
 		case e.at.IsZero() && !started && source != departure.Spot:
 			err = cloud.Malformed(eventsPath, "a scheduled event has no readable NotBefore")
@@ -169,7 +185,7 @@ func (m *metadata) approve(ctx context.Context, n departure.Notice) error {
 	}
 	body, err := json.Marshal(struct{ StartRequests []start }{[]start{{n.ID}}})
 	if err == nil {
-		_, err = m.call(ctx, cloud.Request{Path: eventsPath, Query: eventsQuery, Body: body})
+		_, err = m.call(ctx, cloud.Request{Path: eventsPath, Query: m.eventsQuery(), Body: body})
 	}
 	return err
 }

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nodesteward/nodesteward/internal/cloud"
@@ -18,6 +20,7 @@ const (
 	preemptedKey = "instance/preempted"
 	eventKey     = "instance/maintenance-event"
 	upcomingKey  = "instance/upcoming-maintenance"
+	detailsKey   = "instance/shutdown-details/"
 
 	// longPoll is short, because a connection that has gone silent is noticed only when the answer is overdue.
 	longPoll = 5 * time.Second
@@ -34,6 +37,8 @@ const (
 	shutsDown  = "SHUTDOWN_ON_HOST_MAINTENANCE"
 	preempted  = "preempted"
 	upcoming   = "upcoming-maintenance"
+	// pendingStop is the value of stop-state during a graceful shutdown.
+	pendingStop = "PENDING_STOP"
 )
 
 // terms never says Terminates. The metadata does not tell whether a preempted VM is stopped or deleted,
@@ -47,6 +52,8 @@ func (c Config) terms(n departure.Notice) departure.Terms {
 		}
 	case terminates, shutsDown, upcoming:
 		return departure.Terms{Impact: departure.Stops, Warning: terminateWarning}
+	case pendingStop:
+		return departure.Terms{Impact: departure.Stops, Warning: shutdownLimit}
 	case migrates:
 		return departure.Terms{Impact: departure.Suspends}
 	}
@@ -58,6 +65,7 @@ func (m *metadata) Sources() []cloud.Source {
 		m.watch(departure.Spot, preemptedKey, m.parsePreempted),
 		m.watch(departure.Maintenance, eventKey, m.parseEvent),
 		{Names: []departure.Source{departure.Maintenance}, Interval: 5 * time.Second, Read: (&calendar{metadata: m}).read},
+		{Names: []departure.Source{departure.Maintenance}, Interval: 5 * time.Second, Read: m.readGracefulShutdown},
 	}
 }
 
@@ -102,6 +110,34 @@ func (m *metadata) parseEvent(value string) (departure.Reading, error) {
 		return departure.Only(departure.Notice{Source: departure.Maintenance, ID: value + "-" + m.boot, Kind: value}), nil
 	}
 	return departure.Reading{}, cloud.Malformed(eventKey, "want NONE, or a known kind of host maintenance")
+}
+
+// readGracefulShutdown finds a stop or a deletion that waits for up to an hour. The key is absent where the VM has that turned off.
+func (m *metadata) readGracefulShutdown(ctx context.Context) (departure.Reading, error) {
+	reply, err := m.client.Do(ctx, cloud.Request{Path: root + detailsKey, Query: "recursive=true&alt=json"})
+	if reply.Status == http.StatusNotFound {
+		return departure.Reading{}, nil
+	} else if err != nil {
+		return departure.Reading{}, err
+	}
+	var details struct {
+		StopState, RequestTimestamp string
+		// MaxDuration is in seconds, and is dropped once the state is STOPPING.
+		MaxDuration json.RawMessage
+	}
+	if json.Unmarshal(reply.Body, &details) != nil {
+		return departure.Reading{}, cloud.Malformed(detailsKey, "want a JSON object")
+	}
+	if details.StopState != pendingStop && details.StopState != "STOPPING" {
+		return departure.Reading{}, nil
+	}
+	// If its end cannot be read, the notice has only the time of an ordinary shutdown.
+	n := departure.Notice{Source: departure.Maintenance, ID: pendingStop + "-" + m.boot, Kind: pendingStop}
+	seconds, err := strconv.Atoi(strings.Trim(string(details.MaxDuration), `"s`))
+	if asked, ok := cloud.ParseTime(details.RequestTimestamp); ok && err == nil {
+		n.At = asked.Add(time.Duration(seconds) * time.Second)
+	}
+	return departure.Only(n), nil
 }
 
 // calendar reads the maintenance that some machine types announce days ahead.

@@ -19,7 +19,7 @@ import (
 // zonedID finds the region in a providerID such as aws:///us-east-1a/i-0abc, or aws:///us-west-2-lax-1a/i-0abc.
 var zonedID = regexp.MustCompile(`^aws:///([a-z]+(?:-[a-z]+)+-\d+)`)
 
-// AWS lifts scale-in protection and registers targets. It reads no credentials until a Node needs it.
+// AWS lifts scale-in protection, registers targets and removes launched instances. It reads no credentials until a Node needs it.
 type AWS struct {
 	imdsURL string
 

@@ -64,6 +64,9 @@ func (c *Cleaner) Run(ctx context.Context) Report {
 	leases, err := c.listLeases(ctx, nodes, nodesErr == nil)
 	forEach(ctx, nodes, c.register)
 	forEach(ctx, nodes, c.unprotect)
+	forEach(ctx, nodes, func(ctx context.Context, work *nodeCleanup) error {
+		return c.removeLaunched(ctx, work, nodes, nodesErr == nil && c.Nodes.Empty())
+	})
 	for _, n := range nodes {
 		report.add(n.entry)
 	}
@@ -116,6 +119,8 @@ type nodeCleanup struct {
 	// targets are those that its record lists, and earlier is the Lease of the machine's deleted Node, if that lists any.
 	targets []departure.Target
 	earlier *lease
+	// launch is the machine that was to replace this one.
+	launch departure.Launch
 }
 
 func (c *Cleaner) listNodes(ctx context.Context) ([]*nodeCleanup, error) {

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
@@ -75,6 +76,7 @@ func checks() []check {
 		{"lifespan-toleration", nodesCome, needs{pods, nodes}, unusedTolerations},
 		{"startup-daemonset", nodesCome, needs{pods, nodes, daemonSets}, awaitedDaemonSets},
 		{"startup-no-agent", nodesCome, needs{pods, nodes, daemonSets}, gatedWithoutAgent},
+		{departure.CheckLaunchFirst, nodesCome, needs{nodes}, terminatedFirst},
 		{"group-zone-tag", nodesCome, needs{pods, nodes, groups}, groupsWithoutZone},
 		{"group-health-check", nodesCome, needs{nodes, groups}, groupsWithBalancerChecks},
 

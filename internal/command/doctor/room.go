@@ -7,6 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/request"
 )
 
 func (a amounts) add(b amounts, times int64) {
@@ -95,12 +97,16 @@ func nodesWithoutRoom(s *snapshot) []Finding {
 		for _, p := range left {
 			names = append(names, p.namespace+"/"+p.workload.Name)
 		}
+		remedy := "An autoscaler may add a node, and the pods wait for it. " +
+			"Otherwise add one that their selectors and tolerations admit, or lower their requests."
+		if request.OrderOf(from.node, departure.Replace).First == request.LaunchFirst {
+			remedy += " --replace needs no room, since it launches the new node first."
+		}
 		found = append(found, Finding{
 			Severity: Warning, Object: objectOf("Node", from.node), pods: left,
 			Problem: fmt.Sprintf("has %s that no other node has room for (%s)", cli.Count(len(left), "pod"), some(names)),
 			shared:  "has pods that no other node has room for",
-			Remedy: "An autoscaler may add a node, and the pods wait for it. " +
-				"Otherwise add one that their selectors and tolerations admit, or lower their requests.",
+			Remedy:  remedy,
 		})
 	}
 	return found

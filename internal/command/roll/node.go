@@ -80,12 +80,12 @@ func stateOf(n *corev1.Node, asked departure.Request) Node {
 
 func underWay(name string, r *departure.Record) Node {
 	n := Node{Name: name, State: Waiting, record: r, Detail: cmp.Or(request.Waiting(r), r.Limited)}
-	if r.IsLeaving() {
+	if r.HasBegun() {
 		n.State, n.Step, n.PodsLeft = Leaving, r.Progress.Step, r.Progress.PodsLeft
 	}
 	if notes := append(r.Progress.Blockers, r.Progress.Surges...); len(notes) > 0 && (n.PodsLeft > 0 || n.State == Waiting) {
 		n.Detail = notes[0].String()
-	} else if len(notes) > 0 && r.Progress.Waiting == departure.ForWorkloads {
+	} else if len(notes) > 0 && (r.Progress.Waiting == departure.ForWorkloads || r.Progress.Waiting == departure.ForNewNode) {
 		n.Detail += ": " + notes[0].Reason
 	}
 	if r.Progress.Waiting == departure.ForSlot {

@@ -35,14 +35,15 @@ type PreviewNode struct {
 	// Obstacle says why it cannot be asked. One such node keeps the whole roll from starting.
 	Obstacle string `json:"obstacle,omitempty"`
 	// RolledBy is the ID of a roll that has replaced or rebooted it within the hour.
-	RolledBy string `json:"rolledBy,omitempty"`
+	RolledBy string        `json:"rolledBy,omitempty"`
+	Order    request.Order `json:"order,omitzero"`
 }
 
 // Preview changes nothing.
 func (r *Roll) Preview(ctx context.Context) Preview {
 	p := Preview{Action: r.Request.Action, MaxConcurrent: r.Request.RollLimit, request: r.Request}
 	for _, n := range r.Nodes {
-		row := PreviewNode{Name: n.Name, Group: r.group(n).Name, RolledBy: r.rolledLately[n.Name]}
+		row := PreviewNode{Name: n.Name, Group: r.group(n).Name, RolledBy: r.rolledLately[n.Name], Order: request.OrderOf(n, p.Action)}
 		if err := r.Obstacle(n); err != nil {
 			row.Obstacle = err.Error()
 		}
@@ -88,6 +89,7 @@ func (p Preview) Print(w io.Writer, findings []string) error {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", n.Name, cmp.Or(n.Group, "-"), cli.Escape(agent))
 	}
 	_ = table.Flush() // a Builder takes every write
+	p.printOrders(&b)
 	for _, halt := range p.Halts {
 		fmt.Fprintf(&b, "\nHALTED: %s\n", cli.Escape(halt.String()))
 	}
@@ -105,4 +107,17 @@ func (p Preview) Print(w io.Writer, findings []string) error {
 	}
 	_, err := fmt.Fprintln(w, b.String())
 	return err
+}
+
+func (p Preview) printOrders(w io.Writer) {
+	var orders []request.Order
+	nodes := map[request.Order]int{}
+	for _, n := range p.Nodes {
+		if nodes[n.Order]++; nodes[n.Order] == 1 && n.Order != (request.Order{}) {
+			orders = append(orders, n.Order)
+		}
+	}
+	for _, order := range orders {
+		fmt.Fprintf(w, "\nFor %s, %s.\n", cli.Count(nodes[order], "node"), cli.Escape(order.String()))
+	}
 }

@@ -97,6 +97,8 @@ func (n Node) step(now time.Time) string {
 		return blocked
 	case progress.Waiting == departure.ForPause:
 		return "waiting for the pause to end"
+	case progress.Waiting == departure.ForNewNode:
+		return "waiting for the new node to take pods"
 	case progress.Waiting == departure.ForHalt:
 		return "waiting for its group to recover"
 	case progress.Waiting == departure.ForWorkloads && n.Departure.Action == departure.Ignore:

@@ -121,6 +121,11 @@ type inhibitor struct {
 	UID, PID             uint32
 }
 
+func shutdownInhibitors(logind dbus.BusObject) (all []inhibitor, _ error) {
+	err := logind.Call(logindManager+".ListInhibitors", 0).Store(&all)
+	return slices.DeleteFunc(all, func(i inhibitor) bool { return !strings.Contains(i.What, "shutdown") }), err
+}
+
 // refresh reads logind's state, and takes a new lock unless it is too late for one.
 // The kubelet raises the limit when it starts, so nothing is kept from an earlier reading.
 func (l *Logind) refresh(logind dbus.BusObject) (Shutdown, error) {
@@ -135,13 +140,11 @@ func (l *Logind) refresh(logind dbus.BusObject) (Shutdown, error) {
 	// "infinity" is the largest uint64.
 	s.Limit = time.Duration(min(limit, math.MaxInt64/1000)) * time.Microsecond
 
-	var inhibitors []inhibitor
-	if err := logind.Call(logindManager+".ListInhibitors", 0).Store(&inhibitors); err != nil {
+	inhibitors, err := shutdownInhibitors(logind)
+	if err != nil {
 		return s, err
 	}
-	s.KubeletHandles = slices.ContainsFunc(inhibitors, func(i inhibitor) bool {
-		return i.Who == "kubelet" && i.Mode == "delay" && strings.Contains(i.What, "shutdown")
-	})
+	s.KubeletHandles = slices.ContainsFunc(inhibitors, func(i inhibitor) bool { return i.Who == "kubelet" && i.Mode == "delay" })
 	if s.Underway {
 		return s, nil
 	}

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/nodesteward/nodesteward/test/lab/imdsfake"
 )
 
 // Group is an Auto Scaling group.
@@ -17,6 +19,10 @@ type Group struct {
 	TargetGroups, Classic []string
 	// Overrides are those of a mixed instances policy. Each is an image's ID, or "" if it names none.
 	Overrides []string
+	// Min and Max bound the desired capacity. With no Max, the group is always at its maximum.
+	Min, Max int
+	// WarmPool and LaunchConfiguration each rule LaunchInstances out.
+	WarmPool, LaunchConfiguration bool
 }
 
 // Hook is a lifecycle hook. Its timers are reported, and never run out.
@@ -29,8 +35,8 @@ type Hook struct {
 
 // Instance is a member of a group.
 type Instance struct {
-	Group, State string
-	Protected    bool
+	Group, State, Zone string
+	Protected          bool
 	// Pending names the hooks that hold it.
 	Pending []string
 }
@@ -41,7 +47,8 @@ func (s *Server) AddGroup(group Group, instances ...string) {
 	defer s.mu.Unlock()
 	s.groups[group.Name] = group
 	for _, id := range instances {
-		s.instances[id] = &Instance{Group: group.Name, State: "InService"}
+		s.instances[id] = &Instance{Group: group.Name, State: "InService", Zone: imdsfake.Zone}
+		s.desired[group.Name]++
 	}
 }
 
@@ -71,7 +78,7 @@ func (s *Server) describeInstances(form url.Values) (string, *Fault) {
 	for _, id := range listed(form, "InstanceIds", "") {
 		if i := s.instances[id]; i != nil {
 			members = append(members, element("member", text("InstanceId", id), text("AutoScalingGroupName", i.Group),
-				text("LifecycleState", i.State), text("ProtectedFromScaleIn", strconv.FormatBool(i.Protected))))
+				text("AvailabilityZone", i.Zone), text("LifecycleState", i.State), text("ProtectedFromScaleIn", strconv.FormatBool(i.Protected))))
 		}
 	}
 	return s.page(form, "NextToken", "NextToken", "AutoScalingInstances", members)
@@ -81,7 +88,7 @@ func (s *Server) describeGroups(form url.Values) (string, *Fault) {
 	var members []string
 	for _, name := range listed(form, "AutoScalingGroupNames", "") {
 		if g, found := s.groups[name]; found {
-			members = append(members, element("member", text("AutoScalingGroupName", name),
+			members = append(members, element("member", text("AutoScalingGroupName", name), s.capacity(g, form.Get("IncludeInstances") != "false"),
 				texts("TargetGroupARNs", g.TargetGroups), texts("LoadBalancerNames", g.Classic), mixedInstancesPolicy(g.Overrides)))
 		}
 	}
@@ -154,8 +161,14 @@ func (s *Server) protect(form url.Values) (string, *Fault) {
 // terminate goes as far as "Terminating". The test takes it from there, with OnCall and SetState.
 func (s *Server) terminate(form url.Values) (string, *Fault) {
 	i := s.instances[form.Get("InstanceId")]
-	if i == nil || i.State != "InService" && i.State != "Standby" {
+	if i == nil || i.State != "InService" && i.State != "Standby" && i.State != "Pending" {
 		return refuse("ValidationError", "Instance Id not found - No managed instance found for instance ID: %s", form.Get("InstanceId"))
+	}
+	if form.Get("ShouldDecrementDesiredCapacity") == "true" {
+		if s.desired[i.Group] <= s.groups[i.Group].Min {
+			return refuse("ValidationError", "Terminating instance without replacement will violate group's min size constraint.")
+		}
+		s.desired[i.Group]--
 	}
 	i.State = "Terminating"
 	return element("Activity", text("StatusCode", "InProgress")), nil

@@ -26,6 +26,9 @@ type Server struct {
 	mu          sync.Mutex
 	groups      map[string]Group
 	instances   map[string]*Instance
+	desired     map[string]int    // by group
+	launched    map[string]string // instances, by client token
+	launches    launchRules
 	balancers   map[string]*balancer // by ARN, or by name if classic
 	faults      map[string]*Fault
 	calls       []Call
@@ -80,6 +83,7 @@ func Start(address string) (*Server, error) {
 	s := &Server{
 		URL:    "http://" + listener.Addr().String(),
 		groups: map[string]Group{}, instances: map[string]*Instance{}, balancers: map[string]*balancer{}, faults: map[string]*Fault{},
+		desired: map[string]int{}, launched: map[string]string{},
 	}
 	s.http = &http.Server{Handler: http.HandlerFunc(s.serve), ReadHeaderTimeout: time.Minute}
 	go s.http.Serve(listener) //nolint:errcheck // it ends with Close
@@ -171,6 +175,7 @@ func (s *Server) answer(call Call) (string, *Fault) {
 		"CompleteLifecycleAction":             s.complete,
 		"SetInstanceProtection":               s.protect,
 		"TerminateInstanceInAutoScalingGroup": s.terminate,
+		"LaunchInstances":                     s.launch,
 		"DescribeTargetGroups":                s.describeTargetGroups,
 		"DescribeTargetHealth":                s.describeTargetHealth,
 		"RegisterTargets":                     s.registerTargets,

@@ -26,6 +26,8 @@ type VM struct {
 	Number       int
 	// Priority is "Spot" or "Regular". EvictionPolicy is "Delete" or "Deallocate", or empty for a regular VM.
 	Priority, EvictionPolicy string
+	// Recommends is set where Azure offers the api-version that has rebalance recommendations.
+	Recommends bool
 }
 
 // Name is what events call the VM.
@@ -102,7 +104,9 @@ func (a *Azure) answer(w http.ResponseWriter, r *http.Request) {
 
 	var body object
 	code := http.StatusOK
-	switch version := r.URL.Query().Get("api-version"); {
+	version := r.URL.Query().Get("api-version")
+	isEvents := r.URL.Path == EventsPath && (version == "2020-07-01" || version == "2024-07-09" && a.vm.Recommends)
+	switch {
 	case len(a.lastSecond) > azureLimit:
 		code, body = http.StatusTooManyRequests, object{"error": "Too many requests"}
 	case r.Header.Get("Metadata") != "true" || r.Header.Get("X-Forwarded-For") != "":
@@ -110,11 +114,11 @@ func (a *Azure) answer(w http.ResponseWriter, r *http.Request) {
 	// Older versions lack evictionPolicy and priority.
 	case r.URL.Path == InstancePath && version >= "2020-12-01":
 		body = a.instance()
-	case r.URL.Path == EventsPath && version == "2020-07-01" && r.Method == http.MethodPost:
+	case isEvents && r.Method == http.MethodPost:
 		w.WriteHeader(a.approve(r))
 		return
-	case r.URL.Path == EventsPath && version == "2020-07-01":
-		body = a.document()
+	case isEvents:
+		body = a.document(version)
 	default:
 		code, body = http.StatusNotFound, object{"error": "Not found"}
 	}
@@ -141,9 +145,12 @@ func (a *Azure) instance() object {
 	}
 }
 
-func (a *Azure) document() object {
+func (a *Azure) document(version string) object {
 	events := []object{}
 	for _, e := range a.events {
+		if e.Type == "SpotRebalanceRecommendation" && version < "2024-07-09" {
+			continue
+		}
 		status, notBefore := "Scheduled", e.NotBefore.UTC().Format(http.TimeFormat)
 		if e.NotBefore.IsZero() {
 			status, notBefore = "Started", ""

@@ -15,6 +15,7 @@ const (
 	PreemptedPath         = gceInstance + "preempted"
 	MaintenanceEventPath  = gceInstance + "maintenance-event"
 	UpcomingPath          = gceInstance + "upcoming-maintenance"
+	ShutdownDetailsPath   = gceInstance + "shutdown-details/"
 	PreemptiblePath       = gceInstance + "scheduling/preemptible"
 	OnHostMaintenancePath = gceInstance + "scheduling/on-host-maintenance"
 

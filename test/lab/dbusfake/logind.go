@@ -23,6 +23,7 @@ type logindState struct {
 	limit        time.Duration
 	shuttingDown bool
 	kubelet      bool
+	blocker      string
 	locks        []*inhibitor
 	onReboot     func()
 }
@@ -44,6 +45,13 @@ func (b *Bus) SetKubeletInhibits(on bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.logind.kubelet = on
+}
+
+// SetBlocker lists a blocking lock of that program, or none for "". As before systemd 257, it does not hold root back.
+func (b *Bus) SetBlocker(who string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.logind.blocker = who
 }
 
 // SetShutdown announces a shutdown, or that it was cancelled.
@@ -157,6 +165,9 @@ func (l logind) ListInhibitors() ([]inhibitor, *dbus.Error) {
 	var all []inhibitor
 	if l.bus.logind.kubelet {
 		all = append(all, inhibitor{What: "shutdown", Who: "kubelet", Mode: "delay"})
+	}
+	if who := l.bus.logind.blocker; who != "" {
+		all = append(all, inhibitor{What: "shutdown:sleep", Who: who, Why: "An upgrade is under way", Mode: "block", PID: 4711})
 	}
 	for _, lock := range l.bus.logind.locks {
 		all = append(all, *lock)

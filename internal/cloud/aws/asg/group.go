@@ -1,4 +1,4 @@
-// Package asg talks to this instance's Auto Scaling group, about this instance only.
+// Package asg talks to this instance's Auto Scaling group, about only this instance and the one that is to replace it.
 package asg
 
 import (
@@ -49,6 +49,7 @@ type session struct {
 type member struct {
 	state     state
 	protected bool
+	zone      string
 }
 
 func (g *Group) connect(ctx context.Context) (session, error) {
@@ -96,7 +97,7 @@ func (g *Group) describe(ctx context.Context) (session, member, error) {
 				continue
 			}
 			s.group = aws.ToString(found.AutoScalingGroupName)
-			m := member{state(aws.ToString(found.LifecycleState)), aws.ToBool(found.ProtectedFromScaleIn)}
+			m := member{state(aws.ToString(found.LifecycleState)), aws.ToBool(found.ProtectedFromScaleIn), aws.ToString(found.AvailabilityZone)}
 			g.remember(func() { g.name, g.state = s.group, m.state })
 			return s, m, nil
 		}
@@ -117,15 +118,20 @@ func (g *Group) Replace(ctx context.Context) error {
 	if err != nil || m.state.terminating() {
 		return err
 	}
-	_, err = s.api.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
-		InstanceId: &s.instance, ShouldDecrementDesiredCapacity: aws.Bool(false),
-	})
+	err = s.terminate(ctx, s.instance, false)
 	if awsconfig.Code(err) == "ValidationError" {
 		// If the answer to a first attempt is lost, the SDK's second finds the instance on its way out.
 		if _, m, again := g.describe(ctx); again == nil && m.state.terminating() {
 			return nil
 		}
 	}
+	return err
+}
+
+func (s session) terminate(ctx context.Context, id string, decrement bool) error {
+	_, err := s.api.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
+		InstanceId: &id, ShouldDecrementDesiredCapacity: &decrement,
+	})
 	return awsconfig.Explain("autoscaling:TerminateInstanceInAutoScalingGroup", err)
 }
 
@@ -149,17 +155,17 @@ func (g *Group) Protect(ctx context.Context, on bool) error {
 
 // Balancers returns the ARNs of the target groups, and the names of the classic balancers, attached to the group.
 func (g *Group) Balancers(ctx context.Context) (targetGroups, classic []string, err error) {
-	group, err := g.describeGroup(ctx)
+	group, err := g.describeGroup(ctx, false)
 	return group.TargetGroupARNs, group.LoadBalancerNames, err
 }
 
-func (g *Group) describeGroup(ctx context.Context) (none types.AutoScalingGroup, _ error) {
+func (g *Group) describeGroup(ctx context.Context, withInstances bool) (none types.AutoScalingGroup, _ error) {
 	s, err := g.named(ctx)
 	if err != nil {
 		return none, err
 	}
 	pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(s.api,
-		&autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{s.group}, IncludeInstances: aws.Bool(false)},
+		&autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{s.group}, IncludeInstances: &withInstances},
 		func(o *autoscaling.DescribeAutoScalingGroupsPaginatorOptions) { o.StopOnDuplicateToken = true })
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)

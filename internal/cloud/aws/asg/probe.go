@@ -39,7 +39,7 @@ func (g *Group) probeHook(ctx context.Context) error {
 
 // probeSettings takes a refusal for no fault: the hook works without them, and older IAM policies lack the permission.
 func (g *Group) probeSettings(ctx context.Context) error {
-	group, err := g.describeGroup(ctx)
+	group, err := g.describeGroup(ctx, false)
 	if errors.Is(err, retry.ErrPermanent) {
 		return nil
 	}

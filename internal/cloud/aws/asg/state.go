@@ -13,6 +13,11 @@ func (s state) terminating() bool {
 	return strings.HasPrefix(strings.TrimPrefix(string(s), "Warmed:"), "Terminat")
 }
 
+// counts reports whether the instance is part of the desired capacity.
+func (s state) counts() bool {
+	return s == "InService" || strings.HasPrefix(string(s), "Pending") || s.replacingRootVolume()
+}
+
 func (s state) replacingRootVolume() bool { return strings.HasPrefix(string(s), ReplacingRootVolume) }
 
 // waiting reports whether a terminating hook may be holding the instance.

@@ -1,0 +1,32 @@
+package cleanup
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/nodesteward/nodesteward/internal/cloud/aws/asg"
+	"github.com/nodesteward/nodesteward/internal/fleet"
+)
+
+// removeLaunched ends the instance of a replacement that was cut short, unless it may have joined the cluster.
+// Then it may run pods, and no agent is left to drain it.
+func (c *Cleaner) removeLaunched(ctx context.Context, work *nodeCleanup, nodes []*nodeCleanup, allKnown bool) error {
+	id, entry := work.launch.Instance, &work.entry
+	command := "aws autoscaling terminate-instance-in-auto-scaling-group --should-decrement-desired-capacity --instance-id " + id
+	switch {
+	case work.launch.IsZero():
+	case id == "":
+		entry.note("an instance may have been launched to replace it, which leaves its Auto Scaling group one larger")
+	case !allKnown || slices.ContainsFunc(nodes, func(n *nodeCleanup) bool { return fleet.IsInstance(n.listed, id) }):
+		entry.note("the instance that was launched to replace it stays; to remove that, drain it and run: %s", command)
+	default:
+		if !c.DryRun {
+			if err := asg.New(c.AWS.instance(work.listed), "").Remove(ctx, id); err != nil {
+				return fmt.Errorf("the instance that was launched to replace it stays (%w); remove it with: %s", err, command)
+			}
+		}
+		entry.Removed = append(entry.Removed, "instance "+id+", which was launched to replace it")
+	}
+	return nil
+}

@@ -1,0 +1,191 @@
+//go:build integration
+
+package integration
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/test/lab"
+	"github.com/nodesteward/nodesteward/test/lab/awsfake"
+)
+
+var roomToGrow = awsfake.Group{Max: 10}
+
+func TestLaunchFirstRollsAFullPool(t *testing.T) {
+	p := newFullPool(newScene(t), 3, roomToGrow)
+	p.daemonSet("cni")
+	p.expect(0, []string{"roll", p.selector(), "--replace", "--dry-run", "--namespace", p.namespace}, "For 3 nodes, the new instance is launched first.")
+	start := time.Now()
+
+	p.finish(p.roll(p.selector(), "--replace", "--yes"), 0, "Replaced 3 of 3 nodes.")
+	p.expectSettled(0, 3)
+	p.expectNeverShort(start)
+	p.eventually("the slots to be free", func() error { return lab.Want(len(fleetSlots(p.scene)) == 0, "one is taken") })
+}
+
+func TestLaunchFirstKeepsTheOldNodesOnABadImage(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		image []lab.NodeOption
+		says  string
+	}{
+		"it never joins":   {nil, "has not joined the cluster"},
+		"a daemon crashes": {[]lab.NodeOption{lab.BadImage("cni", lab.Crashing)}, "cni"},
+		"its pods crash":   {[]lab.NodeOption{lab.BadImage("web", lab.Crashing)}, "web"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newFullPool(newScene(t), 3, roomToGrow, "--surge-timeout=5s")
+			p.daemonSet("cni")
+			p.image, p.stuck = c.image, c.image == nil
+			start := time.Now()
+
+			p.finish(p.roll(p.selector(), "--replace", "--yes", shortReady), 1, "Replaced 0 of 3 nodes.", c.says, "Skipped 2 nodes")
+			p.expectSettled(3, 1)
+			p.expectNeverShort(start)
+		})
+	}
+}
+
+func TestLaunchFirstSurvivesAKillAtEachStep(t *testing.T) {
+	t.Parallel()
+	for name, joins := range map[string]bool{"to the end": true, "to the undoing": false} {
+		t.Run(name, func(t *testing.T) {
+			p := newFullPool(newScene(t), 2, roomToGrow)
+			kill, kills := p.killAtEachStep(p.agents[0]), 0
+			p.stuck = !joins
+			// The next agent must find that its machine has been terminated already.
+			p.lingers = func(node *lab.Node) bool {
+				r, _ := departure.Decode[departure.Record](p.getNode(node).Annotations, departure.RecordAnnotation)
+				return !r.Irreversible()
+			}
+			start := time.Now()
+
+			command := p.roll(p.old[0].Name, "--replace", "--yes", shortReady)
+			p.until("the roll to end", func() error {
+				kills = kill()
+				return lab.Want(!command.Running() && len(p.aws.Members("InService", "Pending")) == 2, "it shows:\n%s", command.Logs())
+			})
+			p.aws.OnCall(nil)
+			if joins {
+				p.finish(command, 0)
+				p.expectSettled(1, 1)
+			} else {
+				p.finish(command, 1)
+				p.expectSettled(2, 1)
+			}
+			p.expectNeverShort(start)
+			if calls := len(p.aws.Calls(asgTerminate)); calls != 1 || kills < 4 {
+				t.Errorf("%d terminations, after %d kills", calls, kills)
+			}
+		})
+	}
+}
+
+func TestLaunchFirstDrainsTheNewNodeOfACancelledRoll(t *testing.T) {
+	p := newFullPool(newScene(t), 1, roomToGrow)
+	p.deployment("small", 1)
+	p.pod("db")
+	p.budget("db", 1)
+	must(t, p.Client.AppsV1().Deployments(p.namespace).Delete(p.ctx, "web", metav1.DeleteOptions{}))
+	start := time.Now()
+
+	p.roll(p.selector(), "--replace", "--yes")
+	p.until("a pod to move to the new node", func() error { return lab.Want(wasSignalled(p.old[0].Run("small")), "none has") })
+	p.finish(p.roll(p.old[0].Name, "--cancel"), 0)
+	p.expectSettled(1, 1)
+	if run := p.nodes[1].Run("small"); run.Exited.IsZero() || lab.TimeShort(runsOn(p.nodes, "small"), 1, start, time.Now()) > 0 {
+		t.Errorf("the new node did not hand its pod back in order: %+v", run)
+	}
+}
+
+// cluster-autoscaler writes the desired capacity from its cache, and AWS does not say that a launch raises it.
+func TestLaunchFirstNeverShrinksTheGroupBelowItsOldSize(t *testing.T) {
+	t.Parallel()
+	for name, prepare := range map[string]func(*awsfake.Server){
+		"the launch does not raise it": (*awsfake.Server).KeepDesired,
+		"an autoscaler puts it back": func(aws *awsfake.Server) {
+			aws.OnCall(func(awsfake.Call) { aws.SetDesired("workers", 2) })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newFullPool(newScene(t), 2, roomToGrow)
+			prepare(p.aws)
+			p.finish(p.roll(p.old[0].Name, "--replace", "--yes"), 0)
+			p.expectSettled(1, 1)
+			if form := p.aws.Calls(asgTerminate)[0].Form; form.Get("ShouldDecrementDesiredCapacity") != "false" {
+				t.Errorf("it was terminated with %v", form)
+			}
+		})
+	}
+}
+
+func TestLaunchFirstKeepsTheOldNodeIfTheNewOneIsTakenAway(t *testing.T) {
+	p := newFullPool(newScene(t), 1, roomToGrow)
+	p.pod("db")
+	p.budget("db", 1)
+
+	command := p.roll(p.selector(), "--replace", "--yes")
+	p.until("web to move", func() error { return lab.Want(wasSignalled(p.old[0].Run("web")), "it has not") })
+	// As cluster-autoscaler ends a node: by its ID, with a decrement. Its Node is still there.
+	p.lingers = func(*lab.Node) bool { return command.Running() }
+	p.aws.SetState(p.nodes[1].InstanceID, "Terminating")
+	p.aws.SetDesired("workers", 1)
+	asgLiftBudget(p.scene, "db")
+	p.finish(command, 1, "has left the group")
+	p.expectSettled(1, 1)
+}
+
+func TestLaunchFirstHaltsWhenAWSHasNoCapacity(t *testing.T) {
+	p := newFullPool(newScene(t), 2, roomToGrow)
+	p.aws.RunOutOfCapacity()
+	p.finish(p.roll(p.selector(), "--replace", "--yes"), 1, "InsufficientInstanceCapacity", "Skipped 1 node")
+	p.expectSettled(2, 0)
+	p.expectSignalled(p.old[0], "web", 0)
+	p.expectSignalled(p.old[1], "web", 0)
+}
+
+func TestReplaceTerminatesFirstWhereItMust(t *testing.T) {
+	t.Parallel()
+	for why, group := range map[string]awsfake.Group{
+		"is at its maximum size":      {},
+		"has a warm pool":             {Max: 10, WarmPool: true},
+		"has a launch configuration":  {Max: 10, LaunchConfiguration: true},
+		"autoscaling:LaunchInstances": roomToGrow,
+	} {
+		t.Run(why, func(t *testing.T) {
+			p := newFullPool(newScene(t), 1, group)
+			node := p.old[0]
+			p.aws.Fail(asgLaunch, awsfake.Denied())
+			must(t, p.agents[0].Restart(p.ctx))
+			p.waitNode(node, "the report", func(n *corev1.Node) bool { return containsAll(n.Annotations[departure.ReportAnnotation], why) })
+			p.waitReported(node)
+
+			p.expect(0, []string{"roll", node.Name, "--replace", "--dry-run"}, "terminated first, because", why)
+			p.expect(0, []string{"drain", node.Name, "--replace", "--dry-run"}, "terminated first, because", why)
+			if text := p.exec("doctor", "-o=json").Stdout; !containsAll(text, "launch-first", node.Name, why) {
+				t.Errorf("doctor says:\n%s", text)
+			}
+			p.finish(p.roll(node.Name, "--replace", "--yes", "--allow-downtime"), 0)
+			p.expectSettled(0, 0)
+		})
+	}
+}
+
+func TestCleanupRemovesAnInstanceThatNeverJoined(t *testing.T) {
+	p := newFullPool(newPrivateScene(t, lab.Options{}), 1, roomToGrow)
+	p.stuck = true
+	p.roll(p.selector(), "--replace", "--yes")
+	record := p.waitRecord(p.old[0], "the launch", func(r departure.Record) bool { return r.ToUndo.Launch.Instance != "" })
+	p.agents[0].Kill()
+
+	result, err := lab.Exec(p.ctx, []string{"KUBECONFIG=" + p.Kubeconfig, "AWS_ENDPOINT_URL=" + p.aws.URL}, "cleanup", "--namespace="+p.namespace)
+	if err != nil || result.Code != 0 || !containsAll(result.Stdout, "removed instance "+record.ToUndo.Launch.Instance) {
+		t.Fatalf("%s (%v)", result, err)
+	}
+	p.expectSettled(1, 1)
+}
