@@ -18,8 +18,12 @@ import (
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
-// surplusAnswer is how long a new node's agent may take to see that its node is not wanted. It looks less often in a larger cluster.
-const surplusAnswer = 6 * time.Minute
+const (
+	// surplusAnswer is how long a new node's agent may take to see that its node is not wanted. It looks less often in a larger cluster.
+	surplusAnswer = 6 * time.Minute
+	// listedAfter is how long a group may take to list a new instance.
+	listedAfter = time.Minute
+)
 
 // launchSteps start the new machine while the old one still has its pods and its traffic.
 type launchSteps struct {
@@ -125,8 +129,7 @@ func (s launchSteps) checkNode(ctx context.Context, launch departure.Launch, car
 	case err != nil:
 		return err
 	case n == nil:
-		// The group may not list an instance in its first moments.
-		if has, err := s.launcher.Has(ctx, launch.Instance); err == nil && !has && s.now().Sub(launch.At) > time.Minute {
+		if gone, _ := s.hasLeft(ctx, launch); gone {
 			return retry.Permanent(fmt.Errorf("the new instance %s has left its group without joining the cluster", launch.Instance))
 		}
 		return notYet("the new instance " + launch.Instance + " has not joined the cluster")
@@ -136,6 +139,15 @@ func (s launchSteps) checkNode(ctx context.Context, launch departure.Launch, car
 		return err
 	}
 	return notYet("the new node " + n.Name + " takes no pods yet")
+}
+
+// hasLeft reports whether the new machine has gone from its group, or is on its way out.
+func (s launchSteps) hasLeft(ctx context.Context, launch departure.Launch) (bool, error) {
+	has, err := s.launcher.Has(ctx, launch.Instance)
+	if err == nil && !has && launch.Node == "" && s.now().Sub(launch.At) < listedAfter {
+		return false, notYet("the group does not list the new instance yet")
+	}
+	return err == nil && !has, err
 }
 
 // launched is a time before any container of the new machine has started. Those times are in whole seconds.
@@ -169,7 +181,11 @@ func (s launchSteps) undo(ctx context.Context) {
 // remove ends a machine that serves nothing. Any other is its own agent's to drain first.
 func (s launchSteps) remove(ctx context.Context, launch departure.Launch) error {
 	var inUse bool
-	err := retryAndLog(ctx, s.log, slowBackoff, "remove the new instance", func(ctx context.Context) (err error) {
+	err := retryAndLog(ctx, s.log, slowBackoff, "remove the new instance", func(ctx context.Context) error {
+		gone, err := s.hasLeft(ctx, launch)
+		if inUse = false; err != nil || gone {
+			return err
+		}
 		if inUse, err = s.isInUse(ctx, launch); err != nil {
 			return err
 		}
@@ -183,9 +199,12 @@ func (s launchSteps) remove(ctx context.Context, launch departure.Launch) error 
 	}
 	limited, cancel := context.WithTimeout(ctx, surplusAnswer)
 	defer cancel()
-	return retryAndLog(limited, s.log, workloadPoll, "wait for the new node's agent", func(ctx context.Context) error {
+	return retryAndLog(limited, s.log, nodePoll, "wait for the new node's agent", func(ctx context.Context) error {
 		if has, err := s.launches.HasLaunch(ctx, launch.Token); err != nil || !has {
 			return err
+		}
+		if gone, _ := s.hasLeft(ctx, launch); gone {
+			return nil
 		}
 		return notYet("it runs pods, and its agent has not answered")
 	})
