@@ -13,14 +13,14 @@ import (
 )
 
 func TestEachPlanTakesItsSteps(t *testing.T) {
-	const drain = "slot mark leave-balancers surge evict detach-volumes "
-	const noted = "slot mark leave-balancers note-workloads surge evict detach-volumes "
+	const drain = "slot start mark leave-balancers surge evict detach-volumes "
+	const noted = "start mark leave-balancers note-workloads surge evict detach-volumes "
 	deadline := time.Now()
 	for want, plan := range map[string]departure.Plan{
-		drain + "report linger notify stop-kubelet delete-node finish":          {Action: departure.Retire, Deadline: deadline},
-		drain + "report linger notify finish":                                   {Action: departure.Drain, Deadline: deadline},
-		"check " + noted + "report linger release-slot notify finish":           {Action: departure.Drain, Voluntary: true, Request: "r"},
-		"window check " + noted + "linger confirm replace report notify finish": {Action: departure.Replace, Voluntary: true, WindowClosed: true},
+		drain + "report linger shrink notify stop-kubelet delete-node finish":               {Action: departure.Retire, Deadline: deadline},
+		drain + "report linger notify finish":                                               {Action: departure.Drain, Deadline: deadline},
+		"check slot " + noted + "report linger release-slot notify finish":                  {Action: departure.Drain, Voluntary: true, Request: "r"},
+		"window check slot launch " + noted + "linger confirm replace report notify finish": {Action: departure.Replace, Voluntary: true, WindowClosed: true},
 	} {
 		if got := strings.Trim(fmt.Sprint(Steps(&plan)), "[]"); got != want {
 			t.Errorf("%+v takes\n%s, want\n%s", plan, got, want)

@@ -121,7 +121,7 @@ func TestCallsStayUnderTheRateLimit(t *testing.T) {
 	t.Parallel()
 	for priority, least := range map[string]time.Duration{"Spot": 1900 * time.Millisecond, "Regular": 2900 * time.Millisecond} {
 		service := cloudfake.NewAzure(t)
-		service.ChangeVM(func(vm *cloudfake.VM) { vm.Priority = priority })
+		service.ChangeVM(func(vm *cloudfake.VM) { vm.Priority, vm.Recommends = priority, true })
 		read := New(Config{MetadataURL: service.URL}, nil).Machine.Metadata.(*metadata).events
 		start := time.Now()
 		var calls sync.WaitGroup

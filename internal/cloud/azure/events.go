@@ -83,7 +83,8 @@ func (m *metadata) events(ctx context.Context) (instance, []event, error) {
 		request.Wait = firstCall
 	}
 	reply, err := m.call(ctx, request)
-	if (reply.Status == http.StatusNotFound || reply.Status == http.StatusBadRequest) && !m.older.Swap(true) {
+	if (reply.Status == http.StatusNotFound || reply.Status == http.StatusBadRequest) && request.Query == eventsQuery {
+		m.older.Store(true)
 		return m.events(ctx)
 	}
 	if err != nil {
