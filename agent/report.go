@@ -21,6 +21,7 @@ func (a *agent) report() departure.Report {
 	return departure.Report{
 		Release: a.Release, Instance: a.cloud.Machine.Describe().Instance(), Checks: a.checks.list(),
 		Requests: a.acceptedRequests(), GroupLabel: a.GroupLabel, Namespace: a.Namespace,
+		MaxConcurrent: a.MaxConcurrent.String(), Expires: a.Policy.OnExpiry != Ignore, SpotNotice: departure.Duration(a.cloud.SpotNotice),
 		TakesStamps: a.Surge && a.DryRun == nil, OtherDrain: a.others.current(), LaunchFirst: a.launcher.able.Load(),
 	}
 }

@@ -82,7 +82,8 @@ func (a *agent) newReporter(api *kube.Client) (*reporter, error) {
 	r.history = history.NewRecorder(history.Config{
 		API: api, Cache: a.node, NodeName: a.NodeName, Self: r.self(), TTL: a.HistoryTTL, GroupLabel: a.GroupLabel, Log: a.Log,
 		Instance: func() departure.Instance { return a.cloud.Machine.Describe().Instance() },
-		OnWrite:  countResults(historyWrites, "stored"),
+		ExitCode: a.node.ExitCode, Jobs: api.Jobs,
+		OnWrite: countResults(historyWrites, "stored"),
 	})
 	a.loop(r.notifier.Run, r.history.Run)
 	return r, nil

@@ -39,6 +39,8 @@ func (a *adviser) raiseHeap() {
 	if largest == 0 && c.MemoryLimitBytes != nil {
 		largest = *c.MemoryLimitBytes * a.program.Heap.MaxPercent / 100
 	}
+	a.suggestion.MemoryRequestBytes = memory
+	a.suggestion.HeapUnseen = c.GC.Runtime != gcthreads.DotNet && a.program.Heap.Max == 0
 	basis := "an estimate from the " + amount.Memory(resident) + " that it holds"
 	switch {
 	case c.GC.Runtime == gcthreads.DotNet:

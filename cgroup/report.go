@@ -62,6 +62,10 @@ type Suggestion struct {
 	LimitCores       float64 `json:"limitCores,omitempty"`
 	RequestCores     float64 `json:"requestCores,omitempty"`
 	MemoryLimitBytes float64 `json:"memoryLimitBytes,omitempty"`
+	// MemoryRequestBytes is what the container needs once it has the suggested heap.
+	MemoryRequestBytes float64 `json:"memoryRequestBytes,omitempty"`
+	// HeapUnseen is set if the command line does not size the heap, so that a variable may.
+	HeapUnseen bool `json:"heapUnseen,omitempty"`
 	// JavaOptions are options of a JVM, and Env holds the variables of other runtimes, each as NAME=value.
 	JavaOptions []string `json:"javaOptions,omitempty"`
 	Env         []string `json:"env,omitempty"`

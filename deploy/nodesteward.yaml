@@ -91,6 +91,10 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  # To tell whether a drain has failed a Job.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   # To read a Rollout's strategy, and the deadline of a drain that Karpenter runs.
   - apiGroups: [argoproj.io]
     resources: [rollouts]
@@ -206,6 +210,10 @@ metadata:
     app.kubernetes.io/name: nodesteward
     app.kubernetes.io/version: v0.3.0
 rules:
+  # To report a node that was never replaced.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [nodesteward-webhook]

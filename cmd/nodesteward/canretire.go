@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -40,11 +39,7 @@ func newCanRetireCommand() *cobra.Command {
 		Example: "  nodesteward can-retire node-a && kubectl drain node-a",
 		Args:    cli.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			name := strings.TrimSpace(args[0])
-			if name == "" {
-				return cli.Usagef("the node's name is empty; nodesteward status lists the nodes")
-			}
-			api, err := cluster.Connect()
+			api, name, err := connectToNode(cmd.Context(), cluster, args[0])
 			if err != nil {
 				return err
 			}

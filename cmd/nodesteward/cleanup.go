@@ -34,9 +34,6 @@ func newCleanupCommand() *cobra.Command {
 			if err != nil {
 				return cli.Usagef("--imds-endpoint: %w", err)
 			}
-			if cleaner.Namespace == "" {
-				return cli.Usagef("--namespace is empty: name the agents' namespace, such as nodesteward")
-			}
 			api, err := cluster.Connect()
 			if err != nil {
 				return err
@@ -55,8 +52,9 @@ func newCleanupCommand() *cobra.Command {
 	cluster.AddFlags(flags)
 	cli.FormatVar(flags, &format)
 	flags.BoolVar(&cleaner.DryRun, "dry-run", false, "list what would be removed, and change nothing")
-	flags.StringVar(&cleaner.Namespace, "namespace", "nodesteward", "namespace of the agents' pods and Leases")
-	selectorVar(flags, &cleaner.Nodes, "selector", "", "labels of the nodes to clean; with it, Leases stay (default all)")
+	cleaner.Namespace = cli.DefaultNamespace
+	cli.OwnNamespaceVar(flags, &cleaner.Namespace, "namespace of the agents' pods and Leases")
+	selectorVar(flags, &cleaner.Nodes, "selector", "l", "labels of the nodes to clean; with it, Leases stay (default all)")
 	selectorVar(flags, &cleaner.Agents, "agent-selector", "", "labels of the agents' pods, to wait until they are gone")
 	cli.DurationVar(flags, &cleaner.Wait, "wait", time.Minute, "how long to wait for those pods before cleaning anyway")
 	flags.StringVar(&cleaner.TaintKey, "lifespan-taint-key", lifespan.DefaultTaintKey,

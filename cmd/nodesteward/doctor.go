@@ -17,12 +17,14 @@ func newDoctorCommand() *cobra.Command {
 		format       cli.Format
 		withAWS, all bool
 		opts         doctor.Options
+		failOn       doctor.Severity
 	)
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Find what would go wrong if a node had to leave now",
 		Long: "Check that the agents work, that pods can leave and come back, and that new nodes will come.\n" +
-			"It changes nothing. It exits 1 on a serious finding, or if a check could not run.",
+			"It changes nothing. It exits 1 on a serious finding, or if a check could not run.\n" +
+			"A workload accepts a finding with the annotation " + doctor.AcceptAnnotation + ", which lists the names of checks.",
 		Args: cli.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := opts.Validate(); err != nil {
@@ -44,7 +46,7 @@ func newDoctorCommand() *cobra.Command {
 			err = cli.Print(cmd.OutOrStdout(), format, report, func(w io.Writer) error {
 				return cli.PrintLines(w, report.Lines(cli.ScreenOf(w), all))
 			})
-			if err == nil && !report.Healthy() {
+			if err == nil && !report.Passes(failOn) {
 				return cli.ErrNo
 			}
 			return err
@@ -52,6 +54,10 @@ func newDoctorCommand() *cobra.Command {
 	}
 	cluster.AddFlags(cmd.Flags())
 	cli.FormatVar(cmd.Flags(), &format)
+	cli.NamespaceVar(cmd.Flags(), &opts.Scope.Namespace, "report only on the workloads of this namespace")
+	selectorVar(cmd.Flags(), &opts.Scope.Selector, "selector", "l", "report only on the workloads whose pods have these labels")
+	cli.IgnoreEnv(cmd.Flags(), "namespace", "selector")
+	cli.ChoiceVar(cmd.Flags(), &failOn, "fail-on", doctor.Serious, "least severity that exits 1", doctor.Serious, doctor.Warning)
 	cli.ListVar(cmd.Flags(), &opts.Skip, "skip", "checks to leave out, such as single-replica,local-data")
 	cmd.Flags().BoolVar(&all, "all", false, "give every node and workload a line of its own")
 	cmd.Flags().BoolVar(&withAWS, "aws", false,

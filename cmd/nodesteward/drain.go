@@ -40,6 +40,9 @@ func newDrainCommand() *cobra.Command {
 			"Interrupting the command cancels nothing.",
 		Args: cli.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("within") && o.within == 0 {
+				return cli.Usagef("--within is 0; want some time, such as 10m, or leave it out for a drain with no deadline")
+			}
 			o.out, o.errOut = cmd.OutOrStdout(), cmd.ErrOrStderr()
 			return o.run(cmd.Context(), args[0])
 		},
@@ -68,7 +71,7 @@ func (o *drainOptions) run(ctx context.Context, name string) error {
 	if err := o.check(); err != nil {
 		return err
 	}
-	api, err := o.cluster.Connect()
+	api, name, err := connectToNode(ctx, o.cluster, name)
 	if err != nil {
 		return err
 	}
@@ -131,7 +134,9 @@ func (o *drainOptions) ask(ctx context.Context, api *kube.Client, client *node.C
 		return err
 	}
 	workloads := request.FindWorkloads(ctx, api, client)
-	id, err := request.Submit(ctx, client, shown, o.request(), o.answerTimeout)
+	wanted := o.request()
+	wanted.By = api.User(ctx)
+	id, err := request.Submit(ctx, client, shown, wanted, o.answerTimeout)
 	if err != nil {
 		return err
 	}

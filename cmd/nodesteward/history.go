@@ -1,12 +1,9 @@
 package main
 
 import (
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/command/history"
@@ -14,9 +11,10 @@ import (
 
 // historyOptions holds the flags of history.
 type historyOptions struct {
-	cluster                               cli.Cluster
-	format                                cli.Format
-	pod, workload, node, since, namespace string
+	cluster                     cli.Cluster
+	format                      cli.Format
+	query                       history.Query
+	node, since, agentNamespace string
 }
 
 func newHistoryCommand() *cobra.Command {
@@ -24,7 +22,7 @@ func newHistoryCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "history",
 		Short: "Say what happened to a pod, a workload or a node in the last days",
-		Long: "List recent departures, with totals by cause and by instance type and zone.\n" +
+		Long: "List recent departures and the damage that they did, with totals by cause and by instance type and zone.\n" +
 			"With --pod or --node, print a timeline. With --workload, list what happened to each of its pods.\n" +
 			"All times are in UTC. It exits 1 if nothing is recorded for the name.",
 		Args: func(_ *cobra.Command, args []string) error {
@@ -36,53 +34,45 @@ func newHistoryCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&o.pod, "pod", "", "a pod that had to leave, or its replacement, as [NAMESPACE/]NAME")
-	flags.StringVar(&o.workload, "workload", "", "a Deployment, StatefulSet, Job or other controller, as [NAMESPACE/]NAME")
+	flags.Var(&o.query.Pod, "pod", "a pod that had to leave, as [NAMESPACE/]NAME")
+	flags.Var(&o.query.Workload, "workload", "a Deployment, StatefulSet, Job or other controller, as [NAMESPACE/][KIND/]NAME")
+	cli.NamespaceVar(flags, &o.query.Namespace, "show only the pods of this namespace")
+	cli.IgnoreEnv(flags, "namespace")
 	flags.StringVar(&o.node, "node", "", "a Node's name, or an instance's ID")
 	flags.StringVar(&o.since, "since", "", `how far back to look, such as 12h, 2d or "2031-03-04 03:00"`)
-	flags.StringVar(&o.namespace, "agent-namespace", "", "namespace of the agents' Leases (default all)")
+	cli.AgentNamespaceVar(flags, &o.agentNamespace, cli.AgentNamespaceHelp)
 	o.cluster.AddFlags(flags)
 	cli.FormatVar(flags, &o.format)
 	return cmd
 }
 
-func (o *historyOptions) query(cmd *cobra.Command, now time.Time) (q history.Query, err error) {
-	// An unset shell variable must not turn a question about one pod into the overview.
-	for name, value := range map[string]string{"pod": o.pod, "workload": o.workload, "node": o.node} {
-		if value == "" && cmd.Flags().Changed(name) {
-			return q, cli.Usagef("--%s is empty; leave it out to see all departures", name)
+func (o *historyOptions) check(cmd *cobra.Command, now time.Time) (err error) {
+	// An unset shell variable must not turn a question about one node into the overview.
+	if cmd.Flags().Changed("node") {
+		if o.query.Node, err = cli.ParseNode(o.node); err != nil {
+			return cli.Usagef("--node: %w", err)
 		}
 	}
-	q.Pod, err = history.ParseName(o.pod)
-	if err != nil {
-		return q, cli.Usagef("--pod is %q; %w", o.pod, err)
+	if o.query.Since, err = history.ParseSince(o.since, now); err != nil {
+		return cli.Usagef("--since is %q; %w", o.since, err)
 	}
-	q.Workload, err = history.ParseName(o.workload)
-	if err != nil {
-		return q, cli.Usagef("--workload is %q; %w", o.workload, err)
-	}
-	q.Since, err = history.ParseSince(o.since, now)
-	if err != nil {
-		return q, cli.Usagef("--since is %q; %w", o.since, err)
-	}
-	q.Node = strings.TrimPrefix(o.node, "node/")
-	return q, nil
+	return nil
 }
 
 func (o *historyOptions) run(cmd *cobra.Command) error {
 	now := time.Now()
-	query, err := o.query(cmd, now)
-	if err != nil {
+	if err := o.check(cmd, now); err != nil {
 		return err
 	}
 	api, err := o.cluster.Connect()
 	if err != nil {
 		return err
 	}
-	result, err := history.Read(cmd.Context(), api.Leases(o.namespace), api.Nodes(), query, now)
-	if apierrors.IsForbidden(err) && o.namespace == "" {
-		return fmt.Errorf("%w; with --agent-namespace, the right to list them there is enough", err)
+	agents, err := cli.FindAgents(cmd.Context(), api.Nodes(), o.agentNamespace)
+	if err != nil {
+		return err
 	}
+	result, err := history.Read(cmd.Context(), agents.Leases(api.Leases), api.Nodes(), o.query, now)
 	if err != nil {
 		return err
 	}
@@ -90,7 +80,7 @@ func (o *historyOptions) run(cmd *cobra.Command) error {
 		cmd.PrintErrf("nodesteward: unreadable records: %d; the first: %s\n", count, cli.Escape(result.Unreadable[0]))
 	}
 	err = cli.Print(cmd.OutOrStdout(), o.format, result, result.Print)
-	if err == nil && query.Named() && len(result.Departures) == 0 {
+	if err == nil && o.query.Named() && len(result.Departures) == 0 {
 		return cli.ErrNo
 	}
 	return err

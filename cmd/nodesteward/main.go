@@ -63,7 +63,7 @@ func newRootCommand() *cobra.Command {
 	})
 	for _, cmd := range []*cobra.Command{
 		cli.BufferOutput(newRunCommand()), newDrainCommand(), newRollCommand(), newPauseCommand(), newResumeCommand(),
-		newStatusCommand(), newHistoryCommand(), newCanRetireCommand(), newTopCommand(),
+		newStatusCommand(), newHistoryCommand(), newCanRetireCommand(), newTopCommand(), newImagesCommand(),
 		newDoctorCommand(), cli.BufferOutput(newWebhookCommand()), newExpanderCommand(), newCleanupCommand(), newVersionCommand(),
 	} {
 		cli.AcceptLooseValues(cmd.Flags())

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -22,6 +23,8 @@ type pauseOptions struct {
 	cluster   cli.Cluster
 	format    cli.Format
 	namespace string
+	// chosen is set if a flag has named the namespace.
+	chosen bool
 }
 
 // pauseResult is the answer of both.
@@ -33,16 +36,23 @@ type pauseResult struct {
 }
 
 func (o *pauseOptions) addTo(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&o.namespace, "namespace", "nodesteward", "namespace of the agents' pods and Leases")
+	cli.OwnNamespaceVar(cmd.Flags(), &o.namespace, cli.AgentNamespaceHelp)
 	o.cluster.AddFlags(cmd.Flags())
 	cli.FormatVar(cmd.Flags(), &o.format)
 }
 
-func (o *pauseOptions) connect() (*kube.Client, error) {
-	if o.namespace == "" {
-		return nil, cli.Usagef("--namespace is empty: name the agents' namespace, such as nodesteward")
+// connect settles the namespace. Someone who may only write the Lease gets the default one.
+func (o *pauseOptions) connect(ctx context.Context) (*kube.Client, error) {
+	api, err := o.cluster.Connect()
+	if o.chosen = o.namespace != ""; err != nil || o.chosen {
+		return api, err
 	}
-	return o.cluster.Connect()
+	agents, _ := cli.FindAgents(ctx, api.Nodes(), "")
+	if len(agents) > 1 {
+		return nil, fmt.Errorf("the agents run in the namespaces %s and %s, so pass --namespace", agents[0], agents[1])
+	}
+	o.namespace = cmp.Or(agents.Scope(), cli.DefaultNamespace)
+	return api, nil
 }
 
 func (o *pauseOptions) print(w io.Writer, result pauseResult, text string) error {
@@ -72,11 +82,11 @@ func newPauseCommand() *cobra.Command {
 			if cmd.Flags().Changed("for") && length == 0 {
 				return cli.Usagef("--for is 0; want some time, such as 2h, or leave it out")
 			}
-			api, err := o.connect()
+			api, err := o.connect(cmd.Context())
 			if err != nil {
 				return err
 			}
-			if other := otherAgentNamespace(cmd.Context(), api, o.namespace); other != "" && !cmd.Flags().Changed("namespace") {
+			if other := otherAgentNamespace(cmd.Context(), api, o.namespace); other != "" && !o.chosen {
 				return fmt.Errorf("nothing is paused: the agents are in the namespace %s, so pass --namespace %[1]s", other)
 			} else if other != "" {
 				cmd.PrintErrf("nodesteward: the chart's agents are in the namespace %s, and this pause does not hold them\n", other)
@@ -122,7 +132,7 @@ func newResumeCommand() *cobra.Command {
 		Short: "End the pause, and let halted groups go on",
 		Args:  cli.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			api, err := o.connect()
+			api, err := o.connect(cmd.Context())
 			if err != nil {
 				return err
 			}
@@ -148,16 +158,7 @@ func newResumeCommand() *cobra.Command {
 				}
 				return o.print(cmd.OutOrStdout(), pauseResult{Lifted: lifted}, text)
 			}
-			// Without the right to look elsewhere, there is no more to say.
-			others, _ := fleet.Pauses(cmd.Context(), api.Leases(metav1.NamespaceAll), time.Now())
-			if len(others) > 0 && !cmd.Flags().Changed("namespace") {
-				return fmt.Errorf("the namespace %s has no pause, but %s has: pass --namespace %[2]s", o.namespace, others[0].Namespace)
-			}
-			halts, _ := fleet.Halts(cmd.Context(), api.Leases(metav1.NamespaceAll))
-			if len(halts) > 0 && !cmd.Flags().Changed("namespace") {
-				return fmt.Errorf("the namespace %s has no halt, but %s has: pass --namespace %[2]s", o.namespace, halts[0].Namespace)
-			}
-			return o.print(cmd.OutOrStdout(), pauseResult{}, "There was no pause, and no group was halted.")
+			return o.print(cmd.OutOrStdout(), pauseResult{}, "There was no pause in the namespace "+o.namespace+", and no group was halted.")
 		},
 	}
 	o.addTo(cmd)

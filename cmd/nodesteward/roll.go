@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/command/doctor"
@@ -18,20 +18,19 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/request"
 	"github.com/nodesteward/nodesteward/internal/surge"
 )
 
-var rollID = regexp.MustCompile(`^[\w.:/@+#=,-]{1,64}$`)
-
 type rollOptions struct {
 	requestFlags
-	cluster                         cli.Cluster
-	format                          cli.Format
-	selection                       roll.Selection
-	limit                           fleet.Limit
-	groupLabel, id, namespace       string
-	yes, dryRun, wait, join, cancel bool
-	answerTimeout, settle           time.Duration
+	cluster                           cli.Cluster
+	format                            cli.Format
+	selection                         roll.Selection
+	limit                             fleet.Limit
+	groupLabel, id, resume, namespace string
+	yes, dryRun, wait, join, cancel   bool
+	answerTimeout, settle             time.Duration
 
 	in io.Reader
 	// progress is stderr if out is to hold JSON.
@@ -53,14 +52,17 @@ func newRollCommand() *cobra.Command {
 			if o.format == cli.JSON {
 				o.progress = cmd.ErrOrStderr()
 			}
-			// kubectl get -o name prints node/NAME.
-			for _, name := range strings.Fields(strings.ReplaceAll(strings.Join(args, " "), ",", " ")) {
-				o.selection.Names = append(o.selection.Names, strings.TrimPrefix(name, "node/"))
+			for _, text := range strings.Fields(strings.ReplaceAll(strings.Join(args, " "), ",", " ")) {
+				name, err := cli.ParseNode(text)
+				if err != nil {
+					return err
+				}
+				o.selection.Names = append(o.selection.Names, name)
 			}
 			if len(args) > 0 && len(o.selection.Names) == 0 {
 				return cli.Usagef("a node's name is empty")
 			}
-			if cmd.Flags().Changed("id") && !rollID.MatchString(o.id) {
+			if cmd.Flags().Changed("id") && !request.ValidRollID(o.id) {
 				return cli.Usagef("--id is %.80q; want 1 to 64 letters, digits and marks such as - _ . : /, as in --id ami-2027-01", o.id)
 			}
 			if err := o.check(); err != nil {
@@ -69,7 +71,7 @@ func newRollCommand() *cobra.Command {
 			if o.cancel {
 				return o.withdraw(cmd.Context())
 			}
-			return o.run(cmd.Context())
+			return o.run(cmd.Context(), cmd.Flags())
 		},
 	}
 	flags := cmd.Flags()
@@ -81,7 +83,8 @@ func newRollCommand() *cobra.Command {
 	flags.StringVar(&o.groupLabel, "group-label", "", groupLabelHelp+" (default: as the agents')")
 	cli.DurationVar(flags, &o.settle, "settle", 0, "how long a node's workloads must stay available before the next node starts")
 	flags.StringVar(&o.id, "id", "", "name of this roll: the same command then joins it or reports its result, and never starts another")
-	flags.StringVar(&o.namespace, "namespace", "", "namespace of the agents' Leases (default: as the agents report)")
+	flags.StringVar(&o.resume, "resume", "", "id of a halted roll: roll the nodes that it has left, with its flags and any given here")
+	cli.OwnNamespaceVar(flags, &o.namespace, cli.AgentNamespaceHelp)
 	flags.BoolVarP(&o.yes, "yes", "y", false, "start without asking")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the nodes and what might block them, and change nothing")
 	flags.BoolVar(&o.wait, "wait", true, "follow the roll to its end")
@@ -99,6 +102,9 @@ func (o *rollOptions) check() error {
 	switch {
 	case byName && byLabel:
 		return cli.Usagef("choose the nodes with -l or by name, not both")
+	case o.resume != "" && (byName || byLabel || o.replace || o.reboot || o.cancel || o.join):
+		return cli.Usagef("--resume takes its nodes and its action from the halted roll, as in: nodesteward roll --resume %s", o.resume)
+	case o.resume != "":
 	case o.cancel && o.dryRun:
 		return cli.Usagef("--cancel has no --dry-run; nodesteward status shows the nodes that are leaving")
 	case o.cancel && o.id != "":
@@ -142,12 +148,28 @@ func (p rollPreview) print(w io.Writer) error {
 	return p.Print(w, p.report.FindingLines(cli.ScreenOf(w)))
 }
 
-func (o *rollOptions) run(ctx context.Context) error {
+// takeOver sets the nodes and the flags as the halted roll has them, but for the flags that were given.
+func (o *rollOptions) takeOver(ctx context.Context, api *kube.Client, flags *pflag.FlagSet) error {
+	names, earlier, err := roll.Rest(ctx, api, o.namespace, o.resume)
+	o.selection.Names = names
+	for _, flag := range earlier {
+		if name, value, _ := strings.Cut(strings.TrimPrefix(flag, "--"), "="); !flags.Changed(name) {
+			err = cmp.Or(err, flags.Set(name, cmp.Or(value, "true")))
+		}
+	}
+	return err
+}
+
+func (o *rollOptions) run(ctx context.Context, flags *pflag.FlagSet) error {
 	api, err := o.cluster.Connect()
+	if err == nil && o.resume != "" {
+		err = o.takeOver(ctx, api, flags)
+	}
 	if err != nil {
 		return err
 	}
 	wanted := o.request()
+	wanted.By = api.User(ctx)
 	wanted.ID, wanted.GroupLabel, wanted.Settle = o.id, o.groupLabel, departure.Duration(o.settle)
 	r, err := roll.Plan(ctx, api, roll.Choices{
 		Selection: o.selection, Request: wanted, Limit: o.limit, Namespace: o.namespace, OnlyJoin: o.join,
@@ -226,5 +248,5 @@ func (o *rollOptions) withdraw(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return cli.Print(o.out, o.format, result, result.Print)
+	return cmp.Or(cli.Print(o.out, o.format, result, result.Print), result.Err())
 }

@@ -2,11 +2,9 @@ package main
 
 import (
 	"io"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
@@ -14,18 +12,18 @@ import (
 )
 
 type statusOptions struct {
-	cluster    cli.Cluster
-	format     cli.Format
-	selector   string
-	watch, all bool
+	cluster                  cli.Cluster
+	format                   cli.Format
+	selector, agentNamespace string
+	watch, all               bool
 }
 
 func newStatusCommand() *cobra.Command {
 	var o statusOptions
 	cmd := &cobra.Command{
 		Use:   "status [NODE]",
-		Short: "Show each node's age, remaining life and departure",
-		Long: "Show the fleet's totals, then its nodes, with those first that need attention.\n" +
+		Short: "Say whether anything is wrong, and what each node is doing",
+		Long: "Show the fleet's totals and what is wrong, then its nodes, with those first that need attention.\n" +
 			"Nodes that their agents deleted in the last day come last.\n" +
 			"With a node's name, show its notices, steps, held pods and agent checks.",
 		Example: "  nodesteward status -l karpenter.sh/nodepool=general --watch\n  nodesteward status | grep NotReady",
@@ -36,18 +34,21 @@ func newStatusCommand() *cobra.Command {
 	o.cluster.AddFlags(flags)
 	cli.FormatVar(flags, &o.format)
 	flags.StringVarP(&o.selector, "selector", "l", "", "show only the Nodes with these labels, and no deleted ones")
+	cli.OwnNamespaceVar(flags, &o.agentNamespace, cli.AgentNamespaceHelp)
 	flags.BoolVarP(&o.watch, "watch", "w", false, "keep the view current; without a terminal, print each change")
 	flags.BoolVar(&o.all, "all", false, "list every node, even if the terminal then scrolls")
 	return cmd
 }
 
-func (o *statusOptions) query(args []string) (status.Query, error) {
-	query := status.Query{Name: strings.TrimSpace(strings.Join(args, "")), Selector: strings.TrimSpace(o.selector)}
+func (o *statusOptions) query(args []string) (query status.Query, err error) {
+	if query.Selector = o.selector; len(args) > 0 {
+		if query.Name, err = cli.ParseNode(args[0]); err != nil {
+			return query, err
+		}
+	}
 	switch _, err := labels.Parse(query.Selector); {
 	case err != nil:
 		return query, cli.Usagef("--selector wants labels such as pool=general: %w", err)
-	case len(args) == 1 && query.Name == "":
-		return query, cli.Usagef("the node's name is empty; leave it out to see the whole fleet")
 	case query.Name != "" && query.Selector != "":
 		return query, cli.Usagef("give a node's name or --selector, not both")
 	case o.watch && o.all:
@@ -65,11 +66,16 @@ func (o *statusOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	nodes, leases, out, errOut := api.Nodes(), api.Leases(metav1.NamespaceAll), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	agents, err := cli.FindAgents(cmd.Context(), api.Nodes(), o.agentNamespace)
+	if err != nil {
+		return err
+	}
+	source := status.Source{Nodes: api.Nodes(), Leases: agents.Leases(api.Leases), Pods: status.PodsOf(agents, api.Pods)}
+	out, errOut := cmd.OutOrStdout(), cmd.ErrOrStderr()
 	// A watch reads once too, so that a wrong name or cluster ends it at once.
-	fleet, query, err := status.Find(cmd.Context(), nodes, leases, query, time.Now())
+	fleet, query, err := status.Find(cmd.Context(), source, query, time.Now())
 	if o.watch && err == nil {
-		return status.Watch{Nodes: nodes, Leases: leases, Query: query, Format: o.format, Out: out, ErrOut: errOut}.Run(cmd.Context())
+		return status.Watch{Source: source, Query: query, Format: o.format, Out: out, ErrOut: errOut}.Run(cmd.Context())
 	}
 	var notes []string
 	for _, note := range fleet.Notes() {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -59,8 +58,8 @@ func (f *topFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.url, "url", "", "read the agent at this address, and not this machine")
 	flags.BoolVar(&f.wholeCluster, "cluster", false,
 		"ask the agents through the API server, once, and show a row for each workload and container")
-	flags.StringVar(&f.agentNamespace, "agent-namespace", "", "with --cluster, look for the agents only in this namespace")
-	flags.StringVarP(&f.query.Namespace, "namespace", "n", "", "show only the pods of this namespace")
+	cli.AgentNamespaceVar(flags, &f.agentNamespace, "with --cluster, look for the agents only in this namespace")
+	cli.NamespaceVar(flags, &f.query.Namespace, "show only the pods of this namespace")
 	flags.StringVarP(&f.query.Selector, "selector", "l", "", "show only the pods with these labels, which are read from the API server")
 	cli.ChoiceVar(flags, &f.query.By, "by", top.Ungrouped,
 		"with --cluster, compare a workload's pods by their nodes'", top.Ungrouped, top.ByInstanceType, top.ByZone)
@@ -77,9 +76,8 @@ func (f *topFlags) add(flags *pflag.FlagSet) {
 }
 
 func (f *topFlags) check(args []string) error {
-	f.query.Namespace, f.query.Selector = strings.TrimSpace(f.query.Namespace), strings.TrimSpace(f.query.Selector)
 	for _, name := range args {
-		if err := f.query.SetName(name); err != nil {
+		if err := f.query.Name.Set(name); err != nil {
 			return cli.Usagef("invalid name %q: %w", name, err)
 		}
 	}
@@ -111,7 +109,7 @@ func (f *topFlags) run(cmd *cobra.Command) (err error) {
 			return cli.Usagef("invalid value for --url: %w", err)
 		}
 	}
-	cluster := &top.Cluster{AgentNamespace: strings.TrimSpace(f.agentNamespace)}
+	cluster := &top.Cluster{AgentNamespace: f.agentNamespace}
 	if f.wholeCluster || patch || f.query.Selector != "" {
 		cluster.API, err = f.kubeconfig.Connect()
 		if err != nil {

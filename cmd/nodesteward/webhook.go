@@ -61,7 +61,7 @@ func newWebhookCommand() *cobra.Command {
 	flags.StringVar(&o.certFile, "tls-cert-file", "", "certificate to serve, reloaded when it changes")
 	flags.StringVar(&o.keyFile, "tls-key-file", "", "key of --tls-cert-file")
 	flags.StringVar(&o.secret, "tls-secret", "", "Secret in which to make and renew a certificate, instead of files")
-	flags.StringVar(&o.namespace, "namespace", "", "namespace of --tls-secret (default: its own, else default)")
+	flags.StringVar(&o.namespace, "namespace", "", "namespace of --tls-secret and of the agents' Leases (default: its own, else default)")
 	flags.StringVar(&o.host, "tls-host", "", "name by which the API server calls the webhook, for --tls-secret")
 	flags.StringVar(&o.configuration, "webhook-configuration", "", "name of the webhook configurations whose caBundle follows --tls-secret")
 	cli.DurationVar(flags, &o.SyncInterval, "sync-interval", 10*time.Second,
@@ -123,5 +123,7 @@ func (o *webhookOptions) run(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	return webhook.New(o.Config, api, certificates, log).Run(ctx, reviews, probes)
+	server := webhook.New(o.Config, api, certificates, log)
+	server.ReportSlots(api.Leases(cmp.Or(o.namespace, ownNamespace())))
+	return server.Run(ctx, reviews, probes)
 }

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -32,12 +34,25 @@ func (c *Cluster) Connect() (*kube.Client, error) {
 	return kube.New(config)
 }
 
-func (c *Cluster) config() (*rest.Config, error) {
+// Contexts returns the names of all contexts of the kubeconfig, sorted.
+func (c *Cluster) Contexts() ([]string, error) {
+	config, err := c.rules().Load()
+	if err != nil {
+		return nil, Usagef("--kubeconfig: %w", err)
+	}
+	return slices.Sorted(maps.Keys(config.Contexts)), nil
+}
+
+func (c *Cluster) rules() *clientcmd.ClientConfigLoadingRules {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = c.Kubeconfig
 	rules.MigrationRules = nil
+	return rules
+}
+
+func (c *Cluster) config() (*rest.Config, error) {
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: c.Context}
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(c.rules(), overrides).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, Usagef("no cluster is configured: pass --kubeconfig, such as --kubeconfig ~/.kube/config")
 	}

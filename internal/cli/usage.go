@@ -72,12 +72,21 @@ func (v boolValue) Set(text string) error {
 	return errors.New("want true or false")
 }
 
+const noVariable = "no-variable"
+
+// IgnoreEnv keeps a variable that is set for other commands from narrowing this one's answer unnoticed.
+func IgnoreEnv(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		_ = flags.SetAnnotation(name, noVariable, []string{"true"}) // it fails only for a flag that does not exist
+	}
+}
+
 // ApplyEnv sets each flag that the command line left out from its variable.
 // An empty variable counts as unset, except for text flags, where empty turns a feature off.
 func ApplyEnv(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		text, ok := os.LookupEnv(envName(f.Name))
-		if !ok || f.Changed || err != nil || (strings.TrimSpace(text) == "" && f.Value.Type() != "string") {
+		if !ok || f.Annotations[noVariable] != nil || f.Changed || err != nil || (strings.TrimSpace(text) == "" && f.Value.Type() != "string") {
 			return
 		}
 		if cause := f.Value.Set(text); cause != nil {

@@ -15,6 +15,8 @@ type Provider struct {
 	Terms func(departure.Notice) departure.Terms
 	// ShutdownLimit is how long the cloud lets a shutdown take before it cuts the power. Zero means no limit.
 	ShutdownLimit time.Duration
+	// SpotNotice is the warning that the cloud promises a spot machine.
+	SpotNotice time.Duration
 	// Group is nil on a cloud whose groups the agent does not call.
 	Group Group
 	// Launcher is nil on a cloud whose groups cannot start a machine on demand.

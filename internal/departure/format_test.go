@@ -27,6 +27,8 @@ func TestStoredDocumentsOpenWhole(t *testing.T) {
 	opensWhole[Record](t, "testdata/v1/record-launch.json")
 	opensWhole[Past](t, "testdata/v1/history-unhealthy.json")
 	opensWhole[Report](t, "testdata/v1/report-launch.json")
+	opensWhole[Request](t, "testdata/v1/request-by.json")
+	opensWhole[Report](t, "testdata/v1/report-limits.json")
 }
 
 func opensWhole[D document](t *testing.T, path string) {

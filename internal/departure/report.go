@@ -19,6 +19,11 @@ type Report struct {
 	GroupLabel string `json:"groupLabel,omitempty"`
 	// Namespace is where the agent keeps its Leases. Before v0.3.0 it is left out.
 	Namespace string `json:"namespace,omitempty"`
+	// MaxConcurrent is the agent's --max-concurrent. Expires is set if it acts when the node reaches its maximum age.
+	MaxConcurrent string `json:"maxConcurrent,omitempty"`
+	Expires       bool   `json:"expires,omitempty"`
+	// SpotNotice is how long its cloud warns before it takes a spot machine back.
+	SpotNotice Duration `json:"spotNotice,omitzero"`
 	// LaunchFirst says whether a replacement would launch the new machine first. It is nil if the agent has not asked the cloud.
 	LaunchFirst *Check `json:"launchFirst,omitempty"`
 	// TakesStamps is set if the agent surges a pod that the webhook has stamped.

@@ -40,6 +40,8 @@ type Options struct {
 	ReadyTimeout Duration `json:"readyTimeout,omitzero"`
 	// GroupLabel overrides the agent's --group-label.
 	GroupLabel string `json:"groupLabel,omitempty"`
+	// By is the user who asks, by their own word.
+	By string `json:"by,omitempty"`
 }
 
 // Roll says which nodes a roll was started on.

@@ -56,7 +56,7 @@ func Classify(pod *corev1.Pod, self types.NamespacedName) (Needs, bool) {
 	switch {
 	case workload.BelongsToNode(pod):
 		needs.Tier = Daemon
-		return needs, workload.IsTrue(pod.Annotations[departure.StopOnDrainAnnotation])
+		return needs, workload.IsOn(pod.Annotations[departure.StopOnDrainAnnotation])
 	case pod.Spec.Priority != nil && *pod.Spec.Priority >= systemCriticalPriority:
 		needs.Tier = Critical
 	}

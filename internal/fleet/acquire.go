@@ -12,9 +12,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/utils/ptr"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
@@ -216,12 +216,11 @@ func (w *waiter) countNodes(ctx context.Context) error {
 	if time.Since(w.counted) < max(recountAfter, 5*w.maxPause()) {
 		return nil
 	}
-	page, err := w.config.Nodes.List(ctx, metav1.ListOptions{Limit: 1})
-	if err != nil {
-		return fmt.Errorf("count the nodes: %w", err)
+	count, err := kube.CountNodes(ctx, w.config.Nodes)
+	if err == nil {
+		w.nodes, w.counted = count, time.Now()
 	}
-	w.nodes, w.counted = len(page.Items)+int(ptr.Deref(page.RemainingItemCount, 0)), time.Now()
-	return nil
+	return err
 }
 
 // removeExpired deletes the slots whose holders have stopped renewing them, and returns the others.

@@ -46,10 +46,9 @@ func (d Departed) Save(ctx context.Context, record *departure.Record) error {
 	if err != nil {
 		return err
 	}
-	now := time.Now()
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
 		Name:   d.name(),
-		Labels: map[string]string{departure.KeepUntilLabel: strconv.FormatInt(now.Add(keepFor).Unix(), 10)},
+		Labels: map[string]string{departure.KeepUntilLabel: keepUntil(time.Now())},
 		Annotations: map[string]string{
 			departure.RecordAnnotation: text, departure.ReportAnnotation: n.Annotations[departure.ReportAnnotation],
 			departure.NodeAnnotation: n.Name, departure.ProviderIDAnnotation: n.Spec.ProviderID,
@@ -59,19 +58,36 @@ func (d Departed) Save(ctx context.Context, record *departure.Record) error {
 	switch {
 	case err == nil:
 		lease.ResourceVersion = old.ResourceVersion
+		// Labels of equal length compare as numbers do. A slow clock must not shorten the record's life.
+		lease.Labels[departure.KeepUntilLabel] = max(lease.Labels[departure.KeepUntilLabel], old.Labels[departure.KeepUntilLabel])
 		_, err = d.Leases.Update(ctx, lease, metav1.UpdateOptions{})
 	case apierrors.IsNotFound(err):
-		_, err = d.Leases.Create(ctx, lease, metav1.CreateOptions{})
-		if err == nil {
-			// Version 0 is served from the API server's cache, so a wave of departures does not read every Lease from etcd.
-			expired := metav1.ListOptions{LabelSelector: fmt.Sprintf("%s<%d", departure.KeepUntilLabel, now.Unix()), ResourceVersion: "0"}
-			err = d.Leases.DeleteCollection(ctx, metav1.DeleteOptions{}, expired)
-		}
+		err = d.create(ctx, lease)
 	}
 	if err != nil {
 		return fmt.Errorf("store Lease %s: %w", lease.Name, err)
 	}
 	return nil
+}
+
+func keepUntil(now time.Time) string { return strconv.FormatInt(now.Add(keepFor).Unix(), 10) }
+
+// create goes by the API server's clock, so that an agent whose own is wrong loses neither its record nor the others'.
+func (d Departed) create(ctx context.Context, lease *coordinationv1.Lease) error {
+	created, err := d.Leases.Create(ctx, lease, metav1.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	now := created.CreationTimestamp.Time
+	if time.Since(now).Abs() > time.Hour {
+		created.Labels[departure.KeepUntilLabel] = keepUntil(now)
+		if _, err := d.Leases.Update(ctx, created, metav1.UpdateOptions{}); err != nil {
+			return err
+		}
+	}
+	// Version 0 is served from the API server's cache, so a wave of departures does not read every Lease from etcd.
+	expired := metav1.ListOptions{LabelSelector: fmt.Sprintf("%s<%d", departure.KeepUntilLabel, max(now.Unix(), 0)), ResourceVersion: "0"}
+	return d.Leases.DeleteCollection(ctx, metav1.DeleteOptions{}, expired)
 }
 
 // Load returns the record that this machine left, or nil.

@@ -80,11 +80,10 @@ func (s *Slots) FindNode(ctx context.Context, id, zone string) (found *corev1.No
 	if zone != "" {
 		options.LabelSelector = corev1.LabelTopologyZone + "=" + zone
 	}
-	_, err := kube.Collect(ctx, s.config.Nodes.List, options, func(n *corev1.Node) struct{} {
+	err := kube.Each(ctx, s.config.Nodes.List, options, func(n *corev1.Node) {
 		if IsInstance(n, id) {
 			found = node.Slim(n.DeepCopy())
 		}
-		return struct{}{}
 	})
 	return found, err
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/wake"
@@ -30,6 +31,7 @@ type entry struct {
 	// record has no pods. They are in pods, by ID.
 	record Record
 	pods   map[string]*Pod
+	uids   map[string]types.UID
 	// signalled is when the agent last evicted or deleted a pod.
 	signalled time.Time
 	// version counts the changes of record and pods. lease and events say up to which version each loop has come.
@@ -59,7 +61,10 @@ type eventProgress struct {
 }
 
 func newEntry(r *Recorder, d *departure.Record) *entry {
-	e := &entry{Recorder: r, started: d.Started, record: Record{Node: r.NodeName}, pods: map[string]*Pod{}, version: 1}
+	e := &entry{
+		Recorder: r, started: d.Started, record: Record{Node: r.NodeName}, version: 1,
+		pods: map[string]*Pod{}, uids: map[string]types.UID{},
+	}
 	e.record.follow(d)
 	return e
 }
@@ -113,7 +118,7 @@ func (e *entry) snapshot() (record Record, version int) {
 		}
 	})
 	slices.SortFunc(record.Pods, comparePods)
-	record.Counts, record.Updated = record.count(), e.now()
+	record.Counts, record.Harm, record.Updated = record.count(), HarmOf(DamageOf(record.Pods)), e.now()
 	return record, version
 }
 

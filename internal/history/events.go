@@ -33,7 +33,7 @@ const (
 	staleAfter     = 30 * time.Minute
 	parallelEvents = 4
 	// maxEventText leaves room for the command within the API server's 1,024 bytes.
-	maxEventText = 600
+	maxEventText = 500
 )
 
 // affected is the pods of one workload that a drain has stopped.
@@ -67,13 +67,15 @@ func (a affected) harm() string {
 	var cut *Pod
 	var override string
 	var promised bool
+	var pods []*Pod
 	for _, p := range a.pods {
+		pods = append(pods, &p)
 		if p.GraceCut() && (cut == nil || p.GraceGiven < cut.GraceGiven) {
 			cut = &p
 		}
 		override, promised = cmp.Or(override, p.Override()), promised || !p.PromisedUntil.IsZero()
 	}
-	var harms []string
+	harms := damageOf(a.workloadKey, pods).grave()
 	if cut != nil {
 		harms = append(harms, fmt.Sprintf("grace cut from %ds to %ds", cut.GraceAsked, cut.GraceGiven))
 	}
@@ -94,16 +96,12 @@ func (a affected) lastSignalled() (last time.Time) {
 }
 
 func (a affected) message(record *Record) string {
-	const most = 3
 	var names []string
-	for _, p := range a.pods[:min(len(a.pods), most)] {
+	for _, p := range a.pods {
 		names = append(names, p.Name)
 	}
-	pods := strings.Join(names, ", ")
-	if len(a.pods) > most {
-		pods += fmt.Sprintf(" and %d more", len(a.pods)-most)
-	}
-	why := "because of " + Because(a.pods[0].Cause)
+	pods := some(names)
+	why := "because of " + record.Because(a.pods[0].Cause)
 	if who := record.DrainedBy(); who != "" {
 		why = "by " + who
 	}
@@ -111,7 +109,20 @@ func (a affected) message(record *Record) string {
 	if harm := a.harm(); harm != "" {
 		text = shorten(text, maxEventText) + " (" + harm + ")"
 	}
-	return shorten(text, maxEventText+100)
+	return shorten(text, maxEventText+200)
+}
+
+// Because is the function of that name, with who asked.
+func (r *Record) Because(cause departure.Source) string {
+	switch {
+	case cause != departure.Requested, r.Roll+r.AskedBy == "":
+		return Because(cause)
+	case r.Roll == "":
+		return "a request by " + r.AskedBy
+	case r.AskedBy == "":
+		return "the roll " + r.Roll
+	}
+	return fmt.Sprintf("the roll %s, which %s started", r.Roll, r.AskedBy)
 }
 
 // Because puts a cause in the words that follow "because of".
@@ -159,10 +170,18 @@ type eventWriter struct {
 
 	sentMu sync.Mutex
 	sent   map[workloadKey]string
+	// read is when each workload was last read.
+	read map[workloadKey]time.Time
+}
+
+func (w *eventWriter) withSent(do func()) {
+	w.sentMu.Lock()
+	defer w.sentMu.Unlock()
+	do()
 }
 
 func (e *entry) keepEventsWritten(ctx context.Context) {
-	w := &eventWriter{entry: e, waiting: map[workloadKey]time.Time{}, sent: map[workloadKey]string{}}
+	w := &eventWriter{entry: e, waiting: map[workloadKey]time.Time{}, sent: map[workloadKey]string{}, read: map[workloadKey]time.Time{}}
 	// The first write finds out what an earlier agent did.
 	if !e.waitFor(ctx, func() bool { return e.lease.tried > 0 }) {
 		return
@@ -185,7 +204,8 @@ func (e *entry) keepEventsWritten(ctx context.Context) {
 			wait = pause()
 		}
 		e.waitAtMost(ctx, wait, func() bool { return flushed < e.flushed })
-		if !later && !failed {
+		awaitsJob := slices.ContainsFunc(affectedBy(&record), func(a affected) bool { return !w.nextJobLook(a).IsZero() })
+		if !later && !failed && !awaitsJob {
 			e.waitFor(ctx, func() bool { return version < e.version })
 		}
 	}
@@ -195,8 +215,10 @@ func (e *entry) keepEventsWritten(ctx context.Context) {
 func (w *eventWriter) due(record *Record, hurried bool) (due []affected, later bool) {
 	now, quiet := w.now(), !w.evicting()
 	for _, a := range affectedBy(record) {
-		// Nothing is left to describe of a pod with no controller, so only a warning is worth a request.
-		if w.sent[a.workloadKey] == a.message(record) || now.Sub(a.lastSignalled()) > staleAfter || a.kind == "Pod" && a.harm() == "" {
+		look := w.nextJobLook(a)
+		told := w.sent[a.workloadKey] == a.message(record) && (look.IsZero() || now.Before(look))
+		// Nothing is left to describe of a pod with no controller, so the history alone says that it is lost.
+		if told || now.Sub(a.lastSignalled()) > staleAfter || a.kind == "Pod" && !a.pods[0].Disrupted() {
 			delete(w.waiting, a.workloadKey)
 			continue
 		}
@@ -218,6 +240,11 @@ func (w *eventWriter) send(ctx context.Context, record *Record, due []affected) 
 		calls.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 			defer cancel()
+			w.readWorkload(ctx, &a)
+			var told bool
+			if w.withSent(func() { told = w.sent[a.workloadKey] == a.message(record) }); told {
+				return nil
+			}
 			err := w.write(ctx, record, a)
 			if err != nil && !isFinal(err) {
 				return err
@@ -225,9 +252,7 @@ func (w *eventWriter) send(ctx context.Context, record *Record, due []affected) 
 			if err != nil {
 				w.Log.Warn("cannot give a workload its Event", "workload", a.namespace+"/"+a.name, "error", err)
 			}
-			w.sentMu.Lock()
-			defer w.sentMu.Unlock()
-			w.sent[a.workloadKey] = a.message(record)
+			w.withSent(func() { w.sent[a.workloadKey] = a.message(record) })
 			return nil
 		})
 	}

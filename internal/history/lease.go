@@ -195,6 +195,7 @@ func ReadSummary(lease *coordinationv1.Lease) (*Record, error) {
 	if err != nil {
 		return nil, unreadable(lease, err)
 	}
+	stored.correctCause()
 	return &stored.Record, nil
 }
 

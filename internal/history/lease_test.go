@@ -192,3 +192,18 @@ func TestAnotherToolsDrainOpensWhole(t *testing.T) {
 		t.Errorf("it was drained by %q, and the record differs (-want +got):\n%s", got.DrainedBy(), diff)
 	}
 }
+
+// The file is frozen.
+func TestARecordWithDamageOpensWhole(t *testing.T) {
+	want := Record{
+		Node: "ip-10-0-1-7.ec2.internal", Action: "replace", Cause: departure.Requested, AskedBy: "maria", Roll: "ami-7",
+		Started: at(0), Updated: at(46), Harm: Harm{Dark: 1, Short: 2, JobsFailed: 3, Lost: 4, Killed: 5},
+		Pods: []Pod{{
+			Namespace: "shop", Name: "report-x2k4q", ID: "0123456789", GraceAsked: 30,
+			Unready: true, Replicas: 2, ExitCode: 137, JobFailure: "BackoffLimitExceeded",
+		}},
+	}
+	if diff := cmp.Diff(want, *mustRead(t, frozenLease(t, "testdata/format-1-damage.json"))); diff != "" {
+		t.Errorf("-want +got:\n%s", diff)
+	}
+}

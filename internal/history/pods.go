@@ -54,9 +54,10 @@ func (e *entry) track(pod *corev1.Pod) *Pod {
 		return nil
 	}
 	p := &Pod{Namespace: pod.Namespace, Name: pod.Name, ID: id}
-	e.pods[id] = p
+	e.pods[id], e.uids[id] = p, pod.UID
 	e.editPod(p, func() {
 		p.Workload, p.GraceAsked = WorkloadOf(pod), int64(needs.Grace/time.Second)
+		p.Unready = pod.DeletionTimestamp == nil && !workload.IsReady(pod)
 		if owner := workload.ControllerOf(pod); !owner.IsZero() && needs.Tier != eviction.Daemon {
 			p.Controller, p.Selector = owner.Name, selectorOf(pod)
 		}
@@ -93,10 +94,14 @@ func (p *Pod) onItsWay() bool {
 func (e *entry) lookAtPod(p *Pod, pod *corev1.Pod, now time.Time) {
 	if pod == nil || workload.Finished(pod) {
 		p.Gone = departure.Later(now, p.Signalled)
+		if e.ExitCode != nil {
+			p.ExitCode = e.ExitCode(e.uids[p.ID])
+		}
 	}
 	if pod == nil {
 		return
 	}
+	e.uids[p.ID], p.Unready = pod.UID, p.Unready && !workload.IsReady(pod)
 	if p.AskedBy == "" {
 		if asked := otherdrain.ReadStamp(pod); asked != nil && !stamp(asked.At).Before(e.record.Started) {
 			p.AskedBy = asked.By

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/node"
 )
 
 // Record is what happened in one departure. Fields may be added within a format version.
@@ -20,6 +21,9 @@ type Record struct {
 	Action   string           `json:"action"`
 	Cause    departure.Source `json:"cause"`
 	Deadline time.Time        `json:"deadline,omitzero"`
+	// AskedBy is the user who asked for the drain, and Roll the ID of their roll, if it was one.
+	AskedBy string `json:"askedBy,omitempty"`
+	Roll    string `json:"roll,omitempty"`
 	// Notices holds each notice that was in force at some time, withdrawn or not.
 	Notices []Notice `json:"notices,omitempty"`
 
@@ -41,6 +45,7 @@ type Record struct {
 	Updated time.Time `json:"updated"`
 
 	Counts Counts `json:"counts,omitzero"`
+	Harm   Harm   `json:"harm,omitzero"`
 	Pods   []Pod  `json:"pods,omitempty"`
 }
 
@@ -115,6 +120,15 @@ type Pod struct {
 
 	Gone        time.Time   `json:"gone,omitzero"`
 	Replacement Replacement `json:"replacement,omitzero"`
+
+	// Unready is set if it did not serve when the drain came to it.
+	Unready bool `json:"unready,omitempty"`
+	// Replicas is how many pods its workload wants. It is read only if the pod left before its replacement was ready.
+	Replicas int `json:"replicas,omitempty"`
+	// ExitCode is 0 if it exited cleanly, or was not seen to exit.
+	ExitCode int32 `json:"exitCode,omitempty"`
+	// JobFailure is the reason for which its Job has failed since.
+	JobFailure string `json:"jobFailure,omitempty"`
 }
 
 // How is the way in which a pod came to stop. It is empty for one that still runs, or that vanished with no sign before.
@@ -152,9 +166,15 @@ func (p *Pod) Override() string {
 	return "deleted without an eviction"
 }
 
-// Disrupted reports whether the pod lost grace, its budget's protection or a promise.
+// Killed reports whether the pod got SIGKILL, as one does that overruns its grace period.
+func (p *Pod) Killed() bool { return p.Stopped() && p.ExitCode == node.Killed }
+
+// Lost reports whether the drain stopped a pod that nothing creates again.
+func (p *Pod) Lost() bool { return p.Stopped() && p.Workload.Name == "" }
+
+// Disrupted reports whether the pod lost grace, its budget's protection or a promise, or came to worse harm.
 func (p *Pod) Disrupted() bool {
-	return p.GraceCut() || p.How == Overridden || !p.PromisedUntil.IsZero()
+	return p.GraceCut() || p.How == Overridden || !p.PromisedUntil.IsZero() || p.Killed() || p.JobFailure != ""
 }
 
 // Workload is the controller that a pod's owners know it by. It is zero for a pod that has none.

@@ -45,8 +45,11 @@ type Config struct {
 	// Instance returns what the metadata says. The Node's labels fill in the rest, and GroupLabel chooses the one for the group.
 	Instance   func() departure.Instance
 	GroupLabel string
-	OnWrite    func(ok bool)
-	Log        *slog.Logger
+	// ExitCode and Jobs, if set, say how a pod ended and whether that failed its Job.
+	ExitCode func(pod types.UID) int32
+	Jobs     func(namespace string) kube.Jobs
+	OnWrite  func(ok bool)
+	Log      *slog.Logger
 }
 
 // Recorder keeps the records of one node's departures, and tells the workloads that they affect.

@@ -25,7 +25,16 @@ func stamp(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
 // follow takes in the state of the departure. That state forgets a withdrawn notice and a repeated step, and the record does not.
 func (r *Record) follow(d *departure.Record) {
 	p := d.Progress
-	r.Action, r.Cause, r.Started = d.Action.String(), d.Cause, stamp(d.Started)
+	if !r.endsInOwnTermination(d.Cause) {
+		r.Action, r.Cause = d.Action.String(), d.Cause
+	}
+	if d.Cause == departure.Requested {
+		r.AskedBy, r.Roll = d.By, ""
+		if d.InRoll() {
+			r.Roll = d.Request
+		}
+	}
+	r.Started = stamp(d.Started)
 	r.Deadline = cmp.Or(stamp(d.Deadline), r.Deadline)
 	r.DrainStarted = departure.Earliest(r.DrainStarted, stamp(p.Leaving))
 	r.Outcome, r.Reason, r.Finished = p.Outcome, p.Reason, stamp(p.Finished)
@@ -46,6 +55,22 @@ func (r *Record) follow(d *departure.Record) {
 		steps = append(steps, Step{name, result}) // its exact time keeps the quick ones in order
 	}
 	r.Notices, r.Steps = joinNotices(r.Notices, notices), joinSteps(r.Steps, steps)
+}
+
+// endsInOwnTermination reports whether a new cause is only the group's answer to the agent's own call to replace the machine.
+func (r *Record) endsInOwnTermination(cause departure.Source) bool {
+	emptied := slices.ContainsFunc(r.Steps, func(s Step) bool { return s.Name == departure.StepEvict && s.State == departure.Done })
+	return emptied && r.Action == departure.Replace.String() && (cause == departure.ASG || cause == departure.Shutdown)
+}
+
+// correctCause gives a replacement that was asked for its own cause. v0.2.0 stored the termination that followed as the cause.
+func (r *Record) correctCause() {
+	for _, n := range r.Notices {
+		asked := Record{Action: n.Kind, Steps: r.Steps}
+		if n.Source == departure.Requested && asked.endsInOwnTermination(r.Cause) {
+			r.Action, r.Cause = n.Kind, n.Source
+		}
+	}
 }
 
 func joinNotices(older, newer []Notice) []Notice {
@@ -69,6 +94,10 @@ func join[T any](older, newer []T, most int, compare func(a, b T) int) []T {
 // resume takes in what an earlier agent stored of the same departure, apart from its pods.
 func (r *Record) resume(stored *Record) {
 	r.Notices, r.Steps = joinNotices(stored.Notices, r.Notices), joinSteps(stored.Steps, r.Steps)
+	if stored.endsInOwnTermination(r.Cause) {
+		r.Action, r.Cause = stored.Action, stored.Cause
+	}
+	r.AskedBy, r.Roll = cmp.Or(r.AskedBy, stored.AskedBy), cmp.Or(r.Roll, stored.Roll)
 	r.Instance = fillIn(stored.Instance, r.Instance)
 	r.Deadline = cmp.Or(r.Deadline, stored.Deadline)
 	r.DrainStarted = departure.Earliest(r.DrainStarted, stored.DrainStarted)
@@ -87,6 +116,8 @@ func (p *Pod) resume(stored Pod) {
 	}
 	p.Surged, p.Gone = departure.Earliest(p.Surged, stored.Surged), departure.Earliest(p.Gone, stored.Gone)
 	p.HeldBy, p.SurgeFailed = cmp.Or(p.HeldBy, stored.HeldBy), cmp.Or(p.SurgeFailed, stored.SurgeFailed)
+	p.Unready, p.Replicas = stored.Unready, cmp.Or(p.Replicas, stored.Replicas)
+	p.ExitCode, p.JobFailure = cmp.Or(p.ExitCode, stored.ExitCode), cmp.Or(p.JobFailure, stored.JobFailure)
 	p.Replacement, p.AskedBy = cmp.Or(stored.Replacement, p.Replacement), cmp.Or(stored.AskedBy, p.AskedBy)
 }
 
@@ -140,6 +171,7 @@ func ReadDeparted(lease *coordinationv1.Lease) (*Record, error) {
 	}
 	r := &Record{Node: cmp.Or(lease.Annotations[departure.NodeAnnotation], strings.TrimPrefix(lease.Name, departure.DepartedLeasePrefix))}
 	r.follow(stored)
+	r.correctCause()
 	if report, _ := departure.Decode[departure.Report](lease.Annotations, departure.ReportAnnotation); report != nil {
 		r.Instance = report.Instance
 	}

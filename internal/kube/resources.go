@@ -47,6 +47,9 @@ type (
 	ReplicaSets                     = Resource[appsv1.ReplicaSet, appsv1.ReplicaSetList]
 	StatefulSets                    = Resource[appsv1.StatefulSet, appsv1.StatefulSetList]
 	Jobs                            = Resource[batchv1.Job, batchv1.JobList]
+	CronJobs                        = Resource[batchv1.CronJob, batchv1.CronJobList]
+	ControllerRevisions             = Resource[appsv1.ControllerRevision, appsv1.ControllerRevisionList]
+	ReplicationControllers          = Resource[corev1.ReplicationController, corev1.ReplicationControllerList]
 	HorizontalPodAutoscalers        = Resource[autoscalingv2.HorizontalPodAutoscaler, autoscalingv2.HorizontalPodAutoscalerList]
 	PodDisruptionBudgets            = Resource[policyv1.PodDisruptionBudget, policyv1.PodDisruptionBudgetList]
 	MutatingWebhookConfigurations   = Resource[admitv1.MutatingWebhookConfiguration, admitv1.MutatingWebhookConfigurationList]
@@ -132,6 +135,18 @@ func (c *Client) StatefulSets(namespace string) StatefulSets {
 
 func (c *Client) Jobs(namespace string) Jobs {
 	return open[batchv1.Job, batchv1.JobList](c, c.batch, "jobs", namespace)
+}
+
+func (c *Client) CronJobs(namespace string) CronJobs {
+	return open[batchv1.CronJob, batchv1.CronJobList](c, c.batch, "cronjobs", namespace)
+}
+
+func (c *Client) ControllerRevisions(namespace string) ControllerRevisions {
+	return open[appsv1.ControllerRevision, appsv1.ControllerRevisionList](c, c.apps, "controllerrevisions", namespace)
+}
+
+func (c *Client) ReplicationControllers(namespace string) ReplicationControllers {
+	return open[corev1.ReplicationController, corev1.ReplicationControllerList](c, c.core, "replicationcontrollers", namespace)
 }
 
 func (c *Client) HorizontalPodAutoscalers(namespace string) HorizontalPodAutoscalers {

@@ -30,6 +30,7 @@ type Client struct {
 	nodes   *kube.Cache[corev1.Node, *corev1.Node]
 	pods    *kube.Cache[corev1.Pod, *corev1.Pod]
 	changed wake.Signal
+	exits   exits
 	// existed is set once the Node has been seen.
 	existed atomic.Bool
 
@@ -50,7 +51,11 @@ func New(api API, name string) *Client {
 		Changed: &c.changed, WatchOptions: c.watchOptions(),
 	}
 	c.pods = &kube.Cache[corev1.Pod, *corev1.Pod]{
-		Source: kube.From(api.Pods(metav1.NamespaceAll)), Selected: PodsOn(name), Keep: slimPod,
+		Source: kube.From(api.Pods(metav1.NamespaceAll)), Selected: PodsOn(name),
+		Keep: func(pod *corev1.Pod) *corev1.Pod {
+			c.exits.note(pod)
+			return slimPod(pod)
+		},
 		Changed: &c.changed, WatchOptions: c.watchOptions(),
 	}
 	return c

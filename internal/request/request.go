@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -19,6 +20,11 @@ import (
 
 // NewID returns an ID for a request.
 func NewID() string { return strings.ToLower(rand.Text()[:12]) }
+
+var rollID = regexp.MustCompile(`^[\w.:/@+#=,-]{1,64}$`)
+
+// ValidRollID reports whether a person may name a roll so.
+func ValidRollID(id string) bool { return rollID.MatchString(id) }
 
 // Submit puts a request on the Node, unless its request is no longer the one that was shown, and returns the ID.
 // If an identical request is in progress, it returns that request's ID, so that a script can run again without
@@ -54,7 +60,7 @@ func Submit(
 func InProgress(n *corev1.Node, wanted departure.Request) bool {
 	current := Current(n)
 	state, _ := node.Load(n) // an unreadable record holds nothing
-	wanted.ID, wanted.BootID, wanted.Expires = current.ID, current.BootID, current.Expires
+	wanted.ID, wanted.BootID, wanted.Expires, wanted.By = current.ID, current.BootID, current.Expires, current.By
 	return state.Record.Holds(departure.Requested, current.ID) && wanted == current
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,6 +53,19 @@ func CheckPlan(plan departure.Plan, latest, now time.Time) error {
 	return nil
 }
 
+// TooLate says why a replacement that starts now would not be available by the pod's last moment, if that has one. It starts all the same.
+func TooLate(start, minReady time.Duration, latest, now time.Time) error {
+	needed, left := start+minReady, latest.Sub(now)-headStart
+	if latest.IsZero() || needed <= left {
+		return nil
+	}
+	var includes string
+	if minReady > 0 {
+		includes = ", minReadySeconds included"
+	}
+	return CannotSurge(fmt.Sprintf("its replacement needs %.0f s%s, and has %.0f s", needed.Seconds(), includes, left.Seconds()))
+}
+
 func mayGoAnyMoment(plan departure.Plan) bool { return !plan.Voluntary && plan.Deadline.IsZero() }
 
 // CheckPod returns a CannotSurge if the pod itself rules a surge out.
@@ -68,7 +80,7 @@ func checkPodSpec(pod *corev1.Pod) error {
 	switch {
 	case !workload.ControllerOf(pod).Is(workload.ReplicaSet) && !IsDetached(pod):
 		return ErrNoDeployment
-	case strings.EqualFold(strings.TrimSpace(pod.Annotations[OptOutAnnotation]), "false"):
+	case workload.IsOff(pod.Annotations[OptOutAnnotation]):
 		return CannotSurge("it is annotated " + OptOutAnnotation + `: "false"`)
 	case slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
 		return v.AWSElasticBlockStore != nil || v.GCEPersistentDisk != nil || v.AzureDisk != nil

@@ -56,7 +56,11 @@ func TestBackfillListsInPages(t *testing.T) {
 	patched := map[string]bool{}
 	api.PrependReactor("patch", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		patched[action.GetResource().Resource+action.(clienttesting.PatchAction).GetName()] = true
-		return true, nil, nil
+		// The API server calls the webhook, whose toleration raises the generation.
+		changed := metav1.ObjectMeta{Generation: 1}
+		return true, map[string]runtime.Object{
+			"daemonsets": &appsv1.DaemonSet{ObjectMeta: changed}, "deployments": &appsv1.Deployment{ObjectMeta: changed},
+		}[action.GetResource().Resource], nil
 	})
 
 	for _, round := range []func(context.Context) error{w.backfillPods, w.backfillWorkloads} {

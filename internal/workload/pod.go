@@ -53,7 +53,7 @@ func RunsToEnd(pod *corev1.Pod) bool {
 
 // AllowsDowntime reports whether the pod's annotation lifts the waits of a voluntary drain.
 func AllowsDowntime(pod *corev1.Pod) bool {
-	return IsTrue(pod.Annotations[departure.AllowDowntimeAnnotation])
+	return IsOn(pod.Annotations[departure.AllowDowntimeAnnotation])
 }
 
 // IsTrue reads an annotation's value.
@@ -128,4 +128,14 @@ func (p *Pod) CreatedSince(t time.Time) bool { return p.created >= t.Unix() }
 // ReadyFor reports whether the pod has been ready for so long.
 func (p *Pod) ReadyFor(d time.Duration, now time.Time) bool {
 	return p.Ready() && (d == 0 || now.After(time.Unix(p.readySince, 0).Add(d)))
+}
+
+// IsOn and IsOff read our own annotations, as people write them.
+func IsOn(text string) bool { return isOneOf(text, "true", "t", "yes", "y", "on", "1") }
+
+// IsOff is not the opposite of IsOn: a text may be neither.
+func IsOff(text string) bool { return isOneOf(text, "false", "f", "no", "n", "off", "0") }
+
+func isOneOf(text string, words ...string) bool {
+	return slices.Contains(words, strings.ToLower(strings.Trim(text, " \t\r\n\"'")))
 }

@@ -61,8 +61,8 @@ func TestAdviceInAClosedLoop(t *testing.T) {
 		{"steady-140", 140, 140, "100m", paced("-work=7ms -every=50ms"), nil, nil},
 		{"jvm-140", 140, 140, "100m", java("Paced 7 0"), nil, []string{"an estimate"}},
 		{"bursty", 600, 150, "200m", paced("-work=60ms -every=400ms"), nil, []string{"measured"}},
-		{"gc-bound", 300, 500, "200m", java("-Xmx58m -XX:+UseParallelGC -XX:ParallelGCThreads=8 -XX:-UseDynamicNumberOfGCThreads Paced 15 500"), nil,
-			[]string{"-Xmx", "-XX:ParallelGCThreads=1"}},
+		{"gc-bound", 300, 500, "200m", java("-Xmx58m -XX:+UseParallelGC -XX:ParallelGCThreads=8 -XX:-UseDynamicNumberOfGCThreads Paced 15 500"),
+			[]corev1.EnvVar{{Name: "_JAVA_OPTIONS"}}, []string{"-Xmx", "-XX:ParallelGCThreads=1"}},
 		{"threads", 640, 640, "200m", paced("-workers=16 -work=2ms -every=50ms"), []corev1.EnvVar{{Name: "GOMAXPROCS", Value: "16"}},
 			[]string{"GOMAXPROCS=1"}},
 	}

@@ -104,9 +104,8 @@ func TestHistoryExplainsAPodWhenNodeAgentAndEventsAreGone(t *testing.T) {
 	s.waitHistory("--workload deploy/web", node.RunsOf("web")[0].Pod.Name, node.RunsOf("web")[1].Pod.Name)
 	s.waitHistory("", node.Name, "drained (record unfinished)", "5 stopped", node.IMDS.Identity().InstanceType)
 
-	// Without a namespace, it searches the whole cluster.
 	var answer command.Result
-	result := s.exec("history", "--pod", slow, "-o", "json")
+	result := s.history("--pod", slow, "-o", "json")
 	must(t, errors.Join(json.Unmarshal([]byte(result.Stdout), &answer), lab.Want(len(answer.Departures) == 1, "%s", result)))
 	pod := answer.Departures[0].Pods[0]
 	if !answer.Departures[0].Unfinished || pod.Gone.Before(run.Exited.Truncate(time.Millisecond)) || pod.Replacement.Ready.Before(next.Pod.CreationTimestamp.Time) {

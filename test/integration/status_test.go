@@ -24,7 +24,7 @@ import (
 func statusShows(s *scene, args []string, words ...string) {
 	s.t.Helper()
 	s.eventually("status", func() error {
-		result := s.exec(append([]string{"status"}, args...)...)
+		result := s.exec(append([]string{"status", "-n", s.namespace}, args...)...)
 		return lab.Want(result.Code == 0 && containsAll(result.Stdout, words...), "want %q in %s", words, result)
 	})
 }
@@ -53,7 +53,7 @@ func TestStatusFollowsANodeAndOutlivesIt(t *testing.T) {
 	statusShows(s, nil, node.Name, "drained, deleted")
 
 	var fleet status.Fleet
-	result := s.exec("status", node.Name, "-o", "json")
+	result := s.exec("status", node.Name, "-n", s.namespace, "-o", "json")
 	must(t, errors.Join(json.Unmarshal([]byte(result.Stdout), &fleet), lab.Want(len(fleet.Nodes) == 1, "%s", result)))
 	if row := fleet.Nodes[0]; row.Deleted.IsZero() || row.Instance != node.InstanceID || row.Departure.Progress.Outcome != departure.Drained || row.Departure.Progress.Evicted != 2 {
 		t.Errorf("the record of the deleted node: %s", result)

@@ -24,6 +24,8 @@ const (
 
 	// killed containers were ended by a signal, and the pod has failed.
 	killed Health = "Killed"
+	// overran containers outlasted their grace period, and got SIGKILL.
+	overran Health = "Overran"
 )
 
 // AllApps stands for every pod of a node.
@@ -104,7 +106,7 @@ func (h Health) phase(before corev1.PodPhase) corev1.PodPhase {
 		return before
 	case Completed:
 		return corev1.PodSucceeded
-	case killed:
+	case killed, overran:
 		return corev1.PodFailed
 	}
 	return corev1.PodRunning
@@ -140,6 +142,8 @@ func (h Health) containerStatus(before corev1.ContainerStatus, rebooted bool, no
 		status.State = ended(0, "Completed")
 	case killed:
 		status.State = ended(143, "Error")
+	case overran:
+		status.State = ended(137, "Error")
 	}
 	return status
 }

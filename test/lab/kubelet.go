@@ -233,7 +233,11 @@ func (n *Node) syncPod(ctx context.Context, state *podState) (again time.Duratio
 		return 0, true
 	}
 	// A real kubelet reports the final phase, and then removes the object.
-	if !hasEnded(pod) && n.report(ctx, pod, killed, false) != nil {
+	end := killed
+	if exitAfter > run.Grace {
+		end = overran
+	}
+	if !hasEnded(pod) && n.report(ctx, pod, end, false) != nil {
 		return syncRetry, false
 	}
 	if n.deletePod(ctx, pod) != nil {

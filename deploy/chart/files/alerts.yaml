@@ -117,14 +117,14 @@ groups:
           runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardsurgefailed
       - alert: NodestewardRotationStuck
         expr: |
-          max by (job) (nodesteward_fleet_replacement_wait_seconds) > 15 * 60
+          max(nodesteward_fleet_replacement_wait_seconds) > 15 * 60
         for: 5m
         labels:
           severity: warning
         annotations:
           summary: No new node has come
           description: >-
-            For {{ $value | humanizeDuration }}, a node has had no Ready replacement or has not come back from a reboot, and other drains wait for its slot.
+            For {{ $value | humanizeDuration }}, a node has had no Ready replacement or has not come back from a reboot. Other drains wait for its slot.
           runbook_url: https://github.com/nodesteward/nodesteward/blob/main/docs/troubleshooting.md#nodestewardrotationstuck
       - alert: NodestewardPaused
         expr: |

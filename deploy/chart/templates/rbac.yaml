@@ -55,6 +55,10 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  # To tell whether a drain has failed a Job.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   # To read a Rollout's strategy, and the deadline of a drain that Karpenter runs.
   - apiGroups: [argoproj.io]
     resources: [rollouts]

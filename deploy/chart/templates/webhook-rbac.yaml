@@ -59,7 +59,6 @@ metadata:
   name: {{ $name }}
   {{- include "nodesteward.metadata" . | nindent 2 }}
 {{ include "nodesteward.grant" (list . "ClusterRole" $name $name) }}
-{{- if $ownCertificate }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -68,10 +67,16 @@ metadata:
   namespace: {{ include "nodesteward.namespace" . }}
   {{- include "nodesteward.metadata" . | nindent 2 }}
 rules:
+  # To report a node that was never replaced.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+  {{- if $ownCertificate }}
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ $name }}]
     verbs: [get, update]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -80,7 +85,6 @@ metadata:
   namespace: {{ include "nodesteward.namespace" . }}
   {{- include "nodesteward.metadata" . | nindent 2 }}
 {{ include "nodesteward.grant" (list . "Role" $name $name) }}
-{{- end }}
 {{- if $enforce }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

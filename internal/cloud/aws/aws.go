@@ -36,7 +36,7 @@ func New(config Config, node cloud.Node) (*cloud.Provider, error) {
 	machine := &cloud.Machine{Node: node}
 	api := &api{metadataURL: config.MetadataURL, machine: machine}
 	group := asg.New(api.instance, config.Hook)
-	provider := &cloud.Provider{Machine: machine, Terms: Terms, Group: group, Launcher: group}
+	provider := &cloud.Provider{Machine: machine, Terms: Terms, SpotNotice: SpotWarning, Group: group, Launcher: group}
 	if config.MetadataURL != "" {
 		client, err := imds.New(config.MetadataURL)
 		if err != nil {

@@ -37,6 +37,7 @@ type Config struct {
 // New returns the provider. It makes no call.
 func New(config Config, node cloud.Node) *cloud.Provider {
 	provider := &cloud.Provider{Machine: &cloud.Machine{Node: node}, Terms: config.terms, ShutdownLimit: shutdownLimit}
+	provider.SpotNotice = max(config.PreemptionNotice, preemptedShutdown)
 	if config.MetadataURL != "" {
 		provider.Machine.Metadata = &metadata{
 			client: cloud.NewClient(config.MetadataURL, "Metadata-Flavor", "Google"),

@@ -72,7 +72,7 @@ func BenchmarkExamine(b *testing.B) {
 			server := largeCluster(b, podCount)
 			clients := server.clients(b)
 			for b.Loop() {
-				if report := Examine(b.Context(), clients, Options{}); !report.Healthy() {
+				if report := Examine(b.Context(), clients, Options{}); !report.Passes(Serious) {
 					b.Fatal(report.Incomplete(), brief(report))
 				}
 			}

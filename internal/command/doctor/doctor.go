@@ -54,11 +54,15 @@ func checks() []check {
 		{"local-data", podsLeave, needs{pods}, localData},
 		{"local-volume", podsLeave, needs{pods, volumes}, localVolumes},
 		{"single-replica", podsLeave, needs{pods, deployments, replicaSets, statefulSets, claims}, singleReplicas},
+		{"slow-start", podsLeave, needs{pods, nodes, deployments, replicaSets, claims}, slowStarts},
+		{"no-readiness-probe", podsLeave, needs{pods, services, deployments, replicaSets, claims}, unprobedServices},
+		{"annotation-value", podsLeave, needs{pods}, ignoredAnnotations},
 		{"same-node", podsLeave, needs{pods, deployments, replicaSets, statefulSets}, replicasOnOneNode},
 		{"ip-target", podsLeave, needs{pods, services, bindings}, unpreparedIPTargets},
 
 		{"no-room", podsReturn, needs{pods, nodes, deployments, replicaSets, statefulSets}, nodesWithoutRoom},
 		{"pinned", podsReturn, needs{pods, deployments, replicaSets, statefulSets}, pinnedPods},
+		{"volume-zone", podsReturn, needs{pods, nodes, volumes}, strandedVolumes},
 		{"create-fails", podsReturn, needs{replicaSets}, failingReplicaSets},
 		{"rollout-stalled", podsReturn, needs{deployments}, stalledRollouts},
 		{"image-pull", podsReturn, needs{pods}, unpullableImages},
@@ -90,15 +94,20 @@ type Options struct {
 	// Groups reads Auto Scaling groups. Without it, the checks on them are reported as skipped.
 	Groups GroupsAPI
 	// Skip names checks to leave out.
-	Skip []string
+	Skip  []string
+	Scope Scope
+}
+
+func checkNames() (names []string) {
+	for _, c := range checks() {
+		names = append(names, c.name)
+	}
+	return names
 }
 
 // Validate refuses a name in Skip that is no check.
 func (o Options) Validate() error {
-	var names []string
-	for _, c := range checks() {
-		names = append(names, c.name)
-	}
+	names := checkNames()
 	for _, name := range o.Skip {
 		if !slices.Contains(names, name) {
 			return fmt.Errorf("%q is not a check; choose from %s", name, strings.Join(names, ", "))
@@ -123,8 +132,12 @@ func Examine(ctx context.Context, api *kube.Client, opts Options) Report {
 			report.Checks = append(report.Checks, Result{Name: c.name, Question: c.question, Status: Skipped, Reason: reason})
 			continue
 		}
-		report.add(c, s, func(Finding) bool { return true })
+		report.add(c, s, opts.Scope.covers)
 	}
+	if err := opts.Scope.check(s); err != nil {
+		report.Checks = append(report.Checks, Result{Name: "scope", Question: podsLeave, Status: NotRun, Reason: err.Error()})
+	}
+	report.rank()
 	return report
 }
 
@@ -161,6 +174,7 @@ func ExamineNodes(ctx context.Context, api *kube.Client, names []string, noSurge
 			})
 		})
 	}
+	report.rank()
 	return report
 }
 
@@ -168,6 +182,8 @@ func (o Options) skipReason(c check) string {
 	switch {
 	case slices.Contains(o.Skip, c.name):
 		return "left out by --skip"
+	case !o.Scope.isCluster() && (c.question == agentWorks || c.question == nodesCome):
+		return "about the whole cluster"
 	case o.Groups == nil && slices.Contains(c.needs, groups):
 		return "needs --aws"
 	}
@@ -189,15 +205,21 @@ func (r *Report) add(c check, s *snapshot, keep func(Finding) bool) {
 		return cmp.Or(cmp.Compare(a.Severity, b.Severity), a.Object.compare(b.Object), cmp.Compare(a.Problem, b.Problem))
 	})
 	for i := range found {
-		found[i].Check, result.Status = c.name, Found
+		found[i].Check = c.name
+	}
+	r.Accepted = append(r.Accepted, filter(found, s.isAccepted)...)
+	if found = slices.DeleteFunc(found, s.isAccepted); len(found) > 0 {
+		result.Status = Found
 	}
 	r.Findings = append(r.Findings, found...)
 	r.Faults = append(r.Faults, merge(found, s.groupOf)...)
 	r.Checks = append(r.Checks, result)
 }
 
-// Healthy reports whether nothing serious was found and every check that was asked for ran.
-func (r Report) Healthy() bool { return r.count(Serious) == 0 && r.Incomplete() == nil }
+// Passes reports whether nothing of that severity or worse was found, and every check that was asked for ran.
+func (r Report) Passes(least Severity) bool {
+	return r.count(Serious)+r.count(least) == 0 && r.Incomplete() == nil
+}
 
 // Incomplete names the checks that could not run and the first cause. It is nil if all ran.
 func (r Report) Incomplete() error {

@@ -16,7 +16,7 @@ import (
 
 func variants() []variant {
 	healthy := variant{name: "a healthy cluster", change: func(*cluster) {}}
-	return slices.Concat([]variant{healthy}, agentVariants(), leavingVariants(), balancerVariants(), returningVariants(), scalingVariants(), surgeVariants(), placementVariants(), workloadVariants(), startupVariants(), expanderVariants(), otherDrainVariants())
+	return slices.Concat([]variant{healthy}, agentVariants(), leavingVariants(), balancerVariants(), returningVariants(), scalingVariants(), surgeVariants(), placementVariants(), workloadVariants(), startupVariants(), expanderVariants(), otherDrainVariants(), startVariants())
 }
 
 func brief(report Report) string {
@@ -42,8 +42,8 @@ func TestEachVariantGivesItsFindingAndNoOther(t *testing.T) {
 			if got := brief(report); got != v.want {
 				t.Errorf("got %q, want %q", got, v.want)
 			}
-			if want := !strings.Contains(v.want, " serious "); report.Healthy() != want {
-				t.Errorf("Healthy() = %t, want %t", report.Healthy(), want)
+			if want := !strings.Contains(v.want, " serious "); report.Passes(Serious) != want {
+				t.Errorf("Healthy() = %t, want %t", report.Passes(Serious), want)
 			}
 			for _, f := range report.Findings {
 				if f.Problem == "" || f.Remedy == "" {
@@ -69,7 +69,7 @@ func TestADeniedListNeverTurnsAFaultIntoAPass(t *testing.T) {
 			if statusOf(report, check.name) == Passed {
 				t.Errorf("%s passed without %s", check.name, resource)
 			}
-			if report.Healthy() && resource != string(claims) {
+			if report.Passes(Serious) && resource != string(claims) {
 				t.Errorf("healthy without %s", resource)
 			}
 		}
@@ -95,7 +95,7 @@ func TestSkippedChecksAreNamedAndTheirListsNotRead(t *testing.T) {
 	server := healthyCluster().server(t)
 	server.denied = "persistentvolumes"
 	report := Examine(t.Context(), server.clients(t), Options{Skip: []string{"local-volume"}})
-	if statusOf(report, "local-volume") != Skipped || statusOf(report, "group-zone-tag") != Skipped || !report.Healthy() {
+	if statusOf(report, "local-volume") != Skipped || statusOf(report, "group-zone-tag") != Skipped || !report.Passes(Serious) {
 		t.Errorf("got %+v", report)
 	}
 	const skipped, discovery = 1, 1
@@ -113,7 +113,7 @@ func TestAnAbsentCRDNeedsNoPermission(t *testing.T) {
 	c.bindings = nil
 	server := c.server(t)
 	server.denied = "targetgroupbindings"
-	if report := Examine(t.Context(), server.clients(t), Options{}); !report.Healthy() || statusOf(report, "ip-target") != Passed {
+	if report := Examine(t.Context(), server.clients(t), Options{}); !report.Passes(Serious) || statusOf(report, "ip-target") != Passed {
 		t.Errorf("got %+v", report)
 	}
 }

@@ -7,12 +7,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/internal/node"
-	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // voluntaryRules are those of a drain that nothing hurries.
@@ -64,23 +62,10 @@ func promisedPodsOnSpot(s *snapshot) []Finding {
 	})
 }
 
-// longGracePeriods plans a spot notice for each node that may get one, as its agent would.
 func longGracePeriods(s *snapshot) []Finding {
-	leaving := map[string][]eviction.Needs{}
-	for _, p := range filter(s.pods, (*pod).evictable) {
-		leaving[p.node] = append(leaving[p.node], p.needs)
-	}
-	for _, n := range s.nodes {
-		if market := node.Instance(n).LifeCycle; market != "" && market != node.Spot || computeType(n) == hybrid {
-			delete(leaving, n.Name)
-		}
-	}
 	now := time.Now()
-	timetables := map[string]eviction.Timetable{}
-	for name, needs := range leaving {
-		timetables[name] = eviction.NewTimetable(now, now.Add(aws.SpotWarning), needs)
-	}
-	grace := func(p *pod) time.Duration { return timetables[p.node].Grace(p.needs, now) }
+	plans := s.spotPlans(now)
+	grace := func(p *pod) time.Duration { return plans[p.node].Grace(p.needs, now) }
 	return s.perWorkload(func(p *pod) bool { return p.evictable() && grace(p) < p.needs.Grace }, func(pods []*pod) Finding {
 		return Finding{
 			Severity: Warning,
@@ -111,34 +96,6 @@ func localData(s *snapshot) []Finding {
 	})
 }
 
-func localVolumes(s *snapshot) []Finding {
-	type claim struct{ namespace, name string }
-	pinned := map[claim]string{}
-	for _, v := range s.volumes {
-		if ref := v.Spec.ClaimRef; ref != nil && v.Status.Phase != corev1.VolumeReleased && workload.IsLocal(v) {
-			pinned[claim{ref.Namespace, ref.Name}] = v.Name
-		}
-	}
-	volumesOf := func(pods ...*pod) (names []string) {
-		for _, p := range pods {
-			for _, source := range p.claims {
-				if volume, ok := pinned[claim{p.namespace, source.ClaimName}]; ok {
-					names = append(names, volume)
-				}
-			}
-		}
-		return names
-	}
-	return s.perWorkload(func(p *pod) bool { return p.moves() && len(volumesOf(p)) > 0 }, func(pods []*pod) Finding {
-		return Finding{
-			Severity: Serious,
-			Problem: "uses a PersistentVolume that exists on one node only (" +
-				some(volumesOf(pods...)) + "), so it cannot start elsewhere",
-			Remedy: "Move it to network storage, or have something delete the claim when its node is gone.",
-		}
-	})
-}
-
 func singleReplicas(s *snapshot) []Finding {
 	var found []Finding
 	for workload, all := range s.byWorkload {
@@ -150,7 +107,7 @@ func singleReplicas(s *snapshot) []Finding {
 			found = append(found, explainNoSurge(Finding{
 				Severity: Warning, Object: workload, pods: moving,
 				Problem: "has one replica, so it is down from its eviction until the new pod is ready",
-				Remedy:  "Run two replicas on different nodes, with a budget of maxUnavailable: 1.",
+				Remedy:  s.singleReplicaRemedy(workload, moving[0]),
 			}, "its pod", err))
 		}
 	}

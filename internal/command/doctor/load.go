@@ -77,6 +77,7 @@ func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) 
 	wg.Wait()
 	s.index()
 	s.indexWorkloads()
+	s.indexAccepted()
 	s.addRollouts(ctx, api)
 	return s
 }

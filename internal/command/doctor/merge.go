@@ -20,6 +20,8 @@ type Fault struct {
 
 	// varies is set if they do.
 	varies bool
+	// pods counts those that it would hurt.
+	pods int
 }
 
 var word = regexp.MustCompile(`[\w.-]+`)
@@ -57,6 +59,7 @@ func merge(findings []Finding, groupOf map[string]string) (faults []Fault) {
 		}
 		fault := &faults[at]
 		fault.Objects, fault.varies = append(fault.Objects, f.Object), fault.varies || f.Problem != fault.Problem
+		fault.pods += len(f.pods)
 		if group != "" && !slices.Contains(fault.Groups, group) {
 			fault.Groups = append(fault.Groups, group)
 		}

@@ -58,7 +58,7 @@ func TestAUserWhoMayOnlyReadStillPasses(t *testing.T) {
 	withEvictionWebhook(c)
 	server := c.server(t)
 	server.denied = "eviction"
-	if report := Examine(t.Context(), server.clients(t), Options{}); !report.Healthy() || statusOf(report, "eviction-webhook") != Skipped {
+	if report := Examine(t.Context(), server.clients(t), Options{}); !report.Passes(Serious) || statusOf(report, "eviction-webhook") != Skipped {
 		t.Errorf("got %+v", report)
 	}
 }

@@ -36,6 +36,12 @@ type pod struct {
 	// unfit is why the pod itself rules a surge out.
 	unfit error
 
+	// start is how long it takes to be ready. Unprobed pods count as ready as soon as they run.
+	start    time.Duration
+	unprobed bool
+	// accepts has the checks whose findings it accepts, and unclear those of our annotations whose values mean nothing.
+	accepts, unclear []string
+
 	requests   amounts
 	placement  *placement // set if it moves
 	needs      eviction.Needs
@@ -84,6 +90,10 @@ func newPod(from *corev1.Pod, rules eviction.Rules, scheduling *scheduling) *pod
 		detached:      surge.IsDetached(from),
 		stamp:         otherdrain.ReadStamp(from),
 		unfit:         surge.CheckPod(from),
+		start:         workload.StartTime(from),
+		unprobed:      isUnprobed(from),
+		accepts:       acceptedBy(from),
+		unclear:       unclearAnnotations(from),
 		requests:      scheduling.requestsOf(from),
 	}
 	if !controller.IsZero() {

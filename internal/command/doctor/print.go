@@ -44,9 +44,13 @@ func (r Report) Lines(screen cli.Screen, all bool) []string {
 		p.add("", "")
 	}
 	summary := cli.Count(r.count(Serious), "serious finding") + ", " + cli.Count(r.count(Warning), "warning")
+	if len(r.Accepted) > 0 {
+		summary += fmt.Sprintf(", %d accepted", len(r.Accepted))
+	}
 	if n := len(r.withStatus(NotRun)); n > 0 {
 		summary += "; " + cli.Count(n, "check") + " could not run"
 	}
+	p.worst(r.Faults)
 	if p.abridged {
 		p.add("", "With --all, every node and workload is named.")
 	}
@@ -72,6 +76,23 @@ type printer struct {
 func (p *printer) add(prefix, text string) { p.lines = append(p.lines, p.screen.Wrap(prefix, text)...) }
 
 func (p *printer) labelled(label, text string) { p.add(fmt.Sprintf("  %-9s", label), text) }
+
+// worst comes last, where it stays on the screen.
+func (p *printer) worst(faults []Fault) {
+	const shown = 3
+	if len(faults) <= 1 {
+		return
+	}
+	p.add("", "Fix first:")
+	for i, f := range faults[:min(len(faults), shown)] {
+		subject := f.Objects[0].String()
+		if len(f.Objects) > 1 {
+			subject = cli.Count(len(f.Objects), "node")
+		}
+		p.add(fmt.Sprintf("  %d. ", i+1), fmt.Sprintf("%s [%s]", subject, f.Check))
+	}
+	p.add("", "")
+}
 
 // faults gives a remedy once for all the faults that share it.
 func (p *printer) faults(faults []Fault) {

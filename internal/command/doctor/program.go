@@ -2,10 +2,11 @@ package doctor
 
 import (
 	"path"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 type programKind int
@@ -107,5 +108,5 @@ func (p *program) setting(name string) string {
 }
 
 func (p *program) enabled(name string) bool {
-	return slices.Contains([]string{"true", "t", "1", "yes", "on"}, strings.ToLower(p.setting(name)))
+	return workload.IsOn(p.setting(name))
 }

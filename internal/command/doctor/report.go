@@ -68,12 +68,14 @@ type Result struct {
 	Reason   string `json:"reason,omitempty"`
 }
 
-// Report holds the findings, and a result for every check.
+// Report holds the findings, the worst first, and a result for every check.
 type Report struct {
 	Findings []Finding `json:"findings"`
 	Checks   []Result  `json:"checks"`
 	// Faults is Findings again, with those merged that several nodes share.
 	Faults []Fault `json:"faults"`
+	// Accepted has the findings that an annotation has taken out of those.
+	Accepted []Finding `json:"accepted,omitempty"`
 }
 
 func newReport() Report { return Report{Findings: []Finding{}, Faults: []Fault{}} }

@@ -27,6 +27,7 @@ func (s *snapshot) addRollouts(ctx context.Context, api surge.RolloutReader) {
 		d := &deployment{Object: object}
 		for _, spec := range specs {
 			d.replicas, d.namesNode = d.replicas+spec.Replicas, d.namesNode || templateOf(spec).namesNode
+			d.minReady = max(d.minReady, spec.MinReady)
 		}
 		s.templates[object], s.deploymentOf[object] = d.template, d
 		reads.Go(func() error {

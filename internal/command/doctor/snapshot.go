@@ -51,6 +51,7 @@ type snapshot struct {
 	groupOf      map[string]string // by node
 	templates    map[Object]template
 	deploymentOf map[Object]*deployment
+	accepts      map[Object][]string
 	accessModes  map[Object][]corev1.PersistentVolumeAccessMode
 }
 

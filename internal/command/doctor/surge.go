@@ -71,6 +71,22 @@ func explainNoSurge(f Finding, subject string, err error) Finding {
 	return f
 }
 
+// singleReplicaRemedy never advises a second pod where two could not run, as with a volume that only one node can mount.
+func (s *snapshot) singleReplicaRemedy(workload Object, p *pod) string {
+	unshared := slices.ContainsFunc(p.claims, func(source corev1.PersistentVolumeClaimVolumeSource) bool {
+		modes, read := s.accessModes[Object{"PersistentVolumeClaim", p.namespace, source.ClaimName}]
+		return read && surge.CheckClaim(source, modes) != nil
+	})
+	const accept = "or accept the outage with the annotation " + AcceptAnnotation + ": single-replica."
+	switch {
+	case unshared && workload.Kind == "StatefulSet":
+		return "If the program can replicate its data, run two replicas with a volume each. Or keep it on on-demand nodes, " + accept
+	case unshared:
+		return "A second pod could not mount its volume. Move the data to ReadWriteMany storage or to a database, " + accept
+	}
+	return "Run two replicas on different nodes, with a budget of maxUnavailable: 1."
+}
+
 // leftoverMarks goes by the pods' own marks, so it needs no record.
 func leftoverMarks(s *snapshot) []Finding {
 	accounted, byName := map[string]bool{}, map[string]*corev1.Node{}

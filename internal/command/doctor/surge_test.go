@@ -162,7 +162,7 @@ func TestClaimsThatCannotBeListedClearNoFinding(t *testing.T) {
 	server := c.server(t)
 	server.denied = string(claims)
 	report := Examine(t.Context(), server.clients(t), Options{})
-	if len(report.Findings) != 1 || !strings.Contains(report.Findings[0].Problem, "claim data could not be read") || !report.Healthy() {
+	if len(report.Findings) != 1 || !strings.Contains(report.Findings[0].Problem, "claim data could not be read") || !report.Passes(Serious) {
 		t.Errorf("got %+v", report)
 	}
 }

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"encoding/json"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -17,10 +18,11 @@ type template struct {
 	replicas int
 	// namesNode is set if its pods get a nodeName, and so bypass the scheduler.
 	namesNode bool
+	minReady  time.Duration
 }
 
 func templateOf(spec *workload.Spec) template {
-	return template{spec.Replicas, spec.Placement.NodeName != ""}
+	return template{spec.Replicas, spec.Placement.NodeName != "", spec.MinReady}
 }
 
 // deployment is a Deployment without its pod template.
@@ -34,6 +36,7 @@ type deployment struct {
 	stalled string
 	// replicasAppliedBy names the tool whose manifest sets spec.replicas, if one does.
 	replicasAppliedBy string
+	accepts           []string
 }
 
 func newDeployment(from *appsv1.Deployment) deployment {
@@ -45,6 +48,7 @@ func newDeployment(from *appsv1.Deployment) deployment {
 		historyLimit:      int(ptr.Deref(from.Spec.RevisionHistoryLimit, 10)),
 		collisions:        int(ptr.Deref(from.Status.CollisionCount, 0)),
 		replicasAppliedBy: replicasApplier(from),
+		accepts:           acceptedBy(from),
 	}
 	for _, c := range from.Status.Conditions {
 		if c.Type == appsv1.DeploymentProgressing && c.Status == corev1.ConditionFalse {

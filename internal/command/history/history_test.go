@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/history"
 	"github.com/nodesteward/nodesteward/test/lab/kubefake"
@@ -61,9 +62,9 @@ func ask(t *testing.T, query Query, leases ...runtime.Object) (*Result, string) 
 	return result, text.String()
 }
 
-func name(t *testing.T, text string) Name {
+func name(t *testing.T, text string) cli.Name {
 	t.Helper()
-	n, err := ParseName(text)
+	n, err := cli.ParseName(text)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -94,8 +95,8 @@ func TestTheManualsTimelineIsWhatTheCommandPrints(t *testing.T) {
 func TestNamesAsPeopleTypeThem(t *testing.T) {
 	lease := stored(t, spot())
 	for text, found := range map[string]bool{
-		"web-5d8-x2k": true, "Shop/WEB-5d8-x2k": true, "pod/web-5d8-x2k": true, "shop/pods/web-5d8-x2k": true, "web-5d8-m9z": true,
-		"batch/web-5d8-x2k": false, "web-5d8": false,
+		"web-5d8-x2k": true, "Shop/WEB-5d8-x2k": true, "pod/web-5d8-x2k": true, "shop/pods/web-5d8-x2k": true,
+		"web-5d8-m9z": false, "batch/web-5d8-x2k": false, "web-5d8": false,
 	} {
 		if result, out := ask(t, Query{Pod: name(t, text)}, lease); (len(result.Departures) == 1) != found {
 			t.Errorf("--pod %s gives:\n%s", text, out)

@@ -43,7 +43,7 @@ func (r *Result) Print(w io.Writer) error {
 		r.printNoMatch(p)
 	case q.Pod.Name != "" || q.Node != "" && q.Workload.Name == "":
 		r.printTimelines(p)
-	case q.Workload.Name != "":
+	case q.aboutPods():
 		r.printWorkload(p)
 	default:
 		r.printOverview(p)
@@ -54,7 +54,7 @@ func (r *Result) Print(w io.Writer) error {
 func (r *Result) printNoMatch(p page) {
 	q := r.query
 	var about []string
-	for _, part := range [][2]string{{"pod", q.Pod.String()}, {"workload", q.Workload.String()}, {"node", q.Node}} {
+	for _, part := range [][2]string{{"pod", q.Pod.String()}, {"workload", q.Workload.String()}, {"namespace", q.Namespace}, {"node", q.Node}} {
 		if part[1] != "" {
 			about = append(about, part[0]+" "+part[1])
 		}
@@ -67,6 +67,9 @@ func (r *Result) printNoMatch(p page) {
 		text += " since " + moment(q.Since)
 	}
 	p.line("%s.", text)
+	if r.Replaces != "" {
+		p.line("It began as the replacement of %s, whose story is in: nodesteward history --pod %[1]s", r.Replaces)
+	}
 	r.printCoverage(p)
 	if len(r.similar) > 0 {
 		slices.Sort(r.similar)
@@ -99,11 +102,12 @@ func (r *Result) printCoverage(p page) {
 }
 
 func (r *Result) printOverview(p page) {
+	printDamage(p, r.harmful())
 	shown := r.Departures
 	if r.query.Since.IsZero() {
 		shown = shown[:min(len(shown), maxRows)]
 	}
-	rows := [][]string{{"TIME (UTC)", "NODE", "TYPE", "ZONE", "CAUSE", "ACTION", "OUTCOME", "PODS"}}
+	rows := [][]string{{"TIME (UTC)", "NODE", "TYPE", "ZONE", "CAUSE", "ACTION", "OUTCOME", "PODS", "DAMAGE"}}
 	for _, d := range shown {
 		action := d.Action
 		if action == departure.Ignore.String() {
@@ -111,7 +115,7 @@ func (r *Result) printOverview(p page) {
 		}
 		rows = append(rows, []string{
 			d.began().UTC().Format(time.DateTime), d.Node, d.Instance.Type,
-			d.Instance.Zone, d.causeCell(d.Cause), action, d.outcome(), d.podCounts(),
+			d.Instance.Zone, d.causeCell(d.Cause), action, d.outcome(), d.podCounts(), harmCell(d.Harm),
 		})
 	}
 	p.table(rows)
@@ -137,6 +141,7 @@ func (r *Result) printOverview(p page) {
 }
 
 func (r *Result) printWorkload(p page) {
+	printDamage(p, r.datedDamage())
 	rows := [][]string{slices.Concat([]string{"SIGNALLED (UTC)", "POD", "NODE", "CAUSE"}, fateHeader)}
 	for _, d := range r.Departures {
 		for _, pod := range slices.Backward(inOrder(d.Pods)) {
@@ -151,12 +156,20 @@ func (r *Result) printWorkload(p page) {
 	r.printCoverage(p)
 }
 
-// causeCell adds who ran another tool's drain.
+// causeCell adds who ran or asked for the drain.
 func (d Departure) causeCell(cause departure.Source) string {
-	if who := d.DrainedBy(); who != "" {
-		return fmt.Sprintf("%s (%s)", cause, departure.ShortUser(who))
+	who := d.DrainedBy()
+	if cause == departure.Requested {
+		who = d.AskedBy
 	}
-	return string(cause)
+	who = departure.ShortUser(who)
+	if cause == departure.Requested && d.Roll != "" {
+		who = strings.TrimSuffix("roll "+d.Roll+", "+who, ", ")
+	}
+	if who == "" {
+		return string(cause)
+	}
+	return fmt.Sprintf("%s (%s)", cause, who)
 }
 
 // inOrder puts the pods that never left last.
@@ -201,6 +214,9 @@ func (d Departure) fate(p *history.Pod) []string {
 		notes = append(notes, "stayed")
 	case p.How == "":
 		notes = append(notes, "no signal recorded")
+	}
+	if p.Killed() {
+		notes = append(notes, "killed")
 	}
 	if !p.PromisedUntil.IsZero() {
 		notes = append(notes, "promise broken")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +12,9 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
 
+	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/history"
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -36,6 +39,9 @@ type Result struct {
 	// Unreadable says which Leases could not be read.
 	Unreadable []string `json:"unreadable,omitempty"`
 
+	// Replaces names the pod whose place the one of --pod took, if that is all that is recorded of it.
+	Replaces string `json:"replaces,omitempty"`
+
 	query Query
 	// similar holds flags that would have found something.
 	similar []string
@@ -46,6 +52,8 @@ type Departure struct {
 	*history.Record
 	// Unfinished is set if the record stops in the middle of a drain.
 	Unfinished bool `json:"unfinished"`
+	// Damage is what the workloads of its Pods suffered, the worst first.
+	Damage []history.Damage `json:"damage,omitempty"`
 	// nodeGone is set if the Node is known to have been deleted.
 	nodeGone bool
 }
@@ -65,23 +73,13 @@ type Coverage struct {
 func Read(ctx context.Context, leases kube.Leases, nodes kube.Nodes, query Query, now time.Time) (*Result, error) {
 	r := reader{Result: &Result{Time: now.UTC(), Departures: []Departure{}, query: query}, seen: map[string]bool{}}
 	// A deleted Node has a Lease of each kind, unless an older release deleted it. The first kind says more.
-	for _, kind := range []struct {
-		label string
-		add   func(*coordinationv1.Lease) error
-	}{{history.Label, r.addRecord}, {departure.KeepUntilLabel, r.addDeparted}} {
-		selected := metav1.ListOptions{LabelSelector: kind.label, Limit: pageSize}
-		_, err := kube.Collect(ctx, leases.List, selected, func(lease *coordinationv1.Lease) (none struct{}) {
-			if history.Expired(lease, now) {
-				return none
-			}
-			if err := kind.add(lease); err != nil {
-				r.Unreadable = append(r.Unreadable, err.Error())
-			}
-			return none
-		})
-		if err != nil {
+	for _, label := range []string{history.Label, departure.KeepUntilLabel} {
+		if err := r.addAll(ctx, leases, label); err != nil {
 			return nil, fmt.Errorf("list leases: %w", err)
 		}
+	}
+	if len(r.Departures) > 0 {
+		r.Replaces = ""
 	}
 	r.Coverage.DrainsWholeSince, r.Coverage.OthersWholeSince = r.fullness.WholeSince()
 	slices.SortFunc(r.Departures, func(a, b Departure) int { return cmp.Or(b.began().Compare(a.began()), cmp.Compare(a.Node, b.Node)) })
@@ -101,26 +99,55 @@ type reader struct {
 	fullness history.Fullness
 }
 
-func (r *reader) addRecord(lease *coordinationv1.Lease) error {
-	r.fullness.Add(lease)
-	record, err := history.ReadSummary(lease)
-	if err != nil || !r.count(record) {
-		return err
-	}
-	if r.query.Named() {
-		// A record whose pods are damaged still says what happened to the node.
-		record.Pods, err = history.ReadPods(lease, cmp.Or(r.query.Pod.Name, r.query.Workload.Name))
-	}
-	r.keep(record)
-	return err
+// opened is a Lease's record, with its pods if the query may want them. If they are damaged, it has an error too.
+type opened struct {
+	lease  *coordinationv1.Lease
+	record *history.Record
+	err    error
 }
 
-func (r *reader) addDeparted(lease *coordinationv1.Lease) error {
-	record, err := history.ReadDeparted(lease)
-	if err == nil && !r.seen[record.ID()] && r.count(record) {
-		r.keep(record)
+// addAll opens Leases side by side, since that is most of the work, and adds them in their order.
+func (r *reader) addAll(ctx context.Context, leases kube.Leases, label string) error {
+	var batch []opened
+	flush := func() {
+		workqueue.ParallelizeUntil(ctx, runtime.GOMAXPROCS(0), len(batch), func(i int) { batch[i].open(label, r.query) })
+		for _, o := range batch {
+			r.add(o, label)
+		}
+		batch = batch[:0]
 	}
-	return err
+	err := kube.Each(ctx, leases.List, metav1.ListOptions{LabelSelector: label, Limit: pageSize}, func(lease *coordinationv1.Lease) {
+		if !history.Expired(lease, r.Time) {
+			batch = append(batch, opened{lease: lease})
+		}
+		if len(batch) == pageSize {
+			flush()
+		}
+	})
+	flush()
+	return cmp.Or(err, ctx.Err())
+}
+
+func (o *opened) open(label string, query Query) {
+	if label != history.Label {
+		o.record, o.err = history.ReadDeparted(o.lease)
+		return
+	}
+	if o.record, o.err = history.ReadSummary(o.lease); o.err == nil && query.Named() && query.matchesRecord(o.record) {
+		o.record.Pods, o.err = history.ReadPods(o.lease, cmp.Or(query.Pod.Name, query.Workload.Name, query.Namespace))
+	}
+}
+
+func (r *reader) add(o opened, label string) {
+	if label == history.Label {
+		r.fullness.Add(o.lease)
+	}
+	if o.err != nil {
+		r.Unreadable = append(r.Unreadable, o.err.Error())
+	}
+	if o.record != nil && (label == history.Label || !r.seen[o.record.ID()]) && r.count(o.record) {
+		r.keep(o.record)
+	}
 }
 
 // count adds a record to the coverage, and reports whether the query may want it.
@@ -131,8 +158,7 @@ func (r *reader) count(record *history.Record) bool {
 	if record.Counts.Omitted > 0 {
 		c.OmittingPods++
 	}
-	if r.query.Node != "" && strings.HasPrefix(record.Node, strings.ToLower(r.query.Node)) &&
-		!strings.EqualFold(record.Node, r.query.Node) {
+	if r.query.Node != "" && strings.HasPrefix(record.Node, r.query.Node) && !cli.NodeIs(r.query.Node, record.Node, "") {
 		r.suggest("--node " + record.Node)
 	}
 	return r.query.matchesRecord(record)
@@ -143,9 +169,12 @@ func (r *reader) keep(record *history.Record) {
 		all := record.Pods
 		record.Pods = nil
 		for _, p := range all {
-			if r.query.matchesPod(&p) && r.query.matchesWorkload(&p) {
+			switch q := r.query; {
+			case q.matchesWorkload(&p) && q.matchesPod(p.Namespace, p.Name):
 				record.Pods = append(record.Pods, p)
-			} else {
+			case q.matchesWorkload(&p) && q.matchesPod(p.Namespace, p.Replacement.Name):
+				r.Replaces = p.Namespace + "/" + p.Name
+			case q.Pod.Name+q.Workload.Name != "":
 				r.suggestPod(&p)
 			}
 		}
@@ -153,7 +182,9 @@ func (r *reader) keep(record *history.Record) {
 			return
 		}
 	}
-	r.Departures = append(r.Departures, Departure{Record: record, Unfinished: record.Unfinished(), nodeGone: !record.NodeDeleted.IsZero()})
+	r.Departures = append(r.Departures, Departure{
+		Record: record, Unfinished: record.Unfinished(), Damage: history.DamageOf(record.Pods), nodeGone: !record.NodeDeleted.IsZero(),
+	})
 }
 
 func (r *reader) suggestPod(p *history.Pod) {

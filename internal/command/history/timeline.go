@@ -34,16 +34,13 @@ func (r *Result) printTimelines(p page) {
 		}
 		for _, pod := range inOrder(d.Pods) {
 			separate()
-			if pod.Name != r.query.Pod.Name {
-				p.line("Pod %s/%s took the place of %s.", pod.Namespace, pod.Replacement.Name, pod.Name)
-			}
 			d.printPod(p, &pod, r.Time)
 		}
 	}
 }
 
 func (d Departure) printPod(p page, pod *history.Pod, now time.Time) {
-	for _, sentence := range []string{d.whyItStopped(pod), graceSentence(pod), d.replacementSentence(pod), d.unfinishedSentence(now)} {
+	for _, sentence := range []string{d.whyItStopped(pod), graceSentence(pod), jobSentence(pod), d.replacementSentence(pod), d.unfinishedSentence(now)} {
 		if sentence != "" {
 			p.line("%s", sentence)
 		}
@@ -61,6 +58,7 @@ func (d Departure) printPod(p page, pod *history.Pod, now time.Time) {
 }
 
 func (d Departure) printNode(p page, now time.Time) {
+	printDamage(p, d.damageLines())
 	p.line("%s", d.whyItLeft())
 	if sentence := d.unfinishedSentence(now); sentence != "" {
 		p.line("%s", sentence)
@@ -105,7 +103,7 @@ func (d Departure) whyItLeft() string {
 	case d.Action == departure.Cordon.String():
 		what = "was cordoned"
 	}
-	return fmt.Sprintf("Node %s %s at %s because of %s.", d.Node, what, moment(d.began()), history.Because(d.Cause))
+	return fmt.Sprintf("Node %s %s at %s because of %s.", d.Node, what, moment(d.began()), d.Because(d.Cause))
 }
 
 func (d Departure) facts() [][]string {
@@ -132,7 +130,7 @@ func (d Departure) facts() [][]string {
 
 func (d Departure) whyItStopped(p *history.Pod) string {
 	pod := "Pod " + p.Namespace + "/" + p.Name
-	drain := fmt.Sprintf("node %s was drained for %s", d.Node, history.Because(cmp.Or(p.Cause, d.Cause)))
+	drain := fmt.Sprintf("node %s was drained for %s", d.Node, d.Because(cmp.Or(p.Cause, d.Cause)))
 	unknown := " The agent has no record of evicting it."
 	if who := cmp.Or(p.AskedBy, d.DrainedBy()); d.Cause == departure.OtherTool {
 		drain, unknown = fmt.Sprintf("node %s was drained by %s", d.Node, who), ""
@@ -176,10 +174,15 @@ func graceSentence(p *history.Pod) string {
 			text += ", as no more fitted before the deadline"
 		}
 	}
-	if p.Gone.IsZero() {
+	switch took := span(p.Gone.Sub(p.Signalled)); {
+	case p.Killed() && p.GraceCut():
+		text += fmt.Sprintf(", and was killed after %s, with exit code %d.", took, p.ExitCode)
+	case p.Killed():
+		text = fmt.Sprintf("It was killed after %s, with exit code %d. Its grace period was %ds.", took, p.ExitCode, p.GraceGiven)
+	case p.Gone.IsZero():
 		text += ", and was not seen gone."
-	} else {
-		text += ", and was gone after " + span(p.Gone.Sub(p.Signalled)) + "."
+	default:
+		text += ", and was gone after " + took + "."
 	}
 	if p.BudgetOverridden() {
 		text += " Its disruption budget was overridden."
@@ -190,6 +193,13 @@ func graceSentence(p *history.Pod) string {
 		text += " It had been promised the node until " + moment(p.PromisedUntil) + "."
 	}
 	return text
+}
+
+func jobSentence(p *history.Pod) string {
+	if p.JobFailure == "" {
+		return ""
+	}
+	return "Its Job then failed for good: " + p.JobFailure + "."
 }
 
 func (d Departure) replacementSentence(p *history.Pod) string {
@@ -203,7 +213,7 @@ func (d Departure) replacementSentence(p *history.Pod) string {
 			return text + ", " + span(r.Ready.Sub(p.Signalled)) + " after the signal."
 		}
 		return text + ", before the signal."
-	case !p.Stopped() && (p.How != "" || p.Gone.IsZero()):
+	case p.JobFailure != "", !p.Stopped() && (p.How != "" || p.Gone.IsZero()):
 		return ""
 	case p.Workload.Name == "":
 		return "It had no controller, so nothing replaced it."

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -22,15 +23,50 @@ type Cancellation struct {
 	Withdrawn []string `json:"withdrawn"`
 	// TooLate holds the nodes that are being terminated or rebooted.
 	TooLate []string `json:"tooLate"`
+
+	// missed is set if the choice of nodes looks mistyped.
+	missed error
+}
+
+// Err is set if a name or the selector has found nothing to cancel, so that a roll may go on unnoticed.
+func (c Cancellation) Err() error { return c.missed }
+
+func isRolling(n *corev1.Node) bool {
+	asked := request.Current(n)
+	return asked.RollLimit > 0 && !stateOf(n, asked).State.ended()
+}
+
+// missed lets a name pass that is gone while no other node rolls: its node may have been replaced by now.
+func missed(all, chosen []*corev1.Node, missing []string, selection Selection) error {
+	others := slices.DeleteFunc(slices.Clone(all), func(n *corev1.Node) bool { return !isRolling(n) || byName(chosen, n.Name) != nil })
+	var goesOn string
+	if len(others) > 0 {
+		goesOn = fmt.Sprintf("; a roll goes on on %s, such as %s, and nodesteward roll --cancel ends it",
+			cli.Count(len(others), "node"), others[0].Name)
+	}
+	switch {
+	case len(missing) > 0 && (len(chosen) == 0 || len(others) > 0):
+		return fmt.Errorf("%w%s", cli.NoSuchNode(missing[0]), goesOn)
+	case len(chosen) == 0 && !selection.Selector.Empty():
+		return fmt.Errorf("no node has the labels %s%s", selection.Selector, goesOn)
+	case len(others) > 0 && !slices.ContainsFunc(chosen, isRolling):
+		return fmt.Errorf("nothing was cancelled%s", goesOn)
+	}
+	return nil
 }
 
 // Cancel withdraws the requests of every roll on the selected nodes, and waits until their agents have dropped them.
 func Cancel(ctx context.Context, api *kube.Client, selection Selection, timeout time.Duration) (Cancellation, error) {
 	result := Cancellation{Withdrawn: []string{}, TooLate: []string{}}
-	nodes, _, err := selection.list(ctx, api) // a named node may have been replaced by now
+	all, err := listNodes(ctx, api, labels.Everything())
 	if err != nil {
 		return result, err
 	}
+	nodes, missing, err := selection.pick(all)
+	if err != nil {
+		return result, err
+	}
+	result.missed = missed(all, nodes, missing, selection)
 	var waiting, leaving []*corev1.Node
 	for _, n := range nodes {
 		if asked := request.Current(n); asked.RollLimit > 0 {

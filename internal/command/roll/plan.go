@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
@@ -17,9 +16,6 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/request"
 )
-
-// DefaultNamespace is where the agents are taken to run if none has said.
-const DefaultNamespace = "nodesteward"
 
 // Choices is what a person has asked for.
 type Choices struct {
@@ -59,7 +55,7 @@ func Plan(ctx context.Context, api *kube.Client, c Choices) (*Roll, error) {
 			"no roll is under way on these nodes; --id reports how a roll ended, nodesteward history shows each drain, " +
 				"and nodesteward status which nodes there are now")
 	case len(missing) > 0:
-		return nil, errMissing(missing)
+		return nil, cli.NoSuchNode(missing[0])
 	case len(nodes) == 0:
 		return nil, fmt.Errorf("no node has the labels %s", c.Selection.Selector)
 	}
@@ -80,14 +76,10 @@ func agentsNamespace(ctx context.Context, api *kube.Client, nodes []*corev1.Node
 			return namespace
 		}
 	}
-	if others, err := api.Nodes().List(ctx, metav1.ListOptions{Limit: 50}); err == nil && len(nodes) == 0 {
-		for i := range others.Items {
-			if namespace := reportOf(&others.Items[i]).Namespace; namespace != "" {
-				return namespace
-			}
-		}
+	if agents, err := cli.FindAgents(ctx, api.Nodes(), ""); err == nil {
+		return agents[0]
 	}
-	return DefaultNamespace
+	return cli.DefaultNamespace
 }
 
 // join makes r the roll that the choices name, if there is one.

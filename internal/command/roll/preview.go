@@ -11,6 +11,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/request"
 )
 
@@ -18,7 +19,9 @@ import (
 type Preview struct {
 	Action        departure.Action `json:"action"`
 	MaxConcurrent int              `json:"maxConcurrent"`
-	Nodes         []PreviewNode    `json:"nodes"`
+	// LimitedBy is the agents' own --max-concurrent, if that lets fewer nodes go than the roll's.
+	LimitedBy string        `json:"limitedBy,omitempty"`
+	Nodes     []PreviewNode `json:"nodes"`
 	// Losses is what the roll would destroy for good, and Halts the groups in which an earlier node has failed.
 	Losses []request.Loss      `json:"losses,omitempty"`
 	Halts  []fleet.HaltedGroup `json:"halts,omitempty"`
@@ -52,10 +55,35 @@ func (r *Roll) Preview(ctx context.Context) Preview {
 	var lossesErr, haltsErr error
 	p.Losses, lossesErr = request.FindLosses(ctx, r.api, r.Nodes, r.Request)
 	p.Halts, haltsErr = fleet.Halts(ctx, r.api.Leases(r.namespace))
-	if err := cmp.Or(lossesErr, haltsErr); err != nil {
+	if err := cmp.Or(lossesErr, haltsErr, p.applyAgentsLimit(ctx, r)); err != nil {
 		p.Unchecked = err.Error()
 	}
 	return p
+}
+
+// applyAgentsLimit goes by the highest limit among the roll's agents. One that does not report its own has none here.
+func (p *Preview) applyAgentsLimit(ctx context.Context, r *Roll) error {
+	wanted := min(p.MaxConcurrent, len(r.Nodes))
+	if wanted <= 1 {
+		return nil
+	}
+	count, err := kube.CountNodes(ctx, r.api.Nodes())
+	if err != nil {
+		return err
+	}
+	var most int
+	var why string
+	for _, n := range r.Nodes {
+		var limit fleet.Limit
+		if limit.Set(reportOf(n).MaxConcurrent) != nil || limit.Of(count) >= wanted {
+			return nil
+		}
+		if limit.Of(count) > most {
+			most, why = limit.Of(count), fmt.Sprintf("--max-concurrent=%s, in a cluster of %s", limit, cli.Count(count, "node"))
+		}
+	}
+	p.MaxConcurrent, p.LimitedBy = most, why
+	return nil
 }
 
 // Err is set if a node cannot be asked, or the roll would destroy something without --force.
@@ -76,7 +104,11 @@ func (p Preview) Err() error {
 // Print writes the nodes, what would be lost, and the lines of other findings.
 func (p Preview) Print(w io.Writer, findings []string) error {
 	var b strings.Builder
-	fmt.Fprintf(&b, "To %s: %s, %d at a time.\n\n", p.Action, cli.Count(len(p.Nodes), "node"), min(p.MaxConcurrent, len(p.Nodes)))
+	fmt.Fprintf(&b, "To %s: %s, %d at a time.\n", p.Action, cli.Count(len(p.Nodes), "node"), min(p.MaxConcurrent, len(p.Nodes)))
+	if p.LimitedBy != "" {
+		fmt.Fprintf(&b, "The agents allow no more: they have %s. The chart's drain.maxConcurrent sets that.\n", p.LimitedBy)
+	}
+	fmt.Fprintln(&b)
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NODE\tGROUP\tAGENT")
 	for _, n := range p.Nodes {

@@ -7,17 +7,14 @@ package roll
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
@@ -30,38 +27,6 @@ import (
 
 // parallelWrites is how many Nodes are written at once.
 const parallelWrites = 16
-
-// Selection is the nodes that a person has chosen: by name if there are Names, else by labels.
-type Selection struct {
-	Selector labels.Selector
-	Names    []string
-}
-
-func (s Selection) hash() string {
-	names := slices.Compact(slices.Sorted(slices.Values(s.Names)))
-	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, s.Selector, names)))
-}
-
-// list returns the selected Nodes by name, and the names for which there is none.
-func (s Selection) list(ctx context.Context, api *kube.Client) (nodes []*corev1.Node, missing []string, err error) {
-	selected := metav1.ListOptions{LabelSelector: s.Selector.String()}
-	nodes, err = kube.Collect(ctx, api.Nodes().List, selected, func(n *corev1.Node) *corev1.Node {
-		return node.Slim(new(*n))
-	})
-	if err != nil {
-		return nil, nil, fmt.Errorf("list nodes: %w", err)
-	}
-	nodes = slices.DeleteFunc(nodes, func(n *corev1.Node) bool { return len(s.Names) > 0 && !slices.Contains(s.Names, n.Name) })
-	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return strings.Compare(a.Name, b.Name) })
-	missing = slices.DeleteFunc(slices.Clone(s.Names), func(name string) bool {
-		return slices.ContainsFunc(nodes, func(n *corev1.Node) bool { return n.Name == name })
-	})
-	return nodes, missing, nil
-}
-
-func errMissing(names []string) error {
-	return fmt.Errorf("found no node %q; nodesteward status lists them", names[0])
-}
 
 // Roll is a roll that is about to start, or is under way.
 type Roll struct {
@@ -172,17 +137,16 @@ func (r *Roll) withdraw(ctx context.Context, nodes []*corev1.Node) error {
 
 // checkUnchanged keeps a roll from starting on some nodes only. The question may have been open for hours.
 func (r *Roll) checkUnchanged(ctx context.Context, shown []*corev1.Node) error {
-	nodes, _, err := Selection{Selector: labels.Everything()}.list(ctx, r.api)
+	nodes, err := listNodes(ctx, r.api, labels.Everything())
 	if err != nil {
 		return err
 	}
 	for _, before := range shown {
-		i, found := slices.BinarySearchFunc(nodes, before.Name,
-			func(n *corev1.Node, name string) int { return strings.Compare(n.Name, name) })
-		if !found {
+		now := byName(nodes, before.Name)
+		if now == nil {
 			continue
 		}
-		if err := cmp.Or(r.Obstacle(nodes[i]), request.CheckUnchanged(before, nodes[i])); err != nil {
+		if err := cmp.Or(r.Obstacle(now), request.CheckUnchanged(before, now)); err != nil {
 			return fmt.Errorf("%s has changed since it was shown: %w", before.Name, err)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/request"
@@ -31,7 +32,7 @@ func readyNode(t *testing.T, name, bootID string, asked *departure.Request, prog
 		record = &departure.Record{Plan: departure.Plan{Action: asked.Action}, Notices: []departure.Notice{{Source: departure.Requested, ID: asked.ID}}, Progress: *progress}
 	}
 	if err := errors.Join(
-		departure.Store(&n.Annotations, departure.ReportAnnotation, &departure.Report{Namespace: DefaultNamespace, Requests: []departure.Check{{Name: "reboot", OK: true}}}),
+		departure.Store(&n.Annotations, departure.ReportAnnotation, &departure.Report{Namespace: cli.DefaultNamespace, Requests: []departure.Check{{Name: "reboot", OK: true}}}),
 		departure.Store(&n.Annotations, departure.RequestAnnotation, asked),
 		departure.Store(&n.Annotations, departure.RecordAnnotation, record),
 	); err != nil {
@@ -113,7 +114,7 @@ func TestOnlyAFreshCopyOfANodeFailsIt(t *testing.T) {
 		t.Run(string(want), func(t *testing.T) {
 			t.Parallel()
 			server := apiServer{earlier: [][]corev1.Node{{evicting}, nil}, nodes: []corev1.Node{now}}
-			r := &Roll{Request: reboot, Nodes: []*corev1.Node{&evicting}, api: server.start(t), namespace: DefaultNamespace}
+			r := &Roll{Request: reboot, Nodes: []*corev1.Node{&evicting}, api: server.start(t), namespace: cli.DefaultNamespace}
 			progress, err := r.Follow(t.Context(), time.Hour, func(Progress) {})
 			if withdrawn := server.patchOf("a") != ""; err != nil || progress.Nodes[0].State != want || withdrawn != (want == Failed) {
 				t.Errorf("got %v and %v; withdrawn: %t", progress.Nodes, err, withdrawn)

@@ -67,12 +67,14 @@ func (n Node) detail(screen cli.Screen, now time.Time) (lines []string) {
 	if n.RetryAt.After(now) {
 		line("Next try", when("", n.RetryAt))
 	}
-	line("Agent", n.Release)
+	if line("Agent", n.Release); n.AgentDown {
+		line("Failing", "the agent has no ready pod, so a notice would go unanswered")
+	}
 	var working []string
 	for _, c := range n.Checks {
-		if c.OK {
+		if c.OK && !n.AgentDown {
 			working = append(working, c.Name)
-		} else {
+		} else if !c.OK {
 			line("Failing", c.Name+": "+c.Problem)
 		}
 	}

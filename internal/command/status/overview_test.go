@@ -196,7 +196,9 @@ func TestFindTakesANameWithoutItsDomain(t *testing.T) {
 		}
 	}
 	for name, want := range map[string]string{"ip-1": "ip-1.ec2.internal <nil>", "ip-2": "give the whole name", "ip": "found no node"} {
-		_, query, err := Find(t.Context(), byName{cluster.CoreV1().Nodes()}, cluster.CoordinationV1().Leases(""), Query{Name: name}, at(0))
+		source := sourceOf(cluster)
+		source.Nodes = byName{source.Nodes}
+		_, query, err := Find(t.Context(), source, Query{Name: name}, at(0))
 		if got := fmt.Sprint(query.Name, " ", err); !strings.Contains(got, want) {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}

@@ -10,13 +10,10 @@ import (
 // Lines shows the result of a query to a person. On a screen it fits the width, and leaves out the nodes that do not fit the height.
 func (f Fleet) Lines(query Query, screen cli.Screen) (lines []string) {
 	if query.Name == "" {
-		lines = screen.Wrap("", f.totals(query))
+		lines = slices.Concat(screen.Wrap("", f.totals(query)), screen.Wrap("", f.verdict()))
 	}
-	for _, pause := range f.Pauses {
-		lines = append(lines, screen.Wrap("", describePause(pause, f.Time))...)
-	}
-	for _, halt := range f.Halts {
-		lines = append(lines, screen.Wrap("", "HALTED until it recovers, or until nodesteward resume: "+halt.String())...)
+	for _, headline := range f.headlines() {
+		lines = append(lines, screen.Wrap("", headline)...)
 	}
 	if len(f.Nodes) > 0 && screen.Width == 0 {
 		lines = paragraphs(lines, f.table())
@@ -35,7 +32,7 @@ func (f Fleet) Lines(query Query, screen cli.Screen) (lines []string) {
 
 // Notes say what could not be read.
 func (f Fleet) Notes() []string {
-	return slices.DeleteFunc([]string{f.Incomplete, f.PauseUnknown}, func(note string) bool { return note == "" })
+	return slices.DeleteFunc([]string{f.Incomplete, f.PauseUnknown, f.PodsUnknown}, func(note string) bool { return note == "" })
 }
 
 func paragraphs(first, second []string) []string {

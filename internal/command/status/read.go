@@ -27,11 +27,28 @@ type Fleet struct {
 	PauseUnknown string  `json:"pauseUnknown,omitempty"`
 	// Halts has the groups whose automatic reboots and replacements wait, because one of their nodes has failed.
 	Halts []fleet.HaltedGroup `json:"halts,omitempty"`
+	// Rolls has those that are under way, and those that a failure has halted within a day.
+	Rolls []Roll `json:"rolls,omitempty"`
+	// Awaited has the nodes that went down to be replaced or rebooted, and are not back.
+	Awaited []fleet.Awaited `json:"awaited,omitempty"`
+	// Pods is nil if the agents' pods could not be read, and PodsUnknown then says why.
+	Pods        *OwnPods `json:"pods,omitempty"`
+	PodsUnknown string   `json:"podsUnknown,omitempty"`
+	// Wrong has a few words for each kind of thing that is wrong.
+	Wrong []string `json:"wrong"`
+}
+
+// Source is the cluster. Its Leases and pods are only those of the agents' namespace.
+type Source struct {
+	Nodes  kube.Nodes
+	Leases kube.Leases
+	Pods   func(context.Context) (*OwnPods, error)
 }
 
 // Read lists the nodes that the query selects.
-func Read(ctx context.Context, nodes kube.Nodes, leases kube.Leases, query Query, now time.Time) (Fleet, error) {
-	live, err := kube.Collect(ctx, nodes.List, query.options(), fromNode)
+func Read(ctx context.Context, from Source, query Query, now time.Time) (Fleet, error) {
+	leases := from.Leases
+	live, err := kube.Collect(ctx, from.Nodes.List, query.options(), fromNode)
 	if err != nil {
 		return Fleet{}, fmt.Errorf("list nodes: %w", err)
 	}
@@ -51,6 +68,12 @@ func Read(ctx context.Context, nodes kube.Nodes, leases kube.Leases, query Query
 		}
 	}
 	fleet.readPauses(ctx, leases)
+	if query == (Query{}) && fleet.PauseUnknown == "" {
+		fleet.readRolls(ctx, leases)
+	}
+	if fleet.Pods, err = from.Pods(ctx); err != nil {
+		fleet.PodsUnknown = "agents that are down are not shown: " + err.Error()
+	}
 	fleet.assess()
 	return fleet, nil
 }

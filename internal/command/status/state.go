@@ -48,10 +48,14 @@ func (f *Fleet) assess() {
 	}
 	for i := range f.Nodes {
 		n := &f.Nodes[i]
+		// On a node that is down or starting itself, a missing agent is no news.
+		expected := n.Release != "" && !n.notReady() && !n.Gated && !n.reportDue.IsZero()
+		n.AgentDown = expected && f.Pods != nil && !f.noAgentPods() && !f.Pods.served[n.Name]
 		n.Problems = n.problems(f.Time)
 		n.State = n.state()
 		f.Totals[n.State]++
 	}
+	f.Wrong = f.wrong()
 }
 
 func (n Node) state() State {
@@ -79,6 +83,7 @@ func (n Node) problems(now time.Time) (problems []string) {
 		}
 	}
 	add(n.notReady(), notReady)
+	add(n.AgentDown, "agent down")
 	add(n.Gated, "waiting for start-up")
 	if r := n.Departure; r != nil {
 		add(r.Progress.Waiting == departure.Blocked, "drain blocked"+byPods(r.Progress.Blockers))
@@ -138,7 +143,7 @@ func (n Node) urgency() int {
 	switch {
 	case n.notReady():
 		return 0
-	case n.Departure != nil:
+	case n.Departure != nil, n.AgentDown:
 		return 1
 	case n.Cordoned || slices.Contains(n.Problems, gaveUp):
 		return 2

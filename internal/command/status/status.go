@@ -16,6 +16,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/otherdrain"
+	"github.com/nodesteward/nodesteward/internal/request"
 	"github.com/nodesteward/nodesteward/internal/startup"
 )
 
@@ -37,6 +38,8 @@ type Node struct {
 	// Release is empty if no agent has reported.
 	Release string            `json:"release,omitempty"`
 	Checks  []departure.Check `json:"checks,omitempty"`
+	// AgentDown is set if the agent that wrote the report has no ready pod.
+	AgentDown bool `json:"agentDown,omitempty"`
 
 	Born           time.Time     `json:"born,omitzero"`
 	Ends           time.Time     `json:"ends,omitzero"`
@@ -55,6 +58,9 @@ type Node struct {
 
 	// reportDue is when its agent should have reported. It is zero on a node that gets no agent.
 	reportDue time.Time
+	request   departure.Request
+	// takesStamps and expires are from its agent's report.
+	takesStamps, expires bool
 }
 
 // Machine is what a node runs on. A field is empty if neither its agent nor its labels say.
@@ -91,6 +97,7 @@ func fromNode(n *corev1.Node) Node {
 	report, err := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation)
 	if row.readable(err) && report != nil {
 		row.Release, row.Checks = cmp.Or(report.Release, "unknown"), report.Checks
+		row.takesStamps, row.expires = report.TakesStamps, report.Expires
 		// A report outlives its agent.
 		if otherdrain.IsMarked(n, report.OtherDrain) {
 			row.OtherDrain = report.OtherDrain
@@ -114,6 +121,7 @@ func fromNode(n *corev1.Node) Node {
 	}
 	row.Departure, err = departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation)
 	row.readable(err)
+	row.request = request.Current(n)
 	return row
 }
 

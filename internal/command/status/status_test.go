@@ -1,6 +1,7 @@
 package status
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"os"
@@ -94,7 +95,7 @@ func sampleCluster(t *testing.T) *fake.Clientset {
 
 func read(t *testing.T, cluster *fake.Clientset) (Fleet, error) {
 	t.Helper()
-	return Read(t.Context(), cluster.CoreV1().Nodes(), cluster.CoordinationV1().Leases(""), Query{}, at(0))
+	return Read(t.Context(), sourceOf(cluster), Query{}, at(0))
 }
 
 func TestTableAndDetail(t *testing.T) {
@@ -130,7 +131,7 @@ func TestNodesKeepTheirOrderForScripts(t *testing.T) {
 
 func TestASelectorLeavesOutDeletedNodes(t *testing.T) {
 	cluster := sampleCluster(t)
-	fleet, err := Read(t.Context(), cluster.CoreV1().Nodes(), cluster.CoordinationV1().Leases(""), Query{Selector: "karpenter.sh/nodepool=spot"}, at(0))
+	fleet, err := Read(t.Context(), sourceOf(cluster), Query{Selector: "karpenter.sh/nodepool=spot"}, at(0))
 	if err != nil || len(fleet.Nodes) != 1 || fleet.Nodes[0].Name != "b" {
 		t.Errorf("got %+v, %v", fleet.Nodes, err)
 	}
@@ -148,4 +149,9 @@ func TestAFailedListIsNeverAnEmptyOne(t *testing.T) {
 	if _, err := read(t, cluster); err == nil {
 		t.Error("no error without Nodes")
 	}
+}
+
+// sourceOf has no pods to go by.
+func sourceOf(cluster *fake.Clientset) Source {
+	return Source{cluster.CoreV1().Nodes(), cluster.CoordinationV1().Leases(""), func(context.Context) (*OwnPods, error) { return nil, nil }}
 }

@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/lifespan"
 	"github.com/nodesteward/nodesteward/internal/node"
 )
 
@@ -26,7 +28,20 @@ func (f Fleet) table() []string {
 			n.notice(), n.step(f.Time), n.podsLeft(), n.deadline(f.Time), n.agent(), n.Group, n.stateAndProblems(),
 		})
 	}
+	if !f.anyNode((*Node).hasLifespan) {
+		for i := range rows {
+			rows[i] = slices.Delete(rows[i], lifeLeftColumn, lifeLeftColumn+2)
+		}
+	}
 	return aligned(rows)
+}
+
+// lifeLeftColumn comes before PROMISE, which needs a lifespan too.
+const lifeLeftColumn = 3
+
+// hasLifespan reports whether the node's maximum age means anything: whether it steers pods, or ends the node's service.
+func (n *Node) hasLifespan() bool {
+	return n.expires || !n.ProtectedUntil.IsZero() || !slices.Contains([]lifespan.Mode{"", lifespan.Off, lifespan.Report}, n.LifespanMode)
 }
 
 // aligned escapes each cell, shows an empty one as a dash, and returns a line for each row.
@@ -59,6 +74,9 @@ func (n Node) machineType() string {
 }
 
 func (n Node) lifeLeft(now time.Time) string {
+	if !n.hasLifespan() {
+		return ""
+	}
 	if !n.Ends.IsZero() && !n.Ends.After(now) {
 		return "expired"
 	}
@@ -148,13 +166,15 @@ func (n Node) deadline(now time.Time) string {
 	return relative(n.Departure.Deadline, now)
 }
 
-// agent summarizes the agent's last report. The agent may have stopped since.
+// agent summarizes the agent's last report.
 func (n Node) agent() string {
 	switch failing := n.failing(); {
 	case len(n.Unreadable) > 0:
 		return "unreadable"
 	case !n.Deleted.IsZero():
 		return ""
+	case n.AgentDown:
+		return "down"
 	case n.Release == "":
 		return "no report"
 	case len(failing) > 0:

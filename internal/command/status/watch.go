@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
-	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
@@ -20,8 +19,7 @@ const watchInterval = 2 * time.Second
 
 // Watch shows the result of a query until it is stopped. It outlasts an API server that is down, and says so meanwhile.
 type Watch struct {
-	Nodes       kube.Nodes
-	Leases      kube.Leases
+	Source
 	Query       Query
 	Format      cli.Format
 	Out, ErrOut io.Writer
@@ -62,7 +60,7 @@ func (w Watch) Run(ctx context.Context) error {
 }
 
 func (w Watch) read(ctx context.Context) (fleet Fleet, notes []string, ok bool) {
-	fleet, err := Read(ctx, w.Nodes, w.Leases, w.Query, time.Now())
+	fleet, err := Read(ctx, w.Source, w.Query, time.Now())
 	if err != nil {
 		return fleet, []string{err.Error() + "; trying again"}, false
 	}
@@ -139,8 +137,13 @@ func (c *changes) write(w io.Writer, fleet Fleet) error {
 	return cli.PrintLines(w, lines)
 }
 
-// pauseFact is no node's name, since those are in lower case.
-const pauseFact = "Fleet"
+// pauseFact and wrongFact are no node's name, since those are in lower case.
+const pauseFact, wrongFact = "Fleet", "Wrong"
+
+// isOfNodesOrPause finds what has a line of its own already.
+func isOfNodesOrPause(wrong string) bool {
+	return wrong == paused || strings.HasSuffix(wrong, withProblem)
+}
 
 // facts has one line of text for each node's name, and one for the pauses.
 func (f Fleet) facts(now time.Time) map[string]string {
@@ -149,6 +152,9 @@ func (f Fleet) facts(now time.Time) map[string]string {
 		pauses = append(pauses, describePause(pause, now))
 	}
 	facts := map[string]string{pauseFact: cmp.Or(strings.Join(pauses, "; "), "not paused")}
+	if wrong := slices.DeleteFunc(slices.Clone(f.Wrong), isOfNodesOrPause); len(wrong) > 0 {
+		facts[wrongFact] = strings.Join(wrong, ", ")
+	}
 	// Of several nodes with one name, the first is the one that exists, or else the latest.
 	for _, n := range slices.Backward(f.Nodes) {
 		facts[n.Name] = joined(n.stateAndProblems(), n.notice(), n.progress(now))

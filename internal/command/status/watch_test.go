@@ -26,7 +26,9 @@ func watched(t *testing.T, format cli.Format) (lines []string) {
 		defer stop()
 		var out strings.Builder
 		ended := make(chan error)
-		go func() { ended <- Watch{Nodes: nodes, Leases: leases, Format: format, Out: &out, ErrOut: &out}.Run(ctx) }()
+		go func() {
+			ended <- Watch{Source: Source{nodes, leases, sourceOf(cluster).Pods}, Format: format, Out: &out, ErrOut: &out}.Run(ctx)
+		}()
 
 		time.Sleep(time.Second)
 		for _, change := range []func() error{

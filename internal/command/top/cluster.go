@@ -196,10 +196,7 @@ func (c *Cluster) ask(ctx context.Context, a agent) (*cgroup.Report, error) {
 // nodeLabel returns one label's value for each node.
 func (c *Cluster) nodeLabel(ctx context.Context, key string) (map[string]string, error) {
 	values := map[string]string{}
-	_, err := kube.Collect(ctx, c.API.Nodes().List, metav1.ListOptions{}, func(n *corev1.Node) struct{} {
-		values[n.Name] = n.Labels[key]
-		return struct{}{}
-	})
+	err := kube.Each(ctx, c.API.Nodes().List, metav1.ListOptions{}, func(n *corev1.Node) { values[n.Name] = n.Labels[key] })
 	if err != nil {
 		return nil, fmt.Errorf("list the nodes: %w", err)
 	}

@@ -39,6 +39,8 @@ type specEdit struct {
 
 	patch podPatch
 	notes []string
+	// changedRequests has those that the template had before.
+	changedRequests []requestChange
 }
 
 func (e *specEdit) note(container, format string, args ...any) {
@@ -51,6 +53,11 @@ func findContainer(spec *corev1.PodSpec, name string) (c *corev1.Container, init
 		return &all[i], i < len(spec.InitContainers)
 	}
 	return nil, false
+}
+
+func (e *specEdit) position(container string) int {
+	all := slices.Concat(e.template.InitContainers, e.template.Containers)
+	return slices.IndexFunc(all, func(c corev1.Container) bool { return c.Name == container })
 }
 
 func (e *specEdit) apply(r Replicas) {
@@ -75,13 +82,23 @@ func (e *specEdit) apply(r Replicas) {
 		}
 	}
 	guaranteed := e.pod.Status.QOSClass == corev1.PodQOSGuaranteed
-	patch := containerPatch{Name: r.Container, Env: e.variables(container, s)}
+	env, heap := e.variables(container, s)
+	patch := containerPatch{Name: r.Container, Env: env}
 	cpu := change{corev1.ResourceCPU, millicores(s.LimitCores), millicores(s.RequestCores), r.Verdict == cgroup.OK}
 	memory := change{name: corev1.ResourceMemory, limit: *resource.NewQuantity(int64(s.MemoryLimitBytes), resource.BinarySI)}
+	if request := have.Requests.Memory(); heap > 0 && !request.IsZero() {
+		// A pod that uses more than it requests is the first that a full node evicts.
+		memory.request = *resource.NewQuantity(int64(max(s.MemoryRequestBytes, heap)), resource.BinarySI)
+	}
 	cpu.apply(&patch.Resources, have, guaranteed)
 	memory.apply(&patch.Resources, have, guaranteed)
 	e.raisePod(change{name: corev1.ResourceCPU, limit: millicores(podLimit)}, have, patch.Resources, guaranteed)
 	e.raisePod(change{name: corev1.ResourceMemory}, have, patch.Resources, guaranteed)
+	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
+		if from, to := have.Requests[name], patch.Resources.Requests[name]; !from.IsZero() && !to.IsZero() && !from.Equal(to) {
+			e.changedRequests = append(e.changedRequests, requestChange{r.Container, name, from, to})
+		}
+	}
 
 	switch {
 	case len(patch.Env)+len(patch.Resources.Limits)+len(patch.Resources.Requests) == 0:

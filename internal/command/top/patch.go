@@ -1,6 +1,7 @@
 package top
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -76,9 +77,12 @@ func (c *Cluster) Patch(ctx context.Context, summary *Summary) (string, error) {
 		}
 		edit.resizeOnly = false
 	}
+	// A strategic merge puts a list's items in the patch's order, and containers start in theirs.
+	slices.SortStableFunc(advised, func(a, b Replicas) int { return cmp.Compare(edit.position(a.Container), edit.position(b.Container)) })
 	for _, r := range advised {
 		edit.apply(r)
 	}
+	edit.notes = append(edit.notes, c.autoscalerNotes(ctx, target, edit.changedRequests)...)
 	if edit.patch.isEmpty() {
 		return "", fmt.Errorf("%w in %s: %s", ErrNothingToChange, target, strings.Join(edit.notes, "; "))
 	}

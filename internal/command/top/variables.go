@@ -1,8 +1,10 @@
 package top
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,49 +17,99 @@ import (
 // JAVA_TOOL_OPTIONS is read before it, and setting that would also hide the image's own value.
 const javaOptions = "_JAVA_OPTIONS"
 
-// variables returns the variables to set. JVM options join those that the template has, in place of any of the same name.
-func (e *specEdit) variables(container *corev1.Container, s cgroup.Suggestion) (changed []corev1.EnvVar) {
-	current := func(name string) (found corev1.EnvVar) {
-		for _, v := range container.Env {
-			if v.Name == name {
-				found = v
+func variable(container *corev1.Container, name string) (found corev1.EnvVar) {
+	for _, v := range container.Env {
+		if v.Name == name {
+			found = v
+		}
+	}
+	return found
+}
+
+// variables returns the variables to set, in the template's order, and the size of the heap that they raise, if any.
+func (e *specEdit) variables(container *corev1.Container, s cgroup.Suggestion) (changed []corev1.EnvVar, heap float64) {
+	keep := func(settings []string, whyNot func(string) string) []string {
+		return slices.DeleteFunc(slices.Clone(settings), func(setting string) bool {
+			why := "this release does not know it"
+			if knownSetting.MatchString(setting) {
+				why = whyNot(setting)
 			}
-		}
-		return found
+			if why != "" {
+				e.note(container.Name, "%s is left out, because %s", setting, why)
+			}
+			return why != ""
+		})
 	}
-	unknown := func(setting string) bool {
-		known := knownSetting.MatchString(setting)
-		if !known {
-			e.note(container.Name, "%s is left out, because this release does not know it", setting)
-		}
-		return !known
-	}
-	settings, options := slices.DeleteFunc(slices.Clone(s.Env), unknown), slices.DeleteFunc(slices.Clone(s.JavaOptions), unknown)
-	heap := gcthreads.ParseHeap(
-		strings.Fields(current("JAVA_TOOL_OPTIONS").Value + " " + current("JDK_JAVA_OPTIONS").Value + " " + current(javaOptions).Value))
-	options = slices.DeleteFunc(options, func(option string) bool {
-		conflict := conflicts(gcthreads.ParseHeap([]string{option}), heap)
-		if conflict {
-			e.note(container.Name, "%s is left out, because it conflicts with the heap that the template's variables set", option)
-		}
-		return conflict
+	settings := keep(s.Env, func(setting string) string {
+		name, _, _ := strings.Cut(setting, "=")
+		return e.whyFixed(container, name)
 	})
-	if len(options) > 0 {
-		kept := slices.DeleteFunc(strings.Fields(current(javaOptions).Value), func(old string) bool {
+	for _, setting := range settings {
+		if size, isHeap := strings.CutPrefix(setting, "DOTNET_GCHeapHardLimit="); isHeap {
+			bytes, _ := strconv.ParseUint(size, 16, 63) // what is too large to read is no size
+			heap = float64(bytes)
+		}
+	}
+	// JVM options join those that the template has, in place of any of the same name.
+	if options := keep(s.JavaOptions, func(option string) string { return e.whyUnsafe(container, s, option) }); len(options) > 0 {
+		kept := slices.DeleteFunc(strings.Fields(variable(container, javaOptions).Value), func(old string) bool {
 			return slices.ContainsFunc(options, func(option string) bool { return optionName(option) == optionName(old) })
 		})
-		settings = append(settings, javaOptions+"="+strings.Join(append(kept, options...), " "))
+		sizes := gcthreads.ParseHeap(options)
+		settings, heap = append(settings, javaOptions+"="+strings.Join(append(kept, options...), " ")), float64(max(sizes.Initial, sizes.Max))
 	}
 	for _, setting := range settings {
-		name, value, _ := strings.Cut(setting, "=")
-		switch old := current(name); {
-		case old.ValueFrom != nil || e.resizeOnly:
-			e.note(container.Name, "%s is left out, because it can't be patched here", setting)
-		case old.Value != value:
+		if name, value, _ := strings.Cut(setting, "="); variable(container, name).Value != value {
 			changed = append(changed, corev1.EnvVar{Name: name, Value: value})
 		}
 	}
-	return changed
+	// A value may refer only to the variables before it.
+	position := func(v corev1.EnvVar) uint {
+		return uint(slices.IndexFunc(container.Env, func(old corev1.EnvVar) bool { return old.Name == v.Name })) //nolint:gosec // -1 goes last
+	}
+	slices.SortStableFunc(changed, func(a, b corev1.EnvVar) int { return cmp.Compare(position(a), position(b)) })
+	return changed, heap
+}
+
+// whyFixed returns why a patch cannot set a variable, or "".
+func (e *specEdit) whyFixed(container *corev1.Container, name string) string {
+	if variable(container, name).ValueFrom != nil || e.resizeOnly {
+		return "it can't be patched here"
+	}
+	return ""
+}
+
+// whyUnsafe returns why a JVM option might do harm, or "". Neither the image's variables nor those of envFrom can be seen.
+func (e *specEdit) whyUnsafe(container *corev1.Container, s cgroup.Suggestion, option string) string {
+	var options []string
+	for _, name := range []string{"JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", javaOptions} {
+		options = append(options, strings.Fields(variable(container, name).Value)...)
+	}
+	own, have, suggested := variable(container, javaOptions), gcthreads.ParseHeap(options), gcthreads.ParseHeap([]string{option})
+	switch why := e.whyFixed(container, javaOptions); {
+	case why != "":
+		return why
+	case own.Name == "":
+		return "setting " + javaOptions + " would hide a value from the image or from envFrom; " +
+			"add that variable to the template, even empty, and the patch adds to it"
+	case strings.ContainsAny(own.Value, `"'`):
+		return javaOptions + " has quotes in it"
+	case conflicts(suggested, have):
+		return "it conflicts with the heap that the template's variables set"
+	case suggested.Initial+suggested.Max > 0 && s.HeapUnseen && have.Max == 0:
+		return "neither the command line nor the template sizes the heap, so the image or envFrom may"
+	case suggested.Initial > 0 && runsCommands(container):
+		return "a JVM that an exec probe or a hook starts would read it too, and might not start"
+	}
+	return ""
+}
+
+func runsCommands(c *corev1.Container) bool {
+	hooks := cmp.Or(c.Lifecycle, &corev1.Lifecycle{})
+	return slices.ContainsFunc([]*corev1.Probe{c.StartupProbe, c.ReadinessProbe, c.LivenessProbe},
+		func(p *corev1.Probe) bool { return p != nil && p.Exec != nil }) ||
+		slices.ContainsFunc([]*corev1.LifecycleHandler{hooks.PostStart, hooks.PreStop},
+			func(h *corev1.LifecycleHandler) bool { return h != nil && h.Exec != nil })
 }
 
 // conflicts reports whether a suggested size would lower a heap, or put its initial size over its largest, which stops the JVM.

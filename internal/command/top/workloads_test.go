@@ -26,7 +26,7 @@ func TestNamesPickPodsOfAReport(t *testing.T) {
 	} {
 		var filter Filter
 		var got []string
-		err := filter.SetName(name)
+		err := filter.Name.Set(name)
 		for _, pod := range strings.Fields(pods) {
 			if filter.picksByName(cgroup.PodReport{Name: pod}) {
 				got = append(got, pod)
@@ -123,6 +123,7 @@ func TestJobsOfOneCronJobGetOnePatch(t *testing.T) {
 
 func TestSuggestionsBecomeAPatch(t *testing.T) {
 	const plain = `{containers: [{name: app, resources: {limits: {cpu: 100m, memory: 1Gi}, requests: {cpu: 50m}}}]}`
+	const java = `{containers: [{name: app, env: [{name: _JAVA_OPTIONS}]}]}`
 	raise := cgroup.Suggestion{LimitCores: 0.4, RequestCores: 0.1}
 	for name, test := range map[string]struct {
 		template   string
@@ -153,7 +154,17 @@ func TestSuggestionsBecomeAPatch(t *testing.T) {
 			cgroup.Suggestion{JavaOptions: []string{"-Xms1536m"}}, `{}`},
 		"a heap over the template's": {`{containers: [{name: app, env: [{name: _JAVA_OPTIONS, value: -Xms1g -Xmx1g}]}]}`, "", Replicas{},
 			cgroup.Suggestion{JavaOptions: []string{"-Xmx1536m"}}, `{containers: [{name: app, env: [{name: _JAVA_OPTIONS, value: -Xms1g -Xmx1536m}]}]}`},
-		"settings that no agent suggests": {plain, "", Replicas{},
+		"options that envFrom or the image may set": {`{containers: [{name: app, envFrom: [{secretRef: {name: tracing}}]}]}`, "", Replicas{},
+			cgroup.Suggestion{JavaOptions: []string{"-XX:ParallelGCThreads=1"}}, `{}`},
+		"a heap that the image may size": {java, "", Replicas{}, cgroup.Suggestion{JavaOptions: []string{"-Xmx1536m"}, HeapUnseen: true}, `{}`},
+		"a first heap beside an exec probe": {
+			`{containers: [{name: app, env: [{name: _JAVA_OPTIONS}], livenessProbe: {exec: {command: [jcmd]}}}]}`, "", Replicas{},
+			cgroup.Suggestion{JavaOptions: []string{"-Xms1536m"}}, `{}`},
+		"a heap over the request": {
+			`{containers: [{name: app, env: [{name: _JAVA_OPTIONS}], resources: {limits: {memory: 4Gi}, requests: {memory: 2Gi}}}]}`, "", Replicas{},
+			cgroup.Suggestion{JavaOptions: []string{"-Xmx2112m"}, MemoryRequestBytes: 2816 << 20},
+			`{containers: [{name: app, env: [{name: _JAVA_OPTIONS, value: -Xmx2112m}], resources: {requests: {memory: 2816Mi}}}]}`},
+		"settings that no agent suggests": {java, "", Replicas{},
 			cgroup.Suggestion{Env: []string{"LD_PRELOAD=1"}, JavaOptions: []string{"-javaagent:x", "-Xmx1m -Dx=1", "-Xmx9m"}},
 			`{containers: [{name: app, env: [{name: _JAVA_OPTIONS, value: -Xmx9m}]}]}`},
 	} {

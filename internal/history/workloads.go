@@ -1,0 +1,79 @@
+package history
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/workload"
+)
+
+// jobLooks is how long after its pod has gone a Job is read. Its controller takes a second or so to see that.
+var jobLooks = []time.Duration{time.Second, 3 * time.Second, 10 * time.Second}
+
+// nextJobLook returns when to see whether the drain has failed a Job, or zero if there is no need.
+func (w *eventWriter) nextJobLook(a affected) time.Time {
+	var gone time.Time
+	for _, p := range a.pods {
+		if p.JobFailure != "" {
+			return time.Time{}
+		} else if p.Replacement.Ready.IsZero() {
+			gone = departure.Later(gone, p.Gone)
+		}
+	}
+	i := slices.IndexFunc(jobLooks, func(after time.Duration) bool { return gone.Add(after).After(w.read[a.workloadKey]) })
+	if a.kind != "Job" || w.Jobs == nil || gone.IsZero() || i < 0 {
+		return time.Time{}
+	}
+	return gone.Add(jobLooks[i])
+}
+
+// readWorkload puts in the record what only the workload says of the damage. What cannot be read stays unknown.
+func (w *eventWriter) readWorkload(ctx context.Context, a *affected) {
+	var look time.Time
+	var readBefore bool
+	w.withSent(func() { look, readBefore = w.nextJobLook(*a), !w.read[a.workloadKey].IsZero() })
+	var change func(*Pod)
+	switch first := a.pods[0]; {
+	case !look.IsZero() && !w.now().Before(look):
+		reason := w.jobFailure(ctx, a.namespace, a.name)
+		change = func(p *Pod) { p.JobFailure = reason }
+	case !readBefore && first.Replicas == 0 && slices.ContainsFunc(a.pods, func(p Pod) bool { return p.leavesGap() }):
+		ref := workload.Ref{
+			APIVersion: first.Workload.APIVersion, Kind: a.kind, Namespace: a.namespace, Name: a.name, UID: first.Workload.UID,
+		}
+		var replicas int
+		if state, err := workload.NewReader(w.API).ReadSpec(ctx, ref); err == nil {
+			replicas = state.Replicas
+		}
+		change = func(p *Pod) { p.Replicas = replicas }
+	default:
+		return
+	}
+	w.withSent(func() { w.read[a.workloadKey] = w.now() })
+	w.locked(func() {
+		for i := range a.pods {
+			p := w.pods[a.pods[i].ID]
+			change(&a.pods[i])
+			w.editPod(p, func() { change(p) })
+		}
+	})
+}
+
+func (w *eventWriter) jobFailure(ctx context.Context, namespace, name string) string {
+	job, err := w.Jobs(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return ""
+	}
+	for _, c := range job.Status.Conditions {
+		if (c.Type == batchv1.JobFailed || c.Type == batchv1.JobFailureTarget) && c.Status == corev1.ConditionTrue {
+			return shorten(c.Reason, maxPodText)
+		}
+	}
+	return ""
+}
