@@ -5,20 +5,18 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
-	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/test/lab/kubefake"
 )
 
 func TestAnAgentWithAWrongClockLosesNoRecord(t *testing.T) {
 	for _, ahead := range []time.Duration{8 * 24 * time.Hour, -8 * 24 * time.Hour} {
-		api, server := kubefake.New(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}), time.Now().Add(-ahead)
+		api, server := kubefake.New(), time.Now().Add(-ahead)
 		api.PrependReactor("create", "leases", func(action clienttesting.Action) (bool, runtime.Object, error) {
 			action.(clienttesting.CreateAction).GetObject().(*lease).CreationTimestamp = metav1.NewTime(server)
 			return false, nil, nil
@@ -28,7 +26,8 @@ func TestAnAgentWithAWrongClockLosesNoRecord(t *testing.T) {
 			swept = action.(clienttesting.DeleteCollectionAction).GetListRestrictions().Labels
 			return true, nil, nil
 		})
-		must(t, Departed{api.Leases("system"), node.New(api, "a")}.Save(t.Context(), &departure.Record{}))
+		record := metav1.ObjectMeta{Name: "departed-a", Labels: labels.Set{departure.KeepUntilLabel: keepUntil(time.Now())}}
+		must(t, Departed{Leases: api.Leases("system")}.create(t.Context(), &lease{ObjectMeta: record}))
 
 		until := func(d time.Duration) labels.Set {
 			return labels.Set{departure.KeepUntilLabel: strconv.FormatInt(server.Add(d).Unix(), 10)}

@@ -267,7 +267,7 @@ func (o *Owner) termsFor(pod *corev1.Pod) terms {
 		return terms{}
 	}
 	plan := o.drain.Plan
-	allowed := plan.Voluntary && (plan.AllowDowntime || workload.AllowsDowntime(pod))
+	allowed := plan.Voluntary && plan.AllowDowntime || workload.AllowsDowntime(pod)
 	return terms{
 		leaving: true, protects: plan.Voluntary && !allowed && !o.drain.others, allowsDowntime: allowed,
 		hasDeadline: !plan.MayGiveUp(), reboots: plan.Action == departure.Reboot, othersDrain: o.drain.others,

@@ -283,3 +283,14 @@ func TestSurgeFindsTheDeploymentOfAnAdoptedReplicaSet(t *testing.T) {
 	}
 	s.expectNeverBelow("web", 1)
 }
+
+// The webhook's own pods have the annotation, and must not hold the termination of a cluster's last node for an hour.
+func TestAPodThatAllowsDowntimeDoesNotWaitForRoomUnderADeadline(t *testing.T) {
+	s := newScene(t)
+	node := s.node("a")
+	s.deployment("hook", 1, lab.Annotation("nodesteward.dev/allow-downtime", "yes"))
+	aws := asgGroup(s, node)
+	asgAgent(s, node, aws, "--asg-hook=ours")
+	asgEnter(aws, node, "Terminated", "Terminating:Wait", "ours")
+	asgWaitHeldBy(s, aws, node)
+}

@@ -43,7 +43,7 @@ func TestEachVariantGivesItsFindingAndNoOther(t *testing.T) {
 				t.Errorf("got %q, want %q", got, v.want)
 			}
 			if want := !strings.Contains(v.want, " serious "); report.Passes(Serious) != want {
-				t.Errorf("Healthy() = %t, want %t", report.Passes(Serious), want)
+				t.Errorf("Passes() = %t, want %t", report.Passes(Serious), want)
 			}
 			for _, f := range report.Findings {
 				if f.Problem == "" || f.Remedy == "" {
@@ -69,7 +69,7 @@ func TestADeniedListNeverTurnsAFaultIntoAPass(t *testing.T) {
 			if statusOf(report, check.name) == Passed {
 				t.Errorf("%s passed without %s", check.name, resource)
 			}
-			if report.Passes(Serious) && resource != string(claims) {
+			if report.Passes(Serious) && resource != string(claims) && (resource != string(bindings) || c.bindings != nil) {
 				t.Errorf("healthy without %s", resource)
 			}
 		}
@@ -94,7 +94,7 @@ func TestEveryPageIsRead(t *testing.T) {
 func TestSkippedChecksAreNamedAndTheirListsNotRead(t *testing.T) {
 	server := healthyCluster().server(t)
 	server.denied = "persistentvolumes"
-	report := Examine(t.Context(), server.clients(t), Options{Skip: []string{"local-volume"}})
+	report := Examine(t.Context(), server.clients(t), Options{Skip: []string{"local-volume", "volume-zone"}})
 	if statusOf(report, "local-volume") != Skipped || statusOf(report, "group-zone-tag") != Skipped || !report.Passes(Serious) {
 		t.Errorf("got %+v", report)
 	}

@@ -183,7 +183,7 @@ func leavingVariants() []variant {
 		{"a grace of 90 s with a volume", func(c *cluster) {
 			pinned(corev1.LabelTopologyZone)(c)
 			c.web[0].Spec.TerminationGracePeriodSeconds = new(int64(90))
-		}, slow.want},
+		}, "volume-zone warning" + web + "\n" + slow.want},
 		slow,
 		slow.but("on demand by report", func(c *cluster) { c.report.Instance.LifeCycle = "on-demand" }, ""),
 		slow.but("on demand by label", func(c *cluster) { c.node.Labels["eks.amazonaws.com/capacityType"] = "ON_DEMAND" }, ""),
@@ -226,7 +226,7 @@ func leavingVariants() []variant {
 		hostPath.but("on daemons", stoppedDaemons, ""),
 		oneHost,
 		oneHost.but("on daemons", stoppedDaemons, ""),
-		{"a volume in one zone", pinned(corev1.LabelTopologyZone), ""},
+		{"a volume in a zone that no other node is in", pinned(corev1.LabelTopologyZone), "volume-zone warning" + web},
 		{"one replica", func(c *cluster) { *c.deployment.Spec.Replicas = 1 }, "single-replica warning" + web},
 		{"a StatefulSet of one", func(c *cluster) {
 			c.more = append(c.more, &appsv1.StatefulSet{ObjectMeta: named("shop", "db")}, runningPod("shop", "db-0", "StatefulSet", "db", "db"))

@@ -65,7 +65,7 @@ func surgeVariants() []variant {
 		one.but("of another controller", func(c *cluster) { c.replicaSet.OwnerReferences, *c.replicaSet.Spec.Replicas = nil, 1 }, "single-replica warning ReplicaSet shop/web-1"),
 		held,
 		held.but("Recreate", recreate, closed+"\n"+single),
-		held.but("pinned", selectHost, closed+"\n"+single+"\npinned warning Deployment shop/web"),
+		held.but("pinned", selectHost, closed+"\npinned warning Deployment shop/web\n"+single),
 		held.but("it wants two", func(c *cluster) { c.budget.Status.DesiredHealthy = 2 }, closed),
 		held.but("in mid-surge", midSurge, ""),
 		held.but("it wants two in mid-surge", func(c *cluster) { midSurge(c); c.budget.Status.DesiredHealthy, c.budget.Status.CurrentHealthy = 2, 2 }, closed),

@@ -62,7 +62,7 @@ func watched(t *testing.T, format cli.Format) (lines []string) {
 }
 
 func TestWatchWritesOnlyChanges(t *testing.T) {
-	const table = 5 // the totals, an empty line, the titles and two nodes
+	const table = 6 // the totals, the verdict, an empty line, the titles and two nodes
 	var got []string
 	for _, line := range watched(t, cli.Text)[table:] {
 		_, change, _ := strings.Cut(line, "  ")
