@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [integration, node, jvm, autoscaler, karpenter, argo, storm, moto]
+  build-tags: [integration, node, jvm, autoscaler, karpenter, argo, release, storm, moto]
 
 linters:
   default: standard

@@ -8,7 +8,7 @@ with = PATH="$$(go run ./tools/lab path $(1))" &&
 
 CONTROL_PLANE = etcd kube-apiserver kube-controller-manager kube-scheduler
 TEST_PARTS = helm promtool prometheus dbus-daemon
-BUILD_TAGS = integration,node,jvm,autoscaler,karpenter,argo,storm,moto
+BUILD_TAGS = integration,node,jvm,autoscaler,karpenter,argo,release,storm,moto
 
 .PHONY: help build test test-unit test-integration lint fmt clean
 

@@ -14,3 +14,8 @@ bench-expander: ## Time the expander's answers, and read its memory
 
 bench-memory: ## Hold the agent's peak memory to 100 MiB among many or large pods (RUN=Start, or RUN=Surge/500-)
 	$(call with,$(CONTROL_PLANE)) go test -tags integration -timeout 30m -run '^$$' -bench 'MemoryOfA$(RUN)' -benchtime 1x ./test/integration
+
+.PHONY: bench-commands
+
+bench-commands: ## Time every command on 300 and on 3,000 Nodes
+	$(call with,$(CONTROL_PLANE)) go test -tags integration -timeout 30m -run '^$$' -bench Commands -benchtime 1x ./test/integration

@@ -33,3 +33,8 @@ test-storm: ## Roll 30 nodes through spot notices and a restart of the API serve
 
 test-moto: ## Test the AWS calls against moto (needs micromamba)
 	$(call with,moto_server) go test -tags moto -count=1 -run TestMoto $(TESTFLAGS) ./internal/cloud/aws
+
+.PHONY: test-release
+
+test-release: ## Upgrade from the last release in the middle of a roll and of a surge (needs the repository's history)
+	$(call with,$(CONTROL_PLANE) dbus-daemon) go test -tags integration,release -count=1 -timeout 20m -run '^TestRelease' ./test/integration

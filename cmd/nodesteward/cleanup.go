@@ -40,7 +40,9 @@ func newCleanupCommand() *cobra.Command {
 			}
 			cleaner.API, cleaner.AWS = api, cleanup.NewAWS(imdsURL)
 
+			done := cli.Busy(cmd.ErrOrStderr(), "Cleaning up")
 			report := cleaner.Run(cmd.Context())
+			done()
 			err = cli.Print(cmd.OutOrStdout(), format, report, report.Print)
 			if err == nil && report.Failed() {
 				return errors.New("not everything was cleaned up; fix what failed and run it again")

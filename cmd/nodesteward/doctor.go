@@ -42,7 +42,9 @@ func newDoctorCommand() *cobra.Command {
 				}
 				opts.Groups = autoscaling.NewFromConfig(awsConfig)
 			}
+			done := cli.Busy(cmd.ErrOrStderr(), "Reading the cluster")
 			report := doctor.Examine(cmd.Context(), api, opts)
+			done()
 			err = cli.Print(cmd.OutOrStdout(), format, report, func(w io.Writer) error {
 				return cli.PrintLines(w, report.Lines(cli.ScreenOf(w), all))
 			})

@@ -55,6 +55,7 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 	if o.within > 0 {
 		plan.Deadline = now.Add(o.within)
 	}
+	done := cli.Busy(o.errOut, "Reading the cluster")
 	report := doctor.ExamineNodes(ctx, api, []string{name}, surge.CheckPlan(plan, plan.Deadline, now))
 	losses, lossesErr := request.FindLosses(ctx, api, []*corev1.Node{n}, o.request())
 	rules := eviction.Rules{Plan: plan, Promised: eviction.PromisesOn(n)}
@@ -62,6 +63,7 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 		Node: name, Action: plan.Action, Deadline: plan.Deadline, Steps: drain.Steps(&plan), Findings: report.Findings,
 		Pods: rules.Preview(ctx, evictions, pods, now, surge.Preview(ctx, api, pods, plan, report.NoSurge[name], now)), Losses: losses,
 	}
+	done()
 	if preview.Order = request.OrderOf(n, plan.Action); preview.Order.First == request.TerminateFirst {
 		preview.Steps = slices.DeleteFunc(preview.Steps, func(step departure.Step) bool { return step == departure.StepLaunch })
 	}

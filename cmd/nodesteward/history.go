@@ -72,7 +72,9 @@ func (o *historyOptions) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	done := cli.Busy(cmd.ErrOrStderr(), "Reading the history")
 	result, err := history.Read(cmd.Context(), agents.Leases(api.Leases), api.Nodes(), o.query, now)
+	done()
 	if err != nil {
 		return err
 	}

@@ -34,7 +34,9 @@ func newImagesCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			done := cli.Busy(cmd.ErrOrStderr(), "Reading "+cli.Count(len(clusters), "cluster"))
 			found, err := images.InUse(cmd.Context(), clusters)
+			done()
 			if err != nil {
 				return err
 			}

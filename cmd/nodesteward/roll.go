@@ -128,6 +128,7 @@ type rollPreview struct {
 }
 
 func (o *rollOptions) preview(ctx context.Context, api *kube.Client, r *roll.Roll) rollPreview {
+	defer cli.Busy(o.progress, "Looking for what might block the roll")()
 	var names []string
 	for _, n := range r.Nodes {
 		names = append(names, n.Name)
@@ -188,7 +189,9 @@ func (o *rollOptions) run(ctx context.Context, flags *pflag.FlagSet) error {
 	if err := o.confirm(ctx, api, r); err != nil {
 		return err
 	}
-	if err := r.Start(ctx, o.answerTimeout); err != nil {
+	done := cli.Busy(o.progress, "Asking "+cli.Count(len(r.Nodes), "node"))
+	err = r.Start(ctx, o.answerTimeout)
+	if done(); err != nil {
 		return err
 	}
 	if !o.wait {
@@ -244,7 +247,9 @@ func (o *rollOptions) withdraw(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	done := cli.Busy(o.progress, "Waiting for the nodes to be back in service")
 	result, err := roll.Cancel(ctx, api, o.selection, o.answerTimeout)
+	done()
 	if err != nil {
 		return err
 	}

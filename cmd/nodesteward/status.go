@@ -73,7 +73,9 @@ func (o *statusOptions) run(cmd *cobra.Command, args []string) error {
 	source := status.Source{Nodes: api.Nodes(), Leases: agents.Leases(api.Leases), Pods: status.PodsOf(agents, api.Pods)}
 	out, errOut := cmd.OutOrStdout(), cmd.ErrOrStderr()
 	// A watch reads once too, so that a wrong name or cluster ends it at once.
+	done := cli.Busy(errOut, "Reading the nodes")
 	fleet, query, err := status.Find(cmd.Context(), source, query, time.Now())
+	done()
 	if o.watch && err == nil {
 		return status.Watch{Source: source, Query: query, Format: o.format, Out: out, ErrOut: errOut}.Run(cmd.Context())
 	}

@@ -127,7 +127,9 @@ func (f *topFlags) run(cmd *cobra.Command) (err error) {
 			return err
 		}
 	}
+	done := cli.Busy(cmd.ErrOrStderr(), "Asking the agents")
 	summary, err := cluster.Summarize(ctx, f.query, only)
+	done()
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -19,8 +20,13 @@ const fieldManager = "nodesteward"
 // Update applies change to a copy of the Node and writes the difference in one patch, if there is any.
 // Labels, annotations, taints and the cordon can change. If someone else has changed one of the same
 // fields meanwhile, change runs again on a fresh copy. Updates do not wait for each other.
-func (c *Client) Update(ctx context.Context, change func(*corev1.Node) error) (err error) {
-	start, current := time.Now(), c.Node()
+func (c *Client) Update(ctx context.Context, change func(*corev1.Node) error) error {
+	return c.UpdateFrom(ctx, nil, change)
+}
+
+// UpdateFrom is Update for a caller that has a copy of the Node, which saves a read if the client has none.
+func (c *Client) UpdateFrom(ctx context.Context, known *corev1.Node, change func(*corev1.Node) error) (err error) {
+	start, current := time.Now(), cmp.Or(c.Node(), known)
 	if current == nil || c.unsure.Load() {
 		current, err = c.get(ctx)
 		if err != nil {

@@ -33,7 +33,7 @@ func Submit(
 	ctx context.Context, client *node.Client, shown *corev1.Node, wanted departure.Request, within time.Duration,
 ) (id string, err error) {
 	wanted.ID = cmp.Or(wanted.ID, NewID())
-	err = update(ctx, client, func(n *corev1.Node) error {
+	err = update(ctx, client, shown, func(n *corev1.Node) error {
 		if _, err := node.Load(n); err != nil {
 			return fmt.Errorf("%w; is an agent of a newer release running there?", err)
 		}
@@ -111,7 +111,7 @@ func CheckReplaces(n *corev1.Node, wanted departure.Request) error {
 // Withdraw removes the Node's request, and returns its ID. With only set, it removes no other.
 // The ID is empty if there was none to remove.
 func Withdraw(ctx context.Context, client *node.Client, only string) (id string, err error) {
-	err = update(ctx, client, func(n *corev1.Node) error {
+	err = update(ctx, client, nil, func(n *corev1.Node) error {
 		if current := Current(n).ID; only == "" || only == current {
 			id = cmp.Or(current, id) // an earlier attempt may have removed it
 			delete(n.Annotations, departure.RequestAnnotation)
@@ -122,8 +122,8 @@ func Withdraw(ctx context.Context, client *node.Client, only string) (id string,
 }
 
 // update says that a write which timed out may have been applied.
-func update(ctx context.Context, client *node.Client, change func(*corev1.Node) error) error {
-	err := client.Update(ctx, change)
+func update(ctx context.Context, client *node.Client, known *corev1.Node, change func(*corev1.Node) error) error {
+	err := client.UpdateFrom(ctx, known, change)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("%w; the change may have been made, which nodesteward status %s shows", err, client.Name())
 	}

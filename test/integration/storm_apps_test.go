@@ -45,7 +45,7 @@ func stormRunApps(s *scene, spot []*lab.Node) (apps []stormApp) {
 		{name: "single", count: 40, replicas: 1},
 		{name: "single-budget", count: 20, replicas: 1, minAvailable: 1},
 		{name: "pair-budget", count: 5, replicas: 2, minAvailable: 2},
-		{name: "three", count: 15, replicas: 3},
+		{name: "three", count: 12, replicas: 3},
 		{name: "three-budget", count: 15, replicas: 3, minAvailable: 2},
 		{name: "ten", count: 4, replicas: 10},
 		{name: "twenty-budget", count: 3, replicas: 20, minAvailable: 18},
@@ -53,7 +53,7 @@ func stormRunApps(s *scene, spot []*lab.Node) (apps []stormApp) {
 		{name: "all-on-spot-budget", count: 2, replicas: 4, minAvailable: 3, change: onSpot},
 		{name: "recreate", count: 4, replicas: 1, cannotSurge: true, change: strategy(appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType})},
 		{name: "no-extra-budget", count: 2, replicas: 3, minAvailable: 2, cannotSurge: true, change: strategy(appsv1.DeploymentStrategy{RollingUpdate: noExtraPod})},
-		{name: "stateful", count: 1, replicas: 3, cannotSurge: true, stateful: true},
+		{name: "stateful", count: 4, replicas: 3, cannotSurge: true, stateful: true},
 		{name: "stateful-budget", count: 1, replicas: 3, minAvailable: 2, cannotSurge: true, stateful: true, change: onSpot},
 	} {
 		for i := range kind.count {

@@ -24,7 +24,7 @@ func TestStormOfABadImage(t *testing.T) {
 	}
 	// The pods that have no controller are on nodes outside the roll.
 	apps := stormRunApps(s, s.nodes[rolled:])
-	s.daemonSet("cni")
+	s.daemonSet(stormDaemon)
 
 	// A launch takes 15 s, and a pod up to 15 s more.
 	args := []string{"--replace", "--yes", "--ready-timeout=90s", "-o=json"}

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/otherdrain"
 	"github.com/nodesteward/nodesteward/internal/surge"
 	"github.com/nodesteward/nodesteward/internal/workload"
 	"github.com/nodesteward/nodesteward/test/lab"
@@ -31,7 +32,8 @@ const (
 	stormLimit             = 10 * time.Minute
 )
 
-// TestStorm has a roll, spot notices on a third of the nodes and a restart of the API server at the same time.
+// TestStorm has all of these at once: a roll, spot notices on a third of the nodes, kubectl drain on three, rollouts,
+// and restarts of the webhook and of the API server.
 func TestStorm(t *testing.T) {
 	s := newPrivateScene(t, lab.Options{})
 	group := newStormGroup(s, fmt.Sprint("--surge=", *stormSurge), "--lb-linger=10s")
@@ -43,6 +45,8 @@ func TestStorm(t *testing.T) {
 		s.waitReported(node)
 	}
 	apps := stormRunApps(s, spot)
+	s.daemonSet(stormDaemon)
+	webhook, kubectl := s.evictionWebhook(), &stormKubectl{scene: s, running: map[*lab.Node]*lab.Process{}}
 
 	args := []string{"--replace", "--max-concurrent=3", "--yes"}
 	for _, node := range rolled {
@@ -64,6 +68,10 @@ func TestStorm(t *testing.T) {
 		return lab.Want(slices.ContainsFunc(leaving[1].Runs(), signalled), "none has been")
 	})
 
+	stormRollOut(s)
+	for _, node := range s.nodes[stormRolled : stormRolled+3] {
+		kubectl.drain(node)
+	}
 	spot = append(spot, leaving[0], waiting[0], waiting[1])
 	noticed := time.Now()
 	for _, node := range spot {
@@ -74,14 +82,17 @@ func TestStorm(t *testing.T) {
 		t.Error("the nodes were empty before the API server was killed")
 	}
 	killed := time.Now()
-	s.StopAPIServer()
-	must(t, s.StartAPIServer(s.ctx))
+	kubectl.whileUnguarded(func() {
+		s.StopAPIServer()
+		must(t, s.StartAPIServer(s.ctx))
+	})
 	t.Logf("the notices came %.1f s into the roll; the API server was away from %.1f s to %.1f s after them",
 		noticed.Sub(started).Seconds(), killed.Sub(noticed).Seconds(), time.Since(noticed).Seconds())
+	kubectl.whileUnguarded(func() { must(t, webhook.Restart()) })
 
 	if err := lab.Wait(s.ctx, stormLimit, "the roll to end, and every machine to be replaced", func() error {
-		pending := group.replaceEnded()
-		return lab.Want(pending == 0 && !roll.Running(), "%d machines are still to be replaced", pending)
+		pending, draining := group.replaceEnded(), kubectl.pending()
+		return lab.Want(pending+draining == 0 && !roll.Running(), "%d machines are still to be replaced, and kubectl drains %d", pending, draining)
 	}); err != nil {
 		t.Error(err)
 	}
@@ -90,17 +101,21 @@ func TestStorm(t *testing.T) {
 		t.Errorf("the roll has not succeeded:\n%s", lab.Tail(roll.Logs(), 30))
 	}
 	if err := lab.Wait(s.ctx, lab.Patience, "nothing to be left behind", func() error {
-		left := slices.Concat(stormPodsLeft(s, apps), stormMarksLeft(s), stormSlotsLeft(s))
+		left := slices.Concat(stormPodsLeft(s, append(apps, stormApp{name: stormDaemon, replicas: stormNodes})), stormMarksLeft(s), stormSlotsLeft(s))
 		return lab.Want(len(left) == 0, "\n%s", strings.Join(left, "\n"))
 	}); err != nil {
 		t.Error(err)
 	}
 	stormExpectSignalled(group)
+	var gotPast int
 	for _, app := range apps {
-		if fewest := s.fewestServing(app.name); app.surges && fewest < app.replicas {
+		stormExpectOneAtATime(s, app, slices.DeleteFunc(slices.Clone(rolled), func(n *lab.Node) bool { return slices.Contains(spot, n) }))
+		gotPast += kubectl.gotPast(app.name)
+		if fewest := s.fewestServing(app.name); app.surges && fewest < app.replicas-kubectl.gotPast(app.name) {
 			t.Errorf("%s was down to %d serving pods, from %d:\n%s", app.name, fewest, app.replicas, stormStory(s, app.name, noticed))
 		}
 	}
+	t.Logf("%d pods left kubectl's nodes while the webhook could not answer", gotPast)
 	t.Log(stormReport(group, spot, started, noticed, ended))
 }
 
@@ -109,6 +124,7 @@ func stormExpectSignalled(g *stormGroup) {
 	for _, node := range g.departed() {
 		for _, run := range node.Runs() {
 			switch grace := time.Duration(*run.Pod.Spec.TerminationGracePeriodSeconds) * time.Second; {
+			case run.Pod.Labels[lab.AppLabel] == stormDaemon:
 			case run.Signalled.IsZero():
 				g.t.Errorf("%s died with %s, unsignalled", run.Pod.Name, node.Name)
 			case run.Exited.IsZero():
@@ -131,7 +147,7 @@ func stormPodsLeft(s *scene, apps []stormApp) (left []string) {
 	for _, pod := range pods.Items {
 		extra[pod.Labels[lab.AppLabel]]++
 		owner := metav1.GetControllerOf(&pod)
-		if owner == nil || owner.Kind == "Deployment" || surge.IsMarked(&pod) || !workload.IsReady(&pod) {
+		if owner == nil || owner.Kind == "Deployment" || surge.IsMarked(&pod) || otherdrain.ReadStamp(&pod) != nil || !workload.IsReady(&pod) {
 			left = append(left, fmt.Sprintf("%s is %s on %q, with the owner %v and %v", pod.Name, pod.Status.Phase, pod.Spec.NodeName, owner, pod.Annotations))
 		}
 	}

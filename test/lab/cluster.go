@@ -34,6 +34,7 @@ type Options struct {
 	Address string
 	// APIServerFlags and ControllerFlags come last, so they win.
 	APIServerFlags, ControllerFlags []string
+	NoScheduler                     bool
 }
 
 // Cluster is etcd, kube-apiserver, kube-controller-manager and kube-scheduler.
@@ -122,8 +123,10 @@ func (c *Cluster) start(ctx context.Context, options Options) error {
 		"--kubeconfig=" + c.Kubeconfig, "--leader-elect=false", "--secure-port=0",
 		"--kube-api-qps=500", "--kube-api-burst=1000",
 	}
-	if _, err := c.run(ctx, "kube-scheduler", common...); err != nil {
-		return err
+	if !options.NoScheduler {
+		if _, err := c.run(ctx, "kube-scheduler", common...); err != nil {
+			return err
+		}
 	}
 	manager, err := c.run(ctx, "kube-controller-manager", slices.Concat(common, []string{
 		"--controllers=" + controllers, "--root-ca-file=" + c.path("tls.crt"),

@@ -41,6 +41,7 @@ type Webhook struct {
 	cluster     *Cluster
 	address     string
 	certificate []byte
+	start       func() error
 }
 
 // StartWebhook waits until the API server's calls reach it.
@@ -87,16 +88,25 @@ func (w *Webhook) launch(ctx context.Context, pod *corev1.PodSpec, options Webho
 		c.WriteKubeconfig(file+".kubeconfig", token.Status.Token)); err != nil {
 		return err
 	}
-	cmd, err := Command(c.Dir, slices.Concat(pod.Containers[0].Args, []string{
-		"--kubeconfig=" + file + ".kubeconfig", "--listen=" + address, "--metrics-listen=" + metrics,
-		"--tls-secret=", "--tls-cert-file=" + file + ".crt", "--tls-key-file=" + file + ".key",
-	}, options.Flags)...)
-	if err != nil {
+	w.start = func() error {
+		cmd, err := Command(c.Dir, slices.Concat(pod.Containers[0].Args, []string{
+			"--kubeconfig=" + file + ".kubeconfig", "--listen=" + address, "--metrics-listen=" + metrics,
+			"--tls-secret=", "--tls-cert-file=" + file + ".crt", "--tls-key-file=" + file + ".key",
+		}, options.Flags)...)
+		if err != nil {
+			return err
+		}
+		cmd.Path = cmp.Or(options.Binary, cmd.Path)
+		w.Process, err = c.StartProcess(cmd, file+".log")
 		return err
 	}
-	cmd.Path = cmp.Or(options.Binary, cmd.Path)
-	w.Process, err = c.StartProcess(cmd, file+".log")
-	return err
+	return w.start()
+}
+
+// Restart is kill -9, and a new process at the same address.
+func (w *Webhook) Restart() error {
+	w.Kill()
+	return w.start()
 }
 
 // ClientConfig leads the API server to one of its routes.

@@ -25,7 +25,7 @@ import (
 )
 
 func newBenchCommand() *cobra.Command {
-	rows := []string{bench.Short, bench.Others, bench.Webhook, bench.Surge, bench.Cordon, bench.Drain, bench.Budget, bench.Steady}
+	rows := []string{bench.Short, bench.Roll, bench.Others, bench.Webhook, bench.Surge, bench.Cordon, bench.Drain, bench.Budget, bench.Steady}
 	options := bench.Options{Progress: os.Stderr}
 	var isolated bool
 	cmd := &cobra.Command{

@@ -100,7 +100,8 @@ func (r *Roll) Start(ctx context.Context, answerTimeout time.Duration) error {
 	if len(nodes) == 0 {
 		return nil
 	}
-	if err := r.checkUnchanged(ctx, nodes); err != nil {
+	nodes, err := r.readAgain(ctx, nodes)
+	if err != nil {
 		return fmt.Errorf("nothing was started, because %w", err)
 	}
 	if !r.Joined {
@@ -111,7 +112,7 @@ func (r *Roll) Start(ctx context.Context, answerTimeout time.Duration) error {
 			return fmt.Errorf("nothing was started, because the roll's Lease cannot be created in the namespace %s: %w", r.namespace, err)
 		}
 	}
-	err := each(nodes, func(n *corev1.Node) error {
+	err = each(nodes, func(n *corev1.Node) error {
 		_, err := request.Submit(ctx, node.New(r.api, n.Name), n, r.Request, answerTimeout)
 		return err
 	})
@@ -135,22 +136,21 @@ func (r *Roll) withdraw(ctx context.Context, nodes []*corev1.Node) error {
 	})
 }
 
-// checkUnchanged keeps a roll from starting on some nodes only. The question may have been open for hours.
-func (r *Roll) checkUnchanged(ctx context.Context, shown []*corev1.Node) error {
+// readAgain keeps a roll from starting on some nodes only. The question may have been open for hours.
+func (r *Roll) readAgain(ctx context.Context, shown []*corev1.Node) (current []*corev1.Node, _ error) {
 	nodes, err := listNodes(ctx, r.api, labels.Everything())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, before := range shown {
-		now := byName(nodes, before.Name)
-		if now == nil {
-			continue
-		}
-		if err := cmp.Or(r.Obstacle(now), request.CheckUnchanged(before, now)); err != nil {
-			return fmt.Errorf("%s has changed since it was shown: %w", before.Name, err)
+		if now := byName(nodes, before.Name); now != nil {
+			if err := cmp.Or(r.Obstacle(now), request.CheckUnchanged(before, now)); err != nil {
+				return nil, fmt.Errorf("%s has changed since it was shown: %w", before.Name, err)
+			}
+			current = append(current, now)
 		}
 	}
-	return nil
+	return current, nil
 }
 
 // group is the one by which the node's agent goes.

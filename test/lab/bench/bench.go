@@ -21,6 +21,7 @@ import (
 // The groups of rows.
 const (
 	Short   = "short"
+	Roll    = "roll"
 	Others  = "others"
 	Webhook = "webhook"
 	Surge   = "surge"
@@ -76,6 +77,9 @@ func Run(ctx context.Context, options Options) (*Table, error) {
 	if r.wants(Short) {
 		failures = append(failures, r.short(ctx))
 	}
+	if r.wants(Roll) {
+		failures = append(failures, blame(ours, Roll, r.roll(ctx)))
+	}
 	if r.wants(Others) {
 		failures = append(failures, r.others(ctx))
 	}
@@ -104,6 +108,9 @@ func Run(ctx context.Context, options Options) (*Table, error) {
 		if r.wants(Budget) {
 			waiting = append(waiting, func() error { return r.budget(ctx, c) })
 		}
+	}
+	if r.wants(Drain) {
+		failures = append(failures, blame(bare, Drain, r.bareEvictions(ctx, r.Pods[0])))
 	}
 	var background sync.WaitGroup
 	waited := make([]error, len(waiting))

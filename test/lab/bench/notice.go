@@ -166,11 +166,9 @@ func (r *run) drainOnce(ctx context.Context, d drainer, pods int, protected bool
 	requests, err := requestsSince(node, given)
 	o.requests = len(requests)
 	process.Kill()
-	// The kubelet's work on these pods must not weigh on the next trial.
-	err = errors.Join(err, lab.Wait(ctx, lab.Patience, "the signalled pods to go", func() error {
-		left, err := r.cluster.Client.CoreV1().Pods(node.Name).List(ctx, metav1.ListOptions{Limit: 1})
-		return errors.Join(err, lab.Want(err != nil || o.signalled < pods || len(left.Items) == 0, "some are left"))
-	}))
+	if o.signalled == pods {
+		err = errors.Join(err, r.waitEmpty(ctx, node))
+	}
 	return o, errors.Join(err, lab.Want(o.requests > 0, "it made no request. Its log ends:\n%s", lab.Tail(process.Logs(), 15)))
 }
 

@@ -19,6 +19,7 @@ const (
 	// kubectlWithOurs has the agent and the webhook, and without has another tool alone.
 	kubectlWithOurs = "kubectl drain with nodesteward"
 	without         = "Without nodesteward"
+	bare            = "A bare client"
 	cadvisor        = "cAdvisor"
 	cadvisorTuned   = "cAdvisor, tuned"
 )
@@ -30,6 +31,7 @@ const (
 	shortSingle measure = iota
 	shortSingleBudget
 	shortThreeBudget
+	shortInRoll
 	shortUnderOthers
 	handoverTime
 	evictionTime
@@ -52,6 +54,7 @@ func (m measure) String() string {
 	return [...]string{
 		"Time below the replica count: 1 replica", "Time below the replica count: 1 replica, `minAvailable: 1`",
 		"Time below the replica count: 3 replicas, `minAvailable: 2`",
+		"Time below the replica count: a roll of a full pool of 3",
 		"Time below the replica count, and nodes bought", "Replacement ready to the old pod's SIGTERM, at the slowest",
 		"An eviction that the webhook allows: median", "Evictions at once, all put off: the slowest answer", "The webhook's resident memory",
 		"Notice to the last surge patch", "API requests a pod in that surge", "Peak resident memory in that surge",
@@ -108,7 +111,7 @@ func (t *Table) Markdown() string {
 	if len(rows) == 0 {
 		return ""
 	}
-	columns := slices.DeleteFunc([]string{ours, nth, nthTuned, kubectl, kubectlWithOurs, without, cadvisor, cadvisorTuned}, func(column string) bool {
+	columns := slices.DeleteFunc([]string{ours, nth, nthTuned, kubectl, kubectlWithOurs, without, bare, cadvisor, cadvisorTuned}, func(column string) bool {
 		return !slices.ContainsFunc(rows, func(r row) bool { return t.cells[r][column] != "" })
 	})
 	text := "| Work | " + strings.Join(columns, " | ") + " |\n|---|" + strings.Repeat("--:|", len(columns)) + "\n"
