@@ -39,8 +39,8 @@ func (a *agent) setUpUnhealthy(api *kube.Client) {
 		widespread.Set(0)
 		if count := source.Group; count.Widespread() {
 			if widespread.Set(1); !before.Widespread() {
-				a.event(corev1.EventTypeWarning, "GroupUnhealthy",
-					fmt.Sprintf("%d of %d nodes of the group are unhealthy, so the agent leaves this one alone", count.Unhealthy, count.Nodes))
+				a.event(corev1.EventTypeWarning, "GroupUnhealthy", fmt.Sprintf(
+					"%d of %d nodes of the group are unhealthy, so the agent leaves this one alone", count.Unhealthy, count.Nodes))
 			}
 		}
 		return again

@@ -39,9 +39,10 @@ type run struct {
 
 func (c *Controller) newRun(ctx context.Context, key runKey) *run {
 	return &run{
-		runKey: key, clock: &c.clock, policy: c.Policy, beforeStopTimeout: c.BeforeStopTimeout, launchFirst: c.LaunchFirst && c.Launcher != nil,
-		rules: eviction.Rules{Plan: key.Plan, Self: c.Self, Promised: c.Promises.Promised},
-		store: &c.store, reporter: c.Reporter, log: c.Log,
+		runKey: key, clock: &c.clock, policy: c.Policy, beforeStopTimeout: c.BeforeStopTimeout,
+		launchFirst: c.LaunchFirst && c.Launcher != nil,
+		rules:       eviction.Rules{Plan: key.Plan, Self: c.Self, Promised: c.Promises.Promised},
+		store:       &c.store, reporter: c.Reporter, log: c.Log,
 		cancelled: ctx.Err, results: map[departure.Step]func() error{},
 	}
 }

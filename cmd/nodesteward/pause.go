@@ -158,7 +158,8 @@ func newResumeCommand() *cobra.Command {
 				}
 				return o.print(cmd.OutOrStdout(), pauseResult{Lifted: lifted}, text)
 			}
-			return o.print(cmd.OutOrStdout(), pauseResult{}, "There was no pause in the namespace "+o.namespace+", and no group was halted.")
+			return o.print(cmd.OutOrStdout(), pauseResult{},
+				"There was no pause in the namespace "+o.namespace+", and no group was halted.")
 		},
 	}
 	o.addTo(cmd)

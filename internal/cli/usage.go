@@ -86,7 +86,8 @@ func IgnoreEnv(flags *pflag.FlagSet, names ...string) {
 func ApplyEnv(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		text, ok := os.LookupEnv(envName(f.Name))
-		if !ok || f.Annotations[noVariable] != nil || f.Changed || err != nil || (strings.TrimSpace(text) == "" && f.Value.Type() != "string") {
+		blank := strings.TrimSpace(text) == "" && f.Value.Type() != "string"
+		if !ok || blank || f.Annotations[noVariable] != nil || f.Changed || err != nil {
 			return
 		}
 		if cause := f.Value.Set(text); cause != nil {

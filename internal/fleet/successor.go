@@ -67,6 +67,7 @@ func (l listing) waitsFor(n newNode) bool {
 	}
 	paired, used := pairs.Slots[n.uid]
 	return slices.ContainsFunc(l.slots, func(slot *lease) bool {
-		return successorOf(slot).Node == n.name || isHandedOver(slot) && !successorOf(slot).Reboot && n.succeeds(slot) && (!used || slot.UID == paired)
+		successor := successorOf(slot)
+		return successor.Node == n.name || isHandedOver(slot) && !successor.Reboot && n.succeeds(slot) && (!used || slot.UID == paired)
 	})
 }

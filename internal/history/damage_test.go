@@ -11,13 +11,13 @@ import (
 func TestDamageOfAWorkload(t *testing.T) {
 	start := time.Date(2027, 1, 4, 9, 0, 0, 0, time.UTC)
 	// down is a pod that was evicted, and whose replacement was ready, after so many seconds. 0 means never.
-	down := func(replicas int, left, back time.Duration) Pod {
+	down := func(replicas, left, back int) Pod {
 		p := Pod{
 			Namespace: "shop", Name: "web-a", Workload: Workload{Kind: "Deployment", Name: "web"}, Selector: "hash=a",
-			How: Evicted, Signalled: start.Add(left * time.Second), Replicas: replicas,
+			How: Evicted, Signalled: start.Add(time.Duration(left) * time.Second), Replicas: replicas,
 		}
 		if back > 0 {
-			p.Replacement.Ready = start.Add(back * time.Second)
+			p.Replacement.Ready = start.Add(time.Duration(back) * time.Second)
 		}
 		return p
 	}

@@ -43,7 +43,9 @@ func (g *Gate) missing(n *corev1.Node, templates *templates) []Missing {
 	pods, _ := g.host.Node.Pods()
 	// The Node's own age excuses a container that started before the clock was set.
 	before := departure.Earliest(g.host.Booted, n.CreationTimestamp.Time)
-	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !g.host.Booted.IsZero() && ranOnlyBefore(pod, before) })
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
+		return !g.host.Booted.IsZero() && ranOnlyBefore(pod, before)
+	})
 	for _, set := range g.config.DaemonSets {
 		if why := whyWait(set, templates.get, n, pods); why != "" {
 			all = append(all, Missing{"DaemonSet " + set.String(), why})

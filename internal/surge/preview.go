@@ -35,7 +35,8 @@ func Preview(ctx context.Context, api API, pods []*corev1.Pod, plan departure.Pl
 		if err != nil {
 			return err
 		}
-		return cmp.Or(checkWorkload(ref, &spec, plan), checkClaims(ctx, api, pod), TooLate(workload.StartTime(pod), spec.MinReady, latest, now))
+		return cmp.Or(checkWorkload(ref, &spec, plan), checkClaims(ctx, api, pod),
+			TooLate(workload.StartTime(pod), spec.MinReady, latest, now))
 	}
 	return func(pod *corev1.Pod, latest time.Time) (bool, string) {
 		if err := check(pod, latest); err != nil {

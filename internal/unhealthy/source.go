@@ -82,7 +82,8 @@ func (s *Source) lasting(n *corev1.Node, now time.Time) (notices []departure.Not
 			next = departure.Earliest(next, due)
 		} else if !slices.ContainsFunc(notices, func(n departure.Notice) bool { return n.ID == id }) {
 			notices = append(notices, departure.Notice{
-				Source: departure.Unhealthy, ID: id, Kind: id + "=" + string(has.Status), Detail: fmt.Sprintf("%.200s", has.Reason), At: due,
+				Source: departure.Unhealthy, ID: id, Kind: id + "=" + string(has.Status),
+				Detail: fmt.Sprintf("%.200s", has.Reason), At: due,
 			})
 		}
 	}

@@ -173,7 +173,7 @@ func TestContainersOfTheWholeCluster(t *testing.T) {
 	}
 	s.eventually("one row for each workload, worst first", func() error {
 		rows, _ := summarize()
-		want := []string{"DaemonSet cart  1/2 gc-dominated", "Deployment search  2/2 throttled", "Job report-1  1/1 throttled", "Pod alone  1/1 throttled"}
+		want := []string{"DaemonSet cart  1/2 gc-dominated", "Deployment search  2/2 throttled", "Job report-29979360  1/1 throttled", "Pod alone  1/1 throttled"}
 		return lab.Want(slices.Equal(rows, want), "got %q", rows)
 	})
 
@@ -233,7 +233,7 @@ func (s *scene) containersCronJob(name string, options ...lab.PodOption) {
 	must(s.t, err)
 	owner := metav1.NewControllerRef(cron, batchv1.SchemeGroupVersion.WithKind("CronJob"))
 	_, err = s.Client.BatchV1().Jobs(s.namespace).Create(s.ctx, &batchv1.Job{
-		ObjectMeta: metav1.ObjectMeta{Name: name + "-1", OwnerReferences: []metav1.OwnerReference{*owner}}, Spec: spec,
+		ObjectMeta: metav1.ObjectMeta{Name: name + "-29979360", OwnerReferences: []metav1.OwnerReference{*owner}}, Spec: spec,
 	}, metav1.CreateOptions{})
 	must(s.t, err)
 }

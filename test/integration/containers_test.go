@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -155,12 +156,14 @@ func TestContainersWrongUsage(t *testing.T) {
 		"top --by=instance-type":             "needs --cluster",
 		"top --trim":                         "needs --cluster or -o yaml",
 		"top --cluster --all":                "one of them",
-		"top shop/cart":                      "a namespace goes after -n",
+		"top a/b/c/d":                        "NAMESPACE/KIND/NAME",
 		"top -l a=(":                         "--selector",
 		"top --cluster":                      "no cluster is configured",
 		"top --cgroup-root=":                 "such as /sys/fs/cgroup",
 	} {
-		result, err := lab.Exec(t.Context(), nil, strings.Fields(args)...)
+		ctx, cancel := context.WithTimeout(t.Context(), lab.Patience) // usage that is taken for right runs for ever
+		result, err := lab.Exec(ctx, nil, strings.Fields(args)...)
+		cancel()
 		if err != nil || result.Code != 2 || !strings.Contains(result.Stderr, cause) || strings.Count(result.Stderr, "\n") != 1 {
 			t.Errorf("%s: want one line with %q; got %s, %v", args, cause, result, err)
 		}

@@ -157,7 +157,28 @@ func doctorCases() map[string]doctorCase {
 			s.deployOnVolume("zonal", corev1.LabelTopologyZone, "us-east-1a")
 			return func() []string {
 				s.deployOnVolume("local", corev1.LabelHostname, "prefer")
-				return []string{"local-volume serious Deployment volumes/local"}
+				s.deployOnVolume("stranded", corev1.LabelTopologyZone, "us-east-1b")
+				return []string{"local-volume serious Deployment volumes/local", "volume-zone warning Deployment volumes/stranded"}
+			}
+		},
+		"start": func(s doctorSite) func() []string {
+			s.serve(lab.Deployment("web", 1, doctorProbe(5), lab.Annotation("nodesteward.dev/surge", "yes")))
+			return func() []string {
+				s.serve(lab.Deployment("slow", 1, doctorProbe(300)))
+				s.serve(lab.Deployment("blind", 1, lab.Annotation("nodesteward.dev/surge", "maybe")))
+				return []string{
+					"slow-start warning Deployment start/slow", "no-readiness-probe warning Deployment start/blind",
+					"annotation-value warning Deployment start/blind",
+				}
+			}
+		},
+		"launch": func(s doctorSite) func() []string {
+			return func() []string {
+				agent := s.agents["label"]
+				agent.Options.AWS = asgGroup(s.scene, agent.Node).URL // which is at its maximum size
+				agent.Options.Flags = append(agent.Options.Flags, "--on-expiry=replace")
+				s.must(agent.Restart(s.Context()))
+				return []string{"launch-first warning Node label"}
 			}
 		},
 		"targets": func(s doctorSite) func() []string {

@@ -148,13 +148,27 @@ spec: {targetType: ip, serviceRef: {name: %[2]s, port: 80}}
 // deployWebhook runs the simulated pods "hook" behind a Service. It is headless, so the API server has nothing to dial.
 func (s doctorSite) deployWebhook() admissionv1.WebhookClientConfig {
 	s.Helper()
-	s.deploy(lab.Deployment("hook", 2))
+	s.serve(lab.Deployment("hook", 2, doctorProbe(0)))
+	return admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: s.namespace, Name: "hook"}}
+}
+
+// serve runs a Deployment behind a headless Service.
+func (s doctorSite) serve(deployment *appsv1.Deployment) {
+	s.Helper()
+	s.deploy(deployment)
 	_, err := s.cluster.Client.CoreV1().Services(s.namespace).Create(s.Context(), &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: "hook"},
-		Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: map[string]string{lab.AppLabel: "hook"}},
+		ObjectMeta: metav1.ObjectMeta{Name: deployment.Name},
+		Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: map[string]string{lab.AppLabel: deployment.Name}},
 	}, metav1.CreateOptions{})
 	s.must(err)
-	return admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: s.namespace, Name: "hook"}}
+}
+
+func doctorProbe(delaySeconds int32) lab.PodOption {
+	return func(pod *corev1.PodTemplateSpec) {
+		pod.Spec.Containers[0].ReadinessProbe = &corev1.Probe{
+			InitialDelaySeconds: delaySeconds, ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"true"}}},
+		}
+	}
 }
 
 // gate puts a fail-closed webhook before the creation of one app's pods in this namespace.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -26,6 +27,7 @@ import (
 // doctorRig is a private cluster: doctor reads all of one, so it cannot share.
 type doctorRig struct {
 	*testing.T
+	scene   *scene
 	cluster *lab.Cluster
 	agents  map[string]*lab.Agent
 	webhook *lab.Webhook
@@ -37,12 +39,12 @@ type doctorRig struct {
 func newDoctorRig(t *testing.T) *doctorRig {
 	s := newPrivateScene(t, lab.Options{})
 	cluster := s.Cluster
-	r := &doctorRig{T: t, cluster: cluster, agents: map[string]*lab.Agent{}, webhook: s.evictionWebhook()}
+	r := &doctorRig{T: t, scene: s, cluster: cluster, agents: map[string]*lab.Agent{}, webhook: s.evictionWebhook()}
 	r.aws = httptest.NewServer(http.HandlerFunc(r.serveGroups))
 	t.Cleanup(r.aws.Close)
 
 	for _, mode := range []string{"prefer", "label", "enforce"} {
-		node, err := cluster.AddNode(t.Context(), mode, lab.NodeLabel("agent", "yes"))
+		node, err := cluster.AddNode(t.Context(), mode, lab.NodeLabel("agent", "yes"), lab.NodeLabel(corev1.LabelTopologyZone, "us-east-1a"))
 		r.must(err)
 		node.IMDS.SetLifeCycle("spot")
 		// It has less left than the longest request, so enforce keeps pods off it.

@@ -70,6 +70,7 @@ func TestHistoryExplainsAPodWhenNodeAgentAndEventsAreGone(t *testing.T) {
 	s.deployment("held", 1, here, lab.Grace(20*time.Second))
 	s.deployment("web", 2, here, lab.Grace(2*time.Second))
 	s.budget("held", 1)
+	s.budget("web", 1)
 	s.pod("job", lab.OnNode(node), lab.Grace(2*time.Second), lab.Label(lifespan.DefaultRequestLabel, "3"))
 	chat := notifyListen(t)
 	// The linger keeps the drain from finishing.
@@ -77,7 +78,8 @@ func TestHistoryExplainsAPodWhenNodeAgentAndEventsAreGone(t *testing.T) {
 	slow, held := node.Run("slow").Pod.Name, node.Run("held").Pod.Name
 
 	spotNotice(node, 45*time.Second)
-	if text := chat.wait(s, 2)[1].text; !containsAll(text, "/slow (grace cut from 600s to ", "/held (budget overridden)", "/job (lifespan promise broken)") || strings.Contains(text, "/web") {
+	if text := chat.wait(s, 2)[1].text; !containsAll(text, "/slow (had no ready pod for ", "grace cut from 600s to ", "/held (", "budget overridden)",
+		"/job (is lost, since it had no controller, lifespan promise broken)") || strings.Contains(text, "/web") {
 		t.Errorf("the chat message is %q", text)
 	}
 	s.waitWorkloadEvent("Deployment", s.getDeployment("slow"), "Warning", node.Name, "spot interruption", slow, "grace cut from 600s")
@@ -143,7 +145,7 @@ func TestHistoryOfADrainThatOutlivesItsAgentAndItsNode(t *testing.T) {
 	must(t, agent.Restart(s.ctx))
 	must(t, s.Client.PolicyV1().PodDisruptionBudgets(s.namespace).Delete(s.ctx, "db", metav1.DeleteOptions{}))
 	s.waitHistory("--pod db-0", "was evicted", "Its replacement db-0 was ready", "StatefulSet "+s.namespace+"/db", "Drain finished")
-	s.waitWorkloadEvent("StatefulSet", set, "Normal", "db-0")
+	s.waitWorkloadEvent("StatefulSet", set, "Warning", "db-0", "had no ready pod")
 	s.waitWorkloadEvent("Deployment", s.getDeployment("web"), "Normal")
 
 	node.StopKubelet()

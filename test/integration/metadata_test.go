@@ -175,7 +175,7 @@ func TestMetadataNodeIsFoundByItsNameAlone(t *testing.T) {
 func TestMetadataOfAnotherInstanceIsRefused(t *testing.T) {
 	s := newScene(t)
 	const other = "i-0fedcba9876543210"
-	node := s.node("a", func(n *corev1.Node) { n.Spec.ProviderID = "aws:///eu-west-1a/" + other })
+	node := s.node("a", func(n *corev1.Node) { n.Spec.ProviderID = "aws:///eu-west-1b/" + other })
 	s.pod("app")
 	spotNotice(node, 2*time.Minute)
 	agent := s.agentWith(node, lab.AgentOptions{})

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodesteward/nodesteward/test/lab"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func (s *scene) waitSlots(want int) {
@@ -27,7 +28,9 @@ func TestRollSlotIsFreedWhenSpotTakesItsNode(t *testing.T) {
 	s.waitEvent(node, "PodBlocked", "held")
 	s.waitSlots(1)
 
-	spotNotice(node, 40*time.Second)
+	spotNotice(node, 2*time.Minute)
+	s.waitEvent(node, "DeparturePlanned", "caused by spot")
+	must(t, s.Client.PolicyV1().PodDisruptionBudgets(s.namespace).Delete(s.ctx, "held", metav1.DeleteOptions{}))
 	s.waitNodeDeleted(node)
 	if slots := fleetSlots(s); len(slots) > 0 {
 		t.Errorf("the Node is gone, and has left %v", slots)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -209,7 +210,10 @@ func TestRollIsCancelled(t *testing.T) {
 		}
 	}
 	requestWaitExit(s, command, 1, "Rebooted 0 of 3 nodes", "withdrawn", "To roll only the rest: nodesteward roll --reboot "+s.nodes[0].Name)
-	s.expect(0, []string{"roll", p.selector(), "--cancel"}, "No roll is under way")
+	// Its exit code depends on whether another scene is rolling.
+	if again := s.exec("roll", p.selector(), "--cancel"); !strings.Contains(again.Stdout, "No roll is under way") {
+		t.Error(again)
+	}
 	s.expect(1, []string{"roll", p.selector(), "--reboot", "--yes", "--join"}, "no roll is under way")
 	// Once a roll has replaced its last node, the names and labels that it was started with may match nothing.
 	s.expect(1, []string{"roll", "replaced", "--replace", "--join"}, "no roll is under way", "history")

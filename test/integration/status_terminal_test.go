@@ -175,7 +175,7 @@ func TestStatusAndDoctorFitATerminalOn300Nodes(t *testing.T) {
 		t.Errorf("doctor's JSON has %d findings and %d faults", len(report.Findings), len(report.Faults))
 	}
 
-	watch := startOnTerminal(s, "status", "--watch")
+	watch := startOnTerminal(s, "status", "--watch", "-n", s.namespace)
 	watch.waitShown(s, "300 nodes", "NotReady")
 	must(t, fleet.SetPause(s.ctx, s.Client.CoordinationV1().Leases(s.namespace), fleet.Pause{Reason: "incident 7"}))
 	must(t, s.Client.CoreV1().Nodes().Delete(s.ctx, eksName(down), metav1.DeleteOptions{}))
@@ -202,7 +202,7 @@ func TestStatusWatchPrintsChangesWithoutATerminal(t *testing.T) {
 	s.pod("held")
 	s.budget("held", 1)
 	s.agent(node)
-	cmd, err := lab.Command(t.TempDir(), "status", "-w", "-l", sceneLabel+"="+s.namespace, "--kubeconfig", s.Kubeconfig)
+	cmd, err := lab.Command(t.TempDir(), "status", "-w", "-n", s.namespace, "-l", sceneLabel+"="+s.namespace, "--kubeconfig", s.Kubeconfig)
 	must(t, err)
 	watch, err := lab.StartProcess(cmd, filepath.Join(cmd.Dir, "log"))
 	must(t, err)

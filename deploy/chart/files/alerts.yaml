@@ -152,7 +152,7 @@ groups:
         expr: |
           sum by (job, node) (increase(nodesteward_launches_total{result=~"failed|removed"}[30m])) > 0
           unless on (job, node)
-          nodesteward_departure_active{action="replace"} == 1
+          nodesteward_departure_active{action=~"replace|retire"} == 1
         labels:
           severity: warning
         annotations:

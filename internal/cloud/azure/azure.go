@@ -35,7 +35,9 @@ type Config struct {
 
 // New returns the provider. It makes no call.
 func New(config Config, node cloud.Node) *cloud.Provider {
-	provider := &cloud.Provider{Machine: &cloud.Machine{Node: node}, Terms: terms, ShutdownLimit: shutdownLimit, SpotNotice: 30 * time.Second}
+	provider := &cloud.Provider{
+		Machine: &cloud.Machine{Node: node}, Terms: terms, ShutdownLimit: shutdownLimit, SpotNotice: 30 * time.Second,
+	}
 	if config.MetadataURL == "" {
 		return provider
 	}

@@ -8,7 +8,8 @@ import (
 // terminatedFirst passes on what the agents have heard from their groups.
 func terminatedFirst(s *snapshot) (found []Finding) {
 	for _, n := range s.nodes {
-		if order := request.OrderOf(n, departure.Replace); order.First == request.TerminateFirst && order.Because != departure.LaunchFirstOff {
+		order := request.OrderOf(n, departure.Replace)
+		if order.First == request.TerminateFirst && order.Because != departure.LaunchFirstOff {
 			found = append(found, Finding{
 				Severity: Warning, Object: objectOf("Node", n),
 				Problem: "would be terminated before its replacement is launched, because " + order.Because,

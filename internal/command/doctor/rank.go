@@ -11,7 +11,8 @@ var byHarm = []string{
 	"agent-missing", "agent-faults", "startup-no-agent", "startup-daemonset", "autoscaler-taint",
 	"webhook-down", "webhook-covers-itself", "image-pull", "create-fails", "local-volume", "no-controller", "rollout-stalled",
 	"budget-closed", "budget-overlap",
-	"pinned", "volume-zone", "single-replica", "slow-start", "job-fails", "no-readiness-probe", "eviction-webhook", "same-node", "local-data",
+	"pinned", "volume-zone", "single-replica", "slow-start", "job-fails",
+	"no-readiness-probe", "eviction-webhook", "same-node", "local-data",
 }
 
 func harmOf(check string) int {

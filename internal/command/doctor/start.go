@@ -109,8 +109,9 @@ func unprobedServices(s *snapshot) (found []Finding) {
 		if served[pods[0]] && pods[0].unprobed && s.templates[workload].minReady == 0 {
 			found = append(found, Finding{
 				Severity: Warning, Object: workload, pods: pods,
-				Problem: "runs on one node and has no readiness probe, so a surge evicts it as soon as its replacement runs, serving or not",
-				Remedy:  "Give it a readinessProbe, or set minReadySeconds to the time that it needs.",
+				Problem: "runs on one node and has no readiness probe, " +
+					"so a surge evicts it as soon as its replacement runs, serving or not",
+				Remedy: "Give it a readinessProbe, or set minReadySeconds to the time that it needs.",
 			})
 		}
 	}

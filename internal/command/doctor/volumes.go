@@ -43,8 +43,9 @@ func localVolumes(s *snapshot) []Finding {
 	return s.perWorkload(func(p *pod) bool { return len(local(p)) > 0 }, func(pods []*pod) Finding {
 		return Finding{
 			Severity: Serious,
-			Problem:  "uses a PersistentVolume that exists on one node only (" + volumeNames(pods, local) + "), so it cannot start elsewhere",
-			Remedy:   "Move it to network storage, or have something delete the claim when its node is gone.",
+			Problem: "uses a PersistentVolume that exists on one node only (" + volumeNames(pods, local) +
+				"), so it cannot start elsewhere",
+			Remedy: "Move it to network storage, or have something delete the claim when its node is gone.",
 		}
 	})
 }
@@ -62,7 +63,9 @@ func strandedVolumes(s *snapshot) []Finding {
 				selector := nodeaffinity.NewLazyErrorNodeSelector(v.Spec.NodeAffinity.Required)
 				inReach[string(key)] = filter(s.nodes, func(n *corev1.Node) bool { matches, _ := selector.Match(n); return matches })
 			}
-			return !slices.ContainsFunc(inReach[string(key)], func(n *corev1.Node) bool { return n.Name != p.node && p.placement.admits(n) })
+			return !slices.ContainsFunc(inReach[string(key)], func(n *corev1.Node) bool {
+				return n.Name != p.node && p.placement.admits(n)
+			})
 		})
 	}
 	return s.perWorkload(func(p *pod) bool { return len(stranded(p)) > 0 }, func(pods []*pod) Finding {

@@ -54,7 +54,8 @@ func (r *Result) Print(w io.Writer) error {
 func (r *Result) printNoMatch(p page) {
 	q := r.query
 	var about []string
-	for _, part := range [][2]string{{"pod", q.Pod.String()}, {"workload", q.Workload.String()}, {"namespace", q.Namespace}, {"node", q.Node}} {
+	asked := [][2]string{{"pod", q.Pod.String()}, {"workload", q.Workload.String()}, {"namespace", q.Namespace}, {"node", q.Node}}
+	for _, part := range asked {
 		if part[1] != "" {
 			about = append(about, part[0]+" "+part[1])
 		}

@@ -40,7 +40,9 @@ func (r *Result) printTimelines(p page) {
 }
 
 func (d Departure) printPod(p page, pod *history.Pod, now time.Time) {
-	for _, sentence := range []string{d.whyItStopped(pod), graceSentence(pod), jobSentence(pod), d.replacementSentence(pod), d.unfinishedSentence(now)} {
+	for _, sentence := range []string{
+		d.whyItStopped(pod), graceSentence(pod), jobSentence(pod), d.replacementSentence(pod), d.unfinishedSentence(now),
+	} {
 		if sentence != "" {
 			p.line("%s", sentence)
 		}

@@ -65,7 +65,9 @@ func (r references) addSpec(spec *corev1.PodSpec) {
 func (r references) addPod(pod *corev1.Pod) {
 	r.addSpec(&pod.Spec)
 	asked, status := imagesOf(&pod.Spec), &pod.Status
-	for _, statuses := range [][]corev1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses} {
+	for _, statuses := range [][]corev1.ContainerStatus{
+		status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses,
+	} {
 		for i := range statuses {
 			r.add(statuses[i].Image)
 			// A node that has one image under several names reports any of them, so the pod's own repository gets the digest too.

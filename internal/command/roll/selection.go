@@ -75,7 +75,8 @@ func (s Selection) pick(all []*corev1.Node) (nodes []*corev1.Node, missing []str
 }
 
 func byName(sorted []*corev1.Node, name string) *corev1.Node {
-	if i, found := slices.BinarySearchFunc(sorted, name, func(n *corev1.Node, name string) int { return strings.Compare(n.Name, name) }); found {
+	i, found := slices.BinarySearchFunc(sorted, name, func(n *corev1.Node, name string) int { return strings.Compare(n.Name, name) })
+	if found {
 		return sorted[i]
 	}
 	return nil

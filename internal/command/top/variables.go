@@ -56,7 +56,8 @@ func (e *specEdit) variables(container *corev1.Container, s cgroup.Suggestion) (
 			return slices.ContainsFunc(options, func(option string) bool { return optionName(option) == optionName(old) })
 		})
 		sizes := gcthreads.ParseHeap(options)
-		settings, heap = append(settings, javaOptions+"="+strings.Join(append(kept, options...), " ")), float64(max(sizes.Initial, sizes.Max))
+		settings = append(settings, javaOptions+"="+strings.Join(append(kept, options...), " "))
+		heap = float64(max(sizes.Initial, sizes.Max))
 	}
 	for _, setting := range settings {
 		if name, value, _ := strings.Cut(setting, "="); variable(container, name).Value != value {
@@ -65,7 +66,7 @@ func (e *specEdit) variables(container *corev1.Container, s cgroup.Suggestion) (
 	}
 	// A value may refer only to the variables before it.
 	position := func(v corev1.EnvVar) uint {
-		return uint(slices.IndexFunc(container.Env, func(old corev1.EnvVar) bool { return old.Name == v.Name })) //nolint:gosec // -1 goes last
+		return uint(slices.IndexFunc(container.Env, func(old corev1.EnvVar) bool { return old.Name == v.Name })) // -1 goes last
 	}
 	slices.SortStableFunc(changed, func(a, b corev1.EnvVar) int { return cmp.Compare(position(a), position(b)) })
 	return changed, heap

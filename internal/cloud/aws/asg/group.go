@@ -97,7 +97,9 @@ func (g *Group) describe(ctx context.Context) (session, member, error) {
 				continue
 			}
 			s.group = aws.ToString(found.AutoScalingGroupName)
-			m := member{state(aws.ToString(found.LifecycleState)), aws.ToBool(found.ProtectedFromScaleIn), aws.ToString(found.AvailabilityZone)}
+			m := member{
+				state(aws.ToString(found.LifecycleState)), aws.ToBool(found.ProtectedFromScaleIn), aws.ToString(found.AvailabilityZone),
+			}
 			g.remember(func() { g.name, g.state = s.group, m.state })
 			return s, m, nil
 		}
