@@ -77,8 +77,8 @@ func (a *adviser) advise() (*Suggestion, string) {
 		a.cutThreads(int(math.Ceil(a.suggestion.LimitCores)))
 		a.step("%s", raise)
 	}
-	// A Guaranteed pod requests its limit.
-	if a.suggestion.LimitCores > a.largestRequest() || a.requestWasCut {
+	a.suggestion.LimitOverNode = a.suggestion.LimitCores > a.largestRequest()
+	if a.suggestion.LimitOverNode || a.requestWasCut {
 		a.step("a request of over %s needs a larger node", amount.Cores(a.largestRequest()))
 	}
 	return new(a.suggestion), strings.Join(a.steps, "; ")

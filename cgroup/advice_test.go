@@ -167,7 +167,8 @@ func TestAdviceSaysWhenTheMachineIsTooSmall(t *testing.T) {
 		s := newScene(t, hostfake.V2)
 		s.sampler.cpus, s.app.Cores, s.spec.Containers[0].RequestCores = 4, test.limit, test.request
 		app := s.run(time.Minute, test.load)
-		if app.Suggestion.RequestCores != test.wantRequest || strings.Contains(app.Remedy, "a larger node") != test.tooSmall {
+		if app.Suggestion.RequestCores != test.wantRequest || strings.Contains(app.Remedy, "a larger node") != test.tooSmall ||
+			app.Suggestion.LimitOverNode != (name == "a limit over the machine") {
 			t.Errorf("%s: got %+v: %s", name, app.Suggestion, app.Remedy)
 		}
 	}

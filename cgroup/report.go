@@ -62,6 +62,8 @@ type Suggestion struct {
 	LimitCores       float64 `json:"limitCores,omitempty"`
 	RequestCores     float64 `json:"requestCores,omitempty"`
 	MemoryLimitBytes float64 `json:"memoryLimitBytes,omitempty"`
+	// LimitOverNode is set if the node could not give LimitCores as a request, which a Guaranteed pod would ask for.
+	LimitOverNode bool `json:"limitOverNode,omitempty"`
 	// MemoryRequestBytes is what the container needs once it has the suggested heap.
 	MemoryRequestBytes float64 `json:"memoryRequestBytes,omitempty"`
 	// HeapUnseen is set if the command line does not size the heap, so that a variable may.

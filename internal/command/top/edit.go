@@ -71,6 +71,12 @@ func (e *specEdit) apply(r Replicas) {
 	if inPod, _ := findContainer(&e.pod.Spec, r.Container); inPod != nil {
 		have = withDefaults(have, inPod.Resources)
 	}
+	guaranteed := e.pod.Status.QOSClass == corev1.PodQOSGuaranteed
+	tooLarge := guaranteed && s.LimitOverNode
+	if tooLarge {
+		e.note(r.Container, "the CPU is left as it is, because a Guaranteed pod requests its limit, and the new one would not fit its node")
+		s.LimitCores, s.RequestCores = 0, 0
+	}
 	podLimit := 0.0
 	if r.SharesPodLimit && s.LimitCores > 0 {
 		podLimit = s.LimitCores
@@ -81,7 +87,6 @@ func (e *specEdit) apply(r Replicas) {
 			s.LimitCores = 0
 		}
 	}
-	guaranteed := e.pod.Status.QOSClass == corev1.PodQOSGuaranteed
 	env, heap := e.variables(container, s)
 	patch := containerPatch{Name: r.Container, Env: env}
 	cpu := change{corev1.ResourceCPU, millicores(s.LimitCores), millicores(s.RequestCores), r.Verdict == cgroup.OK}
@@ -102,7 +107,7 @@ func (e *specEdit) apply(r Replicas) {
 
 	switch {
 	case len(patch.Env)+len(patch.Resources.Limits)+len(patch.Resources.Requests) == 0:
-		if podLimit == 0 {
+		if podLimit == 0 && !tooLarge {
 			e.note(r.Container, "the template has these amounts already, or higher ones")
 		}
 	case init:

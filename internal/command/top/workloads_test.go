@@ -134,6 +134,9 @@ func TestSuggestionsBecomeAPatch(t *testing.T) {
 	}{
 		"guaranteed": {plain, corev1.PodQOSGuaranteed, Replicas{}, cgroup.Suggestion{LimitCores: 0.4, MemoryLimitBytes: 2 << 30},
 			`{containers: [{name: app, resources: {limits: {cpu: 400m, memory: 2Gi}, requests: {cpu: 400m, memory: 2Gi}}}]}`},
+		"guaranteed, and too large for its node": {
+			`{containers: [{name: app, resources: {limits: {cpu: 2}, requests: {cpu: 2}}}]}`, corev1.PodQOSGuaranteed, Replicas{},
+			cgroup.Suggestion{LimitCores: 8, RequestCores: 3.2, LimitOverNode: true}, `{}`},
 		"a request over the limit": {plain, "", Replicas{}, cgroup.Suggestion{RequestCores: 0.2},
 			`{containers: [{name: app, resources: {limits: {cpu: 200m}, requests: {cpu: 200m}}}]}`},
 		"trimmed": {plain, "", Replicas{Verdict: cgroup.OK}, cgroup.Suggestion{LimitCores: 0.03},
