@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"strings"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -43,6 +44,24 @@ func frontOf(s *scene, before func(*http.Request)) string {
 	s.t.Cleanup(server.Close)
 	return server.URL
 }
+
+const scheduledDefinition = `apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: reports.images.example}
+spec:
+  group: images.example
+  scope: Cluster
+  names: {plural: reports, kind: Report}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]
+`
+
+const scheduledObject = `apiVersion: images.example/v1
+kind: Report
+metadata: {name: yearly}
+spec:
+  steps: [{container: {image: "r.example/step:1"}}, {container: {image: "{{inputs.image}}"}}]
+  volumes: [{image: {pullPolicy: Always, reference: "r.example/model:3"}}]
+`
 
 func TestImagesOfTwoClustersAreWholeOrNotPrinted(t *testing.T) {
 	second := newPrivateScene(t, lab.Options{})
@@ -94,13 +113,21 @@ func TestImagesOfTwoClustersAreWholeOrNotPrinted(t *testing.T) {
 		}, metav1.CreateOptions{})
 		must(t, err)
 	}
+	must(t, second.Apply(s.ctx, strings.NewReader(scheduledDefinition), "CustomResourceDefinition"))
+	must(t, lab.Wait(s.ctx, lab.Patience, "the kind to be served", func() error {
+		return second.Apply(s.ctx, strings.NewReader(scheduledObject), "Report")
+	}))
 	var got []string
 	result := s.expect(0, []string{"images", "--kubeconfig", kubeconfig, "--context", "first", "--context", "second", "-o", "json"})
 	must(t, json.Unmarshal([]byte(result.Stdout), &got))
-	for _, want := range []string{"web:1", "db:1", "next:2", "moved:latest", "moved@sha256:aa", "report:0", "report:500"} {
+	for _, want := range []string{"web:1", "db:1", "next:2", "moved:latest", "moved@sha256:aa", "report:0", "report:500", "step:1", "model:3"} {
 		if !slices.Contains(got, "r.example/"+want) {
 			t.Errorf("%s is missing", want)
 		}
+	}
+
+	if strings.Contains(result.Stdout, "inputs") {
+		t.Errorf("it lists a placeholder: %s", result)
 	}
 
 	failMidway.Store(true)

@@ -3,7 +3,6 @@
 package images
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,7 +15,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -61,10 +59,10 @@ func read(ctx context.Context, api *kube.Client) (references, error) {
 	const all = metav1.NamespaceAll
 	r := references{}
 	for _, kind := range []func(context.Context) error{
+		func(ctx context.Context) error { return r.addCustom(ctx, api) },
 		each("CronJobs", api.CronJobs(all).List, func(c *batchv1.CronJob) { r.addSpec(&c.Spec.JobTemplate.Spec.Template.Spec) }),
 		each("Jobs", api.Jobs(all).List, func(j *batchv1.Job) { r.addSpec(&j.Spec.Template.Spec) }),
 		each("Deployments", api.Deployments(all).List, func(d *appsv1.Deployment) { r.addSpec(&d.Spec.Template.Spec) }),
-		func(ctx context.Context) error { return r.addRollouts(ctx, api) },
 		each("ReplicaSets", api.ReplicaSets(all).List, func(s *appsv1.ReplicaSet) { r.addSpec(&s.Spec.Template.Spec) }),
 		each("StatefulSets", api.StatefulSets(all).List, func(s *appsv1.StatefulSet) { r.addSpec(&s.Spec.Template.Spec) }),
 		each("DaemonSets", api.DaemonSets(all).List, func(s *appsv1.DaemonSet) { r.addSpec(&s.Spec.Template.Spec) }),
@@ -95,16 +93,13 @@ func each[L runtime.Object, Item any](kind string, list kube.ListFunc[L], visit 
 	}
 }
 
-// templated is an object with a pod template, as a Rollout and a revision's data are.
-type templated struct {
-	Spec struct{ Template corev1.PodTemplateSpec }
-}
-
 // addRevisions covers the rollbacks of StatefulSets and DaemonSets. Other controllers store other things in such objects.
 func (r references) addRevisions(ctx context.Context, api *kube.Client) error {
 	var unreadable error
 	err := each("ControllerRevisions", api.ControllerRevisions(metav1.NamespaceAll).List, func(revision *appsv1.ControllerRevision) {
-		var data templated
+		var data struct {
+			Spec struct{ Template corev1.PodTemplateSpec }
+		}
 		err := json.Unmarshal(revision.Data.Raw, &data)
 		if owner := metav1.GetControllerOf(revision); err != nil && owner != nil && owner.APIVersion == "apps/v1" {
 			unreadable = fmt.Errorf("read ControllerRevision %s/%s: %w", revision.Namespace, revision.Name, err)
@@ -112,31 +107,4 @@ func (r references) addRevisions(ctx context.Context, api *kube.Client) error {
 		r.addSpec(&data.Spec.Template.Spec)
 	})(ctx)
 	return errors.Join(err, unreadable)
-}
-
-// addRollouts pages by hand, because the pager needs a typed list. Only the first page can say that the cluster has no Argo Rollouts.
-func (r references) addRollouts(ctx context.Context, api *kube.Client) error {
-	for next := ""; ; {
-		var page struct {
-			Metadata metav1.ListMeta
-			Items    []templated
-		}
-		result := api.Core().Get().AbsPath("/apis", kube.RolloutVersion, "rollouts").Param("limit", "500").Param("continue", next).
-			SetHeader("Accept", runtime.ContentTypeJSON).Timeout(kube.CallTimeout).Do(ctx)
-		body, err := result.Raw()
-		if apierrors.IsNotFound(err) && next == "" {
-			return nil
-		} else if err == nil {
-			err = json.Unmarshal(body, &page)
-		}
-		if err != nil {
-			return fmt.Errorf("list Rollouts: %w", cmp.Or(result.Error(), err))
-		}
-		for i := range page.Items {
-			r.addSpec(&page.Items[i].Spec.Template.Spec)
-		}
-		if next = page.Metadata.Continue; next == "" {
-			return nil
-		}
-	}
 }
