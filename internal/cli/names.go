@@ -41,7 +41,7 @@ func (n *Name) Set(text string) (err error) {
 }
 
 // Type names the value in a command's help.
-func (Name) Type() string { return "name" }
+func (Name) Type() string { return "string" }
 
 var shortKinds = map[string]string{
 	"po": "pod", "deploy": "deployment", "sts": "statefulset", "ds": "daemonset", "rs": "replicaset", "cj": "cronjob", "ro": "rollout",
@@ -116,7 +116,7 @@ func OneNode(given string, fitting []string) (string, error) {
 
 type namespaceValue struct{ target *string }
 
-func (v namespaceValue) Type() string   { return "namespace" }
+func (v namespaceValue) Type() string   { return "string" }
 func (v namespaceValue) String() string { return *v.target }
 
 func (v namespaceValue) Set(text string) error {

@@ -18,6 +18,10 @@ var removed = map[string]string{
 	"flag run --surge-on-cordon = bool":     "`--surge-on-cordon`",
 	"chart-default .surge.onCordon = false": "`surge.onCordon`",
 	"go agent.Config.SurgeOnCordon = bool":  "`agent.Config.SurgeOnCordon`",
+
+	"flag history --agent-namespace = string all":    "`history` and `status` read only the Leases",
+	`flag pause --namespace = string "nodesteward"`:  "`pause` and `resume` go to",
+	`flag resume --namespace = string "nodesteward"`: "`pause` and `resume` go to",
 }
 
 var freeze = flag.String("freeze", "", "write this checkout's list to the file, instead of testing it")

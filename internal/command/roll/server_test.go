@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	jsonpatch "github.com/evanphx/json-patch/v5"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -18,7 +19,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
-// apiServer stands in for the API server's Nodes. It notes patches without applying them, and its watches are silent.
+// apiServer stands in for the API server's Nodes. It notes the patches that would apply, and its watches are silent.
 type apiServer struct {
 	nodes []corev1.Node
 
@@ -61,6 +62,10 @@ func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer s.mu.Unlock()
 	if i := slices.IndexFunc(s.nodes, func(n corev1.Node) bool { return n.Name == path.Base(r.URL.Path) }); i >= 0 {
 		body, _ := io.ReadAll(r.Body)
+		if r.Method == http.MethodPatch && !applies(body, s.nodes[i]) {
+			w.WriteHeader(http.StatusUnprocessableEntity)
+			return
+		}
 		s.patches[s.nodes[i].Name] += string(body)
 		_ = json.NewEncoder(w).Encode(s.nodes[i])
 		return
@@ -74,6 +79,15 @@ func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	_ = json.NewEncoder(w).Encode(list)
+}
+
+func applies(body []byte, n corev1.Node) bool {
+	document, _ := json.Marshal(n)
+	patch, err := jsonpatch.DecodePatch(body)
+	if err == nil {
+		_, err = patch.Apply(document)
+	}
+	return err == nil
 }
 
 // serveLeases has none, and takes each that is created without keeping it.
