@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -10,11 +11,18 @@ import (
 	"github.com/nodesteward/nodesteward/test/lab/manual"
 )
 
+// statedOnce has the flags that the page's first lines describe for all commands, by their usage text.
+var statedOnce = []string{"path of a kubeconfig file", "kubeconfig context to use", "output format: text or json"}
+
 func TestManualListsEveryFlag(t *testing.T) {
 	var text strings.Builder
 	for _, cmd := range newRootCommand().Commands() {
-		fmt.Fprintf(&text, "\n## `nodesteward %s`\n\n%s.\n\n| Flag | Default | Meaning |\n|---|---|---|\n", cmd.Use, cmd.Short)
+		fmt.Fprintf(&text, "\n## `nodesteward %s`\n\n%s.\n", cmd.Use, cmd.Short)
+		header := "\n| Flag | Default | Meaning |\n|---|---|---|\n"
 		cmd.Flags().VisitAll(func(f *pflag.Flag) {
+			if slices.Contains(statedOnce, f.Usage) {
+				return
+			}
 			name, value := "`--"+f.Name+"`", "`"+f.DefValue+"`"
 			if f.Shorthand != "" {
 				name = "`-" + f.Shorthand + "`, " + name
@@ -23,7 +31,8 @@ func TestManualListsEveryFlag(t *testing.T) {
 			case "", "0", "false", "[]":
 				value = ""
 			}
-			fmt.Fprintf(&text, "| %s | %s | %s |\n", name, value, manual.Cell(f.Usage))
+			fmt.Fprintf(&text, "%s| %s | %s | %s |\n", header, name, value, manual.Cell(f.Usage))
+			header = ""
 		})
 	}
 	manual.Check(t, "../../docs/flags.md", text.String())
