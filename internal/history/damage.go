@@ -83,7 +83,7 @@ func damageOf(key workloadKey, pods []*Pod) Damage {
 			d.Killed = append(d.Killed, p.Name)
 		}
 		if p.leavesGap() {
-			changes = append(changes, change{p.Left(), 1}, change{p.Replacement.Ready, -1})
+			changes = append(changes, change{p.Left(), 1}, change{backAt(p, pods), -1})
 		}
 	}
 	changes = slices.DeleteFunc(changes, func(c change) bool { return c.at.IsZero() })
@@ -104,6 +104,18 @@ func damageOf(key workloadKey, pods []*Pod) Damage {
 		}
 	}
 	return d
+}
+
+// backAt is when the pod's replacement was ready. Kubernetes gives only the second, so that is taken to be
+// before another pod left within the same second. A budget would have kept that order.
+func backAt(p *Pod, pods []*Pod) time.Time {
+	back := p.Replacement.Ready
+	for _, other := range pods {
+		if left := other.Left(); left.After(p.Left()) && left.Before(back) && !left.Before(back.Truncate(time.Second)) {
+			back = left
+		}
+	}
+	return back
 }
 
 // rank is 0 for no damage, and 1 for a workload that was only short, as one is in any drain that cannot surge.

@@ -23,7 +23,11 @@ func TestDamageOfAWorkload(t *testing.T) {
 	}
 	unready, killed := down(1, 1, 34), down(1, 20, 10)
 	unready.Unready, killed.ExitCode = true, 137
+	// A budget lets the second pod go once the first is back, which is known only to the second.
+	first, second := down(2, 0, 10), down(2, 10, 31)
+	first.Replacement.Ready, second.Signalled = first.Replacement.Ready.Add(999*time.Millisecond), second.Signalled.Add(time.Second/2)
 	for want, pods := range map[string][]Pod{
+		"[Deployment shop/web was short of pods for 31s]": {first, second},
 		"[]": {down(1, 20, 10), unready},
 		"[Deployment shop/web had no ready pod for 33s]":                               {down(1, 1, 34)},
 		"[Deployment shop/web was short of pods for 20s]":                              {down(2, 0, 10), down(2, 10, 20)},

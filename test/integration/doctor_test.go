@@ -113,10 +113,10 @@ func (r *doctorRig) expect(wantCode int, want ...string) (report doctor.Report) 
 	return report
 }
 
-// dropStrayPlacements keeps two checks to their own case. The others bind pods to nodes, or take what the scheduler gives.
+// dropStrayPlacements keeps the checks that go by placement to their own case. The others bind pods to nodes, or take what the scheduler gives.
 func dropStrayPlacements(report *doctor.Report) {
-	for _, check := range []string{"pinned", "same-node"} {
-		report.Findings = slices.DeleteFunc(report.Findings, func(f doctor.Finding) bool { return f.Check == check && f.Object.Namespace != "placement" })
+	for check, own := range map[string]string{"pinned": "placement", "same-node": "placement", "slow-start": "start", "no-readiness-probe": "start"} {
+		report.Findings = slices.DeleteFunc(report.Findings, func(f doctor.Finding) bool { return f.Check == check && f.Object.Namespace != own })
 		result := &report.Checks[slices.IndexFunc(report.Checks, func(c doctor.Result) bool { return c.Name == check })]
 		if result.Status == doctor.Found && !slices.ContainsFunc(report.Findings, func(f doctor.Finding) bool { return f.Check == check }) {
 			result.Status = doctor.Passed
