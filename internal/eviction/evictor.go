@@ -330,6 +330,9 @@ func (e *Evictor) hold(ctx context.Context, p pass, pod *trackedPod, times Times
 	}
 	if pod.surge.Waits {
 		pod.blocker, pod.stopsBy, pod.waitedUnder = "", pod.surge.Until, new(p.timetable)
+		if pod.Tier > p.tier {
+			pod.stopsBy = time.Time{} // it waits for the earlier tiers too, so it must not hide that they are stuck
+		}
 		e.timeCalls(ctx, pod.Pod)
 		return pod.surge.Until, true
 	}

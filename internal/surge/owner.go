@@ -352,6 +352,9 @@ var ErrNotUndone = errors.New("a pod still has a surge's mark")
 
 // Undo returns nil once no pod of the node has a mark. Run does the work, as soon as there is no Drain.
 func (o *Owner) Undo(ctx context.Context) error {
+	if o.isPatching() {
+		return ErrNotUndone // a slow patch could still mark a pod after the list
+	}
 	pods, err := o.Node.RefreshPods(ctx)
 	if err != nil {
 		return err
@@ -368,4 +371,15 @@ func (o *Owner) Undo(ctx context.Context) error {
 		return ErrNotUndone
 	}
 	return nil
+}
+
+func (o *Owner) isPatching() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, state := range o.pods {
+		if state.patch.busy() {
+			return true
+		}
+	}
+	return false
 }

@@ -66,6 +66,9 @@ func (c *cluster) startRoll(action departure.Action, options departure.Options, 
 	}
 	for _, a := range c.apps {
 		r.before[a] = c.serving(a)
+		if options.AllowDowntime { // which goes past a workload that is already down by its pods' status
+			r.before[a] = min(r.before[a], count(c.podsOf(a), showsReady))
+		}
 	}
 	c.say("%s starts to %s %d nodes with %+v", r.ID, action, len(r.members), options)
 	c.rolls = append(c.rolls, r)

@@ -156,3 +156,30 @@ func TestAPatchThatTheWatchNeverShowsIsNotRepeatedAtOnce(t *testing.T) {
 		})
 	})
 }
+
+func TestALaterTierDoesNotHideThatADrainIsStuck(t *testing.T) {
+	scenario(t, func(w *world) {
+		w.Surge, w.Policy.DrainTimeout, w.Policy.RebalanceTTL = true, time.Hour, time.Hour
+		w.addPod(traits{owner: "db", grace: time.Second, budgetOpens: never})
+		d := &deployment{name: "dns", replicas: 2, recreate: true}
+		w.deployments = append(w.deployments, d)
+		w.addPod(traits{kind: critical, owner: d.name, deployment: d, grace: time.Second})
+		w.addRemote(d, 0)
+		w.after(time.Second, w.rebalance)
+		w.after(13*time.Minute, func() { w.require(!w.holdsSlot, "the drain has not given up") })
+	})
+}
+
+func TestASlowPatchThatLandsAfterACancelIsUndone(t *testing.T) {
+	scenario(t, func(w *world) {
+		w.Surge, w.Slow, w.SilentFrom = true, map[string]time.Duration{"patch": 30 * time.Second}, time.Second
+		w.addService(never, traits{grace: time.Second})
+		w.after(2*time.Second, func() {
+			request := departure.Notice{Source: departure.Requested, Kind: departure.Drain.String(),
+				Within: departure.Duration(90 * time.Second)}
+			n := &notice{Notice: request, raised: time.Now(), allowed: 90 * time.Second, voluntary: true, fromSight: true}
+			w.raise(n)
+			w.withdrawAfter(n, 15*time.Second)
+		})
+	})
+}

@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestRulesHold(t *testing.T) {
-	explore(t, *runs, 1000, milestones, func(t *testing.T, seed uint64) *stage { return simulate(t, seed, (*world).populate).stage })
+	explore(t, *runs, 10000, milestones, func(t *testing.T, seed uint64) *stage { return simulate(t, seed, (*world).populate).stage })
 }
 
 func TestClustersKeepTheirServices(t *testing.T) {
