@@ -601,6 +601,52 @@ webhooks:
         resources: [pods/eviction]
 
 ---
+# Source: nodesteward/templates/webhook-flowschema.yaml
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: nodesteward-webhook
+  labels:
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
+spec:
+  priorityLevelConfiguration:
+    name: nodesteward-webhook
+  matchingPrecedence: 1000
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount:
+            name: nodesteward-webhook
+            namespace: nodesteward
+      resourceRules:
+        - apiGroups: [""]
+          resources: [namespaces, nodes, pods]
+          verbs: [get, patch]
+          namespaces: ["*"]
+          clusterScope: true
+
+---
+# Source: nodesteward/templates/webhook-flowschema.yaml
+# An eviction keeps its seat in the API server while the webhook reads the pod. In any level that an evictor
+# shares, that read would queue behind the evictions that wait for it, until they time out and go through.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: nodesteward-webhook
+  labels:
+    app.kubernetes.io/instance: nodesteward
+    app.kubernetes.io/name: nodesteward
+    app.kubernetes.io/version: v0.3.0
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 10
+    limitResponse:
+      type: Queue
+      queuing: {queues: 1, handSize: 1, queueLengthLimit: 1000}
+---
 # Source: nodesteward/templates/policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +28,9 @@ type Controller struct {
 	factsChanged wake.Signal
 	// recovered is closed once the record of an earlier Node has been read, so that it may be overwritten.
 	recovered chan struct{}
+	// apiDelay is shared by the runs of the drain that began at apiDelayOf. Only the current run uses these.
+	apiDelay   *atomic.Int64
+	apiDelayOf time.Time
 
 	mu      sync.Mutex
 	facts   departure.Facts

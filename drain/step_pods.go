@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,9 +26,12 @@ type podSteps struct {
 }
 
 func (c *Controller) newEvictor(r *run) *eviction.Evictor {
+	if c.apiDelay == nil || !c.apiDelayOf.Equal(r.leaving) {
+		c.apiDelay, c.apiDelayOf = new(atomic.Int64), r.leaving
+	}
 	return eviction.NewEvictor(eviction.Config{
 		Rules: r.rules, API: c.Pods, Cache: c.Node, Surger: c.surges,
-		Started: r.leaving, Now: r.now, Log: c.Log,
+		Started: r.leaving, Delay: c.apiDelay, Now: r.now, Log: c.Log,
 		BalancersGone: func() time.Time { return r.markedAt().Add(c.BalancerWait) },
 		UpdateProgress: func(change func(*departure.Progress)) {
 			r.update(func(record *departure.Record) { change(&record.Progress) })

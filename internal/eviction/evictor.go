@@ -92,6 +92,9 @@ type Config struct {
 	Surger Surger
 	// Started is when the drain began. A pod created since then may have replaced an evicted one.
 	Started time.Time
+	// Delay is the longest, in nanoseconds, that the API server has taken to answer an eviction or deletion.
+	// It outlives the Evictor, because a new plan may leave no time to measure it again.
+	Delay *atomic.Int64
 	// BalancersGone returns when the pods that take load balancer traffic may go.
 	BalancersGone func() time.Time
 	// UpdateProgress applies a change to the stored progress of the drain.
@@ -119,8 +122,6 @@ type Evictor struct {
 	callsTimed bool
 	// finished holds the finished pods whose eviction has been sent, and whether it is still in flight.
 	finished map[types.UID]bool
-	// delay is the longest, in nanoseconds, that the API server has taken to answer an eviction or deletion.
-	delay atomic.Int64
 
 	results  chan func()
 	inFlight chan struct{}
@@ -241,7 +242,7 @@ func (e *Evictor) reconcile(ctx context.Context, pods []*corev1.Pod) (next time.
 		}
 	}
 	p.timetable = NewTimetable(e.Plan.Since, e.Plan.Deadline, needs)
-	p.timetable.Delay = time.Duration(e.delay.Load())
+	p.timetable.Delay = time.Duration(e.Delay.Load())
 	for _, pod := range e.pods {
 		if !pod.busy {
 			next = departure.Earliest(next, e.reconcilePod(ctx, p, pod))

@@ -126,8 +126,8 @@ func (e *Evictor) send(ctx context.Context, call func(context.Context) error) <-
 		start := time.Now()
 		err := call(ctx)
 		answered := err == nil || apierrors.IsTooManyRequests(err)
-		if took := time.Since(start); answered && took >= max(minDelay, time.Duration(e.delay.Load())) {
-			e.delay.Store(int64(took))
+		if took := time.Since(start); answered && took >= max(minDelay, time.Duration(e.Delay.Load())) {
+			e.Delay.Store(int64(took))
 		}
 		result <- err
 	})
@@ -157,7 +157,7 @@ func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trac
 	tracked.busy = true
 
 	delayed := func(t Timetable) Timetable {
-		t.Delay = time.Duration(e.delay.Load())
+		t.Delay = time.Duration(e.Delay.Load())
 		return t
 	}
 	// A later tier's pod that has arrived meanwhile takes no grace from a pod that would have gone by then without a surge.
@@ -263,7 +263,7 @@ func (e *Evictor) refused(ctx context.Context, pod *trackedPod, err error, force
 	switch {
 	case errors.Is(err, errUnanswered):
 		// The deletion is still on its way, and another is sent beside it only if it seems lost.
-		pause = min(max(kube.HedgeAfter, time.Duration(e.delay.Load())), max(e.Plan.Deadline.Sub(e.Now()).Abs()/4, failurePause))
+		pause = min(max(kube.HedgeAfter, time.Duration(e.Delay.Load())), max(e.Plan.Deadline.Sub(e.Now()).Abs()/4, failurePause))
 	case e.Plan.Deadline.IsZero() && (refusal.Gone || refusal.Futile):
 		pause = maxPause
 	case e.Plan.Deadline.IsZero():

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -72,6 +73,7 @@ func evictWithin(t *testing.T, total time.Duration, pods ...*corev1.Pod) (n *sti
 		ctx, cancel := context.WithTimeout(t.Context(), total)
 		defer cancel()
 		NewEvictor(Config{
+			Delay: new(atomic.Int64),
 			Rules: Rules{Plan: departure.Plan{Since: n.start, Deadline: n.start.Add(total)}, Promised: func(*corev1.Pod) time.Time { return time.Time{} }},
 			API:   n, Cache: n, Surger: n, Now: time.Now, Log: slog.New(slog.DiscardHandler),
 			BalancersGone:  func() time.Time { return n.start },

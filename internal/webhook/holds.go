@@ -17,11 +17,15 @@ import (
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/otherdrain"
+	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/surge"
 )
 
-// holdTimeout is for all the calls of one review. It is just under the chart's timeoutSeconds.
-const holdTimeout = 9 * time.Second
+const (
+	// holdTimeout is for all the calls of one review. It is just under the chart's timeoutSeconds.
+	holdTimeout = 9 * time.Second
+	holdRetry   = 500 * time.Millisecond
+)
 
 // reviewOtherDrain puts off another tool's eviction of a pod until the pod's replacement is available.
 func (w *Webhook) reviewOtherDrain(ctx context.Context, review *admissionv1.AdmissionRequest) (decision, error) {
@@ -44,7 +48,12 @@ func (w *Webhook) reviewOtherDrain(ctx context.Context, review *admissionv1.Admi
 		}
 		return decision{warning: otherdrain.ProbeAnswer}, nil
 	}
-	why, err := w.holds.Check(ctx, review.Namespace, review.Name, review.UserInfo.Username, options)
+	// An API server that has just started admits an administrator's eviction, and refuses the webhook until its caches are full.
+	var why string
+	err := retry.Every(holdRetry).Do(ctx, func(ctx context.Context) (err error) {
+		why, err = w.holds.Check(ctx, review.Namespace, review.Name, review.UserInfo.Username, options)
+		return err
+	})
 	if why == "" {
 		return decision{}, err
 	}

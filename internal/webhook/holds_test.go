@@ -50,7 +50,7 @@ func TestHowLongAnotherToolsEvictionIsPutOff(t *testing.T) {
 		"a dry run":                         {func(d *drained) { d.review.DryRun = new(true) }, 0},
 		"kubectl's dry run":                 {func(d *drained) { d.options.DryRun = []string{metav1.DryRunAll} }, 0},
 		"the agent's own":                   {func(d *drained) { d.review.UserInfo.Username = "agent" }, 0},
-		"a failed read":                     {func(d *drained) { d.apiDown = true }, 0},
+		"a read that keeps failing":         {func(d *drained) { d.apiDown = true }, holdTimeout},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			d := &drained{

@@ -64,7 +64,9 @@ func (k *stormKubectl) whileUnguarded(outage func()) {
 // gotPast counts an app's pods that kubectl evicted in such a time.
 func (k *stormKubectl) gotPast(app string) int {
 	return countRuns(runsOn(k.nodes, app), func(run lab.PodRun) bool {
-		return slices.ContainsFunc(k.unguarded, func(t [2]time.Time) bool { return run.Signalled.After(t[0]) && run.Signalled.Before(t[1]) })
+		return slices.ContainsFunc(k.unguarded, func(t [2]time.Time) bool {
+			return !run.Deleted.Before(t[0].Truncate(time.Second)) && run.Deleted.Before(t[1])
+		})
 	})
 }
 

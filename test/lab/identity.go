@@ -36,7 +36,7 @@ func (c *Cluster) applyAgentRules() error {
 		return err
 	}
 	return c.Apply(c.ctx, bytes.NewReader(manifest), "Namespace", "ServiceAccount", "ClusterRole", "ClusterRoleBinding",
-		"Role", "RoleBinding", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
+		"Role", "RoleBinding", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "PriorityLevelConfiguration", "FlowSchema")
 }
 
 // Apply creates the objects of a YAML stream that are of the given kinds, unless they exist.

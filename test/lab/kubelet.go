@@ -27,6 +27,8 @@ type PodRun struct {
 	Bound, Launched, Started time.Time
 	// Outages are the periods after Started in which the pod was not ready, apart from its shutdown.
 	Outages []Outage
+	// Deleted is the second in which the API server took its deletion. A kubelet whose watch is broken signals it later.
+	Deleted time.Time
 	// Signalled is when the pod got SIGTERM, and Grace the time that it was given.
 	Signalled time.Time
 	Grace     time.Duration
@@ -186,6 +188,9 @@ func (n *Node) observe(pod *corev1.Pod, gone bool) {
 func (s *podState) signalIfDeleted() {
 	if s.Signalled.IsZero() && (s.gone || s.Pod.DeletionTimestamp != nil) {
 		s.Signalled, s.Grace = time.Now(), grace(s.Pod)
+		if ends := s.Pod.DeletionTimestamp; ends != nil {
+			s.Deleted = ends.Add(-s.Grace)
+		}
 	}
 }
 

@@ -64,7 +64,11 @@ func (w *world) checkTurn(p *pod) {
 	if p.kind > ordinary && !w.pressing(p) {
 		w.reach("later tier in its turn")
 		for _, other := range w.pods {
-			known := time.Since(other.arrived) > time.Second+w.slowest() && (!w.watchSilent() || other.arrived.Equal(w.start)) &&
+			visible := other.arrived
+			if age := visible.Sub(w.start); age >= w.OutageFrom && age < w.OutageUntil {
+				visible = w.start.Add(w.OutageUntil)
+			}
+			known := time.Since(visible) > time.Second+w.slowest() && (!w.watchSilent() || other.arrived.Equal(w.start)) &&
 				slices.ContainsFunc(w.seenPods, func(seen *corev1.Pod) bool { return seen.UID == other.UID })
 			w.require(other.kind >= p.kind || other.replacement || !known, "tiers: %s is signalled while %s still runs", p.Name, other.Name)
 		}

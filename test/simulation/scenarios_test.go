@@ -183,3 +183,23 @@ func TestASlowPatchThatLandsAfterACancelIsUndone(t *testing.T) {
 		})
 	})
 }
+
+func TestASecondNoticeDoesNotLoseTheDelayOfASlowWebhook(t *testing.T) {
+	var held *pod
+	scenario(t, func(w *world) {
+		w.Slow = map[string]time.Duration{"delete": 30 * time.Second}
+		held = w.addPod(traits{owner: "db", grace: time.Second, budgetOpens: never})
+		w.after(time.Second, func() {
+			n := &notice{Notice: departure.Notice{Source: departure.Spot, Kind: "terminate"}, raised: time.Now(), allowed: 2 * time.Minute}
+			n.At, n.givesUp = n.deadline(), true
+			w.raise(n)
+			w.after(n.allowed, w.die)
+		})
+		w.after(80*time.Second, func() {
+			w.raise(&notice{Notice: departure.Notice{Source: departure.ASG, Kind: "Standby"}, raised: time.Now()})
+		})
+	})
+	if held.signalled.IsZero() {
+		t.Error("the pod died unsignalled")
+	}
+}

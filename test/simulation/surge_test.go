@@ -92,7 +92,10 @@ func (w *world) checkReplacedPodsGo(d *deployment) {
 func (w *world) checkNoEscape(d *deployment) {
 	for _, p := range w.pods {
 		if p.deployment == d && surge.IsMarked(p.Pod) && p.signalled.IsZero() && d.replicas == 0 && w.calm() {
-			w.require(!surge.IsDetached(p.Pod), "surge: %s has escaped its Deployment", p.Name)
+			// After its last moment the pod is on its way out, and another patch could only delay that.
+			record := w.storedRecord(w.node)
+			isDue := record != nil && !record.Deadline.IsZero() && departure.ReadHold(p.Annotations).Until.Before(time.Now())
+			w.require(!surge.IsDetached(p.Pod) || isDue, "surge: %s has escaped its Deployment", p.Name)
 		}
 	}
 }
