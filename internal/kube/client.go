@@ -6,6 +6,7 @@ package kube
 
 import (
 	"fmt"
+	"net/http"
 
 	admitv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
@@ -44,6 +45,7 @@ func (c *Client) connect(config rest.Config) error {
 		config.UserAgent = rest.DefaultKubernetesUserAgent()
 	}
 	config.NegotiatedSerializer = serializer.NewCodecFactory(c.scheme).WithoutConversion()
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return &restartAware{next: next} })
 	connection, err := rest.HTTPClientFor(&config)
 	if err != nil {
 		return err

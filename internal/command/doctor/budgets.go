@@ -108,7 +108,7 @@ func statefulSetsWithoutBudget(s *snapshot) []Finding {
 	}, func(pods []*pod) Finding {
 		return Finding{
 			Severity: Warning,
-			Problem: fmt.Sprintf("has %d replicas and no disruption budget, so drains can take several down at once",
+			Problem: fmt.Sprintf("has %d replicas and no disruption budget, so other tools' drains can take several down at once",
 				s.templates[pods[0].workload].replicas),
 			Remedy: "Add a PodDisruptionBudget with maxUnavailable: 1.",
 		}
