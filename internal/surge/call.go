@@ -92,4 +92,6 @@ func (c call) keepsFailing() bool {
 }
 
 // succeededWithin reports whether the last try worked, and ended so lately.
-func (c call) succeededWithin(d time.Duration) bool { return c.err() == nil && time.Since(c.ended) < d }
+func (c call) succeededWithin(d time.Duration) bool { return c.err() == nil && c.endedWithin(d) }
+
+func (c call) endedWithin(d time.Duration) bool { return c.tries != nil && time.Since(c.ended) < d }

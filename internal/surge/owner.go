@@ -136,14 +136,15 @@ type podState struct {
 	rollout *kube.Rollout
 
 	claims, readRollout, patch, evict, unstamp call
-	// patched is the view from which the last patch was made.
+	// patched is the view from which the last patch was made, and patchedTo what it was for.
 	patched                    view
+	patchedTo                  action
 	unreadSince, orphanedSince time.Time
 }
 
 // renewed forgets all but the calls that are under way. Each must end before the next, or the two could land in either order.
 func (s *podState) renewed() *podState {
-	return &podState{patch: s.patch.ifBusy(), evict: s.evict.ifBusy(), patched: s.patched}
+	return &podState{patch: s.patch.ifBusy(), evict: s.evict.ifBusy(), patched: s.patched, patchedTo: s.patchedTo}
 }
 
 // New returns an Owner that does nothing until Run.

@@ -52,14 +52,17 @@ func (o *Owner) step(ctx context.Context, n *corev1.Node, pod *corev1.Pod, now t
 func (look *observation) patchIsUnseen() bool {
 	before, now := look.state.patched, look.seen
 	unchanged := before.marked == now.marked && before.detached == now.detached && before.released == now.released &&
-		before.held == now.held
-	return look.state.patch.busy() || look.state.evict.busy() || unchanged && look.state.patch.succeededWithin(watchLag)
+		(before.held == now.held || look.state.patchedTo != endHold) // time alone ends a hold too
+	patch := look.state.patch
+	// A patch that failed may have landed. An undo is in no hurry, and must not evict a pod that it has given back.
+	mayHaveLanded := patch.succeededWithin(watchLag) || !look.terms.leaving && patch.endedWithin(watchLag) && !patch.refused()
+	return patch.busy() || look.state.evict.busy() || unchanged && mayHaveLanded
 }
 
 func (look *observation) patchPod(ctx context.Context, action action) {
 	state, drain, pod := look.state, look.drain, look.object
 	wanted, err := look.changeFor(action)
-	state.patched = look.seen
+	state.patched, state.patchedTo = look.seen, action
 	if action == detach {
 		drain.patched = true
 		if state.surged.IsZero() {
