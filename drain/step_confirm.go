@@ -2,6 +2,7 @@ package drain
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/recovery"
 	"github.com/nodesteward/nodesteward/internal/retry"
 	"github.com/nodesteward/nodesteward/internal/wake"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // A workload takes seconds or minutes to start, and each look costs a few requests.
@@ -98,12 +100,21 @@ func (s confirmSteps) waitUntilMoved(ctx context.Context, onWait func(detail str
 	if s.AllowDowntime {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	timeout, successors := time.AfterFunc(s.timeout, cancel), map[workload.Ref]int{}
+	defer timeout.Stop()
 	err := retryAndLog(ctx, s.log, workloadPoll, "read the node's workloads", func(ctx context.Context) error {
 		err := s.recovery.Moved(ctx, carried, s.Action)
 		if isNotYet(err) {
 			onWait(err.Error())
+		}
+		// Another node may be moving the same workload's pods one by one. Each that comes back starts the time again.
+		if short, is := errors.AsType[recovery.Short](err); is {
+			most, seen := successors[short.Workload]
+			if successors[short.Workload] = max(most, short.Successors); seen && short.Successors > most {
+				timeout.Reset(s.timeout)
+			}
 		}
 		return err
 	})

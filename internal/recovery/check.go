@@ -15,6 +15,16 @@ type NotBack string
 
 func (n NotBack) Error() string { return string(n) }
 
+// Short is the NotBack of a workload that lacks pods.
+type Short struct {
+	NotBack
+	Workload workload.Ref
+	// Successors counts its available pods from after the drain's start, whichever node's they replace.
+	Successors int
+}
+
+func (s Short) Unwrap() error { return s.NotBack }
+
 // Moved returns nil if the pods that could move have available successors. It leaves out those that can only
 // return with the node, or with its replacement, and the workloads that allow downtime.
 func (c *Checker) Moved(ctx context.Context, carried departure.Carried, action departure.Action) error {
@@ -99,7 +109,7 @@ func isBack(before departure.Workload, state *workload.State, since time.Time, s
 	if settle > 0 && state.Available(now) >= wanted {
 		return NotBack(fmt.Sprintf("%s has not been available for %s yet", state.Ref, settle))
 	}
-	return NotBack(state.Shortfall(available, wanted, ""))
+	return Short{NotBack(state.Shortfall(available, wanted, "")), state.Ref, succeeded}
 }
 
 func (c *Checker) suspect(ref workload.Ref, is bool) {

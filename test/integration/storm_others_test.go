@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/test/lab"
+	corev1 "k8s.io/api/core/v1"
+	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 // stormDaemon runs on every node, and no drain stops it.
@@ -61,9 +63,14 @@ func (k *stormKubectl) whileUnguarded(outage func()) {
 	k.unguarded = append(k.unguarded, [2]time.Time{from, time.Now().Add(time.Second)})
 }
 
-// gotPast counts an app's pods that kubectl evicted in such a time.
+// gotPast counts an app's pods that kubectl evicted in such a time, or that a rollout deleted then.
+// A ReplicaSet whose watch is broken still counts a surged pod as its own, and scales down by deleting a ready one.
 func (k *stormKubectl) gotPast(app string) int {
-	return countRuns(runsOn(k.nodes, app), func(run lab.PodRun) bool {
+	return countRuns(runsOn(k.scene.nodes, app), func(run lab.PodRun) bool {
+		byKubectl := slices.ContainsFunc(k.nodes, func(n *lab.Node) bool { return n.Name == run.Pod.Spec.NodeName })
+		if !byKubectl && workload.Condition(run.Pod, corev1.DisruptionTarget).Status == corev1.ConditionTrue {
+			return false
+		}
 		return slices.ContainsFunc(k.unguarded, func(t [2]time.Time) bool {
 			return !run.Deleted.Before(t[0].Truncate(time.Second)) && run.Deleted.Before(t[1])
 		})

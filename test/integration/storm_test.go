@@ -115,7 +115,7 @@ func TestStorm(t *testing.T) {
 			t.Errorf("%s was down to %d serving pods, from %d:\n%s", app.name, fewest, app.replicas, stormStory(s, app.name, noticed))
 		}
 	}
-	t.Logf("%d pods left kubectl's nodes while the webhook could not answer", gotPast)
+	t.Logf("kubectl and the rollouts took %d pods while the API server or the webhook was away", gotPast)
 	t.Log(stormReport(group, spot, started, noticed, ended))
 }
 
