@@ -129,7 +129,11 @@ func (a *agent) Note(ctx context.Context, _ []*corev1.Pod) ([]departure.Workload
 func (a *agent) Moved(ctx context.Context, carried departure.Carried, _ departure.Action) error {
 	return a.call(ctx, apiServer, func() error {
 		if len(carried.Workloads) > 0 && a.w.age() < a.w.WorkloadsBackAfter {
-			return recovery.NotBack("web has no pod available")
+			short := recovery.Short{NotBack: "web lacks a pod"}
+			if a.w.successorEvery > 0 {
+				short.Successors = int(a.w.age() / a.w.successorEvery)
+			}
+			return short
 		}
 		return nil
 	})

@@ -203,3 +203,19 @@ func TestASecondNoticeDoesNotLoseTheDelayOfASlowWebhook(t *testing.T) {
 		t.Error("the pod died unsignalled")
 	}
 }
+
+func TestANodeWaitsForAsLongAsAnotherBringsPodsBack(t *testing.T) {
+	for every, wantReboots := range map[time.Duration]int{surgeTimeout / 2: 1, 0: 0} {
+		w := scenario(t, func(w *world) {
+			w.WorkloadsBackAfter, w.successorEvery = 3*surgeTimeout, every
+			w.after(time.Second, func() {
+				n := &notice{Notice: departure.Notice{Source: departure.Sentinel, At: time.Now()}, raised: time.Now(), voluntary: true}
+				w.raise(n)
+				w.withdrawAfter(n, 4*surgeTimeout)
+			})
+		})
+		if w.reboots != wantReboots {
+			t.Errorf("with a pod back every %s, the node rebooted %d times", every, w.reboots)
+		}
+	}
+}

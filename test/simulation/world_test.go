@@ -17,6 +17,8 @@ import (
 type world struct {
 	*stage
 	setting
+	// successorEvery, if set, is how often a pod that another node has moved comes back.
+	successorEvery time.Duration
 
 	// The API server's truth, and the copy that the watch has delivered.
 	node        *corev1.Node
