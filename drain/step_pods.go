@@ -41,7 +41,20 @@ func (c *Controller) newEvictor(r *run) *eviction.Evictor {
 	})
 }
 
-func (s podSteps) evict(ctx context.Context) { s.evictor.Run(ctx) }
+// evict ends once the agent has deleted the Node. A later pod is on a new Node of the same name, which the
+// watch of the Node may have yet to show.
+func (s podSteps) evict(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s.background.Go(func() {
+		wake.OnChange(ctx, s.store.changed.Next, func() {
+			if s.done(departure.StepDelete) {
+				cancel()
+			}
+		})
+	})
+	s.evictor.Run(ctx)
+}
 
 func (s podSteps) waitUntilGone(ctx context.Context) error {
 	if pods, _ := s.node.Pods(); slices.ContainsFunc(pods, s.rules.WaitsForJob) {

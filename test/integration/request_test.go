@@ -4,8 +4,10 @@ package integration
 
 import (
 	"encoding/json"
+	"net/http"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -71,13 +73,36 @@ func TestRequestDrainsAndIsCancelled(t *testing.T) {
 	requestWaitExit(s, requestStart(s, node, "--cancel"), 0, "no request")
 }
 
+// lockedWriter holds a response back while the lock is taken.
+type lockedWriter struct {
+	http.ResponseWriter
+	lock *sync.Mutex
+}
+
+func (w lockedWriter) Write(data []byte) (int, error) {
+	w.lock.Lock()
+	defer w.lock.Unlock()
+	return w.ResponseWriter.Write(data)
+}
+
+func (w lockedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
 func TestRequestRetiresWithinItsTimeAndIsUsedOnce(t *testing.T) {
 	s := newScene(t)
 	node := s.node("a")
 	bus := teardownBus(s, node)
 	s.pod("db")
 	s.budget("db", 1)
-	agent := teardownAgent(s, node, bus, "")
+	var nodeWatch sync.Mutex
+	proxy, err := node.StartProxy(s.ctx, s.namespace, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/nodes") {
+			w = lockedWriter{w, &nodeWatch}
+		}
+		next.ServeHTTP(w, r)
+	})
+	must(t, err)
+	t.Cleanup(proxy.Close)
+	agent := teardownAgent(s, node, bus, "", "--kubeconfig="+proxy.Kubeconfig)
 
 	result := s.exec("drain", node.Name, "--retire", "--within=45s", "--answer-timeout=1m", "-o", "json")
 	var got struct {
@@ -92,9 +117,15 @@ func TestRequestRetiresWithinItsTimeAndIsUsedOnce(t *testing.T) {
 	}
 
 	// Nobody ends the machine, so the timer starts the kubelet, which registers again.
-	must(t, bus.FireTimers())
-	asgWaitInService(s, node)
-	s.pod("later")
+	// The agent's watch of the pods may show a pod on the new Node before its other watch shows that Node.
+	func() {
+		nodeWatch.Lock()
+		defer nodeWatch.Unlock()
+		must(t, bus.FireTimers())
+		asgWaitInService(s, node)
+		s.pod("later")
+		s.consistently(2*time.Second, "the new pod to stay", func() error { return lab.Want(node.Run("later").Serving(), "it was stopped") })
+	}()
 	must(t, agent.Restart(s.ctx))
 	must(t, agent.WaitReady(s.ctx))
 	asgExpectUntouched(s, node, "later")
