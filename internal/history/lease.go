@@ -217,16 +217,23 @@ func Read(lease *coordinationv1.Lease) (*Record, error) {
 	return record, nil
 }
 
-// ReadPods returns the pods of the record in a Lease. It returns none if no part of them holds the text,
-// which is much quicker to find out than parsing them.
+// ReadPods returns those pods of the record in a Lease of which some part holds the text.
+// Finding that out is much quicker than parsing them.
 func ReadPods(lease *coordinationv1.Lease, text string) (pods []Pod, err error) {
 	packed, ok := lease.Annotations[podsAnnotation]
 	if !ok {
 		return nil, nil
 	}
 	unpacked, err := unpack(packed)
+	var all []json.RawMessage
 	if err == nil && bytes.Contains(unpacked, []byte(text)) {
-		err = json.Unmarshal(unpacked, &pods)
+		err = json.Unmarshal(unpacked, &all)
+	}
+	for _, raw := range all {
+		if err == nil && bytes.Contains(raw, []byte(text)) {
+			pods = append(pods, Pod{})
+			err = json.Unmarshal(raw, &pods[len(pods)-1])
+		}
 	}
 	if err != nil {
 		return nil, unreadable(lease, fmt.Errorf("its pods: %w", err))

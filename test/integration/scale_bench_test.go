@@ -26,7 +26,7 @@ import (
 // BenchmarkCommands times each command once on a real API server, which holds a cluster and then one of ten times the size.
 // No controller, kubelet or agent runs.
 func BenchmarkCommands(b *testing.B) {
-	cluster, err := lab.Start(b.Context(), lab.Options{ControllerFlags: []string{"--controllers=serviceaccount"}, NoScheduler: true})
+	cluster, err := lab.Start(b.Context(), lab.Options{Controllers: "serviceaccount", NoScheduler: true})
 	if err != nil {
 		b.Fatal(err)
 	}

@@ -34,7 +34,9 @@ type Options struct {
 	Address string
 	// APIServerFlags and ControllerFlags come last, so they win.
 	APIServerFlags, ControllerFlags []string
-	NoScheduler                     bool
+	// Controllers takes the place of the usual list.
+	Controllers string
+	NoScheduler bool
 }
 
 // Cluster is etcd, kube-apiserver, kube-controller-manager and kube-scheduler.
@@ -129,7 +131,7 @@ func (c *Cluster) start(ctx context.Context, options Options) error {
 		}
 	}
 	manager, err := c.run(ctx, "kube-controller-manager", slices.Concat(common, []string{
-		"--controllers=" + controllers, "--root-ca-file=" + c.path("tls.crt"),
+		"--controllers=" + cmp.Or(options.Controllers, controllers), "--root-ca-file=" + c.path("tls.crt"),
 		"--flex-volume-plugin-dir=" + c.path("flex"),
 	}, options.ControllerFlags)...)
 	if err != nil {
