@@ -137,8 +137,10 @@ func (o *rollOptions) preview(ctx context.Context, api *kube.Client, r *roll.Rol
 	if r.Request.NoSurge {
 		noSurge = surge.ErrOff
 	}
+	own := make(chan roll.Preview, 1)
+	go func() { own <- r.Preview(ctx) }()
 	report := doctor.ExamineNodes(ctx, api, names, noSurge)
-	p := rollPreview{r.Preview(ctx), report.Findings, report.Report}
+	p := rollPreview{<-own, report.Findings, report.Report}
 	if err := report.Incomplete(); err != nil {
 		p.Unchecked = err.Error()
 	}

@@ -164,7 +164,8 @@ func (c *cluster) checkShortfall(m *machine, p *corev1.Pod, plan departure.Plan,
 		c.require(!c.canSurge(a) || !showsReady(p), "allowance: %s is evicted without a surge", p.Name)
 	case down <= process.short && left > 0:
 		return // it is no worse than before
-	case m.isOut() && time.Since(m.outing.began) < c.SurgeTimeout && !a.meddled: // a pod that was unready for a while waits no more
+	// A pod that was unready for a while waits no more. With a probe of the whole set, any pod's eviction makes it so.
+	case m.isOut() && time.Since(m.outing.began) < c.SurgeTimeout && !a.meddled && a.Probe != wholeSet:
 		c.require(false, "allowance: %s is evicted before its wait is over", p.Name)
 	case !slices.ContainsFunc(lately, func(s sample) bool { return !s.failing }):
 		c.require(false, "allowance: %s is evicted, although its replacement is failing", p.Name)

@@ -26,7 +26,7 @@ import (
 )
 
 // parallelWrites is how many Nodes are written at once.
-const parallelWrites = 16
+const parallelWrites = 32
 
 // Roll is a roll that is about to start, or is under way.
 type Roll struct {
