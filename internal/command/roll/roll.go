@@ -26,7 +26,7 @@ import (
 )
 
 // parallelWrites is how many Nodes are written at once.
-const parallelWrites = 32
+const parallelWrites = 16
 
 // Roll is a roll that is about to start, or is under way.
 type Roll struct {

@@ -47,7 +47,7 @@ type Source struct {
 
 // Read lists the nodes that the query selects.
 func Read(ctx context.Context, from Source, query Query, now time.Time) (Fleet, error) {
-	leases := from.Leases
+	leases := listOnce(ctx, from.Leases)
 	live, err := kube.Collect(ctx, from.Nodes.List, query.options(), fromNode)
 	if err != nil {
 		return Fleet{}, fmt.Errorf("list nodes: %w", err)
