@@ -6,8 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodesteward/nodesteward/test/lab"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodesteward/nodesteward/test/lab"
 )
 
 func (s *scene) waitSlots(want int) {

@@ -10,9 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodesteward/nodesteward/internal/workload"
 	"github.com/nodesteward/nodesteward/test/lab"
-	corev1 "k8s.io/api/core/v1"
 )
 
 // stormDaemon runs on every node, and no drain stops it.
