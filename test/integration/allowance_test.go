@@ -247,9 +247,14 @@ func TestLastPodThatFitsNowhereElseGoesOnlyForARebootPastATaint(t *testing.T) {
 			p := newRollingPool(s, 1, shortSurge)
 			s.deployment("web", 1, needsTwoCPUs)
 			s.node("other", c.other)
+			old := s.nodes[0].Run("web").Pod.Name
 
 			p.finish(p.roll(p.selector(), c.action, "--yes"), c.code, c.departures)
-			s.expectSignalled(s.nodes[0], "web", c.departures)
+			// Once the drain is undone, the replacement may land here before its ReplicaSet deletes it.
+			stopped := func(run lab.PodRun) bool { return run.Pod.Name == old && wasSignalled(run) }
+			if got := countRuns(s.nodes[0].RunsOf("web"), stopped); got != c.departures {
+				t.Errorf("the old pod was signalled %d times, not %d", got, c.departures)
+			}
 			s.waitServing("web", 1)
 		})
 	}

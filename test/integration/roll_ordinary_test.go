@@ -21,7 +21,8 @@ func TestOrdinaryClusterRollsToItsEndWithNoFlag(t *testing.T) {
 			s := newScene(t)
 			p := newRollingPool(s, 2)
 			rolled := slices.Clone(s.nodes)
-			s.deployment("web", 4, lab.ReadyAfter(time.Second))
+			// If the scale-down deletes a surged pod that exits before it is given back, the ReplicaSet waits 5 minutes to see that.
+			s.deployment("web", 4, lab.ReadyAfter(time.Second), lab.ExitAfter(4*time.Second))
 			must(t, s.RunOperator(s.ctx, s.namespace, "db", 2, s.pinned(lab.ReadyAfter(time.Second))...))
 			runners, err := s.CustomOwner(s.ctx, s.namespace, "RunnerSet", "ci")
 			must(t, err)

@@ -62,7 +62,7 @@ func commandsAgentPod(s *scene, node *lab.Node, flags ...string) {
 func commandsFindings(s *scene) (found []string) {
 	s.t.Helper()
 	var report doctor.Report
-	must(s.t, json.Unmarshal([]byte(s.exec("doctor", "-o", "json", "--skip=agent-missing").Stdout), &report))
+	must(s.t, json.Unmarshal([]byte(s.exec("doctor", "-o", "json", "--skip=agent-missing,eviction-webhook").Stdout), &report))
 	must(s.t, report.Incomplete())
 	for _, f := range report.Findings {
 		if strings.Contains(f.Object.String(), s.namespace) {
