@@ -274,6 +274,13 @@ func TestRollMovesAPodThatIsInItsReplacementsWay(t *testing.T) {
 		"its siblings must share its node": {2, func(s *scene, _ *lab.Node) {
 			s.deployment("app", 2, lab.AllOnOneNode())
 			s.node("spare")
+			// The scheduler tries such a pod again when a node is uncordoned, or else only after 5 minutes.
+			other := s.node("other", func(n *corev1.Node) {
+				n.Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}}
+			})
+			s.meanwhile(500*time.Millisecond, func() {
+				_ = other.Update(s.ctx, func(n *corev1.Node) { n.Spec.Unschedulable = !n.Spec.Unschedulable }) // the next tick tries again
+			})
 		}},
 		"it holds the shared device": {1, func(s *scene, node *lab.Node) {
 			s.addDevice(node)
