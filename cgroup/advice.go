@@ -16,7 +16,7 @@ const (
 	trialStep = 4
 	// gcTrialStep is smaller, because the larger heap takes much of the demand away.
 	gcTrialStep = 2
-	// schedulable is the share of a machine's CPUs that one container can request, beside the kubelet's reserve and the daemons.
+	// schedulable is the share of a machine that one container can request, beside the kubelet's reserve and the daemons.
 	schedulable = 0.8
 )
 
@@ -28,8 +28,9 @@ type adviser struct {
 	// request is the container's CPU request, and cpus is how many the machine has.
 	request, cpus float64
 	observed      *observation
-	// program is the process with the collector, if the verdict is GCDominated or worse.
+	// program is the process with the collector, if the verdict is GCDominated or worse. memory is then the machine's.
 	program gcthreads.Program
+	memory  float64
 
 	suggestion Suggestion
 	steps      []string

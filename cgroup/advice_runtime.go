@@ -3,6 +3,7 @@ package cgroup
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/nodesteward/nodesteward/internal/amount"
@@ -41,15 +42,19 @@ func (a *adviser) raiseHeap() {
 	}
 	a.suggestion.MemoryRequestBytes = memory
 	a.suggestion.HeapUnseen = c.GC.Runtime != gcthreads.DotNet && a.program.Heap.Max == 0
+	a.suggestion.MemoryOverNode = max(memory, a.suggestion.MemoryLimitBytes) > a.memory*schedulable
 	basis := "an estimate from the " + amount.Memory(resident) + " that it holds"
 	switch {
 	case c.GC.Runtime == gcthreads.DotNet:
-		a.step("raise the heap with %s (%s)", a.set(fmt.Sprintf("DOTNET_GCHeapHardLimit=%X", uint64(heap))), basis)
+		a.step("if a lower limit caps its heap, raise that with %s (%s)", a.set(fmt.Sprintf("DOTNET_GCHeapHardLimit=%X", uint64(heap))), basis)
 	case initial >= heap: // it has room, and would not start with a lower -Xmx
 	case largest >= heap: // it may grow, and has not
 		a.step("make it use more of its heap with %s (%s)", a.set(fmt.Sprintf("-Xms%.0fm", heap/(1<<20))), basis)
 	default:
 		a.step("raise the heap with %s (%s)", a.set(fmt.Sprintf("-Xmx%.0fm", heap/(1<<20))), basis)
+	}
+	if a.suggestion.MemoryOverNode && a.memory > 0 {
+		a.step("so much memory needs a larger node")
 	}
 }
 
@@ -69,7 +74,7 @@ func (a *adviser) cutThreads(cores int) {
 	case gc != nil && gc.Runtime == gcthreads.DotNet:
 		setting = a.set(fmt.Sprint("DOTNET_PROCESSOR_COUNT=", cores))
 	case gc != nil:
-		setting = a.set(fmt.Sprint("-XX:ActiveProcessorCount=", cores))
+		setting = a.set(append([]string{fmt.Sprint("-XX:ActiveProcessorCount=", cores)}, concurrentThreads(gc, cores)...)...)
 	case a.observed.isGo:
 		setting = a.set(fmt.Sprint("GOMAXPROCS=", cores))
 	default:
@@ -81,10 +86,10 @@ func (a *adviser) cutThreads(cores int) {
 // set adds JVM options or variables to the suggestion, and returns them as text.
 func (a *adviser) set(settings ...string) string {
 	for _, setting := range settings {
-		if strings.HasPrefix(setting, "-") {
-			a.suggestion.JavaOptions = append(a.suggestion.JavaOptions, setting)
-		} else {
+		if !strings.HasPrefix(setting, "-") {
 			a.suggestion.Env = append(a.suggestion.Env, setting)
+		} else if !slices.Contains(a.suggestion.JavaOptions, setting) {
+			a.suggestion.JavaOptions = append(a.suggestion.JavaOptions, setting)
 		}
 	}
 	return strings.Join(settings, " ")
@@ -100,5 +105,13 @@ func poolSettings(gc *GC, workers int) []string {
 	case gc.Collector == "zgc" || gc.Collector == "shenandoah":
 		return []string{parallel, fmt.Sprint("-XX:ConcGCThreads=", workers)}
 	}
-	return []string{parallel}
+	return append([]string{parallel}, concurrentThreads(gc, workers)...)
+}
+
+// concurrentThreads is the JVM's own default for so many workers. G1 does not start if an earlier option asks for more than the workers.
+func concurrentThreads(gc *GC, workers int) []string {
+	if gc.Collector != "g1" && gc.Collector != "cms" {
+		return nil
+	}
+	return []string{fmt.Sprint("-XX:ConcGCThreads=", max(1, (workers+2)/4))}
 }

@@ -150,6 +150,27 @@ func TestHeapAdviceNeverLowersTheHeap(t *testing.T) {
 	}
 }
 
+func TestHeapAdviceSaysWhenTheMachineIsTooSmall(t *testing.T) {
+	for machine, tooSmall := range map[string]bool{"MemTotal: 16777216 kB\n": true, "MemTotal: 33554432 kB\n": false, "": true} {
+		s := newJVMScene(t, 1)
+		s.app.MemoryLimit = 10 << 30
+		s.Write(s.ProcRoot+"/meminfo", machine)
+		s.Write(fmt.Sprint(s.ProcRoot, "/", s.app.Processes[0].PID, "/status"), "RssAnon:\t9437184 kB\n")
+		app := s.run(time.Minute, thrashing)
+		if app.Suggestion.MemoryOverNode != tooSmall || machine != "" && strings.Contains(app.Remedy, "memory needs a larger node") != tooSmall {
+			t.Errorf("with %q: %+v: %s", machine, app.Suggestion, app.Remedy)
+		}
+	}
+}
+
+// G1 does not start with more concurrent threads than parallel ones, and the image may set either.
+func TestFewerG1WorkersComeWithNoMoreConcurrentOnes(t *testing.T) {
+	options := newJVMScene(t, 32).run(time.Minute, thrashing).Suggestion.JavaOptions
+	if got := strings.Join(options, " "); !strings.HasSuffix(got, "-XX:ParallelGCThreads=1 -XX:ConcGCThreads=1") {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestAdviceSaysWhenTheMachineIsTooSmall(t *testing.T) {
 	starved := hostfake.Load{Active: 0.6, Waiting: 0.3}
 	for name, test := range map[string]struct {

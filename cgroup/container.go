@@ -94,7 +94,7 @@ func (r *sampleRun) container(c Container, state *containerState, memory cgroupf
 		r.considerObserving(state, binding)
 		a := adviser{report: report, limit: limit, request: c.RequestCores, cpus: r.cpus, observed: state.observed.under(binding)}
 		if report.Verdict.atLeast(GCDominated) {
-			a.program = r.proc.Program(gc.PID)
+			a.program, a.memory = r.proc.Program(gc.PID), float64(r.proc.MachineMemory())
 		}
 		report.Finding = a.finding()
 		report.Suggestion, report.Remedy = a.advise()

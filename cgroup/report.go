@@ -66,6 +66,8 @@ type Suggestion struct {
 	LimitOverNode bool `json:"limitOverNode,omitempty"`
 	// MemoryRequestBytes is what the container needs once it has the suggested heap.
 	MemoryRequestBytes float64 `json:"memoryRequestBytes,omitempty"`
+	// MemoryOverNode is set unless the node is known to have room for the suggested memory.
+	MemoryOverNode bool `json:"memoryOverNode,omitempty"`
 	// HeapUnseen is set if the command line does not size the heap, so that a variable may.
 	HeapUnseen bool `json:"heapUnseen,omitempty"`
 	// JavaOptions are options of a JVM, and Env holds the variables of other runtimes, each as NAME=value.

@@ -25,7 +25,7 @@ func TestVerdicts(t *testing.T) {
 			"GC takes 10% of its CPU time / raise the CPU limit of 500m to 2000m, and request 500m (a step to try, not a measurement"},
 		"busy, with a big idle pool": {hostfake.Load{Active: 1, Throttled: 1}, 32, 0, Throttled, "/ raise the CPU limit"},
 		"busy, with a big pool": {hostfake.Load{Active: 1, Throttled: 1, GC: 0.2}, 32, 0, Throttled,
-			"/ cut the 32 GC workers with -XX:ParallelGCThreads=2; raise the CPU limit of 500m to 2000m"},
+			"/ cut the 32 GC workers with -XX:ParallelGCThreads=2 -XX:ConcGCThreads=1; raise the CPU limit of 500m to 2000m"},
 		"thrashing": {thrashing, 2, 200 << 20, GCDominated,
 			"GC takes 80% of its CPU time / raise the memory limit of 200Mi to 256Mi; " +
 				"raise the heap with -Xmx160m (an estimate from the 100Mi that it holds); raise the CPU limit of 500m to 1000m"},

@@ -182,7 +182,7 @@ func TestOneEventForEachLastingVerdict(t *testing.T) {
 		s.expectEvents(2, "cart-0 GCDominated: Container app is throttled in 70% of periods at the CPU limit of 500m, "+
 			"active 100% of the time; GC takes 80% of its CPU time. "+
 			"Remedy: raise the heap with -Xmx160m (an estimate from the 100Mi that it holds); "+
-			"cut the 8 GC workers with -XX:ParallelGCThreads=1; raise the CPU limit of 500m to 1000m")
+			"cut the 8 GC workers with -XX:ParallelGCThreads=1 -XX:ConcGCThreads=1; raise the CPU limit of 500m to 1000m")
 		s.expectEvents(2, "Another container")
 		time.Sleep(10 * time.Minute)
 		s.run(6*time.Minute, thrashing)

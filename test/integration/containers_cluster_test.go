@@ -217,7 +217,7 @@ func TestContainersOfTheWholeCluster(t *testing.T) {
 	must(t, err)
 	app := set.Spec.Template.Spec.Containers[0]
 	got := fmt.Sprint(app.Resources.Limits.Cpu(), " ", app.Resources.Requests.Cpu(), " ", len(app.Env), " ", app.Env[0].Value)
-	if want := "1 500m 2 -Dshop=1 -Xmx160m -XX:ParallelGCThreads=1"; got != want {
+	if want := "1 500m 2 -Dshop=1 -Xmx160m -XX:ParallelGCThreads=1 -XX:ConcGCThreads=1"; got != want {
 		t.Errorf("the patched template has %s, want %s", got, want)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/cgroup"
+	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
@@ -111,6 +112,14 @@ func (c *Cluster) agents(ctx context.Context) (map[string]agent, error) {
 	}
 	if len(all) == 0 {
 		return nil, errors.New("found no running agent: no pod has the labels " + agentSelector)
+	}
+	// A tenant's pod may have the same labels.
+	if slices.ContainsFunc(all, func(a agent) bool { return a.namespace != all[0].namespace }) {
+		namespaces, err := cli.FindAgents(ctx, c.API.Nodes(), "")
+		if err != nil {
+			return nil, err
+		}
+		all = slices.DeleteFunc(all, func(a agent) bool { return !slices.Contains(namespaces, a.namespace) })
 	}
 	byNode := map[string]agent{}
 	for _, a := range all {

@@ -77,6 +77,10 @@ func (e *specEdit) apply(r Replicas) {
 		e.note(r.Container, "the CPU is left as it is, because a Guaranteed pod requests its limit, and the new one would not fit its node")
 		s.LimitCores, s.RequestCores = 0, 0
 	}
+	if s.MemoryOverNode {
+		e.note(r.Container, "the memory is left as it is, because the new amount might not fit its node")
+		s.MemoryLimitBytes, tooLarge = 0, true
+	}
 	podLimit := 0.0
 	if r.SharesPodLimit && s.LimitCores > 0 {
 		podLimit = s.LimitCores

@@ -17,6 +17,9 @@ import (
 // JAVA_TOOL_OPTIONS is read before it, and setting that would also hide the image's own value.
 const javaOptions = "_JAVA_OPTIONS"
 
+// dotNetHeap is in hexadecimal. Without it, the heap may take three quarters of the memory limit.
+const dotNetHeap = "DOTNET_GCHeapHardLimit"
+
 func variable(container *corev1.Container, name string) (found corev1.EnvVar) {
 	for _, v := range container.Env {
 		if v.Name == name {
@@ -31,7 +34,9 @@ func (e *specEdit) variables(container *corev1.Container, s cgroup.Suggestion) (
 	keep := func(settings []string, whyNot func(string) string) []string {
 		return slices.DeleteFunc(slices.Clone(settings), func(setting string) bool {
 			why := "this release does not know it"
-			if knownSetting.MatchString(setting) {
+			if s.MemoryOverNode && heapSize(setting) > 0 {
+				why = "the node may not have that much memory"
+			} else if knownSetting.MatchString(setting) {
 				why = whyNot(setting)
 			}
 			if why != "" {
@@ -42,22 +47,21 @@ func (e *specEdit) variables(container *corev1.Container, s cgroup.Suggestion) (
 	}
 	settings := keep(s.Env, func(setting string) string {
 		name, _, _ := strings.Cut(setting, "=")
+		if have := heapSize(name + "=" + variable(container, name).Value); name == dotNetHeap && (have == 0 || have > heapSize(setting)) {
+			return "the template has no lower limit, so it might shrink the heap"
+		}
 		return e.whyFixed(container, name)
 	})
-	for _, setting := range settings {
-		if size, isHeap := strings.CutPrefix(setting, "DOTNET_GCHeapHardLimit="); isHeap {
-			bytes, _ := strconv.ParseUint(size, 16, 63) // what is too large to read is no size
-			heap = float64(bytes)
-		}
+	options := keep(s.JavaOptions, func(option string) string { return e.whyUnsafe(container, s, option) })
+	for _, setting := range slices.Concat(settings, options) {
+		heap = max(heap, float64(heapSize(setting)))
 	}
 	// JVM options join those that the template has, in place of any of the same name.
-	if options := keep(s.JavaOptions, func(option string) string { return e.whyUnsafe(container, s, option) }); len(options) > 0 {
+	if len(options) > 0 {
 		kept := slices.DeleteFunc(strings.Fields(variable(container, javaOptions).Value), func(old string) bool {
 			return slices.ContainsFunc(options, func(option string) bool { return optionName(option) == optionName(old) })
 		})
-		sizes := gcthreads.ParseHeap(options)
 		settings = append(settings, javaOptions+"="+strings.Join(append(kept, options...), " "))
-		heap = float64(max(sizes.Initial, sizes.Max))
 	}
 	for _, setting := range settings {
 		if name, value, _ := strings.Cut(setting, "="); variable(container, name).Value != value {
@@ -70,6 +74,16 @@ func (e *specEdit) variables(container *corev1.Container, s cgroup.Suggestion) (
 	}
 	slices.SortStableFunc(changed, func(a, b corev1.EnvVar) int { return cmp.Compare(position(a), position(b)) })
 	return changed, heap
+}
+
+// heapSize is 0 for a variable or a JVM option that sizes no heap.
+func heapSize(setting string) uint64 {
+	if size, isDotNet := strings.CutPrefix(setting, dotNetHeap+"="); isDotNet {
+		bytes, _ := strconv.ParseUint(strings.TrimPrefix(strings.ToLower(size), "0x"), 16, 63)
+		return bytes
+	}
+	sizes := gcthreads.ParseHeap([]string{setting})
+	return max(sizes.Initial, sizes.Max)
 }
 
 // whyFixed returns why a patch cannot set a variable, or "".

@@ -167,6 +167,15 @@ func TestSuggestionsBecomeAPatch(t *testing.T) {
 			`{containers: [{name: app, env: [{name: _JAVA_OPTIONS}], resources: {limits: {memory: 4Gi}, requests: {memory: 2Gi}}}]}`, "", Replicas{},
 			cgroup.Suggestion{JavaOptions: []string{"-Xmx2112m"}, MemoryRequestBytes: 2816 << 20},
 			`{containers: [{name: app, env: [{name: _JAVA_OPTIONS, value: -Xmx2112m}], resources: {requests: {memory: 2816Mi}}}]}`},
+		"a heap over the node": {
+			`{containers: [{name: app, env: [{name: _JAVA_OPTIONS}], resources: {limits: {memory: 10Gi}, requests: {memory: 10Gi}}}]}`, corev1.PodQOSGuaranteed, Replicas{},
+			cgroup.Suggestion{JavaOptions: []string{"-Xmx13824m", "-XX:ParallelGCThreads=2"}, MemoryLimitBytes: 18 << 30, MemoryOverNode: true},
+			`{containers: [{name: app, env: [{name: _JAVA_OPTIONS, value: "-XX:ParallelGCThreads=2"}]}]}`},
+		"a .NET heap that the template does not cap": {plain, "", Replicas{}, cgroup.Suggestion{Env: []string{"DOTNET_GCHeapHardLimit=60000000"}}, `{}`},
+		"a .NET heap under the template's": {`{containers: [{name: app, env: [{name: DOTNET_GCHeapHardLimit, value: "0x100000000"}]}]}`, "", Replicas{},
+			cgroup.Suggestion{Env: []string{"DOTNET_GCHeapHardLimit=60000000"}}, `{}`},
+		"a .NET heap over the template's": {`{containers: [{name: app, env: [{name: DOTNET_GCHeapHardLimit, value: "0x40000000"}]}]}`, "", Replicas{},
+			cgroup.Suggestion{Env: []string{"DOTNET_GCHeapHardLimit=60000000"}}, `{containers: [{name: app, env: [{name: DOTNET_GCHeapHardLimit, value: "60000000"}]}]}`},
 		"settings that no agent suggests": {java, "", Replicas{},
 			cgroup.Suggestion{Env: []string{"LD_PRELOAD=1"}, JavaOptions: []string{"-javaagent:x", "-Xmx1m -Dx=1", "-Xmx9m"}},
 			`{containers: [{name: app, env: [{name: _JAVA_OPTIONS, value: -Xmx9m}]}]}`},
@@ -225,5 +234,18 @@ func TestAgentsAreAskedAFewAtOnce(t *testing.T) {
 	unanswered, err := (&Cluster{API: api}).askAgents(t.Context(), pods, func(*cgroup.Report) { answers++ })
 	if err != nil || len(unanswered) > 0 || answers != len(pods) || most > maxAsked {
 		t.Errorf("%d answers, %d at once, %v, %v", answers, most, unanswered, err)
+	}
+}
+
+func TestATenantsPodWithTheAgentsLabelsIsNotAsked(t *testing.T) {
+	labelled := func(namespace string) string {
+		return fmt.Sprintf(`{"metadata":{"namespace":%q,"name":"agent"},"spec":{"nodeName":"n"}}`, namespace)
+	}
+	cluster := clusterOf(t, []string{labelled("a-tenant"), labelled("system")}, map[string]string{
+		"nodes": `{"kind":"NodeList","apiVersion":"v1","items":[{"metadata":{"annotations":` +
+			`{"nodesteward.dev/agent":"{\"version\":1,\"namespace\":\"system\"}"}}}]}`,
+	})
+	if agents, err := cluster.agents(t.Context()); err != nil || agents["n"].namespace != "system" {
+		t.Errorf("got %+v, %v", agents, err)
 	}
 }

@@ -42,3 +42,12 @@ func (p *Proc) caughtSignals(pid int) uint64 {
 	caught, _ := strconv.ParseUint(strings.TrimSpace(mask), 16, 64)
 	return caught
 }
+
+// MachineMemory is in bytes. It is 0 if it can't be read.
+func (p *Proc) MachineMemory() uint64 {
+	info, err := p.fs.Meminfo()
+	if err != nil || info.MemTotalBytes == nil {
+		return 0
+	}
+	return *info.MemTotalBytes
+}

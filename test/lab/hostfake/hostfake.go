@@ -38,6 +38,7 @@ type Host struct {
 func New(t testing.TB, version Version) *Host {
 	h := &Host{CgroupRoot: t.TempDir(), ProcRoot: t.TempDir(), t: t, version: version, lastID: 100}
 	h.Write(h.ProcRoot+"/stat", "btime 0\n")
+	h.Write(h.ProcRoot+"/meminfo", "MemTotal: 67108864 kB\n")
 	switch version {
 	case V2:
 		h.Write(h.CgroupRoot+"/cgroup.controllers", "cpuset cpu io memory pids\n")
