@@ -1,14 +1,16 @@
 package images
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"path"
 	"regexp"
 	"strconv"
+	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -24,8 +26,10 @@ const (
 var (
 	// mayNameImage matches the schema of a kind that has a field "image", or fields that it does not declare.
 	mayNameImage = regexp.MustCompile(`"image":|"x-kubernetes-preserve-unknown-fields":`)
-	// imageField matches a container's image, or an image volume's reference, at any depth of an object.
-	imageField = regexp.MustCompile(`"image":\s*(?:\{[^{}]*?"reference":\s*)?"(\w[\w./:@-]*)"`)
+	// imageField matches the key at any depth of an object.
+	imageField = regexp.MustCompile(`"image":`)
+	// plainReference leaves out what a template has yet to fill in.
+	plainReference = regexp.MustCompile(`^\w[\w./:@-]*$`)
 )
 
 // definition is the part of a CustomResourceDefinition that says where its objects are, and what they may hold.
@@ -64,19 +68,31 @@ func (r references) addCustom(ctx context.Context, api *kube.Client) error {
 		return err
 	}
 	for _, kind := range kinds {
-		err := eachAsJSON(ctx, api, kind, objectsPerPage, func(object json.RawMessage) {
-			for _, match := range imageField.FindAllSubmatch(object, -1) {
-				r.add(string(match[1]))
-			}
-		})
-		if err != nil {
+		err := eachAsJSON(ctx, api, kind, objectsPerPage, r.addFields)
+		// A definition may have been deleted since.
+		if kube.IgnoreNotFound(err) != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// eachAsJSON pages by hand, because the pager needs a typed list. A kind that is gone by its first page has no objects.
+// addFields takes references, image volumes, and references in parts, as operators copy those from charts.
+func (r references) addFields(object json.RawMessage) {
+	for _, key := range imageField.FindAllIndex(object, -1) {
+		var parts struct{ Reference, Registry, Repository, Name, Tag, Digest string }
+		// A value of another shape fills nothing, or only the parts that are text.
+		_ = json.NewDecoder(bytes.NewReader(object[key[1]:])).Decode(&parts.Reference)
+		_ = json.NewDecoder(bytes.NewReader(object[key[1]:])).Decode(&parts)
+		name := cmp.Or(parts.Reference, parts.Repository, parts.Name)
+		reference := path.Join(parts.Registry, name) + strings.TrimSuffix(":"+parts.Tag, ":") + strings.TrimSuffix("@"+parts.Digest, "@")
+		if name != "" && plainReference.MatchString(reference) {
+			r.add(reference)
+		}
+	}
+}
+
+// eachAsJSON pages by hand, because the pager needs a typed list.
 func eachAsJSON[Item any](ctx context.Context, api *kube.Client, kind metav1.GroupVersionResource, limit int, visit func(Item)) error {
 	for next := ""; ; {
 		var page struct {
@@ -87,9 +103,7 @@ func eachAsJSON[Item any](ctx context.Context, api *kube.Client, kind metav1.Gro
 			Param("limit", strconv.Itoa(limit)).Param("continue", next).
 			SetHeader("Accept", runtime.ContentTypeJSON).Timeout(kube.CallTimeout).Do(ctx)
 		body, err := result.Raw()
-		if apierrors.IsNotFound(err) && next == "" {
-			return nil
-		} else if err == nil {
+		if err == nil {
 			err = json.Unmarshal(body, &page)
 		}
 		if err != nil {

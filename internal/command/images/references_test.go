@@ -26,3 +26,14 @@ func TestReferencesOfAPod(t *testing.T) {
 		}
 	}
 }
+
+func TestReferencesOfACustomResource(t *testing.T) {
+	const object = `{"a":{"image":"plain:1"},"b":{"image":{"pullPolicy":"Always","reference":"volume:2"}},"c":{"image":{"pullPolicy":"Always"}},
+		"d":{"image":{"pullSecrets":[{"name":"key"}],"registry":"r.example","repository":"parts","tag":"3"}},
+		"e":{"image":{"digest":"sha256:aa","name":"pinned"}},"f":{"image":{"main":{"image":"nested:4"}}}}`
+	found := references{}
+	found.addFields([]byte(object))
+	if got := strings.Join(slices.Sorted(maps.Keys(found)), " "); got != "nested:4 pinned@sha256:aa plain:1 r.example/parts:3 volume:2" {
+		t.Errorf("got %s", got)
+	}
+}
