@@ -25,7 +25,8 @@ func (c *Client) NodeClaim(ctx context.Context, name string) (*NodeClaim, error)
 
 // Rollout is the part of Argo's resource that is read here.
 type Rollout struct {
-	Spec struct {
+	Metadata metav1.ObjectMeta `json:"metadata"`
+	Spec     struct {
 		Strategy struct {
 			// Canary is nil for a blue-green Rollout.
 			Canary *struct {

@@ -29,7 +29,7 @@ func (s *snapshot) indexAccepted() {
 			s.accepts[object] = checks
 		}
 	}
-	for _, d := range s.deployments {
+	for _, d := range s.deploymentOf {
 		add(d.Object, d.accepts)
 	}
 	for _, set := range s.statefulSets {
@@ -37,6 +37,9 @@ func (s *snapshot) indexAccepted() {
 	}
 	for _, set := range s.daemonSets {
 		add(objectOf("DaemonSet", set), acceptedBy(set))
+	}
+	for _, j := range s.jobs {
+		add(j.Object, j.accepts)
 	}
 	for _, b := range s.budgets {
 		add(objectOf("PodDisruptionBudget", b), acceptedBy(b))

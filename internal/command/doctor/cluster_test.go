@@ -155,7 +155,7 @@ func healthyCluster() *cluster {
 		},
 		groups: groupPages{group("own", "i-0a", enabledTag, clusterTagPrefix+"prod", zoneTag)},
 	}
-	c.replicaSet.OwnerReferences = ownedBy("Deployment", "web")
+	c.replicaSet.OwnerReferences, c.webService.Spec.Ports = ownedBy("Deployment", "web"), []corev1.ServicePort{{Port: 80}}
 	c.daemonSet.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	c.autoscaler.Spec.Containers[0].Command = []string{"./cluster-autoscaler", "--balance-similar-node-groups"}
 	c.other = spareNode("b")

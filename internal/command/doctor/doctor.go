@@ -182,7 +182,7 @@ func (o Options) skipReason(c check) string {
 	switch {
 	case slices.Contains(o.Skip, c.name):
 		return "left out by --skip"
-	case !o.Scope.isCluster() && (c.question == agentWorks || c.question == nodesCome):
+	case !o.Scope.isCluster() && (c.question == agentWorks || c.question == nodesCome || slices.Contains(c.needs, probe)):
 		return "about the whole cluster"
 	case o.Groups == nil && slices.Contains(c.needs, groups):
 		return "needs --aws"

@@ -22,12 +22,13 @@ type job struct {
 	Object
 	failed, limit int
 	limitPerIndex *int32
+	accepts       []string
 	rules         []batchv1.PodFailurePolicyRule
 }
 
 func newJob(from *batchv1.Job) job {
 	j := job{
-		Object: objectOf("Job", from), failed: int(from.Status.Failed),
+		Object: objectOf("Job", from), failed: int(from.Status.Failed), accepts: acceptedBy(from),
 		limit: int(ptr.Deref(from.Spec.BackoffLimit, 6)), limitPerIndex: from.Spec.BackoffLimitPerIndex,
 	}
 	if policy := from.Spec.PodFailurePolicy; policy != nil {

@@ -77,8 +77,8 @@ func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) 
 	wg.Wait()
 	s.index()
 	s.indexWorkloads()
-	s.indexAccepted()
 	s.addRollouts(ctx, api)
+	s.indexAccepted()
 	return s
 }
 

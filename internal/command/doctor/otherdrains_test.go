@@ -48,6 +48,8 @@ func otherDrainVariants() []variant {
 		}, ""),
 		works.but("a Rollout", underRollout(`{"spec":{"strategy":{"blueGreen":{}}}}`), ""),
 		works.but("one with no surge", underRollout(`{"spec":{"strategy":{"canary":{"maxSurge":0}}}}`), single),
+		works.but("one that accepts that", underRollout(
+			`{"metadata":{"annotations":{"nodesteward.dev/accept":"single-replica"}},"spec":{"strategy":{"canary":{"maxSurge":0}}}}`), ""),
 		works.but("one that may not be read", underRollout(""), single),
 	}
 }

@@ -36,9 +36,9 @@ type pod struct {
 	// unfit is why the pod itself rules a surge out.
 	unfit error
 
-	// start is how long it takes to be ready. Unprobed pods count as ready as soon as they run.
-	start    time.Duration
-	unprobed bool
+	// start is how long it takes to be ready.
+	start  time.Duration
+	probes probes
 	// accepts has the checks whose findings it accepts, and unclear those of our annotations whose values mean nothing.
 	accepts, unclear []string
 
@@ -91,7 +91,7 @@ func newPod(from *corev1.Pod, rules eviction.Rules, scheduling *scheduling) *pod
 		stamp:         otherdrain.ReadStamp(from),
 		unfit:         surge.CheckPod(from),
 		start:         workload.StartTime(from),
-		unprobed:      isUnprobed(from),
+		probes:        probesOf(from),
 		accepts:       acceptedBy(from),
 		unclear:       unclearAnnotations(from),
 		requests:      scheduling.requestsOf(from),

@@ -33,6 +33,7 @@ func (s *snapshot) addRollouts(ctx context.Context, api surge.RolloutReader) {
 		reads.Go(func() error {
 			rollout, err := surge.ReadStrategy(ctx, api, workload.Ref{Namespace: object.Namespace, Name: object.Name})
 			if d.unfit = err; err == nil {
+				d.accepts = acceptedBy(&rollout.Metadata)
 				for _, spec := range specs {
 					d.unfit = cmp.Or(d.unfit, surge.CheckSpec(workload.Rollout, new(spec.UnderRollout(rollout))))
 				}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/net"
 
+	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
@@ -72,7 +73,9 @@ func (s *snapshot) index() {
 	s.pods = slices.DeleteFunc(s.pods, func(p *pod) bool { return p.ended })
 	onFargate := map[string]bool{}
 	s.groupOf = map[string]string{}
+	var agentNamespaces cli.AgentNamespaces
 	for _, n := range s.nodes {
+		agentNamespaces.Add(n)
 		s.groupOf[n.Name] = node.Group(n, "")
 		onFargate[n.Name] = computeType(n) == fargate
 	}
@@ -83,6 +86,9 @@ func (s *snapshot) index() {
 	s.byWorkload, s.byNamespace, s.byLabel = map[Object][]*pod{}, map[string][]*pod{}, map[podLabel][]*pod{}
 	s.agents = map[string]*pod{}
 	for _, p := range s.pods {
+		if p.runs(ownAgent) && len(agentNamespaces) > 0 && !slices.Contains(agentNamespaces, p.namespace) {
+			p.program = nil
+		}
 		if p.runs(ownAgent) && (p.ready || s.agents[p.node] == nil) {
 			s.agents[p.node] = p
 		}

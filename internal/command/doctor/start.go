@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/departure"
@@ -80,38 +79,6 @@ func slowStarts(s *snapshot) (found []Finding) {
 				Problem: fmt.Sprintf("runs only on the spot node %s, whose notice of %.0f s is too short for a surge: %v",
 					p.node, plan.Deadline.Sub(now).Seconds(), err),
 				Remedy: "Run two replicas on different nodes, keep it on on-demand nodes, or have it start sooner.",
-			})
-		}
-	}
-	return found
-}
-
-func isUnprobed(p *corev1.Pod) bool {
-	for i := range p.Spec.Containers {
-		if c := &p.Spec.Containers[i]; c.ReadinessProbe != nil || c.StartupProbe != nil {
-			return false
-		}
-	}
-	return len(p.Spec.ReadinessGates) == 0
-}
-
-// unprobedServices leaves out the workloads that no Service sends traffic to.
-func unprobedServices(s *snapshot) (found []Finding) {
-	served := map[*pod]bool{}
-	for _, service := range s.services {
-		if len(service.Spec.Selector) > 0 {
-			for _, p := range s.selected(service.Namespace, labels.SelectorFromValidatedSet(service.Spec.Selector)) {
-				served[p] = true
-			}
-		}
-	}
-	for workload, pods := range s.onlySurgeProtects() {
-		if served[pods[0]] && pods[0].unprobed && s.templates[workload].minReady == 0 {
-			found = append(found, Finding{
-				Severity: Warning, Object: workload, pods: pods,
-				Problem: "runs on one node and has no readiness probe, " +
-					"so a surge evicts it as soon as its replacement runs, serving or not",
-				Remedy: "Give it a readinessProbe, or set minReadySeconds to the time that it needs.",
 			})
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 )
@@ -29,6 +30,13 @@ func withVolume(c *cluster, zone string) {
 		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpIn, Values: []string{"a"}}},
 	}}}}
 	c.more = append(c.more, volume, claim)
+}
+
+// withProxy adds a container that has a probe, and points the Service at a port.
+func withProxy(c *cluster, target int32) {
+	c.webService.Spec.Ports = []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt32(target)}}
+	c.web[0].Spec.Containers = append(c.web[0].Spec.Containers,
+		corev1.Container{Name: "proxy", ReadinessProbe: &corev1.Probe{}, Ports: []corev1.ContainerPort{{ContainerPort: 15001}}})
 }
 
 func startVariants() []variant {
@@ -60,6 +68,8 @@ func startVariants() []variant {
 			}
 		}, slow),
 		unprobed.but("no Service selects it", func(c *cluster) { c.webService.Spec.Selector = nil }, ""),
+		unprobed.but("beside a probed sidecar", func(c *cluster) { withProxy(c, 8080) }, unprobed.want),
+		unprobed.but("behind a probed proxy", func(c *cluster) { withProxy(c, 15001) }, ""),
 		unprobed.but("with minReadySeconds", func(c *cluster) { c.deployment.Spec.MinReadySeconds = 10 }, ""),
 		unclear.but("surge: off", func(c *cluster) { c.web[0].Annotations["nodesteward.dev/surge"] = "Off" }, ""),
 		{"a mistyped acceptance", func(c *cluster) { c.deployment.Annotations[AcceptAnnotation] = "slow-stat" }, unclear.want},
@@ -99,5 +109,22 @@ func TestAScopeGatesOnlyItsOwnWorkloads(t *testing.T) {
 		if got := strings.Join(found, " ") + ", " + verdict; got != want {
 			t.Errorf("%+v gives %q, want %q", scope, got, want)
 		}
+	}
+}
+
+func TestAScopeDoesNotCallTheWebhookFine(t *testing.T) {
+	report := Examine(t.Context(), healthyCluster().server(t).clients(t), Options{Scope: Scope{Namespace: "shop"}})
+	if !slices.ContainsFunc(report.withStatus(Skipped), func(r Result) bool { return r.Name == "eviction-webhook" }) {
+		t.Errorf("got %+v", report.Checks)
+	}
+}
+
+func TestATenantsPodDoesNotStandInForADeadAgent(t *testing.T) {
+	c := healthyCluster()
+	forged := agentPod("forged")
+	forged.Namespace, c.report.Namespace, c.agent.Status.Conditions = "shop", "system", nil
+	c.more = append(c.more, forged)
+	if found := Examine(t.Context(), c.server(t).clients(t), Options{}).Findings; len(found) != 1 || found[0].Check != "agent-missing" {
+		t.Errorf("got %+v", found)
 	}
 }

@@ -47,6 +47,7 @@ func workloadVariants() []variant {
 		once,
 		once.but("finished", func(c *cluster) { c.more[1].(*corev1.Pod).Status.Phase = corev1.PodSucceeded }, ""),
 		once.but("disruptions are ignored", policy(onDisruption("Ignore")), ""),
+		once.but("it accepts that", func(c *cluster) { job(c).Annotations[AcceptAnnotation] = "job-fails" }, ""),
 		once.but("disruptions are ignored too late", policy(onExit("FailJob", "NotIn", 1), onDisruption("Ignore")), once.want),
 		once.but("another exit code comes first", policy(onExit("FailJob", "In", 42), onDisruption("Ignore")), ""),
 		once.but("only SIGTERM is ignored", policy(onExit("Ignore", "In", 143)), once.want),
