@@ -48,8 +48,12 @@ func (p Period) String() string {
 // leavesGap reports whether the pod stopped serving before its replacement was ready. A Job's pods serve nobody.
 func (p *Pod) leavesGap() bool {
 	ready := p.Replacement.Ready
-	return p.Replaceable() && !p.Unready && p.Workload.Kind != "Job" && !p.Left().IsZero() && (ready.IsZero() || ready.After(p.Left()))
+	needed := p.Replaceable() && !p.Unready && !p.Spare && p.Workload.Kind != "Job"
+	return needed && !p.Left().IsZero() && (ready.IsZero() || ready.After(p.Left()))
 }
+
+// IsOf reports whether the pod belongs to the workload that suffered.
+func (d Damage) IsOf(p *Pod) bool { return keyOf(p) == workloadKey{d.Kind, d.Namespace, d.Name} }
 
 // DamageOf returns the workloads of these pods that came to harm, the worst first.
 func DamageOf(pods []Pod) (all []Damage) {

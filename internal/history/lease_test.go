@@ -207,3 +207,11 @@ func TestARecordWithDamageOpensWhole(t *testing.T) {
 		t.Errorf("-want +got:\n%s", diff)
 	}
 }
+
+// The file is frozen.
+func TestARecordWithASparePodOpensWhole(t *testing.T) {
+	want := []Pod{{Namespace: "shop", Name: "web-x2k4q", ID: "0123456789", GraceAsked: 30, Spare: true}}
+	if diff := cmp.Diff(want, mustRead(t, frozenLease(t, "testdata/format-1-spare.json")).Pods); diff != "" {
+		t.Errorf("-want +got:\n%s", diff)
+	}
+}

@@ -125,6 +125,8 @@ type Pod struct {
 	Unready bool `json:"unready,omitempty"`
 	// Replicas is how many pods its workload wants. It is read only if the pod left before its replacement was ready.
 	Replicas int `json:"replicas,omitempty"`
+	// Spare is set if its workload had all its pods without it, as when a rollout or a scale-down removes it.
+	Spare bool `json:"spare,omitempty"`
 	// ExitCode is 0 if it exited cleanly, or was not seen to exit.
 	ExitCode int32 `json:"exitCode,omitempty"`
 	// JobFailure is the reason for which its Job has failed since.

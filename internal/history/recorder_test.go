@@ -371,6 +371,36 @@ func TestPodsThatOthersStopAreNotCalledEvicted(t *testing.T) {
 	})
 }
 
+func TestAPodThatARolloutRemovesLeavesNoGap(t *testing.T) {
+	for readyAfter, want := range map[time.Duration]Harm{-3 * time.Second: {}, 2 * time.Second: {Dark: 1}} {
+		withRig(t, func(r *rig) {
+			old := web("old")
+			old.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+			deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", UID: "web-uid"}}
+			deployment.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"app": "web"}}
+			set := &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web-new"}}
+			set.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(deployment, appsv1.SchemeGroupVersion.WithKind("Deployment"))}
+			if err := errors.Join(r.api.Tracker().Add(deployment), r.api.Tracker().Add(set)); err != nil {
+				t.Fatal(err)
+			}
+			r.show(old)
+			r.drain()
+			r.pass(10 * time.Second)
+			r.readyElsewhere("new", func(pod *corev1.Pod) {
+				pod.Labels, pod.OwnerReferences[0].Name = map[string]string{"app": "web", "pod-template-hash": "new"}, set.Name
+				pod.Status.Conditions[0].LastTransitionTime = metav1.NewTime(time.Now().Add(readyAfter))
+			})
+			old = old.DeepCopy()
+			old.DeletionTimestamp, old.DeletionGracePeriodSeconds = new(metav1.NewTime(time.Now().Add(30*time.Second))), new(int64(30))
+			r.show(old)
+			r.pass(time.Minute)
+			if got := r.record(); got.Harm != want {
+				t.Errorf("with the new revision ready %s later: %+v", readyAfter, got)
+			}
+		})
+	}
+}
+
 func TestASecondDeletionDoesNotReplaceTheFirstSignal(t *testing.T) {
 	withRig(t, func(r *rig) {
 		pod := web("a")

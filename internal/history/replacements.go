@@ -54,7 +54,7 @@ func (p *Pod) Left() time.Time { return cmp.Or(p.Signalled, p.Gone) }
 func (p *Pod) Replaceable() bool { return p.Selector != "" && (p.How == "" || p.Stopped()) }
 
 func (p *Pod) awaitsReplacement(now time.Time) bool {
-	return p.Replaceable() && p.Replacement.Name == "" && !p.Left().IsZero() && now.Sub(p.Left()) < followFor
+	return p.Replaceable() && !p.Spare && p.Replacement.Name == "" && !p.Left().IsZero() && now.Sub(p.Left()) < followFor
 }
 
 // candidate is a ready pod that was created since the drain started.

@@ -35,23 +35,16 @@ func (w *eventWriter) nextJobLook(a affected) time.Time {
 
 // readWorkload puts in the record what only the workload says of the damage. What cannot be read stays unknown.
 func (w *eventWriter) readWorkload(ctx context.Context, a *affected) {
-	var look time.Time
-	var readBefore bool
-	w.withSent(func() { look, readBefore = w.nextJobLook(*a), !w.read[a.workloadKey].IsZero() })
+	var look, lastRead time.Time
+	w.withSent(func() { look, lastRead = w.nextJobLook(*a), w.read[a.workloadKey] })
+	unread := func(p Pod) bool { return p.leavesGap() && p.Replicas == 0 && !p.Left().Before(lastRead.Truncate(time.Second)) }
 	var change func(*Pod)
-	switch first := a.pods[0]; {
+	switch {
 	case !look.IsZero() && !w.now().Before(look):
 		reason := w.jobFailure(ctx, a.namespace, a.name)
 		change = func(p *Pod) { p.JobFailure = reason }
-	case !readBefore && first.Replicas == 0 && slices.ContainsFunc(a.pods, func(p Pod) bool { return p.leavesGap() }):
-		ref := workload.Ref{
-			APIVersion: first.Workload.APIVersion, Kind: a.kind, Namespace: a.namespace, Name: a.name, UID: first.Workload.UID,
-		}
-		var replicas int
-		if state, err := workload.NewReader(w.API).ReadSpec(ctx, ref); err == nil {
-			replicas = state.Replicas
-		}
-		change = func(p *Pod) { p.Replicas = replicas }
+	case slices.ContainsFunc(a.pods, unread):
+		change = w.readCounts(ctx, *a)
 	default:
 		return
 	}
@@ -63,6 +56,26 @@ func (w *eventWriter) readWorkload(ctx context.Context, a *affected) {
 			w.editPod(p, func() { change(p) })
 		}
 	})
+}
+
+// readCounts lists the workload's pods only if someone else has deleted one, since no replacement may be due for that.
+func (w *eventWriter) readCounts(ctx context.Context, a affected) (change func(*Pod)) {
+	stored, reader := a.pods[0].Workload, workload.NewReader(w.API)
+	ref := workload.Ref{APIVersion: stored.APIVersion, Kind: a.kind, Namespace: a.namespace, Name: a.name, UID: stored.UID}
+	spec, err := reader.ReadSpec(ctx, ref)
+	if err != nil || !spec.HasSpec() {
+		return func(*Pod) {}
+	}
+	spare := map[string]bool{}
+	for _, p := range a.pods {
+		if p.How != Observed || !p.leavesGap() {
+			continue
+		}
+		if state, err := reader.Read(ctx, ref); err == nil {
+			spare[p.ID] = state.Count(func(other *workload.Pod) bool { return other.WasReadyAt(p.Left()) }) >= state.Replicas
+		}
+	}
+	return func(p *Pod) { p.Replicas, p.Spare = spec.Replicas, p.Spare || spare[p.ID] }
 }
 
 func (w *eventWriter) jobFailure(ctx context.Context, namespace, name string) string {

@@ -130,6 +130,9 @@ func (p *Pod) ReadyFor(d time.Duration, now time.Time) bool {
 	return p.Ready() && (d == 0 || now.After(time.Unix(p.readySince, 0).Add(d)))
 }
 
+// WasReadyAt reports whether the pod has been ready since that second, or longer.
+func (p *Pod) WasReadyAt(t time.Time) bool { return p.Ready() && p.readySince <= t.Unix() }
+
 // IsOn and IsOff read our own annotations, as people write them.
 func IsOn(text string) bool { return isOneOf(text, "true", "t", "yes", "y", "on", "1") }
 

@@ -2,6 +2,7 @@ package history
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,6 +24,13 @@ func (d Departure) damageLines() (lines []string) {
 		lines = append(lines, damage.String())
 	}
 	return lines
+}
+
+// damageTo keeps the damage to the workloads of these pods.
+func damageTo(pods []history.Pod, all []history.Damage) []history.Damage {
+	return slices.DeleteFunc(slices.Clone(all), func(d history.Damage) bool {
+		return !slices.ContainsFunc(pods, func(p history.Pod) bool { return d.IsOf(&p) })
+	})
 }
 
 // printDamage leads an answer. It prints nothing if there was none.

@@ -92,6 +92,17 @@ func TestTheManualsTimelineIsWhatTheCommandPrints(t *testing.T) {
 	}
 }
 
+func TestAPodsAnswerBeginsWithWhatItsWorkloadSuffered(t *testing.T) {
+	record := spot()
+	record.Pods[0].Replicas, record.Pods[1].JobFailure = 2, "BackoffLimitExceeded"
+	record.Pods = append(record.Pods, record.Pods[0])
+	record.Pods[2].Name, record.Pods[2].Replacement.Name = "web-5d8-bbb", "web-5d8-ccc"
+	_, text := ask(t, Query{Pod: name(t, "web-5d8-x2k")}, stored(t, record))
+	if !strings.HasPrefix(text, "DAMAGE: Deployment shop/web had no ready pod for 30s.\n\nPod shop/web-5d8-x2k") {
+		t.Error(text)
+	}
+}
+
 func TestNamesAsPeopleTypeThem(t *testing.T) {
 	lease := stored(t, spot())
 	for text, found := range map[string]bool{

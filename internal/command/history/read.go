@@ -133,8 +133,13 @@ func (o *opened) open(label string, query Query) {
 		o.record, o.err = history.ReadDeparted(o.lease)
 		return
 	}
-	if o.record, o.err = history.ReadSummary(o.lease); o.err == nil && query.Named() && query.matchesRecord(o.record) {
-		o.record.Pods, o.err = history.ReadPods(o.lease, cmp.Or(query.Pod.Name, query.Workload.Name, query.Namespace))
+	o.record, o.err = history.ReadSummary(o.lease)
+	if o.err != nil || !query.Named() || !query.matchesRecord(o.record) {
+		return
+	}
+	o.record.Pods, o.err = history.ReadPods(o.lease, cmp.Or(query.Pod.Name, query.Workload.Name, query.Namespace))
+	if len(o.record.Pods) > 0 && !query.Pod.IsZero() {
+		o.record.Pods, o.err = history.ReadPods(o.lease, "") // the damage depends on its siblings too
 	}
 }
 
@@ -165,8 +170,8 @@ func (r *reader) count(record *history.Record) bool {
 }
 
 func (r *reader) keep(record *history.Record) {
+	all := record.Pods
 	if r.query.aboutPods() {
-		all := record.Pods
 		record.Pods = nil
 		for _, p := range all {
 			switch q := r.query; {
@@ -183,7 +188,8 @@ func (r *reader) keep(record *history.Record) {
 		}
 	}
 	r.Departures = append(r.Departures, Departure{
-		Record: record, Unfinished: record.Unfinished(), Damage: history.DamageOf(record.Pods), nodeGone: !record.NodeDeleted.IsZero(),
+		Record: record, Unfinished: record.Unfinished(), nodeGone: !record.NodeDeleted.IsZero(),
+		Damage: damageTo(record.Pods, history.DamageOf(all)),
 	})
 }
 

@@ -40,6 +40,11 @@ func (r *Result) printTimelines(p page) {
 }
 
 func (d Departure) printPod(p page, pod *history.Pod, now time.Time) {
+	var damage []string
+	for _, suffered := range damageTo([]history.Pod{*pod}, d.Damage) {
+		damage = append(damage, suffered.String())
+	}
+	printDamage(p, damage)
 	for _, sentence := range []string{
 		d.whyItStopped(pod), graceSentence(pod), jobSentence(pod), d.replacementSentence(pod), d.unfinishedSentence(now),
 	} {
@@ -217,6 +222,8 @@ func (d Departure) replacementSentence(p *history.Pod) string {
 		return text + ", before the signal."
 	case p.JobFailure != "", !p.Stopped() && (p.How != "" || p.Gone.IsZero()):
 		return ""
+	case p.Spare:
+		return "Its workload had all its pods without it."
 	case p.Workload.Name == "":
 		return "It had no controller, so nothing replaced it."
 	case p.Workload.Kind == "DaemonSet":
