@@ -9,7 +9,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/fleet"
@@ -23,16 +22,15 @@ type pauseOptions struct {
 	cluster   cli.Cluster
 	format    cli.Format
 	namespace string
-	// chosen is set if a flag has named the namespace.
-	chosen bool
 }
 
 // pauseResult is the answer of both.
 type pauseResult struct {
 	Paused bool `json:"paused"`
 	fleet.Pause
-	// Lifted holds the halts that resume has ended.
+	// Lifted holds the halts that resume has ended, and Halted those that it has left.
 	Lifted []fleet.HaltedGroup `json:"lifted,omitempty"`
+	Halted []fleet.HaltedGroup `json:"halted,omitempty"`
 }
 
 func (o *pauseOptions) addTo(cmd *cobra.Command) {
@@ -44,8 +42,11 @@ func (o *pauseOptions) addTo(cmd *cobra.Command) {
 // connect settles the namespace. Someone who may only write the Lease gets the default one.
 func (o *pauseOptions) connect(ctx context.Context) (*kube.Client, error) {
 	api, err := o.cluster.Connect()
-	if o.chosen = o.namespace != ""; err != nil || o.chosen {
-		return api, err
+	if err != nil {
+		return nil, err
+	}
+	if o.namespace != "" {
+		return api, cli.CheckAgentsIn(ctx, api.Nodes(), o.namespace)
 	}
 	agents, _ := cli.FindAgents(ctx, api.Nodes(), "")
 	if len(agents) > 1 {
@@ -86,11 +87,6 @@ func newPauseCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if other := otherAgentNamespace(cmd.Context(), api, o.namespace); other != "" && !o.chosen {
-				return fmt.Errorf("nothing is paused: the agents are in the namespace %s, so pass --namespace %[1]s", other)
-			} else if other != "" {
-				cmd.PrintErrf("nodesteward: the chart's agents are in the namespace %s, and this pause does not hold them\n", other)
-			}
 			until := "nodesteward resume"
 			pause.Since = time.Now().UTC().Truncate(time.Second)
 			if length > 0 {
@@ -110,58 +106,60 @@ func newPauseCommand() *cobra.Command {
 	return cmd
 }
 
-// otherAgentNamespace returns where the chart's agents run if none runs in this namespace. It is empty if that cannot be told.
-func otherAgentNamespace(ctx context.Context, api *kube.Client, namespace string) (other string) {
-	agents, err := api.DaemonSets(metav1.NamespaceAll).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=nodesteward"})
-	if err != nil {
-		return ""
-	}
-	for i := range agents.Items {
-		other = agents.Items[i].Namespace
-		if other == namespace {
-			return ""
-		}
-	}
-	return other
-}
-
 func newResumeCommand() *cobra.Command {
 	var o pauseOptions
 	cmd := &cobra.Command{
 		Use:   "resume",
-		Short: "End the pause, and let halted groups go on",
+		Short: "End the pause, or if there is none, let halted groups go on",
 		Args:  cli.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			api, err := o.connect(cmd.Context())
 			if err != nil {
 				return err
 			}
-			was, err := fleet.LiftPause(cmd.Context(), api.Leases(o.namespace))
+			leases := api.Leases(o.namespace)
+			was, err := fleet.LiftPause(cmd.Context(), leases)
 			if err != nil {
 				return err
 			}
-			lifted, err := fleet.LiftHalts(cmd.Context(), api.Leases(o.namespace))
-			if err != nil {
-				return err
+			if was {
+				return o.reportResumed(cmd.Context(), cmd.OutOrStdout(), leases)
 			}
-			unrecovered, err := fleet.Turns{Leases: api.Leases(o.namespace)}.EndStale(cmd.Context())
-			if err != nil {
-				return err
-			}
-			if was || len(lifted)+len(unrecovered) > 0 {
-				text := "Resumed. Any drain that waited goes on."
-				for _, halt := range lifted {
-					text += "\n" + cli.Escape("Lifted the halt after "+halt.Node+": "+halt.Reason)
-				}
-				for _, name := range unrecovered {
-					text += "\n" + cli.Escape("Drains no longer wait for "+name+" to recover from an earlier one.")
-				}
-				return o.print(cmd.OutOrStdout(), pauseResult{Lifted: lifted}, text)
-			}
-			return o.print(cmd.OutOrStdout(), pauseResult{},
-				"There was no pause in the namespace "+o.namespace+", and no group was halted.")
+			return o.liftHalts(cmd.Context(), cmd.OutOrStdout(), leases)
 		},
 	}
 	o.addTo(cmd)
 	return cmd
+}
+
+// reportResumed leaves the halts, because whoever ends a pause may not know of them.
+func (o *pauseOptions) reportResumed(ctx context.Context, w io.Writer, leases kube.Leases) error {
+	halts, _ := fleet.Halts(ctx, leases) // ending a pause needs no right to list
+	text := "Resumed. Any drain that waited goes on."
+	for _, halt := range halts {
+		text += "\n" + cli.Escape("The halt after "+halt.Node+" stays until you run this again: "+halt.Reason)
+	}
+	return o.print(w, pauseResult{Halted: halts}, text)
+}
+
+func (o *pauseOptions) liftHalts(ctx context.Context, w io.Writer, leases kube.Leases) error {
+	lifted, err := fleet.LiftHalts(ctx, leases)
+	if err != nil {
+		return err
+	}
+	unrecovered, err := fleet.Turns{Leases: leases}.EndStale(ctx)
+	if err != nil {
+		return err
+	}
+	if len(lifted)+len(unrecovered) == 0 {
+		return o.print(w, pauseResult{}, "There was no pause in the namespace "+o.namespace+", and no group was halted.")
+	}
+	text := "Resumed. Any drain that waited goes on."
+	for _, halt := range lifted {
+		text += "\n" + cli.Escape("Lifted the halt after "+halt.Node+": "+halt.Reason)
+	}
+	for _, name := range unrecovered {
+		text += "\n" + cli.Escape("Drains no longer wait for "+name+" to recover from an earlier one.")
+	}
+	return o.print(w, pauseResult{Lifted: lifted}, text)
 }

@@ -66,6 +66,9 @@ func (o *statusOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	if err := cli.CheckAgentsIn(cmd.Context(), api.Nodes(), o.agentNamespace); err != nil {
+		return err
+	}
 	agents, err := cli.FindAgents(cmd.Context(), api.Nodes(), o.agentNamespace)
 	if err != nil {
 		return err

@@ -54,30 +54,56 @@ func FindNode(ctx context.Context, nodes kube.Nodes, text string) (string, error
 // AgentNamespaces is where the agents run. Anyone may create a Lease or a pod with their labels elsewhere, so only these count.
 type AgentNamespaces []string
 
-// FindAgents returns the chosen namespace, or else those that the agents report on their Nodes, which no tenant can write.
-// It reads until a page of Nodes has a report.
-func FindAgents(ctx context.Context, nodes kube.Nodes, chosen string) (found AgentNamespaces, _ error) {
+// Add adds the one that a Node's agent reports. No tenant can write that.
+func (a *AgentNamespaces) Add(n *corev1.Node) {
+	report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation)
+	if report != nil && report.Namespace != "" && !slices.Contains(*a, report.Namespace) {
+		*a = append(*a, report.Namespace)
+	}
+}
+
+// FindAgents returns the chosen namespace, or else those that the first page of Nodes with a report has.
+func FindAgents(ctx context.Context, nodes kube.Nodes, chosen string) (AgentNamespaces, error) {
 	if chosen != "" {
 		return AgentNamespaces{chosen}, nil
 	}
+	found, err := reported(ctx, nodes, func(found AgentNamespaces) bool { return len(found) > 0 })
+	if err != nil {
+		return nil, fmt.Errorf("list nodes, to find the agents' namespace (or pass --agent-namespace): %w", err)
+	}
+	if len(found) == 0 {
+		return AgentNamespaces{DefaultNamespace}, nil
+	}
+	return found, nil
+}
+
+// CheckAgentsIn refuses a namespace if all agents are known to run elsewhere. People pass a workload's by habit.
+func CheckAgentsIn(ctx context.Context, nodes kube.Nodes, chosen string) error {
+	if chosen == "" {
+		return nil
+	}
+	found, err := reported(ctx, nodes, func(found AgentNamespaces) bool { return slices.Contains(found, chosen) })
+	if err == nil && len(found) > 0 && !slices.Contains(found, chosen) {
+		return fmt.Errorf("--namespace names the agents' namespace, which is %s and not %s; leave the flag out", found[0], chosen)
+	}
+	return nil
+}
+
+func reported(ctx context.Context, nodes kube.Nodes, enough func(AgentNamespaces) bool) (found AgentNamespaces, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	for options := (metav1.ListOptions{Limit: 500}); ; {
 		page, err := nodes.List(ctx, options)
 		if err != nil {
-			return nil, fmt.Errorf("list nodes, to find the agents' namespace (or pass --agent-namespace): %w", err)
+			return nil, err
 		}
 		for i := range page.Items {
-			report, _ := departure.Decode[departure.Report](page.Items[i].Annotations, departure.ReportAnnotation)
-			if report != nil && report.Namespace != "" && !slices.Contains(found, report.Namespace) {
-				found = append(found, report.Namespace)
-			}
+			found.Add(&page.Items[i])
 		}
-		if len(found) > 0 {
+		if enough(found) || page.Continue == "" {
 			return found, nil
-		} else if options.Continue = page.Continue; page.Continue == "" {
-			return AgentNamespaces{DefaultNamespace}, nil
 		}
+		options.Continue = page.Continue
 	}
 }
 

@@ -86,3 +86,16 @@ func FuzzPlain(f *testing.F) {
 		}
 	})
 }
+
+func TestAFlagSaysWhatItWants(t *testing.T) {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.Int("count", 0, "")
+	flags.Var(new(Name), "pod", "")
+	NamespaceVar(flags, new(string), "")
+	AcceptLooseValues(flags)
+	for flag, want := range map[string]string{"count": "want a number", "pod": "want NAME", "namespace": "want the name of a namespace"} {
+		if err := flags.Set(flag, "web 1"); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("--%s: %v", flag, err)
+		}
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -52,10 +53,11 @@ func AcceptLooseValues(flags *pflag.FlagSet) {
 type trimmedValue struct{ pflag.Value }
 
 func (v trimmedValue) Set(text string) error {
-	if v.Value.Set(strings.TrimSpace(text)) != nil {
+	err := v.Value.Set(strings.TrimSpace(text))
+	if errors.As(err, new(*strconv.NumError)) {
 		return errors.New("want a number, such as 2")
 	}
-	return nil
+	return err
 }
 
 type boolValue struct{ pflag.Value }

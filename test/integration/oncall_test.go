@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/history"
 	"github.com/nodesteward/nodesteward/test/lab"
 	"github.com/nodesteward/nodesteward/test/lab/awsfake"
@@ -74,12 +75,30 @@ func TestATenantsLeasesAreNotBelieved(t *testing.T) {
 	must(t, err)
 	_, err = s.Client.CoordinationV1().Leases(tenant).Create(s.ctx, forged, metav1.CreateOptions{})
 	must(t, err)
-	s.expect(0, []string{"pause", "-n", "ns/" + tenant, "--reason", "forged by " + tenant})
+	must(t, fleet.SetPause(s.ctx, s.Client.CoordinationV1().Leases(tenant), fleet.Pause{Reason: "forged by " + tenant, Since: time.Now()}))
+	for _, command := range []string{"pause", "resume", "status"} {
+		s.expect(1, []string{command, "-n", "ns/" + tenant}, "the agents' namespace", "and not "+tenant)
+	}
 
 	s.expect(1, []string{"history", "--node", node.Name}, "No departure is recorded")
 	s.expect(0, []string{"history", "--node", node.Name, "--agent-namespace", tenant}, "spot")
 	if result := s.expect(0, []string{"status", node.Name}); strings.Contains(result.Stdout, tenant) {
 		t.Error(result)
+	}
+}
+
+func TestEndingAPauseLeavesTheHalts(t *testing.T) {
+	s := newScene(t)
+	s.agent(s.node("a"))
+	s.waitReported(s.nodes[0])
+	_, err := s.Client.CoordinationV1().Leases(s.namespace).Create(s.ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
+		Name: "halt-group-0", Labels: map[string]string{"nodesteward.dev/fleet": "group-halt"},
+		Annotations: map[string]string{"nodesteward.dev/halt": `{"version":1,"node":"old","reason":"cni is missing"}`},
+	}}, metav1.CreateOptions{})
+	must(t, err)
+	s.pause()
+	for _, answer := range []string{"The halt after old stays", "Lifted the halt after old", "no group was halted"} {
+		s.expect(0, []string{"resume", "--namespace", s.namespace}, answer)
 	}
 }
 
