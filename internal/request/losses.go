@@ -47,9 +47,9 @@ func FindLosses(ctx context.Context, api *kube.Client, nodes []*corev1.Node, wan
 	return losses, err
 }
 
-// lostPods finds none under a deadline, where such a pod stays until its last safe moment.
+// lostPods finds none if the machine is about to be ended, since a refusal would then cost every pod its shutdown.
 func lostPods(ctx context.Context, api *kube.Client, nodes []*corev1.Node, wanted departure.Request) ([]Loss, error) {
-	if wanted.Within > 0 || len(nodes) == 0 {
+	if wanted.Action == departure.Retire || len(nodes) == 0 {
 		return nil, nil
 	}
 	var selected metav1.ListOptions
@@ -62,7 +62,8 @@ func lostPods(ctx context.Context, api *kube.Client, nodes []*corev1.Node, wante
 	}
 	rules := eviction.Rules{Plan: departure.Plan{Voluntary: true, Options: wanted.Options}}
 	losses, err := kube.Collect(ctx, api.Pods(metav1.NamespaceAll).List, selected, func(pod *corev1.Pod) Loss {
-		if !chosen[pod.Spec.NodeName] || pod.DeletionTimestamp != nil || !eviction.IsLostIfEvicted(pod) || rules.WaitsForJob(pod) {
+		mayFinish := wanted.Within == 0 && rules.WaitsForJob(pod)
+		if !chosen[pod.Spec.NodeName] || pod.DeletionTimestamp != nil || !eviction.IsLostIfEvicted(pod) || mayFinish {
 			return Loss{}
 		}
 		return Loss{Node: pod.Spec.NodeName, Pod: workload.Name(pod)}

@@ -64,10 +64,12 @@ func TestDrainEvictsABarePodOnlyWithForce(t *testing.T) {
 	s.agent(node)
 	s.waitReported(node)
 
-	code, text := s.drain(node)
-	s.expectSignalled(node, "notebook", 0)
-	if code != 1 || !containsAll(text, "notebook", "--force") || s.requestOn(node) != "" {
-		t.Fatalf("want a refusal that names the pod and --force, and no request; got exit %d:\n%s", code, text)
+	for _, flags := range [][]string{nil, {"--within=5s"}} {
+		code, text := s.drain(node, flags...)
+		s.expectSignalled(node, "notebook", 0)
+		if code != 1 || !containsAll(text, "notebook", "--force") || s.requestOn(node) != "" {
+			t.Fatalf("with %q, want a refusal that names the pod and --force, and no request; got exit %d:\n%s", flags, code, text)
+		}
 	}
 
 	requestWaitExit(s, requestStart(s, node, "--force"), 0)
