@@ -262,8 +262,9 @@ func (w *world) meddle() {
 	w.editNode(func(n *corev1.Node) {
 		n.Spec.Taints = append([]corev1.Taint{{Key: "admin", Effect: corev1.TaintEffectNoSchedule}}, n.Spec.Taints...)
 	})
-	if w.chance(0.3) {
-		w.addPod(w.randomPod()) // bound directly, past any cordon
+	// A pod may be bound directly, past any cordon. One that is bound to a deleted Node never runs.
+	if w.chance(0.3) && w.node != nil {
+		w.addPod(w.randomPod())
 	}
 }
 
