@@ -33,6 +33,8 @@ func (l launches) PodsOn(ctx context.Context, node string) ([]*corev1.Pod, error
 // launcher counts the cloud's answers, and keeps the last one for the report.
 type launcher struct {
 	cloud.Launcher
+	// inUse is set if the agent has a role, or another need for the cloud's API.
+	inUse   bool
 	results *prometheus.CounterVec
 	// able is nil until the cloud has said whether it can launch.
 	able    atomic.Pointer[departure.Check]
@@ -53,19 +55,30 @@ func (a *agent) setUpLauncher() cloud.Launcher {
 		return nil
 	}
 	// Pod Identity and IRSA set these.
-	hasRole := os.Getenv("AWS_CONTAINER_CREDENTIALS_FULL_URI")+os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE") != ""
+	a.launcher.inUse = os.Getenv("AWS_CONTAINER_CREDENTIALS_FULL_URI")+os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE") != "" || a.needsGroup()
 	switch {
 	case !a.LaunchFirst:
 		a.launcher.note(cloud.CannotLaunch(departure.LaunchFirstOff))
-	case (hasRole || a.needsGroup()) && a.DryRun == nil:
-		a.keepProbing(func(ctx context.Context) error {
-			if err := a.launcher.CanLaunch(ctx); !errors.As(err, new(cloud.CannotLaunch)) {
-				return err
-			}
-			return nil
-		}, func(error) {})
+	case a.launcher.inUse && a.DryRun == nil:
+		a.keepProbing(a.probeLaunch, func(error) {})
 	}
 	return a.launcher
+}
+
+// probeLaunch returns an error if it should be repeated soon. A node that joins during a roll may find its group at its maximum.
+func (a *agent) probeLaunch(ctx context.Context) error {
+	refusal := a.launcher.CanLaunch(ctx)
+	if !errors.As(refusal, new(cloud.CannotLaunch)) {
+		return refusal
+	}
+	if n := a.node.Node(); n != nil && !isNew(n) {
+		return nil
+	}
+	others, err := a.slots.OtherLaunches(ctx)
+	if len(others) > 0 {
+		return refusal
+	}
+	return err
 }
 
 func (l *launcher) note(err error) {

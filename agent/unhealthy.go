@@ -27,13 +27,14 @@ func (a *agent) setUpUnhealthy(api *kube.Client) {
 	if a.Policy.OnUnhealthy == Ignore {
 		source.Conditions = nil
 	}
+	var failed bool // a report lists the check only on a node that has needed it
 	look := func(ctx context.Context, n *corev1.Node) time.Time {
 		record, before := a.drain.Status().Record, source.Group
 		reading, again, err := source.Read(ctx, n, record.HasBegun() && record.Cause == departure.Unhealthy, time.Now())
-		if err != nil {
-			a.Log.Warn("cannot tell whether the node's fault is its own", "error", err)
-			return again
+		if failed = failed || err != nil; failed {
+			a.checks.set(departure.CheckUnhealthy, err)
 		}
+		// Unlike any other source, this one withdraws its notices on an error: the fault may have spread since the last count.
 		a.drain.Observe(departure.Unhealthy, reading)
 		own.Set(min(float64(len(reading.Notices)), 1))
 		widespread.Set(0)

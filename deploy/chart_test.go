@@ -200,6 +200,7 @@ func TestCleanupReachesAWSWhenItHasSomethingToUndoThere(t *testing.T) {
 		"balancers.targetGroups={web}":                  true,
 		"balancers.classic={web}":                       true,
 		"balancers.fromASG=true":                        true,
+		"notices.rebalance=replace":                     true,
 		"lifespan.asgProtect=true,webhook.enabled=true": true,
 	} {
 		m := render(t, "--set=serviceAccount.annotations.role=agent,extraEnv[0].name=AWS_REGION,"+values)

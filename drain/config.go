@@ -94,7 +94,8 @@ type recoveryChecker interface {
 // launches is the cluster's side of a machine that is launched first.
 type launches interface {
 	NoteLaunch(ctx context.Context, launch departure.Launch, surplus bool) error
-	HasLaunch(ctx context.Context, token string) (bool, error)
+	HoldsLaunch(ctx context.Context, token string) (bool, error)
+	OtherLaunches(ctx context.Context) ([]fleet.Launch, error)
 	EndLaunch(ctx context.Context, token string) error
 	FindNode(ctx context.Context, id, zone string) (*corev1.Node, error)
 	// Node returns nil if a Node is Ready, with the carried daemons started since then.

@@ -219,6 +219,7 @@ func (c *Controller) readNode(n *corev1.Node) {
 	f := &c.facts
 	f.NodeUID, f.Unreadable = string(n.UID), recordErr != nil
 	f.ControlPlane, f.Karpenter, f.Ready = node.IsControlPlane(n), node.IsKarpenters(n), node.IsReady(n)
+	f.ManagedGroup = node.IsInManagedGroup(n)
 	f.BootID = cmp.Or(n.Status.NodeInfo.BootID, f.BootID)
 	f.Born = departure.Earliest(f.Born, n.CreationTimestamp.Time)
 }

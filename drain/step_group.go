@@ -14,6 +14,7 @@ type groupSteps struct {
 	*run
 	group    cloud.Group
 	launcher cloud.Launcher
+	launches launches
 	slot     slotSteps
 }
 
@@ -25,7 +26,7 @@ func (s groupSteps) replace(ctx context.Context) error {
 		return err
 	}
 	if s.Cause == departure.Surplus && s.launcher != nil {
-		return s.retry(limited, "leave the group", s.launcher.Leave) // nothing is to follow it
+		return s.leaveAsSurplus(limited)
 	}
 	if err := s.slot.handOver(limited); err != nil {
 		return err
@@ -39,15 +40,30 @@ func (s groupSteps) replace(ctx context.Context) error {
 	return nil
 }
 
+// leaveAsSurplus ends a machine that nothing is to follow. Its Lease goes last, because a restarted agent tries again only with that.
+func (s groupSteps) leaveAsSurplus(ctx context.Context) error {
+	if err := s.retry(ctx, "leave the group", s.launcher.Leave); err != nil {
+		return err
+	}
+	for _, notice := range s.record().Notices {
+		if notice.Source == departure.Surplus {
+			s.withShortWait(context.WithoutCancel(ctx), "delete the launch's Lease", func(ctx context.Context) error {
+				return s.launches.EndLaunch(ctx, notice.ID)
+			})
+		}
+	}
+	return nil
+}
+
 // terminate has the group launch another machine, unless one was launched first.
 func (s groupSteps) terminate(ctx context.Context) error {
 	launch, end := s.record().ToUndo.Launch, s.group.Replace
 	if s.record().HasLaunched() && s.launcher != nil {
-		has, err := s.launcher.Has(ctx, launch.Instance)
+		size, err := s.launcher.Size(ctx)
 		if err != nil {
 			return err
 		}
-		if !has {
+		if !size.Has(launch.Instance) {
 			return retry.Permanent(fmt.Errorf("the new instance %s has left the group", launch.Instance))
 		}
 		end = s.launcher.Leave

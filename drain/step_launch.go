@@ -13,16 +13,17 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/retry"
+	"github.com/nodesteward/nodesteward/internal/wake"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 const (
-	// surplusAnswer is how long a new node's agent may take to see that its node is not wanted. It looks less often in a larger cluster.
-	surplusAnswer = 6 * time.Minute
 	// listedAfter is how long a group may take to list a new instance.
 	listedAfter = time.Minute
+	roomPoll    = 5 * time.Second
 )
 
 // launchSteps start the new machine while the old one still has its pods and its traffic.
@@ -37,28 +38,59 @@ type launchSteps struct {
 func (s launchSteps) noted() departure.Launch { return s.record().ToUndo.Launch }
 
 // launch lets the drain go on in the old order if the group or the agent's role allows no other.
+// A group in which another launch is under way does allow it, and only lacks the room.
 func (s launchSteps) launch(ctx context.Context) error {
-	err := s.startMachine(ctx)
-	if errors.As(err, new(cloud.CannotLaunch)) {
+	for {
+		err := s.startMachine(ctx)
+		if err == nil {
+			return s.waitForNode(ctx)
+		}
+		if !errors.As(err, new(cloud.CannotLaunch)) {
+			return fmt.Errorf("no new instance was launched: %w", err)
+		}
 		s.forget(ctx)
-		return skip("the instance is terminated first, because " + err.Error())
+		other, unknown := s.roomTakenBy(ctx)
+		switch {
+		case unknown != nil:
+			return fmt.Errorf("no new instance was launched: %w", errors.Join(err, unknown))
+		case other == nil:
+			return skip("the instance is terminated first, because " + err.Error())
+		case other.Surplus: // its drain may need this node's slot
+			return fmt.Errorf("no new instance was launched: %w, until the surplus instance %s has gone", err, other.Instance)
+		}
+		s.waitFor(departure.ForNewNode, fmt.Sprintf("%s, until %s has been replaced", err, other.Node))
+		if !wake.Sleep(ctx, roomPoll) {
+			return ctx.Err()
+		}
 	}
-	if err != nil {
-		return fmt.Errorf("no new instance was launched: %w", err)
-	}
-	return s.waitForNode(ctx)
+}
+
+// roomTakenBy returns another launch in the group, or nil. It prefers one that is not surplus.
+func (s launchSteps) roomTakenBy(ctx context.Context) (other *fleet.Launch, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, retryTimeout)
+	defer cancel()
+	err := s.retry(ctx, "look for other launches", func(ctx context.Context) error {
+		g, err := s.readGroup(ctx)
+		if errors.Is(err, retry.ErrPermanent) {
+			return nil // a role that may not read the group launches nothing in it
+		}
+		for _, launch := range g.others {
+			if other == nil || other.Surplus {
+				other = &launch
+			}
+		}
+		return err
+	})
+	return other, err
 }
 
 func (s launchSteps) startMachine(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, retryTimeout)
 	defer cancel()
 	if s.noted().IsZero() {
-		if err := s.retry(ctx, "ask whether the group can launch", untilRefused(s.launcher.CanLaunch)); err != nil {
+		if err := s.retry(ctx, "ask whether the group can launch", untilRefused(s.prepare)); err != nil {
 			return err
 		}
-		s.update(func(record *departure.Record) {
-			record.ToUndo.Launch = departure.Launch{For: record.Started, Token: string(uuid.NewUUID()), At: s.now()}
-		})
 	}
 	// Unlike other notes, this one must be stored: without its token, the next agent would launch another.
 	if err := s.store.flush(ctx); err != nil {
@@ -72,6 +104,22 @@ func (s launchSteps) startMachine(ctx context.Context) error {
 		return err
 	}
 	return s.retry(ctx, "note the launch", note)
+}
+
+func (s launchSteps) prepare(ctx context.Context) error {
+	if err := s.launcher.CanLaunch(ctx); err != nil {
+		return err
+	}
+	g, err := s.readGroup(ctx)
+	if err != nil {
+		return err
+	}
+	s.update(func(record *departure.Record) {
+		record.ToUndo.Launch = departure.Launch{
+			For: record.Started, Token: string(uuid.NewUUID()), At: s.now(), Group: g.Group, Before: g.without(),
+		}
+	})
+	return nil
 }
 
 func untilRefused(call func(context.Context) error) func(context.Context) error {
@@ -129,7 +177,7 @@ func (s launchSteps) checkNode(ctx context.Context, launch departure.Launch, car
 	case err != nil:
 		return err
 	case n == nil:
-		if gone, _ := s.hasLeft(ctx, launch); gone {
+		if size, err := s.launcher.Size(ctx); err == nil && s.hasLeft(size, launch) {
 			return retry.Permanent(fmt.Errorf("the new instance %s has left its group without joining the cluster", launch.Instance))
 		}
 		return notYet("the new instance " + launch.Instance + " has not joined the cluster")
@@ -142,12 +190,8 @@ func (s launchSteps) checkNode(ctx context.Context, launch departure.Launch, car
 }
 
 // hasLeft reports whether the new machine has gone from its group, or is on its way out.
-func (s launchSteps) hasLeft(ctx context.Context, launch departure.Launch) (bool, error) {
-	has, err := s.launcher.Has(ctx, launch.Instance)
-	if err == nil && !has && launch.Node == "" && s.now().Sub(launch.At) < listedAfter {
-		return false, notYet("the group does not list the new instance yet")
-	}
-	return err == nil && !has, err
+func (s launchSteps) hasLeft(size cloud.Size, launch departure.Launch) bool {
+	return !size.Has(launch.Instance) && (launch.Node != "" || s.now().Sub(launch.At) >= listedAfter)
 }
 
 // launched is a time before any container of the new machine has started. Those times are in whole seconds.
@@ -159,76 +203,4 @@ func (s launchSteps) findNode(ctx context.Context, launch departure.Launch) (*co
 		zone = own.Labels[corev1.LabelTopologyZone]
 	}
 	return s.launches.FindNode(ctx, launch.Instance, zone)
-}
-
-// undo removes the new machine of a replacement that has ended. While another notice drains this node, its pods need that room.
-func (s launchSteps) undo(ctx context.Context) {
-	if s.noted().IsZero() || s.record().HasLaunched() || s.launcher == nil {
-		return
-	}
-	err := retryAndLog(ctx, s.log, slowBackoff, "find the new instance", s.learnInstance)
-	if s.noted().Instance != "" {
-		err = s.remove(ctx, s.noted())
-	} else if errors.Is(err, retry.ErrPermanent) {
-		err = nil // nothing was launched
-	}
-	if err != nil && ctx.Err() == nil {
-		s.reporter.Event(corev1.EventTypeWarning, "UndoFailed", fmt.Sprintf("The new instance %s stays: %s", s.noted().Instance, err))
-	}
-	s.forget(ctx)
-}
-
-// remove ends a machine that serves nothing. Any other is its own agent's to drain first.
-func (s launchSteps) remove(ctx context.Context, launch departure.Launch) error {
-	var inUse bool
-	err := retryAndLog(ctx, s.log, slowBackoff, "remove the new instance", func(ctx context.Context) error {
-		gone, err := s.hasLeft(ctx, launch)
-		if inUse = false; err != nil || gone {
-			return err
-		}
-		if inUse, err = s.isInUse(ctx, launch); err != nil {
-			return err
-		}
-		if inUse {
-			return s.launches.NoteLaunch(ctx, launch, true)
-		}
-		return s.launcher.Remove(ctx, launch.Instance)
-	})
-	if err != nil || !inUse {
-		return err
-	}
-	limited, cancel := context.WithTimeout(ctx, surplusAnswer)
-	defer cancel()
-	return retryAndLog(limited, s.log, nodePoll, "wait for the new node's agent", func(ctx context.Context) error {
-		if has, err := s.launches.HasLaunch(ctx, launch.Token); err != nil || !has {
-			return err
-		}
-		if gone, _ := s.hasLeft(ctx, launch); gone {
-			return nil
-		}
-		return notYet("it runs pods, and its agent has not answered")
-	})
-}
-
-func (s launchSteps) isInUse(ctx context.Context, launch departure.Launch) (bool, error) {
-	n, err := s.launches.FindNode(ctx, launch.Instance, "")
-	if err != nil || n == nil {
-		return false, err
-	}
-	pods, err := s.launches.PodsOn(ctx, n.Name)
-	if err != nil {
-		return false, err
-	}
-	if slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return workload.IsReady(pod) && !workload.BelongsToNode(pod) }) {
-		return true, nil
-	}
-	volumes, err := s.check.api.LocalVolumes(ctx, n)
-	return len(volumes) > 0, err
-}
-
-func (s launchSteps) forget(ctx context.Context) {
-	if launch := s.noted(); !launch.IsZero() {
-		end := func(ctx context.Context) error { return s.launches.EndLaunch(ctx, launch.Token) }
-		s.retryUndo(ctx, "delete the launch's Lease", end, func(u *departure.ToUndo) { u.Launch = departure.Launch{} })
-	}
 }

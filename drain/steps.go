@@ -147,7 +147,7 @@ func (c *Controller) newSteps(r *run) steps {
 		surge:      surgeSteps{r, c.surges},
 		host:       hostSteps{r, c.Host, c.StopKubelet, pods, c.Group},
 		confirm:    confirmSteps{r, c.Recovery, pods, slot, c.SurgeTimeout},
-		group:      groupSteps{r, c.Group, c.Launcher, slot},
+		group:      groupSteps{r, c.Group, c.Launcher, c.Launches, slot},
 		reboot:     rebootStep{r, c.Host, c.BootID, slot},
 		autoscaler: autoscalerStep{r, c.FindAutoscaler},
 		hook:       hookSteps{r, c.Group, &c.heartbeats},

@@ -3,6 +3,7 @@ package cloud
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
@@ -103,12 +104,23 @@ type Launcher interface {
 	CanLaunch(ctx context.Context) error
 	// Launch returns the ID of a new machine in this one's zone, or a CannotLaunch. The same token gives the same machine.
 	Launch(ctx context.Context, token string) (id string, err error)
-	// Has reports whether a machine is in the group, and not on its way out.
-	Has(ctx context.Context, id string) (bool, error)
+	Size(ctx context.Context) (Size, error)
 	// Remove ends a machine that was launched, and Leave ends this one. Both shrink the group by it, if the launch has grown that.
 	Remove(ctx context.Context, id string) error
 	Leave(ctx context.Context) error
 }
+
+// Size is how many machines a group wants, and which it has.
+type Size struct {
+	Group   string
+	Desired int
+	// Instances leaves out those on their way out. Own is this machine, whether or not it is among them.
+	Instances []string
+	Own       string
+}
+
+// Has reports whether a machine is in the group, and not on its way out.
+func (s Size) Has(id string) bool { return slices.Contains(s.Instances, id) }
 
 // CannotLaunch says why a replacement has to end the old machine first.
 type CannotLaunch string

@@ -21,7 +21,7 @@ func (p Policy) Decide(old State, f Facts) (next State, again time.Time) {
 
 	if d.record.Progress.Rebooting != "" && d.record.BootID != f.BootID {
 		d.past.RebootedInto = f.BootID
-		if d.record.Cause == Unhealthy {
+		if slices.ContainsFunc(d.record.Notices, func(n Notice) bool { return n.Source == Unhealthy }) {
 			d.past.RebootedUnhealthy = f.Now
 		}
 	}
@@ -152,7 +152,7 @@ func (d *decision) inForce() (demands []demand) {
 		d.askAgainAt(demand.from, demand.until)
 		switch {
 		case demand.lapsed(d.Now) && !(held && d.extends(demand)),
-			held && gaveUp && demand.action >= Drain && (n.Source == Rebalance || n.Source == Requested || n.Source == Surplus):
+			held && gaveUp && demand.action >= Drain && (n.Source == Rebalance || n.Source == Requested):
 			// Every shutdown has the same ID, and logind forgets it with the boot.
 			// A request stays on the Node, and a boot may have fulfilled it before any agent saw it.
 			// A condition that outlasts its reboot still marks the node.
@@ -240,11 +240,24 @@ func (d *decision) plan(demands []demand) (plan Plan) {
 		windowed = windowed && demand.automatic() && demand.Source != Surplus
 	}
 	if plan.Action >= Drain {
-		plan.Voluntary, plan.NeedsSlot = voluntary, slotted
+		plan.Voluntary, plan.NeedsSlot, plan.StaysUntil = voluntary, slotted, staysUntil(demands)
 		plan.WindowClosed = windowed && !d.Window.Open(d.Now) && !(d.record.HasBegun() && d.record.Automatic())
 	}
 	d.askAgainAt(plan.RestartAt)
 	return plan
+}
+
+// staysUntil is zero if any demand has a deadline, or may end the machine at any moment.
+func staysUntil(demands []demand) (until time.Time) {
+	for _, d := range demands {
+		if d.action >= Drain && d.staysUntil.IsZero() && !(d.voluntary && d.deadline.IsZero()) {
+			return time.Time{}
+		}
+		if d.action >= Drain {
+			until = Earliest(until, d.staysUntil)
+		}
+	}
+	return until
 }
 
 // supersededBy reports whether this demand's deadline had passed when another came with one of its own.

@@ -29,6 +29,7 @@ func TestStoredDocumentsOpenWhole(t *testing.T) {
 	opensWhole[Report](t, "testdata/v1/report-launch.json")
 	opensWhole[Request](t, "testdata/v1/request-by.json")
 	opensWhole[Report](t, "testdata/v1/report-limits.json")
+	opensWhole[Record](t, "testdata/v1/record-group.json")
 }
 
 func opensWhole[D document](t *testing.T, path string) {

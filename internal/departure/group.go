@@ -36,6 +36,10 @@ func (h Hook) merge(stored Hook) Hook {
 	return h
 }
 
+// ManagedGroupWaits is the least that EKS's own hook gives the pods of a managed node group.
+// That is on its deletion; a scale-in gives 15 minutes.
+const ManagedGroupWaits = 5 * time.Minute
+
 // asg is the policy for notices from the autoscaling group.
 func (p Policy) asg(d *demand, f Facts) {
 	d.action = p.OnASG
@@ -61,6 +65,9 @@ func (p Policy) asg(d *demand, f Facts) {
 		// Someone else's hook may hold the instance for an hour, or nothing may hold it at all.
 		d.limit(Drain, "no deadline is known without --asg-hook or --asg-deadline")
 		d.slotless = true
+		if f.ManagedGroup && d.Impact == Terminates && !d.Found {
+			d.staysUntil = d.Seen.Add(ManagedGroupWaits)
+		}
 		return
 	}
 	d.deadline = d.Seen.Add(within)

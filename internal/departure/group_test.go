@@ -63,3 +63,17 @@ func TestANodeThatItsGroupDeregistersWaitsForNoSlot(t *testing.T) {
 	s.want(Drain, time.Hour)
 	s.wantLeaving(true)
 }
+
+func TestAManagedNodeGroupKeepsItsMachineForAWhile(t *testing.T) {
+	s := newScene(t)
+	s.ManagedGroup = true
+	s.show(target(Terminates))
+	s.pass(minute)
+	if r := s.Record; !r.StaysUntil.Equal(t0.Add(5*minute)) || !r.Deadline.IsZero() {
+		t.Errorf("the plan is %+v", r.Plan)
+	}
+	s.show(spot(Terminates, 2*minute))
+	if r := s.Record; !r.StaysUntil.IsZero() {
+		t.Errorf("with a spot notice, the plan is %+v", r.Plan)
+	}
+}

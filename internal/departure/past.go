@@ -31,7 +31,7 @@ type Past struct {
 	Last     Summary   `json:"last,omitzero"`
 	// RebootedInto is the ID of the boot that the agent's last reboot led to.
 	RebootedInto string `json:"rebootedInto,omitempty"`
-	// RebootedUnhealthy is when the node last came back from a reboot for one of its conditions.
+	// RebootedUnhealthy is when the node last came back from a reboot that it began with one of its conditions.
 	RebootedUnhealthy time.Time `json:"rebootedUnhealthy,omitzero"`
 }
 

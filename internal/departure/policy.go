@@ -47,6 +47,8 @@ type Facts struct {
 	NodeUID      string
 	ControlPlane bool
 	Karpenter    bool
+	// ManagedGroup is set on a node of an EKS managed node group.
+	ManagedGroup bool
 	Ready        bool
 	// Unreadable is set while the Node holds a record that this release cannot read.
 	Unreadable bool
@@ -77,6 +79,8 @@ type demand struct {
 	// from and until bound the time in which the notice is in force. A zero until is open.
 	from, until time.Time
 	deadline    time.Time
+	// staysUntil is as in Plan.
+	staysUntil time.Time
 	// over is set if an event other than time has ended the notice.
 	over      bool
 	voluntary bool

@@ -35,6 +35,8 @@ type Plan struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	// Since is when the deadline came into force. Shares of "the time there is" count from here.
 	Since time.Time `json:"since,omitzero"`
+	// StaysUntil is how long a machine with no deadline is known to stay. Pods wait for their replacements until then.
+	StaysUntil time.Time `json:"staysUntil,omitzero"`
 	// RestartAt is when a retired node whose machine still runs goes back into service.
 	RestartAt time.Time `json:"reviveAt,omitzero"`
 	// Voluntary departures are those of a machine that could stay.
@@ -274,6 +276,15 @@ type Launch struct {
 	// Instance is known once the cloud has answered, and Node once the machine has joined.
 	Instance string `json:"instance,omitempty"`
 	Node     string `json:"node,omitempty"`
+	// Group is the cloud's name for the group, and Before is what that was like without this launch or any other.
+	Group  string    `json:"group,omitempty"`
+	Before GroupSize `json:"before,omitzero"`
+}
+
+// GroupSize is a group's desired capacity, and a digest of its instances' IDs, of which there may be thousands.
+type GroupSize struct {
+	Desired   int    `json:"desired"`
+	Instances string `json:"instances"`
 }
 
 // IsZero reports whether there is none.

@@ -102,6 +102,7 @@ const (
 	CheckCgroups    = "cgroups"    // the host's cgroup tree
 	CheckListen     = "listen"     // the node's port
 	CheckConditions = "conditions" // the right to set the Node's conditions
+	CheckUnhealthy  = "unhealthy"  // the count of the group's unhealthy nodes
 	CheckNodeWrite  = "node"       // the right to patch the Node
 )
 

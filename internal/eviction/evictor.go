@@ -226,8 +226,8 @@ func (e *Evictor) checkCache(ctx context.Context) {
 type pass struct {
 	now, balancersGone time.Time
 	// tier is the first that still has a running pod.
-	tier      Tier
-	timetable Timetable
+	tier               Tier
+	timetable, waiting Timetable
 }
 
 // reconcile does what is due for every pod, and returns when the next thing will be.
@@ -243,6 +243,7 @@ func (e *Evictor) reconcile(ctx context.Context, pods []*corev1.Pod) (next time.
 	}
 	p.timetable = NewTimetable(e.Plan.Since, e.Plan.Deadline, needs)
 	p.timetable.Delay = time.Duration(e.Delay.Load())
+	p.waiting = p.timetable.forWaiting(e.Plan, needs)
 	for _, pod := range e.pods {
 		if !pod.busy {
 			next = departure.Earliest(next, e.reconcilePod(ctx, p, pod))
@@ -356,7 +357,7 @@ func (e *Evictor) hold(ctx context.Context, p pass, pod *trackedPod, times Times
 
 // check says whether the pod waits for its own end, or for its workload.
 func (e *Evictor) check(p pass, pod *trackedPod, protection Protection) SurgeStatus {
-	latest := p.timetable.FullGraceUntil(pod.Needs)
+	latest := p.waiting.FullGraceUntil(pod.Needs)
 	var status SurgeStatus
 	if e.WaitsForJob(pod.Pod) {
 		status = e.waitForJob(p.now, latest)

@@ -40,10 +40,11 @@ type SurgePreview func(pod *corev1.Pod, latest time.Time) (surges bool, why stri
 func (r Rules) Preview(ctx context.Context, api ServiceReader, pods []*corev1.Pod, now time.Time, surges SurgePreview) Preview {
 	leaving, needs := r.Leaving(pods)
 	timetable := NewTimetable(r.Plan.Since, r.Plan.Deadline, needs)
+	waiting := timetable.forWaiting(r.Plan, needs)
 	traffic := readAllTraffic(ctx, api, leaving)
 	preview := Preview{}
 	for i, pod := range leaving {
-		surged, why := surges(pod, timetable.FullGraceUntil(needs[i]))
+		surged, why := surges(pod, waiting.FullGraceUntil(needs[i]))
 		preview = append(preview, PreviewRow{
 			Surges: surged, NoSurgeBecause: why,
 			Pod: workload.Name(pod), Tier: needs[i].Tier, Grace: departure.Duration(timetable.Grace(needs[i], r.Plan.Since)),

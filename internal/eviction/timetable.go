@@ -65,6 +65,14 @@ func NewTimetable(since, deadline time.Time, pods []Needs) Timetable {
 	return t
 }
 
+// forWaiting returns the timetable whose FullGraceUntil ends a pod's wait for its replacement.
+func (t Timetable) forWaiting(plan departure.Plan, pods []Needs) Timetable {
+	if plan.StaysUntil.IsZero() {
+		return t
+	}
+	return NewTimetable(plan.StaysUntil.Add(-departure.ManagedGroupWaits), plan.StaysUntil, pods)
+}
+
 func (t Timetable) total() time.Duration { return max(t.deadline.Sub(t.since), 0) }
 
 // margins is what is kept between a pod's exit and the deadline, apart from the time of later tiers.

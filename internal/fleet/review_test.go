@@ -159,6 +159,9 @@ func TestStoredLeasesOpenWhole(t *testing.T) {
 			return json.Marshal(handOverOf(annotated(handOverAnnotation, text)))
 		},
 		"launch.json": func(text string) ([]byte, error) { return json.Marshal(launchOf(annotated(launchAnnotation, text))) },
+		"launch-group.json": func(text string) ([]byte, error) {
+			return json.Marshal(launchOf(annotated(launchAnnotation, text)))
+		},
 		"group-halt.json": func(text string) ([]byte, error) {
 			return json.Marshal(groupHaltOf(annotated(groupHaltAnnotation, text)))
 		},

@@ -12,7 +12,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/wake"
 )
 
-// FreeReplaced has a new Node that takes pods review the slots as a waiter does, because no waiter is left
+// FreeReplaced has a new Node review the slots as a waiter does, because no waiter is left
 // after the last node of a roll. It costs one request unless a slot waits for such a Node, or a launch may be its own.
 // It returns that launch's token if the Node turns out to be surplus.
 func (s *Slots) FreeReplaced(ctx context.Context, own *corev1.Node) (surplus string, err error) {

@@ -37,7 +37,9 @@ func (w *eventWriter) nextJobLook(a affected) time.Time {
 func (w *eventWriter) readWorkload(ctx context.Context, a *affected) {
 	var look, lastRead time.Time
 	w.withSent(func() { look, lastRead = w.nextJobLook(*a), w.read[a.workloadKey] })
-	unread := func(p Pod) bool { return p.leavesGap() && p.Replicas == 0 && !p.Left().Before(lastRead.Truncate(time.Second)) }
+	unread := func(p Pod) bool {
+		return p.leavesGap() && p.Replicas == 0 && !p.Left().Before(lastRead.Truncate(time.Second))
+	}
 	var change func(*Pod)
 	switch {
 	case !look.IsZero() && !w.now().Before(look):

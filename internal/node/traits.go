@@ -22,6 +22,12 @@ func IsKarpenters(n *corev1.Node) bool {
 	return labelled || slices.Contains(n.Finalizers, "karpenter.sh/termination")
 }
 
+// ManagedGroupLabel names an EKS managed node group.
+const ManagedGroupLabel = "eks.amazonaws.com/nodegroup"
+
+// IsInManagedGroup reports whether EKS manages the Node's group.
+func IsInManagedGroup(n *corev1.Node) bool { return n.Labels[ManagedGroupLabel] != "" }
+
 // AgentStartTime is how long a new node may take to pull the agent's image, start it and pass its checks.
 const AgentStartTime = 5 * time.Minute
 
@@ -36,7 +42,7 @@ func NeedsNoAgent(n *corev1.Node) bool {
 
 // groupLabels are those of EKS, Karpenter, eksctl, kOps, AKS and GKE.
 var groupLabels = []string{
-	"eks.amazonaws.com/nodegroup", "karpenter.sh/nodepool", "alpha.eksctl.io/nodegroup-name",
+	ManagedGroupLabel, "karpenter.sh/nodepool", "alpha.eksctl.io/nodegroup-name",
 	"kops.k8s.io/instancegroup", "kubernetes.azure.com/agentpool", "cloud.google.com/gke-nodepool",
 }
 

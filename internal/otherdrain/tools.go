@@ -15,6 +15,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/node"
 )
 
 // The taints of the tools that are known by name.
@@ -87,7 +88,7 @@ func LongestHold(n *corev1.Node, longest time.Duration) time.Duration {
 	switch {
 	case hasTaint(n, autoscalerTaint):
 		return min(longest, 90*time.Second) // it tries every 10 s, for 2 minutes
-	case n.Labels["eks.amazonaws.com/nodegroup"] != "":
+	case node.IsInManagedGroup(n):
 		return min(longest, 12*time.Minute) // the pods must be gone in 15
 	case n.Labels["kubernetes.azure.com/agentpool"] != "":
 		return min(longest, 25*time.Minute) // and in 30

@@ -43,9 +43,9 @@ func CheckPlan(plan departure.Plan, latest, now time.Time) error {
 		return ErrOff
 	case mayGoAnyMoment(plan):
 		return CannotSurge("the machine may go at any moment")
-	case plan.Deadline.IsZero():
+	case plan.Deadline.IsZero() && plan.StaysUntil.IsZero():
 		return nil
-	case plan.Deadline.Sub(now) < MinNotice:
+	case !plan.Deadline.IsZero() && plan.Deadline.Sub(now) < MinNotice:
 		return CannotSurge("the deadline is under a minute away")
 	case latest.Sub(now) <= headStart:
 		return CannotSurge("it needs all the time there is for its grace period")
@@ -66,7 +66,9 @@ func TooLate(start, minReady time.Duration, latest, now time.Time) error {
 	return CannotSurge(fmt.Sprintf("its replacement needs %.0f s%s, and has %.0f s", needed.Seconds(), includes, left.Seconds()))
 }
 
-func mayGoAnyMoment(plan departure.Plan) bool { return !plan.Voluntary && plan.Deadline.IsZero() }
+func mayGoAnyMoment(plan departure.Plan) bool {
+	return !plan.Voluntary && plan.Deadline.IsZero() && plan.StaysUntil.IsZero()
+}
 
 // CheckPod returns a CannotSurge if the pod itself rules a surge out.
 func CheckPod(pod *corev1.Pod) error {

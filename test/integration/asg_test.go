@@ -191,6 +191,22 @@ func TestASGSomeoneElsesHookOverridesNoBudget(t *testing.T) {
 	}
 }
 
+func TestASGScaleInOfAManagedNodeGroupSurges(t *testing.T) {
+	s := newScene(t)
+	node := s.node("a", lab.NodeLabel("eks.amazonaws.com/nodegroup", "workers"))
+	s.deployment("web", 1)
+	s.node("b")
+	s.agent(node)
+	asgWaitRead(s, node, imdsfake.TargetStatePath)
+	start := time.Now()
+
+	node.IMDS.SetTargetState("Terminated")
+	s.waitSignalled(node, "web")
+	if short := lab.TimeShort(runsOn(s.nodes, "web"), 1, start, time.Now()); short > 0 {
+		t.Errorf("web was down for %s", short)
+	}
+}
+
 func TestASGKnownDeadlineOverridesABudget(t *testing.T) {
 	t.Parallel()
 	for name, flags := range map[string][]string{

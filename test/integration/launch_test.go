@@ -140,6 +140,73 @@ func TestLaunchFirstKeepsTheOldNodeIfTheNewOneIsTakenAway(t *testing.T) {
 	p.expectSettled(1, 1)
 }
 
+// A group ends an instance that fails its health check with no decrement, and launches another.
+func TestLaunchFirstRemovesWhatTheGroupLaunchedInPlaceOfTheNewInstance(t *testing.T) {
+	p := newFullPool(newScene(t), 2, roomToGrow)
+	p.stuck, p.image = true, []lab.NodeOption{lab.BadImage(lab.AllApps, lab.Crashing)}
+	command := p.roll(p.old[0].Name, "--replace", "--yes")
+	record := p.waitRecord(p.old[0], "the launch", func(r departure.Record) bool { return r.ToUndo.Launch.Instance != "" })
+	joined := p.boot(lab.Instance(record.ToUndo.Launch.Instance), func(n *corev1.Node) { n.Spec.Unschedulable = true })
+	p.waitRecord(p.old[0], "the new node", func(r departure.Record) bool { return r.ToUndo.Launch.Node != "" })
+
+	p.aws.SetState(joined.InstanceID, "Terminating")
+	p.finish(command, 1, "has left its group")
+	p.expectSettled(2, 1)
+}
+
+func TestLaunchFirstWaitsForTheRoomThatAnotherLaunchHasTaken(t *testing.T) {
+	p := newFullPool(newScene(t), 2, awsfake.Group{Max: 3})
+	start := time.Now()
+	p.finish(p.roll(p.selector(), "--replace", "--yes", "--max-concurrent=2"), 0, "Replaced 2 of 2 nodes.")
+	p.expectSettled(0, 2)
+	p.expectNeverShort(start)
+}
+
+func TestLaunchFirstKeepsTheNewNodeIfACancelComesAfterTheTermination(t *testing.T) {
+	p := newFullPool(newScene(t), 1, roomToGrow)
+	p.lingers = func(*lab.Node) bool { return true }
+	p.aws.OnCall(func(call awsfake.Call) {
+		if call.Action == asgTerminate && call.Form.Get("InstanceId") == p.old[0].InstanceID {
+			p.agents[0].Kill()
+		}
+	})
+	p.roll(p.selector(), "--replace", "--yes", "--wait=false")
+	p.until("the termination", func() error { return lab.Want(!p.agents[0].Running(), "there is none") })
+	p.aws.OnCall(nil)
+	p.annotate(p.old[0], departure.RequestAnnotation, "")
+	must(t, p.agents[0].Start(p.ctx))
+
+	p.waitNode(p.old[0], "the undoing", asgInService)
+	if n := p.getNode(p.nodes[1]); !asgInService(n) || len(p.aws.Calls(asgTerminate)) != 1 {
+		t.Errorf("after %d terminations, the new node has %v", len(p.aws.Calls(asgTerminate)), n.Annotations)
+	}
+}
+
+func TestASurplusNodeTriesAgainAfterItHasGivenUp(t *testing.T) {
+	p := newFullPool(newScene(t), 1, roomToGrow, "--drain-timeout=5s")
+	p.pod("db")
+	p.budget("db", 1)
+	p.roll(p.selector(), "--replace", "--yes")
+	p.until("web to move", func() error { return lab.Want(wasSignalled(p.old[0].Run("web")), "it has not") })
+	surplus := p.nodes[1]
+	p.annotate(surplus, departure.DoNotDisruptAnnotation, "true")
+	p.waitNode(surplus, "its drain to give up", func(n *corev1.Node) bool {
+		return containsAll(n.Annotations[departure.PastAnnotation], "surplus", "gave-up")
+	})
+
+	// The agent restarts after the back-off.
+	p.agents[1].Kill()
+	past, err := departure.Decode[departure.Past](p.getNode(surplus).Annotations, departure.PastAnnotation)
+	must(t, err)
+	past.RetryAt = time.Time{}
+	text, err := departure.Encode(past)
+	must(t, err)
+	p.annotate(surplus, departure.PastAnnotation, text)
+	p.annotate(surplus, departure.DoNotDisruptAnnotation, "false")
+	must(t, p.agents[1].Start(p.ctx))
+	p.expectSettled(1, 1)
+}
+
 func TestLaunchFirstHaltsWhenAWSHasNoCapacity(t *testing.T) {
 	p := newFullPool(newScene(t), 2, roomToGrow)
 	p.aws.RunOutOfCapacity()
@@ -183,7 +250,15 @@ func TestCleanupRemovesAnInstanceThatNeverJoined(t *testing.T) {
 	record := p.waitRecord(p.old[0], "the launch", func(r departure.Record) bool { return r.ToUndo.Launch.Instance != "" })
 	p.agents[0].Kill()
 
-	result, err := lab.Exec(p.ctx, []string{"KUBECONFIG=" + p.Kubeconfig, "AWS_ENDPOINT_URL=" + p.aws.URL}, "cleanup", "--namespace="+p.namespace)
+	cleanup := func() (lab.Result, error) {
+		return lab.Exec(p.ctx, []string{"KUBECONFIG=" + p.Kubeconfig, "AWS_ENDPOINT_URL=" + p.aws.URL}, "cleanup", "--namespace="+p.namespace)
+	}
+	p.aws.Fail(asgTerminate, awsfake.Denied())
+	if result, err := cleanup(); err != nil || result.Code != 1 {
+		t.Fatalf("without the right: %s (%v)", result, err)
+	}
+	p.aws.Fail(asgTerminate, awsfake.Fault{})
+	result, err := cleanup()
 	if err != nil || result.Code != 0 || !containsAll(result.Stdout, "removed instance "+record.ToUndo.Launch.Instance) {
 		t.Fatalf("%s (%v)", result, err)
 	}

@@ -121,8 +121,9 @@ func (p *pool) waitTerminated(count int) (nodes []*lab.Node) {
 // waitToLaunch lets a second pass after the last termination, as any real launch does. Nodes' times are whole seconds.
 func (p *pool) waitToLaunch() {
 	p.t.Helper()
-	calls := p.aws.Calls(asgTerminate)
-	p.eventually("the next second", func() error { return lab.Want(time.Since(calls[len(calls)-1].At) > time.Second, "it has not come") })
+	for _, call := range p.aws.Calls(asgTerminate) {
+		p.eventually("the next second", func() error { return lab.Want(time.Since(call.At) > time.Second, "it has not come") })
+	}
 }
 
 // waitDown waits for the next host to go down for a reboot, and ends its kubelet and agent.

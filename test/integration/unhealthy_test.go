@@ -98,6 +98,28 @@ func TestASickNodeHeedsThePauseAndRebootsOnce(t *testing.T) {
 	}
 }
 
+func TestASickNodeThatWasRebootedOnRequestIsNotRebootedAgain(t *testing.T) {
+	s := newScene(t)
+	p := newPool(s, 1, "--on-unhealthy=reboot", "--unhealthy-condition=KernelDeadlock=True:0s")
+	node := s.nodes[0]
+	s.pause()
+	s.setDeadlock(node, corev1.ConditionTrue, 0)
+	s.waitMetric(p.agents[0], 1, "departure_waiting", "reason=pause")
+	requestStart(s, node, "--reboot")
+	s.waitRecord(node, "the request", func(r departure.Record) bool { return r.Cause == departure.Requested })
+	s.resume()
+	i := p.waitDown()
+	must(t, p.buses[i].SetShutdown(false))
+	must(t, node.Reboot(s.ctx))
+	s.setDeadlock(node, corev1.ConditionTrue, 0)
+	must(t, p.agents[i].Start(s.ctx))
+
+	record := s.waitRecord(node, "the request to end", func(r departure.Record) bool { return r.Cause == departure.Unhealthy })
+	if record.Action != departure.Mark {
+		t.Errorf("got %+v", record.Plan)
+	}
+}
+
 func TestASickNodeIsReplacedByOneThatIsLaunchedFirst(t *testing.T) {
 	p := newFullPool(newScene(t), 2, roomToGrow, "--on-unhealthy=replace")
 	start := time.Now()

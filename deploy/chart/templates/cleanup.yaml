@@ -13,7 +13,8 @@ name: {{ include "nodesteward.fullname" . }}-cleanup
 {{- if .Values.cleanup.enabled }}
 {{- $name := printf "%s-cleanup" (include "nodesteward.fullname" .) }}
 {{- $b := .Values.balancers }}
-{{- $aws := or .Values.lifespan.asgProtect $b.targetGroups $b.classic $b.fromASG }}
+{{- $mayLaunch := or (has "replace" (values .Values.notices)) (hasKey .Values.serviceAccount.annotations "eks.amazonaws.com/role-arn") }}
+{{- $aws := or .Values.lifespan.asgProtect $b.targetGroups $b.classic $b.fromASG $mayLaunch }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -116,11 +116,9 @@ type nodeCleanup struct {
 	entry  Entry
 	// inService is set once the Node is rid of its departure's marks. Only then are targets registered.
 	inService bool
-	// targets are those that its record lists, and earlier is the Lease of the machine's deleted Node, if that lists any.
-	targets []departure.Target
+	// toUndo is what its record lists in AWS, and earlier is the Lease of the machine's deleted Node, if that lists any targets.
+	toUndo  departure.ToUndo
 	earlier *lease
-	// launch is the machine that was to replace this one.
-	launch departure.Launch
 }
 
 func (c *Cleaner) listNodes(ctx context.Context) ([]*nodeCleanup, error) {

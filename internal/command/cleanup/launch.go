@@ -6,16 +6,18 @@ import (
 	"slices"
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws/asg"
+	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
 )
 
 // removeLaunched ends the instance of a replacement that was cut short, unless it may have joined the cluster.
 // Then it may run pods, and no agent is left to drain it.
 func (c *Cleaner) removeLaunched(ctx context.Context, work *nodeCleanup, nodes []*nodeCleanup, allKnown bool) error {
-	id, entry := work.launch.Instance, &work.entry
+	id, entry := work.toUndo.Launch.Instance, &work.entry
 	command := "aws autoscaling terminate-instance-in-auto-scaling-group --should-decrement-desired-capacity --instance-id " + id
 	switch {
-	case work.launch.IsZero():
+	case work.toUndo.Launch.IsZero():
+		return nil
 	case id == "":
 		entry.note("an instance may have been launched to replace it, which leaves its Auto Scaling group one larger")
 	case !allKnown || slices.ContainsFunc(nodes, func(n *nodeCleanup) bool { return fleet.IsInstance(n.listed, id) }):
@@ -28,5 +30,5 @@ func (c *Cleaner) removeLaunched(ctx context.Context, work *nodeCleanup, nodes [
 		}
 		entry.Removed = append(entry.Removed, "instance "+id+", which was launched to replace it")
 	}
-	return nil
+	return c.strikeOff(ctx, work, func(u *departure.ToUndo) { u.Launch = departure.Launch{} })
 }

@@ -72,8 +72,8 @@ func (c *Cleaner) undoDeparture(n *corev1.Node, work *nodeCleanup) error {
 	case !r.Voluntary:
 		entry.note("it was leaving (%s), and its machine may still go", r.Cause)
 	}
-	work.inService, work.targets, work.launch = true, r.ToUndo.Targets, r.ToUndo.Launch
-	return restore(n, r, r.ToUndo.Targets)
+	work.inService, work.toUndo = true, inAWS(r)
+	return restore(n, r)
 }
 
 func (c *Cleaner) removeConditions(ctx context.Context, work *nodeCleanup) error {

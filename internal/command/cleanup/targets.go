@@ -11,15 +11,39 @@ import (
 	"github.com/nodesteward/nodesteward/internal/node"
 )
 
-// restore takes a departure off its Node. Targets that are still to be registered stay, in
-// a record that asks for no mark, where a later run or a new agent finds them.
-func restore(n *corev1.Node, record *departure.Record, targets []departure.Target) error {
-	if err := node.Restore(n); err != nil || len(targets) == 0 {
+// restore takes a departure off its Node. What is still to be undone in AWS stays, in
+// a record that asks for no mark, where a later run or a new agent finds it.
+func restore(n *corev1.Node, record *departure.Record) error {
+	left := inAWS(record)
+	if err := node.Restore(n); err != nil || left.Nothing() {
 		return err
 	}
-	return node.Mark(n, departure.State{Record: &departure.Record{
-		Started: record.Started, NodeUID: record.NodeUID, ToUndo: departure.ToUndo{Targets: targets},
-	}})
+	return node.Mark(n, departure.State{Record: &departure.Record{Started: record.Started, NodeUID: record.NodeUID, ToUndo: left}})
+}
+
+func inAWS(r *departure.Record) departure.ToUndo {
+	return departure.ToUndo{Targets: r.ToUndo.Targets, Launch: r.ToUndo.Launch}
+}
+
+// strikeOff takes what has been undone off that record.
+func (c *Cleaner) strikeOff(ctx context.Context, work *nodeCleanup, change func(*departure.ToUndo)) error {
+	if !c.DryRun {
+		err := node.New(c.API, work.listed.Name).Update(ctx, func(n *corev1.Node) error {
+			// Any other record is that of an agent that has started since.
+			if state, _ := node.Load(n); state.Record != nil && state.Record.Action == departure.Ignore {
+				change(&state.Record.ToUndo)
+				return restore(n, state.Record)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if change(&work.toUndo); work.toUndo.Nothing() {
+		work.entry.Removed = append(work.entry.Removed, "annotation "+departure.RecordAnnotation)
+	}
+	return nil
 }
 
 // register puts a node that is in service back into its balancers, and only then takes the targets off their lists.
@@ -27,7 +51,7 @@ func (c *Cleaner) register(ctx context.Context, work *nodeCleanup) error {
 	if !work.inService {
 		return nil
 	}
-	all := departure.ToUndo{Targets: slices.Clone(work.targets)}
+	all := departure.ToUndo{Targets: slices.Clone(work.toUndo.Targets)}
 	if work.earlier != nil {
 		all.AddTargets(work.earlier.targets)
 	}
@@ -41,25 +65,10 @@ func (c *Cleaner) register(ctx context.Context, work *nodeCleanup) error {
 	if work.earlier != nil {
 		work.earlier.targets = left(work.earlier.targets)
 	}
-	if len(left(work.targets)) == len(work.targets) {
+	if len(left(work.toUndo.Targets)) == len(work.toUndo.Targets) {
 		return nil
 	}
-	if !c.DryRun {
-		err := node.New(c.API, work.listed.Name).Update(ctx, func(n *corev1.Node) error {
-			// Any other record is that of an agent that has started since.
-			if state, _ := node.Load(n); state.Record != nil && state.Record.Action == departure.Ignore {
-				return restore(n, state.Record, left(state.Record.ToUndo.Targets))
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	if len(left(work.targets)) == 0 {
-		work.entry.Removed = append(work.entry.Removed, "annotation "+departure.RecordAnnotation)
-	}
-	return nil
+	return c.strikeOff(ctx, work, func(u *departure.ToUndo) { u.Targets = left(u.Targets) })
 }
 
 func (c *Cleaner) registerTarget(ctx context.Context, work *nodeCleanup, target departure.Target) (done bool) {

@@ -103,10 +103,14 @@ func (g *Group) launch(ctx context.Context, zone, token string) (*autoscaling.La
 	return reply, awsconfig.Explain("autoscaling:LaunchInstances", err)
 }
 
-// Has implements cloud.Launcher.
-func (g *Group) Has(ctx context.Context, id string) (bool, error) {
+// Size implements cloud.Launcher.
+func (g *Group) Size(ctx context.Context) (cloud.Size, error) {
+	s, err := g.named(ctx)
+	if err != nil {
+		return cloud.Size{}, err
+	}
 	group, err := g.describeGroup(ctx, true)
-	return slices.Contains(counted(&group), id), err
+	return cloud.Size{Group: s.group, Desired: int(aws.ToInt32(group.DesiredCapacity)), Instances: counted(&group), Own: s.instance}, err
 }
 
 // counted returns the instances that count towards the desired capacity.
@@ -143,7 +147,7 @@ func (g *Group) Remove(ctx context.Context, id string) error {
 	err = s.terminate(ctx, id, int(desired) >= len(ids) && desired > aws.ToInt32(group.MinSize))
 	if awsconfig.Code(err) == "ValidationError" {
 		// If the answer to a first attempt is lost, the SDK's second finds the instance on its way out.
-		if has, again := g.Has(ctx, id); again == nil && !has {
+		if size, again := g.Size(ctx); again == nil && !size.Has(id) {
 			return nil
 		}
 	}
