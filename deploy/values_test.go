@@ -44,6 +44,7 @@ func TestValuesOnWhichTheBinaryWouldExitAreRefused(t *testing.T) {
 		"notify.headers={A: b}":                                      "notify.urlSecret.name",
 		chat + "notify.headers={X Team: b}":                          "headers",
 		webhook + "webhook.port=9874":                                "webhook.metricsPort",
+		webhook + "webhook.hostNetwork=true,webhook.port=10250":      "the kubelet's port",
 		webhook + "webhook.hostNetwork=true,port=9443":               "webhook.hostNetwork",
 	} {
 		if _, refusal := tryRender(t, "--set="+values); !strings.Contains(refusal, want) {

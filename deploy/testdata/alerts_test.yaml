@@ -370,6 +370,18 @@ tests:
         exp_samples:
           - {labels: '{alertname="NodestewardWebhookDown"}', value: 1}
 
+  - name: the webhook's pods are gone
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: up{job="monitoring/nodesteward-webhook", node="a"}
+        values: 1x9 stale
+    promql_expr_test:
+      - eval_time: 16m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="NodestewardWebhookDown"}', value: 1}
+
   - name: the webhook denies, fails once, and then keeps failing
     interval: 1m
     input_series:

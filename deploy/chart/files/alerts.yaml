@@ -229,8 +229,10 @@ groups:
   - name: nodesteward-webhook
     rules:
       - alert: NodestewardWebhookDown
+        # A pod that is deleted, or never scheduled, has no series at all.
         expr: |
-          max by (job) (up{job=~".*nodesteward.*webhook"}) == 0
+          max by (job) (max_over_time(up{job=~".*nodesteward.*webhook"}[6h]))
+          unless max by (job) (up{job=~".*nodesteward.*webhook"}) == 1
         for: 5m
         labels:
           severity: warning

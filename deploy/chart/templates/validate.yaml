@@ -83,6 +83,9 @@
 {{- if eq (first $ports) (last $ports) }}
 {{- fail "webhook.port and webhook.metricsPort must differ" }}
 {{- end }}
+{{- if and .webhook.hostNetwork (has 10250 $ports) }}
+{{- fail "with webhook.hostNetwork, the webhook cannot have the kubelet's port 10250; set webhook.port=9443" }}
+{{- end }}
 {{- if and .webhook.hostNetwork (has (int .port) $ports) }}
 {{- fail "with webhook.hostNetwork, the webhook's ports must differ from the agent's port" }}
 {{- end }}
