@@ -33,7 +33,8 @@ func (a *agent) setUpMetrics() {
 			finished: desc("departure_finished", "Whether the departure has taken its last step."),
 			podsLeft: desc("departure_pods_left", "Pods that the drain still waits for."),
 			replacement: desc("fleet_replacement_wait_seconds",
-				"The longest that a slot has waited for a new or rebooted node. The webhook reports it, and so does an agent that waits for a slot."),
+				"The longest that a slot has waited for a new or rebooted node. "+
+					"The webhook reports it, and so does an agent that waits for a slot."),
 			sentinel: desc("reboot_required_timestamp_seconds",
 				"When the file of --reboot-sentinel was written, if that was during this boot."),
 			linesLost: desc("log_lines_lost_total",

@@ -46,7 +46,8 @@ func (a *adviser) raiseHeap() {
 	basis := "an estimate from the " + amount.Memory(resident) + " that it holds"
 	switch {
 	case c.GC.Runtime == gcthreads.DotNet:
-		a.step("if a lower limit caps its heap, raise that with %s (%s)", a.set(fmt.Sprintf("DOTNET_GCHeapHardLimit=%X", uint64(heap))), basis)
+		setting := a.set(fmt.Sprintf("DOTNET_GCHeapHardLimit=%X", uint64(heap)))
+		a.step("if a lower limit caps its heap, raise that with %s (%s)", setting, basis)
 	case initial >= heap: // it has room, and would not start with a lower -Xmx
 	case largest >= heap: // it may grow, and has not
 		a.step("make it use more of its heap with %s (%s)", a.set(fmt.Sprintf("-Xms%.0fm", heap/(1<<20))), basis)
