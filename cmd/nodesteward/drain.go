@@ -117,7 +117,7 @@ func (o *drainOptions) checkNode(ctx context.Context, api *kube.Client, n *corev
 	if wanted.Force || request.InProgress(n, wanted) {
 		return nil
 	}
-	losses, err := request.FindLosses(ctx, api, []*corev1.Node{n}, wanted)
+	losses, err := request.FindLosses(ctx, api, n, wanted)
 	// The agent looks again, except under the deadline of a retirement.
 	if err != nil && wanted.Action == departure.Retire {
 		return fmt.Errorf("cannot tell whether %s has local volumes, and --force retires it without looking: %w", n.Name, err)

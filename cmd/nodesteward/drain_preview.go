@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/drain"
@@ -56,8 +55,8 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 		plan.Deadline = now.Add(o.within)
 	}
 	done := cli.Busy(o.errOut, "Reading the cluster")
-	report := doctor.ExamineNodes(ctx, api, []string{name}, surge.CheckPlan(plan, plan.Deadline, now))
-	losses, lossesErr := request.FindLosses(ctx, api, []*corev1.Node{n}, o.request())
+	report := doctor.ExamineNodes(ctx, api, []string{name}, surge.CheckPlan(plan, plan.Deadline, now), nil)
+	losses, lossesErr := request.FindLosses(ctx, api, n, o.request())
 	rules := eviction.Rules{Plan: plan, Promised: eviction.PromisesOn(n)}
 	preview := drainPreview{
 		Node: name, Action: plan.Action, Deadline: plan.Deadline, Steps: drain.Steps(&plan), Findings: report.Findings,

@@ -137,10 +137,9 @@ func (o *rollOptions) preview(ctx context.Context, api *kube.Client, r *roll.Rol
 	if r.Request.NoSurge {
 		noSurge = surge.ErrOff
 	}
-	own := make(chan roll.Preview, 1)
-	go func() { own <- r.Preview(ctx) }()
-	report := doctor.ExamineNodes(ctx, api, names, noSurge)
-	p := rollPreview{<-own, report.Findings, report.Report}
+	losses := request.NewLossFinder(r.Nodes, r.Request)
+	report := doctor.ExamineNodes(ctx, api, names, noSurge, losses.AddPod)
+	p := rollPreview{r.Preview(ctx, losses), report.Findings, report.Report}
 	if err := report.Incomplete(); err != nil {
 		p.Unchecked = err.Error()
 	}

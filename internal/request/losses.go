@@ -33,45 +33,58 @@ func (l Loss) String() string {
 	return fmt.Sprintf("the local volume %s on %s, with the data of claim %s", l.Volume, l.Node, l.Claim)
 }
 
-// FindLosses lets a command refuse at once what the agents would hold back. With an error, there may be more.
-func FindLosses(ctx context.Context, api *kube.Client, nodes []*corev1.Node, wanted departure.Request) ([]Loss, error) {
-	losses, err := lostPods(ctx, api, nodes, wanted)
-	if wanted.Action == departure.Replace || wanted.Action == departure.Retire {
-		volumes, volumesErr := eviction.Client{API: api}.LocalVolumes(ctx, nodes...)
+// FindLosses lets a command refuse at once what a node's agent would hold back. With an error, there may be more.
+func FindLosses(ctx context.Context, api *kube.Client, n *corev1.Node, wanted departure.Request) ([]Loss, error) {
+	finder := NewLossFinder([]*corev1.Node{n}, wanted)
+	var podsErr error
+	// If the machine is about to be ended, a refusal would cost every pod its shutdown.
+	if wanted.Action != departure.Retire {
+		if err := kube.Each(ctx, api.Pods(metav1.NamespaceAll).List, node.PodsOn(n.Name), finder.AddPod); err != nil {
+			podsErr = fmt.Errorf("list pods: %w", err)
+		}
+	}
+	losses, err := finder.Losses(ctx, api)
+	return losses, errors.Join(podsErr, err)
+}
+
+// LossFinder is FindLosses for a caller that lists the pods anyway.
+type LossFinder struct {
+	nodes  []*corev1.Node
+	chosen map[string]bool
+	wanted departure.Request
+	pods   []Loss
+}
+
+// NewLossFinder returns one that has seen no pod.
+func NewLossFinder(nodes []*corev1.Node, wanted departure.Request) *LossFinder {
+	f := &LossFinder{nodes: nodes, chosen: map[string]bool{}, wanted: wanted}
+	for _, n := range nodes {
+		f.chosen[n.Name] = true
+	}
+	return f
+}
+
+// AddPod takes a pod of any node.
+func (f *LossFinder) AddPod(pod *corev1.Pod) {
+	rules := eviction.Rules{Plan: departure.Plan{Voluntary: true, Options: f.wanted.Options}}
+	mayFinish := f.wanted.Within == 0 && rules.WaitsForJob(pod)
+	if f.chosen[pod.Spec.NodeName] && pod.DeletionTimestamp == nil && eviction.IsLostIfEvicted(pod) && !mayFinish {
+		f.pods = append(f.pods, Loss{Node: pod.Spec.NodeName, Pod: workload.Name(pod)})
+	}
+}
+
+// Losses reads the nodes' local volumes, and returns them with the pods that would be lost. With an error, there may be more.
+func (f *LossFinder) Losses(ctx context.Context, api *kube.Client) (losses []Loss, err error) {
+	losses = slices.Clone(f.pods)
+	if f.wanted.Action == departure.Replace || f.wanted.Action == departure.Retire {
+		var volumes []eviction.LocalVolume
+		volumes, err = eviction.Client{API: api}.LocalVolumes(ctx, f.nodes...)
 		for _, v := range volumes {
 			losses = append(losses, Loss{Node: v.Node, Volume: v.Name, Claim: v.Claim})
 		}
-		err = errors.Join(err, volumesErr)
 	}
 	slices.SortFunc(losses, func(a, b Loss) int { return strings.Compare(a.String(), b.String()) })
 	return losses, err
-}
-
-// lostPods finds none if the machine is about to be ended, since a refusal would then cost every pod its shutdown.
-func lostPods(ctx context.Context, api *kube.Client, nodes []*corev1.Node, wanted departure.Request) ([]Loss, error) {
-	if wanted.Action == departure.Retire || len(nodes) == 0 {
-		return nil, nil
-	}
-	var selected metav1.ListOptions
-	if len(nodes) == 1 {
-		selected = node.PodsOn(nodes[0].Name)
-	}
-	chosen := map[string]bool{}
-	for _, n := range nodes {
-		chosen[n.Name] = true
-	}
-	rules := eviction.Rules{Plan: departure.Plan{Voluntary: true, Options: wanted.Options}}
-	losses, err := kube.Collect(ctx, api.Pods(metav1.NamespaceAll).List, selected, func(pod *corev1.Pod) Loss {
-		mayFinish := wanted.Within == 0 && rules.WaitsForJob(pod)
-		if !chosen[pod.Spec.NodeName] || pod.DeletionTimestamp != nil || !eviction.IsLostIfEvicted(pod) || mayFinish {
-			return Loss{}
-		}
-		return Loss{Node: pod.Spec.NodeName, Pod: workload.Name(pod)}
-	})
-	if err != nil {
-		return nil, fmt.Errorf("list pods: %w", err)
-	}
-	return slices.DeleteFunc(losses, func(l Loss) bool { return l == Loss{} }), nil
 }
 
 // RefuseLosses returns an error if there are any, and the request does not have --force.

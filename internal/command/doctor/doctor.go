@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -124,7 +126,7 @@ func Examine(ctx context.Context, api *kube.Client, opts Options) Report {
 			wanted = append(wanted, c)
 		}
 	}
-	s := load(ctx, api, opts.Groups, wanted)
+	s := load(ctx, api, opts.Groups, wanted, nil)
 
 	report := newReport()
 	for _, c := range checks() {
@@ -149,11 +151,11 @@ type NodeReport struct {
 }
 
 // ExamineNodes reports what would keep the pods of these nodes from leaving them or from coming back.
-// noSurge is why the drain that is planned would surge no pod, or nil.
-func ExamineNodes(ctx context.Context, api *kube.Client, names []string, noSurge error) NodeReport {
+// noSurge is why the drain that is planned would surge no pod, or nil. If onPod is set, it sees every pod of the cluster.
+func ExamineNodes(ctx context.Context, api *kube.Client, names []string, noSurge error, onPod func(*corev1.Pod)) NodeReport {
 	wanted := slices.DeleteFunc(checks(), func(c check) bool { return c.question != podsLeave && c.question != podsReturn })
 	// A pod's fate depends on its siblings elsewhere, so the whole cluster is read.
-	s := load(ctx, api, nil, wanted)
+	s := load(ctx, api, nil, wanted, onPod)
 
 	report := NodeReport{Report: newReport(), NoSurge: map[string]error{}}
 	for _, name := range names {

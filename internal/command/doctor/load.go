@@ -49,7 +49,7 @@ func (r resource) action() string {
 }
 
 // load reads the lists that the checks need, all at once.
-func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) *snapshot {
+func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check, onPod func(*corev1.Pod)) *snapshot {
 	s := &snapshot{failed: map[resource]error{}, scheduling: newScheduling()}
 	s.nodeSurges = s.agentSurges
 	needed := map[resource]bool{}
@@ -62,7 +62,7 @@ func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) 
 		wg sync.WaitGroup
 		mu sync.Mutex
 	)
-	for r, read := range s.readers(ctx, api, aws) {
+	for r, read := range s.readers(ctx, api, aws, onPod) {
 		if !needed[r] {
 			continue
 		}
@@ -83,7 +83,7 @@ func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check) 
 }
 
 // readers each fill one field of the snapshot.
-func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI) map[resource]func() error {
+func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI, onPod func(*corev1.Pod)) map[resource]func() error {
 	const all = metav1.NamespaceAll
 	readNodes := sync.OnceValue(into(ctx, &s.nodes, api.Nodes().List, node.Slim))
 	readWebhooks := sync.OnceValue(func() error {
@@ -100,7 +100,12 @@ func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI)
 		pods: func() error {
 			_ = readNodes() // a pod's promise depends on its Node; the checks that need one report the error
 			rules := s.voluntaryRules()
-			return into(ctx, &s.pods, api.Pods(all).List, func(p *corev1.Pod) *pod { return newPod(p, rules, &s.scheduling) })()
+			return into(ctx, &s.pods, api.Pods(all).List, func(p *corev1.Pod) *pod {
+				if onPod != nil {
+					onPod(p)
+				}
+				return newPod(p, rules, &s.scheduling)
+			})()
 		},
 		namespaces:   into(ctx, &s.namespaces, api.Namespaces().List, whole[corev1.Namespace]),
 		services:     into(ctx, &s.services, api.Services(all).List, whole[corev1.Service]),

@@ -42,8 +42,8 @@ type PreviewNode struct {
 	Order    request.Order `json:"order,omitzero"`
 }
 
-// Preview changes nothing.
-func (r *Roll) Preview(ctx context.Context) Preview {
+// Preview changes nothing. It takes a finder that has seen the nodes' pods.
+func (r *Roll) Preview(ctx context.Context, losses *request.LossFinder) Preview {
 	p := Preview{Action: r.Request.Action, MaxConcurrent: r.Request.RollLimit, request: r.Request}
 	for _, n := range r.Nodes {
 		row := PreviewNode{Name: n.Name, Group: r.group(n).Name, RolledBy: r.rolledLately[n.Name], Order: request.OrderOf(n, p.Action)}
@@ -53,7 +53,7 @@ func (r *Roll) Preview(ctx context.Context) Preview {
 		p.Nodes = append(p.Nodes, row)
 	}
 	var lossesErr, haltsErr error
-	p.Losses, lossesErr = request.FindLosses(ctx, r.api, r.Nodes, r.Request)
+	p.Losses, lossesErr = losses.Losses(ctx, r.api)
 	p.Halts, haltsErr = fleet.Halts(ctx, r.api.Leases(r.namespace))
 	if err := cmp.Or(lossesErr, haltsErr, p.applyAgentsLimit(ctx, r)); err != nil {
 		p.Unchecked = err.Error()
