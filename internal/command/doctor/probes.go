@@ -48,8 +48,12 @@ func unprobedServices(s *snapshot) (found []Finding) {
 		if len(service.Spec.Selector) == 0 {
 			continue
 		}
+		ports := service.Spec.Ports
+		if len(ports) == 0 {
+			ports = []corev1.ServicePort{{}} // a headless Service needs none, and its clients may dial any
+		}
 		for _, p := range s.selected(service.Namespace, labels.SelectorFromValidatedSet(service.Spec.Selector)) {
-			for _, port := range service.Spec.Ports {
+			for _, port := range ports {
 				soFar, seen := unprobed[p]
 				unprobed[p] = (soFar || !seen) && p.probes.lackFor(port.TargetPort)
 			}
