@@ -32,7 +32,7 @@ func doctorCases() map[string]doctorCase {
 			return func() []string {
 				_, err := s.cluster.AddNode(s.Context(), "bare", func(n *corev1.Node) { n.Spec.Unschedulable = true }, withStartupTaint)
 				s.must(err)
-				doctorSite{s.doctorRig, lab.AgentNamespace}.patchDaemonSet("agent",
+				doctorSite{s.doctorRig, s.scene.namespace}.patchDaemonSet("agent",
 					`[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--wait-for-daemonset=agents/absent"}]`)
 				agent := s.agents["prefer"]
 				agent.Options.Flags = append(agent.Options.Flags, "--kubelet-unit=kubelet.service") // and it has no D-Bus

@@ -52,7 +52,7 @@ func newDoctorRig(t *testing.T) *doctorRig {
 		r.agents[mode] = s.agent(node, "--lifespan="+mode)
 	}
 	// The agents run as processes. These simulated pods stand for the ones that they would run in.
-	r.must(cluster.RunDaemonSet(t.Context(), lab.AgentNamespace, lab.DaemonSet("agent", lab.TolerateAll(), lab.Select("agent", "yes"), doctorRuns("nodesteward", "--surge=true"),
+	r.must(cluster.RunDaemonSet(t.Context(), s.namespace, lab.DaemonSet("agent", lab.TolerateAll(), lab.Select("agent", "yes"), doctorRuns("nodesteward", "--surge=true"),
 		lab.Label("app.kubernetes.io/name", "nodesteward"), lab.Label("app.kubernetes.io/component", "agent"))))
 	return r
 }

@@ -97,6 +97,7 @@ func (s *scene) expect(code int, args []string, words ...string) lab.Result {
 
 func (s *scene) pause(flags ...string) {
 	s.t.Helper()
+	s.waitNamespaceReported()
 	s.expect(0, append([]string{"pause", "--namespace", s.namespace}, flags...), "Paused until")
 }
 

@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/test/lab"
 )
@@ -98,9 +99,24 @@ func (s *scene) agentWith(node *lab.Node, options lab.AgentOptions) *lab.Agent {
 		agent.Kill()
 		if s.t.Failed() {
 			s.t.Logf("the log of %s ends:\n%s", node.Name, lab.Tail(agent.Logs(), 60))
+			s.logLastRequests(node)
 		}
 	})
 	return agent
+}
+
+// waitNamespaceReported is for commands that believe only a namespace which an agent reports. Other scenes' agents report theirs.
+func (s *scene) waitNamespaceReported() {
+	s.t.Helper()
+	s.eventually("an agent to report its namespace", func() error {
+		var reported cli.AgentNamespaces
+		for _, node := range s.nodes {
+			if object, err := node.Get(s.ctx); err == nil {
+				reported.Add(object)
+			}
+		}
+		return lab.Want(len(reported) > 0, "none has")
+	})
 }
 
 // pinned keeps pods to the scene's nodes.
@@ -252,6 +268,15 @@ func (s *scene) requests(node *lab.Node) []lab.Request {
 	requests, err := node.Requests()
 	must(s.t, err)
 	return requests
+}
+
+func (s *scene) logLastRequests(node *lab.Node) {
+	requests, err := node.Requests()
+	var lines []string
+	for _, request := range requests[max(len(requests)-40, 0):] {
+		lines = append(lines, request.At.Format("15:04:05.000 ")+request.String())
+	}
+	s.t.Logf("its last requests (%v):\n%s", err, strings.Join(lines, "\n"))
 }
 
 // waitSilent waits until the node's agent has made no API call for that long.

@@ -202,6 +202,7 @@ func TestStatusWatchPrintsChangesWithoutATerminal(t *testing.T) {
 	s.pod("held")
 	s.budget("held", 1)
 	s.agent(node)
+	s.waitReported(node)
 	cmd, err := lab.Command(t.TempDir(), "status", "-w", "-n", s.namespace, "-l", sceneLabel+"="+s.namespace, "--kubeconfig", s.Kubeconfig)
 	must(t, err)
 	watch, err := lab.StartProcess(cmd, filepath.Join(cmd.Dir, "log"))

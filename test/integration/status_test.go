@@ -30,7 +30,7 @@ func statusShows(s *scene, args []string, words ...string) {
 }
 
 func TestStatusFollowsANodeAndOutlivesIt(t *testing.T) {
-	s := newScene(t)
+	s := newPrivateScene(t, lab.Options{})
 	node := s.node("a")
 	one := []string{node.Name}
 	statusShows(s, one, "no report")

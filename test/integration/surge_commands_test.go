@@ -54,6 +54,7 @@ func commandsExpect(s *scene, args []string, patterns ...string) string {
 // commandsAgentPod stands for the pod that the node's agent would run in.
 func commandsAgentPod(s *scene, node *lab.Node, flags ...string) {
 	s.t.Helper()
+	s.waitReported(node)
 	s.daemonSet("agent", lab.TolerateAll(), lab.Select(corev1.LabelHostname, node.Name), doctorRuns("nodesteward", flags...),
 		lab.Label("app.kubernetes.io/name", "nodesteward"), lab.Label("app.kubernetes.io/component", "agent"))
 }
@@ -199,6 +200,7 @@ func TestCommandsDryRunFollowsTheAgentsFlag(t *testing.T) {
 		pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
 	})
 	s.deployment("fixed", 1, lab.Select(corev1.LabelHostname, node.Name))
+	s.agent(node, "--surge=false")
 	commandsAgentPod(s, node, "--surge=false")
 	s.node("b", func(n *corev1.Node) {
 		n.Status.Allocatable = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1500m"), corev1.ResourcePods: resource.MustParse("10")}
