@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -123,9 +124,10 @@ type Evictor struct {
 	// finished holds the finished pods whose eviction has been sent, and whether it is still in flight.
 	finished map[types.UID]bool
 
-	results  chan func()
-	inFlight chan struct{}
-	calls    sync.WaitGroup
+	results        chan func()
+	inFlight       *semaphore.Weighted
+	ownersInFlight map[string]*semaphore.Weighted
+	calls          sync.WaitGroup
 
 	status        atomic.Pointer[Status]
 	statusChanged wake.Signal
@@ -164,13 +166,14 @@ func (p *trackedPod) terminating() bool { return p.signalled || p.DeletionTimest
 // NewEvictor returns an Evictor that does nothing until Run.
 func NewEvictor(config Config) *Evictor {
 	e := &Evictor{
-		Config:        config,
-		generations:   map[string]int{},
-		traffic:       map[string]*Traffic{},
-		deletionTimed: map[string]bool{},
-		finished:      map[types.UID]bool{},
-		results:       make(chan func(), maxInFlight),
-		inFlight:      make(chan struct{}, maxInFlight),
+		Config:         config,
+		generations:    map[string]int{},
+		traffic:        map[string]*Traffic{},
+		deletionTimed:  map[string]bool{},
+		finished:       map[types.UID]bool{},
+		results:        make(chan func(), maxInFlight),
+		inFlight:       semaphore.NewWeighted(maxInFlight),
+		ownersInFlight: map[string]*semaphore.Weighted{},
 	}
 	e.status.Store(&Status{})
 	return e

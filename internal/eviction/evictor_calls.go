@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
@@ -20,10 +21,12 @@ import (
 )
 
 const (
-	// maxInFlight is how many calls start together. Evictions under one budget all update it, and the
-	// API server makes each loser of that race sleep for half a second, so more is slower.
-	maxInFlight = 16
-	// slowCall is how long a call counts towards maxInFlight.
+	// maxInFlight is how many calls start together, which is enough for the kubelet's default of 110 pods.
+	maxInFlight = 128
+	// maxPerOwner is that for the pods of one controller, which often share a budget. Their evictions all update it,
+	// and the API server makes each loser of that race sleep for half a second, so more is slower.
+	maxPerOwner = 16
+	// slowCall is how long a call counts towards those limits.
 	slowCall = 200 * time.Millisecond
 	// maxFinishedInFlight leaves room for the pods that still run.
 	maxFinishedInFlight = 4
@@ -43,14 +46,20 @@ const (
 )
 
 // call runs do beside the evictor. The function that do returns then runs in the evictor's goroutine.
-func (e *Evictor) call(ctx context.Context, do func() (apply func())) {
+// The owner is empty for a call that signals no running pod.
+func (e *Evictor) call(ctx context.Context, owner string, do func() (apply func())) {
+	if e.ownersInFlight[owner] == nil {
+		e.ownersInFlight[owner] = semaphore.NewWeighted(maxPerOwner)
+	}
+	own := e.ownersInFlight[owner]
 	e.calls.Go(func() {
-		select {
-		case e.inFlight <- struct{}{}:
-		case <-ctx.Done():
-			return
+		if own.Acquire(ctx, 1) != nil || e.inFlight.Acquire(ctx, 1) != nil {
+			return // the evictor has ended
 		}
-		free := sync.OnceFunc(func() { <-e.inFlight })
+		free := sync.OnceFunc(func() {
+			e.inFlight.Release(1)
+			own.Release(1)
+		})
 		timer := time.AfterFunc(slowCall, free)
 		apply := do()
 		timer.Stop()
@@ -67,7 +76,7 @@ func (e *Evictor) trafficIn(ctx context.Context, namespace string) *Traffic {
 	traffic, asked := e.traffic[namespace]
 	if !asked {
 		e.traffic[namespace] = nil
-		e.call(ctx, func() func() {
+		e.call(ctx, "", func() func() {
 			limited, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 			defer cancel()
 			read := ReadTraffic(limited, e.API, namespace)
@@ -110,7 +119,7 @@ func (e *Evictor) evictFinished(ctx context.Context, pods []*corev1.Pod) {
 		}
 		inFlight++
 		sent[pod.UID] = true
-		e.call(ctx, func() func() {
+		e.call(ctx, "", func() func() {
 			<-e.send(ctx, func(ctx context.Context) error { return e.API.Evict(ctx, pod, 0) })
 			return func() { e.finished[pod.UID] = false }
 		})
@@ -142,7 +151,7 @@ func (e *Evictor) timeCalls(ctx context.Context, pod *corev1.Pod) {
 	}
 	e.callsTimed = true
 	for _, try := range []func(context.Context, *corev1.Pod) error{e.API.TryEvict, e.API.TryDelete} {
-		e.call(ctx, func() func() {
+		e.call(ctx, "", func() func() {
 			<-e.send(ctx, func(ctx context.Context) error { return try(ctx, pod) })
 			return func() {} // the next pass plans with the delay
 		})
@@ -188,7 +197,7 @@ func (e *Evictor) signal(ctx context.Context, timetable Timetable, tracked *trac
 		evict = e.API.Delete
 	}
 
-	e.call(ctx, func() func() {
+	e.call(ctx, owner, func() func() {
 		evicted := remove(evict, Signal{HeldBy: heldBy})
 		err := errUnanswered
 		for waiting := true; waiting; waiting = errors.Is(err, errUnanswered) && !overdue() {

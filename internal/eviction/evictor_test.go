@@ -108,6 +108,20 @@ func TestRunningPodsGoBeforeFinishedOnes(t *testing.T) {
 	}
 }
 
+func TestOnlyOneControllersPodsWaitForEachOther(t *testing.T) {
+	for controllers, wantRounds := range map[int]time.Duration{1: 7, 10: 1} {
+		var pods []*corev1.Pod
+		for i := range 110 {
+			pod := podIn(corev1.PodRunning, i)
+			pod.OwnerReferences = []metav1.OwnerReference{{Kind: "ReplicaSet", UID: types.UID(fmt.Sprint(i % controllers)), Controller: new(true)}}
+			pods = append(pods, pod)
+		}
+		if last := evictWithin(t, 2*time.Minute, pods...).removals[109].at; last != wantRounds*10*time.Millisecond {
+			t.Errorf("with %d controllers, the last pod was evicted after %s", controllers, last)
+		}
+	}
+}
+
 func TestAnUnreadyPodThatKeepsChangingIsEvictedSoonWithNoWarning(t *testing.T) {
 	pod := podIn(corev1.PodPending, 0)
 	pod.Labels = map[string]string{"watch": "behind"}

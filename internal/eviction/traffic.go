@@ -10,6 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
+// parallelReads is how many namespaces a preview reads at once.
+const parallelReads = 16
+
 // LocalServices holds the selectors of one namespace's Services with externalTrafficPolicy: Local.
 type LocalServices []labels.Selector
 
@@ -46,7 +49,7 @@ func hasHostPort(c corev1.Container) bool {
 func readAllTraffic(ctx context.Context, api ServiceReader, pods []*corev1.Pod) map[string]*Traffic {
 	all := map[string]*Traffic{}
 	var group errgroup.Group
-	group.SetLimit(maxInFlight)
+	group.SetLimit(parallelReads)
 	for _, pod := range pods {
 		if all[pod.Namespace] != nil {
 			continue
