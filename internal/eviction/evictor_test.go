@@ -109,14 +109,14 @@ func TestRunningPodsGoBeforeFinishedOnes(t *testing.T) {
 }
 
 func TestOnlyOneControllersPodsWaitForEachOther(t *testing.T) {
-	for controllers, wantRounds := range map[int]time.Duration{1: 7, 10: 1} {
+	for controllers, want := range map[int]time.Duration{1: 70 * time.Millisecond, 10: 10 * time.Millisecond} {
 		var pods []*corev1.Pod
 		for i := range 110 {
 			pod := podIn(corev1.PodRunning, i)
 			pod.OwnerReferences = []metav1.OwnerReference{{Kind: "ReplicaSet", UID: types.UID(fmt.Sprint(i % controllers)), Controller: new(true)}}
 			pods = append(pods, pod)
 		}
-		if last := evictWithin(t, 2*time.Minute, pods...).removals[109].at; last != wantRounds*10*time.Millisecond {
+		if last := evictWithin(t, 2*time.Minute, pods...).removals[109].at; last != want {
 			t.Errorf("with %d controllers, the last pod was evicted after %s", controllers, last)
 		}
 	}
