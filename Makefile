@@ -20,8 +20,9 @@ build: ## Build bin/nodesteward, and the expander beside it
 
 test: test-unit test-integration ## Run the unit and the integration tests
 
+# On several CPUs, the race detector can crash on the timers of testing/synctest (golang/go#78156). It finds races on one too.
 test-unit: ## Run the unit tests with the race detector (RUN=pattern picks tests)
-	$(call with,$(TEST_PARTS)) go test -race -run '$(RUN)' ./...
+	$(call with,$(TEST_PARTS)) go test -race -cpu 1 -run '$(RUN)' ./...
 
 test-integration: ## Test the real binary on a real control plane (RUN=pattern picks tests)
 	$(call with,$(CONTROL_PLANE) $(TEST_PARTS) kubectl haproxy) \
