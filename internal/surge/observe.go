@@ -106,6 +106,7 @@ func (look *observation) addWorkload(ctx context.Context) error {
 
 	peers, wasSurged := &look.peers, markOf(look.pod).wasSurged()
 	seen.orphaned = wasSurged && (look.Gone || !look.Surges())
+	look.state.mostReplicas = max(look.state.mostReplicas, peers.Replicas)
 	if wasSurged {
 		seen.spare, seen.queued = peers.hasSpare(), peers.countOthers(peers.goesEarlier) > 0
 		peers.describeReplacement(seen, recovery.IsPinned(look.noted, look.Ref))
@@ -113,7 +114,8 @@ func (look *observation) addWorkload(ctx context.Context) error {
 			return peers.isNew(other) && other.Controller().UID == markOf(look.pod).ReplicaSet.UID
 		}
 		// It stays set, because the Deployment may be scaled up again while the eviction is on its way.
-		look.state.unwanted = look.state.unwanted || seen.spare && peers.Count(isReplacement) == 0
+		look.state.unwanted = look.state.unwanted || peers.Replicas < look.state.mostReplicas ||
+			seen.spare && peers.Count(isReplacement) == 0
 	}
 	err := look.addRollout(ctx)
 	if err == nil {

@@ -122,9 +122,11 @@ type podState struct {
 	wasReady bool
 	// early is set while pods of an earlier tier are left.
 	early bool
-	// unwanted is set if the pod is spare although its ReplicaSet has made no other, as after a scale-down.
-	unwanted bool
-	status   eviction.SurgeStatus
+	// unwanted is set if its ReplicaSet may have meant to delete it: its workload has been scaled down
+	// from mostReplicas, or it is spare although that ReplicaSet has made no other.
+	unwanted     bool
+	mostReplicas int
+	status       eviction.SurgeStatus
 	// surged is when this Drain detached it. ended is set once the outcome has been reported.
 	surged time.Time
 	ended  bool

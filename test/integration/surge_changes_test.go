@@ -131,14 +131,20 @@ func (s *scene) holdFirstDeletion() (held *atomic.Bool, release func()) {
 
 // A ReplicaSet that has deleted a pod does nothing more until it sees one of its own pods go, or 5 minutes have passed.
 func TestReplicaSetSeesTheEndOfAPodThatSurgedWhileItWasDeleted(t *testing.T) {
-	s := newScene(t)
+	t.Parallel()
+	t.Run("deleted first", func(t *testing.T) { scaleDownBesideASurge(newScene(t), 2, false) })
+	t.Run("evicted first, beside a new pod", func(t *testing.T) { scaleDownBesideASurge(newScene(t), 3, true) })
+}
+
+// scaleDownBesideASurge scales a Deployment of two to peak, and then down by one, while the agent's patch is on its way.
+func scaleDownBesideASurge(s *scene, peak int, evictedFirst bool) {
 	node, _ := s.node("a"), s.node("b")
 	s.deployment("web", 2, lab.OnePerNode(), lab.ExitAfter(5*time.Second))
 	s.node("c")
 	s.node("d")
 	const deleteFirst = `{"metadata":{"annotations":{"` + corev1.PodDeletionCost + `":"-1"}}}`
 	_, err := s.Client.CoreV1().Pods(s.namespace).Patch(s.ctx, node.Run("web").Pod.Name, types.MergePatchType, []byte(deleteFirst), metav1.PatchOptions{})
-	must(t, err)
+	must(s.t, err)
 	deleting, release := s.holdFirstDeletion()
 	// The agent decides on a Deployment of two, and its patch arrives while the ReplicaSet's deletion is on its way.
 	var patching, patched atomic.Bool
@@ -153,8 +159,13 @@ func TestReplicaSetSeesTheEndOfAPodThatSurgedWhileItWasDeleted(t *testing.T) {
 
 	s.request(node, 0)
 	s.eventually("the agent to begin the surge", func() error { return lab.Want(patching.Load(), "it has not") })
-	s.scale("web", 1)
+	s.scale("web", peak)
+	s.waitServing("web", peak)
+	s.scale("web", peak-1)
 	s.eventually("the agent's patch", func() error { return lab.Want(patched.Load(), "it is still held") })
+	if evictedFirst {
+		s.waitSignalled(node, "web")
+	}
 	release()
 	s.scale("web", 3)
 
