@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -125,8 +124,8 @@ type Evictor struct {
 	finished map[types.UID]bool
 
 	results        chan func()
-	inFlight       *semaphore.Weighted
-	ownersInFlight map[string]*semaphore.Weighted
+	inFlight       callLimit
+	ownersInFlight map[string]callLimit
 	calls          sync.WaitGroup
 
 	status        atomic.Pointer[Status]
@@ -172,8 +171,8 @@ func NewEvictor(config Config) *Evictor {
 		deletionTimed:  map[string]bool{},
 		finished:       map[types.UID]bool{},
 		results:        make(chan func(), maxInFlight),
-		inFlight:       semaphore.NewWeighted(maxInFlight),
-		ownersInFlight: map[string]*semaphore.Weighted{},
+		inFlight:       make(callLimit, maxInFlight),
+		ownersInFlight: map[string]callLimit{},
 	}
 	e.status.Store(&Status{})
 	return e

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
@@ -26,8 +25,8 @@ const (
 	// maxPerOwner is that for the pods of one controller, which often share a budget. Their evictions all update it,
 	// and the API server makes each loser of that race sleep for half a second, so more is slower.
 	maxPerOwner = 16
-	// slowCall is how long a call counts towards those limits.
-	slowCall = 200 * time.Millisecond
+	// slowCallsPerSecond go out when none is answered. More would make a busy API server refuse them.
+	slowCallsPerSecond = 80
 	// maxFinishedInFlight leaves room for the pods that still run.
 	maxFinishedInFlight = 4
 	// maxConflicts is how often a pod that keeps changing may escape EvictUnchanged.
@@ -45,25 +44,39 @@ const (
 	failurePause = time.Second
 )
 
+// callLimit bounds the calls that are in flight. A slow one stops counting after a while.
+type callLimit chan struct{}
+
+// take waits for room, or for the end of ctx.
+func (l callLimit) take(ctx context.Context) (free func()) {
+	select {
+	case l <- struct{}{}:
+	case <-ctx.Done():
+		return func() {}
+	}
+	release := sync.OnceFunc(func() { <-l })
+	timer := time.AfterFunc(time.Duration(cap(l))*time.Second/slowCallsPerSecond, release)
+	return func() {
+		timer.Stop()
+		release()
+	}
+}
+
 // call runs do beside the evictor. The function that do returns then runs in the evictor's goroutine.
 // The owner is empty for a call that signals no running pod.
 func (e *Evictor) call(ctx context.Context, owner string, do func() (apply func())) {
 	if e.ownersInFlight[owner] == nil {
-		e.ownersInFlight[owner] = semaphore.NewWeighted(maxPerOwner)
+		e.ownersInFlight[owner] = make(callLimit, maxPerOwner)
 	}
 	own := e.ownersInFlight[owner]
 	e.calls.Go(func() {
-		if own.Acquire(ctx, 1) != nil || e.inFlight.Acquire(ctx, 1) != nil {
-			return // the evictor has ended
+		freeOwn, free := own.take(ctx), e.inFlight.take(ctx)
+		apply := func() {}
+		if ctx.Err() == nil {
+			apply = do()
 		}
-		free := sync.OnceFunc(func() {
-			e.inFlight.Release(1)
-			own.Release(1)
-		})
-		timer := time.AfterFunc(slowCall, free)
-		apply := do()
-		timer.Stop()
 		free()
+		freeOwn()
 		select {
 		case e.results <- apply:
 		case <-ctx.Done():
