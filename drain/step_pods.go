@@ -95,8 +95,7 @@ func (s podSteps) whileProgressing(ctx context.Context, wait func(context.Contex
 }
 
 func (s podSteps) volumesDetached(ctx context.Context) error {
-	// The record may have missed a pod that came and went around a crash. The Node's status has not.
-	if n := s.node.Node(); !s.record().Progress.HadVolumes && n != nil && len(n.Status.VolumesAttached) == 0 {
+	if !s.mayHaveVolumes() {
 		return nil
 	}
 	var attached []string
@@ -118,6 +117,12 @@ func (s podSteps) volumesDetached(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+// mayHaveVolumes asks the Node too, because the record may have missed a pod that came and went around a crash.
+func (s podSteps) mayHaveVolumes() bool {
+	n := s.node.Node()
+	return s.record().Progress.HadVolumes || n == nil || len(n.Status.VolumesAttached) > 0
 }
 
 // unfinished says why the earlier steps did not empty the node, or returns nil.
@@ -147,8 +152,17 @@ func (s podSteps) confirmEmpty(ctx context.Context) error {
 		if returning := s.evictor.Status().Returning; len(returning) > 0 {
 			return errors.New("pods keep coming back: " + eviction.FirstFew(returning))
 		}
-		if err := s.volumesDetached(ctx); err != nil || s.evictor.Status().Arrivals == arrivals {
-			return err
+		if s.mayHaveVolumes() {
+			if err := s.volumesDetached(ctx); err != nil {
+				return err
+			}
+			// That may have taken long, and a stalled watch would have hidden a pod.
+			if err := s.evictor.WaitUntilEmpty(ctx); err != nil {
+				return err
+			}
+		}
+		if s.evictor.Status().Arrivals == arrivals {
+			return nil
 		}
 	}
 }

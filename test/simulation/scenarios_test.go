@@ -157,6 +157,30 @@ func TestAPatchThatTheWatchNeverShowsIsNotRepeatedAtOnce(t *testing.T) {
 	})
 }
 
+func TestAPodThatArrivesUnseenWhileAVolumeDetachesKeepsTheKubelet(t *testing.T) {
+	w := scenario(t, func(w *world) {
+		w.Linger, w.SilentFrom = 20*time.Second, time.Second
+		w.after(time.Second, func() {
+			n := &notice{Notice: departure.Notice{Source: departure.Spot, Kind: "terminate"}, raised: time.Now(), allowed: 2 * time.Minute}
+			n.At, n.givesUp = n.deadline(), true
+			w.raise(n)
+			w.after(n.allowed, w.die)
+		})
+		w.after(10*time.Second, func() {
+			w.attachments["late"] = true
+			w.showAttachments()
+		})
+		w.after(22*time.Second, func() { w.addPod(traits{owner: "web", grace: time.Second}) })
+		w.after(23*time.Second, func() {
+			delete(w.attachments, "late")
+			w.showAttachments()
+		})
+	})
+	if !w.reached["kubelet stopped"] {
+		t.Error("the kubelet was not stopped")
+	}
+}
+
 func TestALaterTierDoesNotHideThatADrainIsStuck(t *testing.T) {
 	scenario(t, func(w *world) {
 		w.Surge, w.Policy.DrainTimeout, w.Policy.RebalanceTTL = true, time.Hour, time.Hour
