@@ -146,13 +146,15 @@ func TestNodeWithNoRoomForTheRecordIsStillCordoned(t *testing.T) {
 	s.pod("web")
 	s.agent(node, "--lifespan=off")
 	const filler = "example.com/filler"
-	used := len(filler)
-	for key, value := range s.waitNode(node, "the agent's report", func(n *corev1.Node) bool {
-		return n.Annotations[departure.ReportAnnotation] != ""
-	}).Annotations {
-		used += len(key) + len(value)
-	}
-	s.annotate(node, filler, strings.Repeat("x", validation.TotalAnnotationSizeLimitB-used-100))
+	s.waitReported(node)
+	// The report may still grow, so the room is measured in the write that fills it.
+	must(t, node.Update(s.ctx, func(n *corev1.Node) {
+		used := len(filler)
+		for key, value := range n.Annotations {
+			used += len(key) + len(value)
+		}
+		n.Annotations[filler] = strings.Repeat("x", validation.TotalAnnotationSizeLimitB-used-100)
+	}))
 
 	node.IMDS.SetTargetState("Standby")
 	s.waitNode(node, "every mark but the record", func(n *corev1.Node) bool { return spotMarks(n) == [4]bool{true, true, true, false} })
