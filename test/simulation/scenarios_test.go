@@ -19,6 +19,14 @@ func scenario(t *testing.T, script func(*world)) *world {
 	})
 }
 
+// spotTermination gives two minutes' notice, and then ends the machine.
+func (w *world) spotTermination() {
+	n := &notice{Notice: departure.Notice{Source: departure.Spot, Kind: "terminate"}, raised: time.Now(), allowed: 2 * time.Minute}
+	n.At, n.givesUp = n.deadline(), true
+	w.raise(n)
+	w.after(n.allowed, w.die)
+}
+
 // addService adds a Deployment whose only pod is on the node.
 func (w *world) addService(startsIn time.Duration, t traits) *pod {
 	t.owner, t.deployment = "web", &deployment{name: "web", replicas: 1, startsIn: startsIn}
@@ -143,12 +151,7 @@ func TestAPatchThatTheWatchNeverShowsIsNotRepeatedAtOnce(t *testing.T) {
 	scenario(t, func(w *world) {
 		w.Surge = true
 		old := w.addService(never, traits{grace: 90 * time.Second, needs: time.Second, budgetOpens: never})
-		w.after(time.Second, func() {
-			n := &notice{Notice: departure.Notice{Source: departure.Spot, Kind: "terminate"}, raised: time.Now(), allowed: 2 * time.Minute}
-			n.At, n.givesUp = n.deadline(), true
-			w.raise(n)
-			w.after(n.allowed, w.die)
-		})
+		w.after(time.Second, w.spotTermination)
 		// Someone deletes the pod after its last moment, and the watch shows nothing after that.
 		w.after(30*time.Second, func() {
 			w.terminate(old, old.grace)
@@ -160,12 +163,7 @@ func TestAPatchThatTheWatchNeverShowsIsNotRepeatedAtOnce(t *testing.T) {
 func TestAPodThatArrivesUnseenWhileAVolumeDetachesKeepsTheKubelet(t *testing.T) {
 	w := scenario(t, func(w *world) {
 		w.Linger, w.SilentFrom = 20*time.Second, time.Second
-		w.after(time.Second, func() {
-			n := &notice{Notice: departure.Notice{Source: departure.Spot, Kind: "terminate"}, raised: time.Now(), allowed: 2 * time.Minute}
-			n.At, n.givesUp = n.deadline(), true
-			w.raise(n)
-			w.after(n.allowed, w.die)
-		})
+		w.after(time.Second, w.spotTermination)
 		w.after(10*time.Second, func() {
 			w.attachments["late"] = true
 			w.showAttachments()
@@ -213,12 +211,7 @@ func TestASecondNoticeDoesNotLoseTheDelayOfASlowWebhook(t *testing.T) {
 	scenario(t, func(w *world) {
 		w.Slow = map[string]time.Duration{"delete": 30 * time.Second}
 		held = w.addPod(traits{owner: "db", grace: time.Second, budgetOpens: never})
-		w.after(time.Second, func() {
-			n := &notice{Notice: departure.Notice{Source: departure.Spot, Kind: "terminate"}, raised: time.Now(), allowed: 2 * time.Minute}
-			n.At, n.givesUp = n.deadline(), true
-			w.raise(n)
-			w.after(n.allowed, w.die)
-		})
+		w.after(time.Second, w.spotTermination)
 		w.after(80*time.Second, func() {
 			w.raise(&notice{Notice: departure.Notice{Source: departure.ASG, Kind: "Standby"}, raised: time.Now()})
 		})
