@@ -3,6 +3,9 @@
 # Debian keeps haproxy where an ordinary user's PATH does not look.
 export PATH := $(PATH):/usr/sbin
 
+# golangci-lint's cache holds absolute paths. Shared with another checkout, it reports that one's files, which no exclusion matches.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/.golangci-lint
+
 # $(call with,PROGRAMS) COMMAND runs the command with those programs on PATH, and fetches the missing ones.
 with = PATH="$$(go run ./tools/lab path $(1))" &&
 
