@@ -25,7 +25,7 @@ func (a *agent) freeReplacedSlot(ctx context.Context) {
 		switch n := a.node.Node(); {
 		case n == nil:
 		case a.launcher.inUse, isNew(n) && node.TakesPods(n):
-			surplus, err := a.slots.FreeReplaced(ctx, n)
+			surplus, err := a.slots.FreeReplaced(ctx, n, a.endOrphanedLaunches)
 			if surplus != "" {
 				a.drain.Observe(departure.Surplus, departure.Only(departure.Notice{Source: departure.Surplus, ID: surplus}))
 			}
@@ -41,4 +41,8 @@ func (a *agent) freeReplacedSlot(ctx context.Context) {
 		case <-changed:
 		}
 	}
+}
+
+func (a *agent) endOrphanedLaunches(ctx context.Context) bool {
+	return !a.launcher.inUse || a.drain.EndOrphanedLaunches(ctx)
 }

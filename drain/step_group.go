@@ -57,22 +57,28 @@ func (s groupSteps) leaveAsSurplus(ctx context.Context) error {
 
 // terminate has the group launch another machine, unless one was launched first.
 func (s groupSteps) terminate(ctx context.Context) error {
-	launch, end := s.record().ToUndo.Launch, s.group.Replace
-	if s.record().HasLaunched() && s.launcher != nil {
-		size, err := s.launcher.Size(ctx)
-		if err != nil {
-			return err
-		}
-		if !size.Has(launch.Instance) {
-			return retry.Permanent(fmt.Errorf("the new instance %s has left the group", launch.Instance))
-		}
-		end = s.launcher.Leave
+	if !s.record().HasLaunched() || s.launcher == nil {
+		return s.group.Replace(ctx)
 	}
-	err := end(ctx)
-	if err == nil && s.record().HasLaunched() {
-		s.update(func(record *departure.Record) { record.ToUndo.Launch = departure.Launch{} })
+	launch := s.record().ToUndo.Launch
+	size, err := s.launcher.Size(ctx)
+	if err != nil {
+		return err
 	}
-	return err
+	if !size.Has(launch.Instance) {
+		return retry.Permanent(fmt.Errorf("the new instance %s has left the group", launch.Instance))
+	}
+	if err := s.launcher.Leave(ctx); err != nil {
+		return err
+	}
+	s.update(func(record *departure.Record) { record.ToUndo.Launch = departure.Launch{} })
+	s.withShortWait(context.WithoutCancel(ctx), "end the launch", func(ctx context.Context) error {
+		if !size.Has(size.Own) { // the group was ending this machine already, and may replace it
+			return s.launches.OrphanLaunch(ctx, launch, false)
+		}
+		return s.launches.EndLaunch(ctx, launch.Token)
+	})
+	return nil
 }
 
 // shrink is for a machine that the cloud takes back after its successor was launched. The group would launch another.

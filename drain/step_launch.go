@@ -29,8 +29,7 @@ const (
 // launchSteps start the new machine while the old one still has its pods and its traffic.
 type launchSteps struct {
 	*run
-	launcher cloud.Launcher
-	launches launches
+	launchUndo
 	recovery recoveryChecker
 	check    checkStep
 }
@@ -55,7 +54,7 @@ func (s launchSteps) launch(ctx context.Context) error {
 			return fmt.Errorf("no new instance was launched: %w", errors.Join(err, unknown))
 		case other == nil:
 			return skip("the instance is terminated first, because " + err.Error())
-		case other.Surplus: // its drain may need this node's slot
+		case !isUnderWay(*other): // its drain may need this node's slot
 			return fmt.Errorf("no new instance was launched: %w, until the surplus instance %s has gone", err, other.Instance)
 		}
 		s.waitFor(departure.ForNewNode, fmt.Sprintf("%s, until %s has been replaced", err, other.Node))
@@ -65,7 +64,7 @@ func (s launchSteps) launch(ctx context.Context) error {
 	}
 }
 
-// roomTakenBy returns another launch in the group, or nil. It prefers one that is not surplus.
+// roomTakenBy returns another launch in the group, or nil. It prefers one that is under way.
 func (s launchSteps) roomTakenBy(ctx context.Context) (other *fleet.Launch, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, retryTimeout)
 	defer cancel()
@@ -75,7 +74,7 @@ func (s launchSteps) roomTakenBy(ctx context.Context) (other *fleet.Launch, _ er
 			return nil // a role that may not read the group launches nothing in it
 		}
 		for _, launch := range g.others {
-			if other == nil || other.Surplus {
+			if (other == nil || !isUnderWay(*other)) && (isUnderWay(launch) || g.Has(launch.Instance)) {
 				other = &launch
 			}
 		}
@@ -83,6 +82,8 @@ func (s launchSteps) roomTakenBy(ctx context.Context) (other *fleet.Launch, _ er
 	})
 	return other, err
 }
+
+func isUnderWay(l fleet.Launch) bool { return !l.Surplus && !l.IsOrphan() }
 
 func (s launchSteps) startMachine(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, retryTimeout)
@@ -96,7 +97,7 @@ func (s launchSteps) startMachine(ctx context.Context) error {
 	if err := s.store.flush(ctx); err != nil {
 		return err
 	}
-	note := func(ctx context.Context) error { return s.launches.NoteLaunch(ctx, s.noted(), false) }
+	note := func(ctx context.Context) error { return s.launches.NoteLaunch(ctx, s.noted()) }
 	if err := s.retry(ctx, "note the launch", note); err != nil {
 		return err
 	}
@@ -107,6 +108,9 @@ func (s launchSteps) startMachine(ctx context.Context) error {
 }
 
 func (s launchSteps) prepare(ctx context.Context) error {
+	if err := s.endOrphans(ctx); err != nil && !isNotYet(err) && !errors.Is(err, retry.ErrPermanent) {
+		return err
+	}
 	if err := s.launcher.CanLaunch(ctx); err != nil {
 		return err
 	}
@@ -116,7 +120,7 @@ func (s launchSteps) prepare(ctx context.Context) error {
 	}
 	s.update(func(record *departure.Record) {
 		record.ToUndo.Launch = departure.Launch{
-			For: record.Started, Token: string(uuid.NewUUID()), At: s.now(), Group: g.Group, Before: g.without(),
+			For: record.Started, Token: string(uuid.NewUUID()), At: s.now(), Group: g.Group, Before: g.withoutOthers(),
 		}
 	})
 	return nil

@@ -2,8 +2,6 @@ package drain
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -12,49 +10,53 @@ import (
 	"github.com/nodesteward/nodesteward/internal/fleet"
 )
 
-// launchGroup is a group, and the launches of other agents that take room in it.
+// launchGroup is a group, and the launches of other agents in it.
 type launchGroup struct {
 	cloud.Size
 	others []fleet.Launch
 }
 
 // readGroup asks the cloud first. A launch has its Lease before it has an instance, so none that the group shows is missed.
-func (s launchSteps) readGroup(ctx context.Context) (launchGroup, error) {
-	size, err := s.launcher.Size(ctx)
+func (u launchUndo) readGroup(ctx context.Context) (launchGroup, error) {
+	size, err := u.launcher.Size(ctx)
 	if err != nil {
 		return launchGroup{}, err
 	}
-	others, err := s.launches.OtherLaunches(ctx)
-	return launchGroup{size, slices.DeleteFunc(others, func(l fleet.Launch) bool {
-		return l.Group != size.Group || l.Surplus && !size.Has(l.Instance)
-	})}, err
+	others, err := u.launches.OtherLaunches(ctx)
+	return launchGroup{size, slices.DeleteFunc(others, func(l fleet.Launch) bool { return l.Group != size.Group })}, err
 }
 
-// without returns the size that the group would have without the other launches, and without these instances.
-func (g launchGroup) without(ids ...string) departure.GroupSize {
+// unclaimed returns the instances that none of the other launches names.
+func (g launchGroup) unclaimed() []string {
+	return slices.DeleteFunc(slices.Sorted(slices.Values(g.Instances)), func(id string) bool {
+		return slices.ContainsFunc(g.others, func(l fleet.Launch) bool { return l.Instance == id })
+	})
+}
+
+// withoutOthers returns the size that the group would have without the other launches.
+func (g launchGroup) withoutOthers() departure.GroupSize {
+	ids := g.unclaimed()
+	for i, id := range ids {
+		ids[i] = idEnd(id)
+	}
+	return departure.GroupSize{Desired: g.Desired - len(g.Instances) + len(ids), Instances: strings.Join(ids, " ")}
+}
+
+func idEnd(id string) string { return id[max(0, len(id)-6):] }
+
+// newSince returns the unclaimed instances that the group did not have then.
+func (g launchGroup) newSince(before departure.GroupSize) []string {
+	return slices.DeleteFunc(g.unclaimed(), func(id string) bool { return strings.Contains(before.Instances, idEnd(id)) })
+}
+
+// grownSince reports whether launches alone explain that the group wants more than it did. Otherwise someone has set its size since.
+// Another launch whose instance has gone may still have its share of the capacity.
+func (g launchGroup) grownSince(before departure.GroupSize) bool {
+	more, shares := g.withoutOthers().Desired-before.Desired, 1
 	for _, other := range g.others {
-		ids = append(ids, other.Instance)
-	}
-	left := slices.DeleteFunc(slices.Sorted(slices.Values(g.Instances)), func(id string) bool { return slices.Contains(ids, id) })
-	return departure.GroupSize{
-		Desired:   g.Desired - len(g.Instances) + len(left),
-		Instances: fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(left, " ")))),
-	}
-}
-
-// standIn returns the instance that the group has started in place of a launched one that has gone. It is known only
-// if nothing else about the group has changed. Grown is false if the launched one took its share of the capacity with it.
-func (g launchGroup) standIn(before departure.GroupSize) (id string, grown bool) {
-	if g.without().Desired != before.Desired+1 {
-		return "", false
-	}
-	if slices.ContainsFunc(g.others, func(l fleet.Launch) bool { return l.Instance == "" }) {
-		return "", true // the one that is new may be that launch's
-	}
-	for _, id := range g.Instances {
-		if g.without(id) == before {
-			return id, true
+		if !g.Has(other.Instance) {
+			shares++
 		}
 	}
-	return "", true
+	return more >= 1 && more <= shares
 }

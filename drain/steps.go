@@ -140,7 +140,7 @@ func (c *Controller) newSteps(r *run) steps {
 	return steps{
 		check:      check,
 		slot:       slot,
-		launch:     launchSteps{r, c.Launcher, c.Launches, c.Recovery, check},
+		launch:     launchSteps{r, c.newLaunchUndo(), c.Recovery, check},
 		mark:       markStep{r},
 		balancers:  balancerSteps{r, c.Balancers, c.BalancerWait, c.Linger},
 		pods:       pods,

@@ -281,9 +281,10 @@ type Launch struct {
 	Before GroupSize `json:"before,omitzero"`
 }
 
-// GroupSize is a group's desired capacity, and a digest of its instances' IDs, of which there may be thousands.
+// GroupSize is a group's desired capacity, and its instances.
 type GroupSize struct {
-	Desired   int    `json:"desired"`
+	Desired int `json:"desired"`
+	// Instances has only the end of each ID, with spaces between them, because there may be thousands.
 	Instances string `json:"instances"`
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,8 +17,12 @@ import (
 	"github.com/nodesteward/nodesteward/internal/node"
 )
 
-// An agent may not touch another Node. So the agent that launches a machine keeps a Lease for that machine's own agent to follow.
-const launchAnnotation = "nodesteward.dev/launch"
+const (
+	// An agent may not touch another Node. So the agent that launches a machine keeps a Lease for that machine's own agent to follow.
+	launchAnnotation = "nodesteward.dev/launch"
+	// keepOrphans is how long a group's size before a launch says anything about the size that it should have.
+	keepOrphans = 24 * time.Hour
+)
 
 // launch is the value of launchAnnotation.
 type launch struct {
@@ -27,66 +32,100 @@ type launch struct {
 
 // Launch is a machine that an agent has asked its group for.
 type Launch struct {
-	// Node holds the Lease.
+	Token string `json:"-"`
+	// Node holds the Lease. It is empty for an orphan: a launch whose node has gone or has let go, which any agent of the group may end.
 	Node  string `json:"-"`
 	Group string `json:"group,omitempty"`
 	// Instance is empty until the cloud has answered.
 	Instance string `json:"instance,omitempty"`
 	// Surplus asks the instance's agent to drain its node and end its machine. That agent takes the Lease over, and deletes it at the end.
-	Surplus bool `json:"surplus,omitempty"`
+	Surplus bool                `json:"surplus,omitempty"`
+	Before  departure.GroupSize `json:"before,omitzero"`
+
+	lease *lease
 }
+
+// IsOrphan reports whether no node holds the launch.
+func (l Launch) IsOrphan() bool { return l.Node == "" }
 
 func launchName(token string) string { return "launch-" + token }
 
 func launchOf(l *lease) (stored launch) {
 	_ = json.Unmarshal([]byte(l.Annotations[launchAnnotation]), &stored) // an unreadable one asks for nothing
-	stored.Node = holder(l)
+	stored.Token, stored.Node, stored.lease = strings.TrimPrefix(l.Name, launchName("")), holder(l), l
 	return stored
+}
+
+func setLaunch(l *lease, to Launch) {
+	value, _ := json.Marshal(launch{Launch: to}) // it has only strings and numbers
+	metav1.SetMetaDataAnnotation(&l.ObjectMeta, launchAnnotation, string(value))
 }
 
 // IsInstance reports whether a Node is that of a machine, by the cloud's ID for it.
 func IsInstance(n *corev1.Node, id string) bool { return strings.HasSuffix(n.Spec.ProviderID, "/"+id) }
 
-// NoteLaunch creates or updates a launch's Lease.
-func (s *Slots) NoteLaunch(ctx context.Context, noted departure.Launch, surplus bool) error {
-	value, err := json.Marshal(launch{Launch: Launch{Group: noted.Group, Instance: noted.Instance, Surplus: surplus}})
-	if err != nil {
-		return err
-	}
-	return retry.OnError(retry.DefaultRetry, isRace, func() error {
+// NoteLaunch creates or updates the Lease of this node's launch.
+func (s *Slots) NoteLaunch(ctx context.Context, noted departure.Launch) error {
+	l := newLease(launchName(noted.Token), roleLaunch)
+	claim(l, s.config.Node)
+	setLaunch(l, Launch{Group: noted.Group, Instance: noted.Instance, Before: noted.Before})
+	return put(ctx, s.config.Leases, l)
+}
+
+// OrphanLaunch lets go of this node's launch, if it still holds that.
+func (s *Slots) OrphanLaunch(ctx context.Context, noted departure.Launch, surplus bool) error {
+	return kube.IgnoreNotFound(retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		l, err := s.config.Leases.Get(ctx, launchName(noted.Token), metav1.GetOptions{})
-		isNew := apierrors.IsNotFound(err)
-		if isNew {
-			l = newLease(launchName(noted.Token), roleLaunch)
-			claim(l, s.config.Node)
-		} else if err != nil {
+		if err != nil || !s.isOwn(l) {
 			return err
 		}
-		metav1.SetMetaDataAnnotation(&l.ObjectMeta, launchAnnotation, string(value))
-		if isNew {
-			_, err = s.config.Leases.Create(ctx, l, metav1.CreateOptions{})
-		} else {
-			_, err = s.config.Leases.Update(ctx, l, metav1.UpdateOptions{})
-		}
+		claim(l, "")
+		setLaunch(l, Launch{Group: noted.Group, Instance: noted.Instance, Before: noted.Before, Surplus: surplus})
+		_, err = s.config.Leases.Update(ctx, l, metav1.UpdateOptions{})
 		return err
-	})
+	}))
 }
 
-// HoldsLaunch reports whether the Lease is still this node's.
-func (s *Slots) HoldsLaunch(ctx context.Context, token string) (bool, error) {
-	l, err := s.config.Leases.Get(ctx, launchName(token), metav1.GetOptions{})
-	return err == nil && s.isOwn(l), kube.IgnoreNotFound(err)
+// NameSurplus says which instance an orphan has left over. It fails if the Lease has changed, so two agents never name two.
+func (s *Slots) NameSurplus(ctx context.Context, orphan Launch, id string) error {
+	l := orphan.lease.DeepCopy()
+	orphan.Instance, orphan.Surplus = id, true
+	setLaunch(l, orphan)
+	_, err := s.config.Leases.Update(ctx, l, metav1.UpdateOptions{})
+	return err
 }
 
-// OtherLaunches returns those that other nodes hold.
-func (s *Slots) OtherLaunches(ctx context.Context) (others []Launch, _ error) {
+// OtherLaunches returns those that this node does not hold, in the same order for every agent.
+func (s *Slots) OtherLaunches(ctx context.Context) ([]Launch, error) {
 	found, err := s.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	launches, err := s.readLaunches(ctx, found)
+	return slices.DeleteFunc(launches, func(l Launch) bool { return l.Node == s.config.Node }), err
+}
+
+// readLaunches tells the orphans from the others, and deletes those that are too old.
+func (s *Slots) readLaunches(ctx context.Context, found listing) (launches []Launch, _ error) {
 	for _, l := range found.launches {
-		if !s.isOwn(l) && !s.endIfHolderIsGone(ctx, l) {
-			others = append(others, launchOf(l).Launch)
+		stored := launchOf(l).Launch
+		if !stored.IsOrphan() {
+			n, err := s.config.Nodes.Get(ctx, stored.Node, metav1.GetOptions{})
+			if kube.IgnoreNotFound(err) != nil {
+				return nil, err
+			}
+			// A new machine may have the name of one that has gone.
+			if apierrors.IsNotFound(err) || l.CreationTimestamp.Before(&n.CreationTimestamp) && !IsInstance(n, stored.Instance) {
+				stored.Node = ""
+			}
+		}
+		if !stored.IsOrphan() || time.Since(l.CreationTimestamp.Time) < keepOrphans {
+			launches = append(launches, stored)
+		} else if err := s.free(ctx, l, "deleted a launch that no agent has ended within a day"); err != nil {
+			return nil, err
 		}
 	}
-	return others, err
+	return launches, nil
 }
 
 // EndLaunch deletes it.
@@ -108,40 +147,24 @@ func (s *Slots) FindNode(ctx context.Context, id, zone string) (found *corev1.No
 	return found, err
 }
 
-// followLaunch reports whether a launch may yet concern a Node. Once the Node is surplus, it takes the Lease over and returns its token.
-// Any launch from before the Node may, because the group replaces a launched machine that fails its health check.
-func (s *Slots) followLaunch(ctx context.Context, found listing, own *corev1.Node) (open bool, surplus string) {
-	for _, l := range found.launches {
-		stored := launchOf(l)
-		isNamed := stored.Instance != "" && IsInstance(own, stored.Instance)
-		switch {
-		case isNamed && stored.Surplus:
-			claim(l, s.config.Node)
-			if _, err := s.config.Leases.Update(ctx, l, metav1.UpdateOptions{}); err != nil {
+// followLaunches reports whether a launch may yet concern a Node. Once the Node is surplus, it takes the Lease over and returns its token.
+// Any launch from before the Node may, because the group replaces a machine that fails its health check.
+func (s *Slots) followLaunches(ctx context.Context, found listing, own *corev1.Node, endOrphans EndOrphans) (open bool, surplus string) {
+	launches, err := s.readLaunches(ctx, found)
+	for _, l := range launches {
+		isNamed := l.Instance != "" && IsInstance(own, l.Instance)
+		if isNamed && l.Surplus {
+			claim(l.lease, s.config.Node)
+			if _, err := s.config.Leases.Update(ctx, l.lease, metav1.UpdateOptions{}); err != nil {
 				return true, ""
 			}
-			return false, strings.TrimPrefix(l.Name, launchName(""))
-		case !isNamed && own.CreationTimestamp.Before(&l.CreationTimestamp), s.isOwn(l), s.endIfHolderIsGone(ctx, l):
-		default:
-			open = open || !stored.Surplus
+			return false, l.Token
 		}
+		isNewer := !own.CreationTimestamp.Before(&l.lease.CreationTimestamp)
+		open = open || (isNamed || isNewer) && !l.Surplus && !l.IsOrphan() && l.Node != s.config.Node
 	}
-	return open, ""
+	return slices.ContainsFunc(launches, Launch.IsOrphan) && !endOrphans(ctx) || open || err != nil, ""
 }
 
-// endIfHolderIsGone deletes the Lease of a node that has gone, since nobody else would.
-func (s *Slots) endIfHolderIsGone(ctx context.Context, l *lease) (ended bool) {
-	_, err := s.config.Nodes.Get(ctx, holder(l), metav1.GetOptions{})
-	return apierrors.IsNotFound(err) && s.free(ctx, l, "ended the launch of a node that has gone") == nil
-}
-
-// endLaunches deletes those of a node whose successor has taken its place.
-func (s *Slots) endLaunches(ctx context.Context, replaced string) error {
-	found, err := s.list(ctx)
-	for _, l := range slices.DeleteFunc(found.launches, func(l *lease) bool { return holder(l) != replaced || launchOf(l).Surplus }) {
-		if err := s.free(ctx, l, "ended a launch whose node has taken over"); err != nil {
-			return err
-		}
-	}
-	return err
-}
+// EndOrphans shrinks the node's group by what orphaned launches have added. It reports whether there is no more to do.
+type EndOrphans func(context.Context) bool

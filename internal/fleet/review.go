@@ -174,11 +174,6 @@ func (s *Slots) succeed(ctx context.Context, slot *lease, n *corev1.Node) error 
 	if err := (Turns{s.config.Leases}).endAll(ctx, holder(slot), successorOf(slot).Workloads); err != nil {
 		return err
 	}
-	if successorOf(slot).Node != "" {
-		if err := s.endLaunches(ctx, holder(slot)); err != nil {
-			return err
-		}
-	}
 	return s.free(ctx, slot, "freed a fleet slot because its node and workloads are back")
 }
 

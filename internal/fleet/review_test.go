@@ -162,6 +162,9 @@ func TestStoredLeasesOpenWhole(t *testing.T) {
 		"launch-group.json": func(text string) ([]byte, error) {
 			return json.Marshal(launchOf(annotated(launchAnnotation, text)))
 		},
+		"launch-before.json": func(text string) ([]byte, error) {
+			return json.Marshal(launchOf(annotated(launchAnnotation, text)))
+		},
 		"group-halt.json": func(text string) ([]byte, error) {
 			return json.Marshal(groupHaltOf(annotated(groupHaltAnnotation, text)))
 		},

@@ -13,12 +13,12 @@ import (
 )
 
 // FreeReplaced has a new Node review the slots as a waiter does, because no waiter is left
-// after the last node of a roll. It costs one request unless a slot waits for such a Node, or a launch may be its own.
+// after the last node of a roll. It costs one request unless a slot waits for such a Node, or a launch may concern it.
 // It returns that launch's token if the Node turns out to be surplus.
-func (s *Slots) FreeReplaced(ctx context.Context, own *corev1.Node) (surplus string, err error) {
+func (s *Slots) FreeReplaced(ctx context.Context, own *corev1.Node, endOrphans EndOrphans) (surplus string, err error) {
 	self := newNode{own.Name, own.UID, own.CreationTimestamp.Time, true, own.Labels}
 	err = s.reviewWhile(ctx, func(found listing) (open bool) {
-		open, surplus = s.followLaunch(ctx, found, own)
+		open, surplus = s.followLaunches(ctx, found, own, endOrphans)
 		return surplus == "" && (open || found.waitsFor(self))
 	})
 	return surplus, err

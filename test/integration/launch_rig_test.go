@@ -124,10 +124,9 @@ func (p *growingPool) finish(command *lab.Process, code int, words ...string) {
 	}
 }
 
-// expectSettled wants the group at its old size, with so many of its old nodes in service, and so many launches.
-func (p *growingPool) expectSettled(old, launches int) {
+func (p *growingPool) expectSize(size int) {
 	p.t.Helper()
-	p.until("the group to be at its old size, with no Lease of a launch", func() error {
+	p.until(fmt.Sprintf("the group to have %d instances, with no Lease of a launch", size), func() error {
 		members, desired := p.aws.Members("InService", "Pending", "Terminating"), p.aws.Desired("workers")
 		leases, err := p.Client.CoordinationV1().Leases(p.namespace).List(p.ctx, metav1.ListOptions{})
 		must(p.t, err)
@@ -136,8 +135,14 @@ func (p *growingPool) expectSettled(old, launches int) {
 				return fmt.Errorf("there is %s: %v", l.Name, l.Annotations)
 			}
 		}
-		return lab.Want(len(members) == len(p.old) && desired == len(p.old), "it has %v, and wants %d", members, desired)
+		return lab.Want(len(members) == size && desired == size, "it has %v, and wants %d", members, desired)
 	})
+}
+
+// expectSettled wants the group at its old size, with so many of its old nodes in service, and so many launches.
+func (p *growingPool) expectSettled(old, launches int) {
+	p.t.Helper()
+	p.expectSize(len(p.old))
 	staying := slices.DeleteFunc(slices.Clone(p.old), func(n *lab.Node) bool { return p.aws.Instance(n.InstanceID).State != "InService" })
 	if len(staying) != old || p.aws.Launched() != launches {
 		p.t.Fatalf("%d old nodes stay after %d launches, want %d after %d", len(staying), p.aws.Launched(), old, launches)

@@ -142,16 +142,72 @@ func TestLaunchFirstKeepsTheOldNodeIfTheNewOneIsTakenAway(t *testing.T) {
 
 // A group ends an instance that fails its health check with no decrement, and launches another.
 func TestLaunchFirstRemovesWhatTheGroupLaunchedInPlaceOfTheNewInstance(t *testing.T) {
-	p := newFullPool(newScene(t), 2, roomToGrow)
-	p.stuck, p.image = true, []lab.NodeOption{lab.BadImage(lab.AllApps, lab.Crashing)}
-	command := p.roll(p.old[0].Name, "--replace", "--yes")
-	record := p.waitRecord(p.old[0], "the launch", func(r departure.Record) bool { return r.ToUndo.Launch.Instance != "" })
-	joined := p.boot(lab.Instance(record.ToUndo.Launch.Instance), func(n *corev1.Node) { n.Spec.Unschedulable = true })
-	p.waitRecord(p.old[0], "the new node", func(r departure.Record) bool { return r.ToUndo.Launch.Node != "" })
+	t.Parallel()
+	for name, c := range map[string]struct{ rolled, lost int }{
+		"alone": {1, 0}, "while it replaces another node": {1, 1}, "in two launches at once": {2, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newFullPool(newScene(t), 2, roomToGrow)
+			p.stuck, p.image = true, []lab.NodeOption{lab.BadImage(lab.AllApps, lab.Crashing)}
+			args := []string{"--replace", "--yes", "--max-concurrent=2"}
+			for _, old := range p.old[:c.rolled] {
+				args = append(args, old.Name)
+			}
+			command := p.roll(args...)
+			var failing []*lab.Node
+			for _, old := range p.old[:c.rolled] {
+				record := p.waitRecord(old, "the launch", func(r departure.Record) bool { return r.ToUndo.Launch.Instance != "" })
+				failing = append(failing, p.boot(lab.Instance(record.ToUndo.Launch.Instance), func(n *corev1.Node) { n.Spec.Unschedulable = true }))
+				p.waitRecord(old, "the new node", func(r departure.Record) bool { return r.ToUndo.Launch.Node != "" })
+			}
 
-	p.aws.SetState(joined.InstanceID, "Terminating")
-	p.finish(command, 1, "has left its group")
-	p.expectSettled(2, 1)
+			for _, node := range append(failing, p.old[2-c.lost:]...) {
+				p.aws.SetState(node.InstanceID, "Terminating")
+			}
+			p.finish(command, 1, "has left its group")
+			p.expectSettled(2-c.lost, c.rolled)
+		})
+	}
+}
+
+// The group replaces the dead machine too, which makes two new ones.
+func TestLaunchFirstLeavesTheGroupAtItsOldSizeIfTheOldMachineDies(t *testing.T) {
+	t.Parallel()
+	for name, joined := range map[string]bool{"before the new node has joined": false, "in its drain": true} {
+		t.Run(name, func(t *testing.T) {
+			p := newFullPool(newScene(t), 1, roomToGrow)
+			p.pod("db")
+			p.budget("db", 1)
+			p.stuck = !joined
+			p.roll(p.selector(), "--replace", "--yes", "--wait=false")
+			launched := p.waitRecord(p.old[0], "the launch", func(r departure.Record) bool { return r.ToUndo.Launch.Instance != "" }).ToUndo.Launch.Instance
+			if joined {
+				p.until("web to move", func() error { return lab.Want(wasSignalled(p.old[0].Run("web")), "it has not") })
+			}
+
+			p.agents[0].Kill()
+			p.aws.SetState(p.old[0].InstanceID, "Terminating")
+			p.expectSettled(0, 1)
+			if stays := p.aws.Instance(launched).State == "InService"; stays != joined {
+				t.Errorf("the launched instance stays: %v; the one that serves must, and the one that never joined must not", stays)
+			}
+		})
+	}
+}
+
+// A drain's replacement pods often make an autoscaler add a node.
+func TestLaunchFirstKeepsANodeThatWasAddedDuringTheDrain(t *testing.T) {
+	p := newFullPool(newScene(t), 1, roomToGrow)
+	p.pod("db")
+	p.budget("db", 1)
+	command := p.roll(p.selector(), "--replace", "--yes")
+	p.until("web to move", func() error { return lab.Want(wasSignalled(p.old[0].Run("web")), "it has not") })
+
+	p.aws.SetDesired("workers", 3)
+	p.until("the group to grow", func() error { return lab.Want(len(p.nodes) == 3, "it has not") })
+	asgLiftBudget(p.scene, "db")
+	p.finish(command, 0)
+	p.expectSize(2)
 }
 
 func TestLaunchFirstWaitsForTheRoomThatAnotherLaunchHasTaken(t *testing.T) {

@@ -63,7 +63,7 @@ func (c *cluster) startAgent(m *machine) {
 	})
 	if m.fresh && m.boots == 1 {
 		n := c.db.nodes.items[m.name]
-		c.agents.Go(func() { _, _ = slots.FreeReplaced(ctx, n) })
+		c.agents.Go(func() { _, _ = slots.FreeReplaced(ctx, n, nil) })
 	}
 }
 

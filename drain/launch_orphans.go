@@ -1,0 +1,128 @@
+package drain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodesteward/nodesteward/internal/cloud"
+	"github.com/nodesteward/nodesteward/internal/fleet"
+	"github.com/nodesteward/nodesteward/internal/retry"
+	"github.com/nodesteward/nodesteward/internal/workload"
+)
+
+// launchUndo takes back what a launch has added to the group. It needs no run, because the launch may be another node's.
+type launchUndo struct {
+	launcher cloud.Launcher
+	launches launches
+	volumes  podAPI
+}
+
+func (c *Controller) newLaunchUndo() launchUndo { return launchUndo{c.Launcher, c.Launches, c.Pods} }
+
+// EndOrphanedLaunches is a fleet.EndOrphans.
+func (c *Controller) EndOrphanedLaunches(ctx context.Context) bool {
+	err := c.newLaunchUndo().endOrphans(ctx)
+	if err != nil && !isNotYet(err) && ctx.Err() == nil {
+		c.Log.Warn("cannot shrink the group after another node's launch", "error", err)
+	}
+	return err == nil || errors.Is(err, retry.ErrPermanent)
+}
+
+// endOrphans ends the group's orphans one at a time. A group replaces a dead machine, old or new, and so keeps the capacity
+// that the launch has added.
+func (u launchUndo) endOrphans(ctx context.Context) error {
+	for {
+		// The Leases come first here, so that an instance that another agent has just removed is not counted.
+		all, err := u.launches.OtherLaunches(ctx)
+		if err != nil || !slices.ContainsFunc(all, fleet.Launch.IsOrphan) {
+			return err
+		}
+		g, err := u.readGroup(ctx)
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(all, func(l fleet.Launch) bool { return l.IsOrphan() && l.Group == g.Group })
+		if i < 0 {
+			return nil
+		}
+		g.others = slices.DeleteFunc(g.others, func(l fleet.Launch) bool { return l.Token == all[i].Token })
+		if err := u.endOrphan(ctx, all[i], g); err != nil {
+			return err
+		}
+	}
+}
+
+// endOrphan removes one instance if the group is too large. One that serves pods is left for its own agent to drain first.
+func (u launchUndo) endOrphan(ctx context.Context, orphan fleet.Launch, g launchGroup) error {
+	ids, isNamed := []string{orphan.Instance}, orphan.Surplus && g.Has(orphan.Instance)
+	if !isNamed {
+		ids = g.newSince(orphan.Before)
+		switch {
+		case !g.grownSince(orphan.Before):
+			return u.launches.EndLaunch(ctx, orphan.Token)
+		case slices.ContainsFunc(g.others, func(l fleet.Launch) bool { return !l.IsOrphan() && !g.Has(l.Instance) }):
+			return notYet("a new instance may be another launch's")
+		case len(g.Instances) < g.Desired || len(ids) == 0:
+			return notYet(fmt.Sprintf("the group %s wants %d instances, and has yet to launch one of them", g.Group, g.Desired))
+		}
+	}
+	surplus, err := u.leastUsed(ctx, ids)
+	if err == nil && !isNamed {
+		err = u.launches.NameSurplus(ctx, orphan, surplus.id)
+	}
+	switch {
+	case err != nil:
+		return err
+	case surplus.inUse, surplus.id == g.Own:
+		return notYet(surplus.id + " is surplus, and its agent has not answered")
+	}
+	return u.remove(ctx, surplus.id, orphan.Token)
+}
+
+func (u launchUndo) remove(ctx context.Context, id, token string) error {
+	if err := u.launcher.Remove(ctx, id); err != nil {
+		return err
+	}
+	return u.launches.EndLaunch(ctx, token)
+}
+
+// newInstance is a machine that the group has started since a launch began.
+type newInstance struct {
+	id string
+	// joined is zero if it has no Node.
+	joined time.Time
+	inUse  bool
+}
+
+// leastUsed prefers an instance with no Node, then one that serves nothing, and then the one that joined last.
+func (u launchUndo) leastUsed(ctx context.Context, ids []string) (least newInstance, _ error) {
+	for i, id := range ids {
+		found, err := u.inspect(ctx, id)
+		if err != nil || found.joined.IsZero() {
+			return found, err
+		}
+		if i == 0 || least.inUse && !found.inUse || least.inUse == found.inUse && found.joined.After(least.joined) {
+			least = found
+		}
+	}
+	return least, nil
+}
+
+func (u launchUndo) inspect(ctx context.Context, id string) (newInstance, error) {
+	n, err := u.launches.FindNode(ctx, id, "")
+	if err != nil || n == nil {
+		return newInstance{id: id}, err
+	}
+	pods, err := u.launches.PodsOn(ctx, n.Name)
+	if err != nil {
+		return newInstance{}, err
+	}
+	volumes, err := u.volumes.LocalVolumes(ctx, n)
+	serves := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return workload.IsReady(pod) && !workload.BelongsToNode(pod) })
+	return newInstance{id, n.CreationTimestamp.Time, serves || len(volumes) > 0}, err
+}
