@@ -62,7 +62,7 @@ func (w *waiter) review(ctx context.Context, found listing) (listing, error) {
 	}
 	var changed bool
 	for _, slot := range handedOver {
-		freed, err := w.reviewSlot(ctx, slot, successors[slot.UID], nodes.isGone(holder(slot), handedOverAt(slot)))
+		freed, err := w.reviewSlot(ctx, found, slot, successors[slot.UID], nodes.isGone(holder(slot), handedOverAt(slot)))
 		if err != nil {
 			return found, err
 		}
@@ -83,7 +83,7 @@ func (w *waiter) review(ctx context.Context, found listing) (listing, error) {
 }
 
 // reviewSlot takes the name of the slot's new Node, if it has one. A rebooted node checks itself, unless it is overdue.
-func (w *waiter) reviewSlot(ctx context.Context, slot *lease, successor string, gone bool) (freed bool, _ error) {
+func (w *waiter) reviewSlot(ctx context.Context, found listing, slot *lease, successor string, gone bool) (freed bool, _ error) {
 	wanted := successorOf(slot)
 	if wanted.Node != "" {
 		var err error
@@ -108,7 +108,7 @@ func (w *waiter) reviewSlot(ctx context.Context, slot *lease, successor string, 
 	if err != nil {
 		return false, err
 	}
-	_, freed, err = w.settle(ctx, slot, n)
+	_, freed, err = w.settle(ctx, found, slot, n)
 	return freed, err
 }
 
@@ -135,9 +135,17 @@ func isOverdue(slot *lease) bool {
 	return wanted.Timeout > 0 && time.Since(handedOverAt(slot)) > time.Duration(wanted.Timeout+wanted.Settle)
 }
 
+// isLaterDrains reports whether a problem may be another node's doing. One that moves a workload's pods one after another
+// leaves no moment at which that is whole. Its own drain then answers for those pods.
+func (l listing) isLaterDrains(problem error, slot *lease) bool {
+	short, is := errors.AsType[recovery.Short](problem)
+	isLater := func(other *lease) bool { return !isHandedOver(other) || handedOverAt(other).After(handedOverAt(slot)) }
+	return is && short.IsNewerThan(handedOverAt(slot)) && (short.IsReady() || slices.ContainsFunc(l.slots, isLater))
+}
+
 // settle frees a slot if all is back on the Node that follows its holder, or if the time for that is over.
 // Problem says what is not back. What cannot be read counts as not back.
-func (s *Slots) settle(ctx context.Context, slot *lease, n *corev1.Node) (problem error, freed bool, err error) {
+func (s *Slots) settle(ctx context.Context, found listing, slot *lease, n *corev1.Node) (problem error, freed bool, err error) {
 	stored := handOverOf(slot)
 	problem = s.checkBack(ctx, stored, n)
 	switch {
@@ -145,7 +153,7 @@ func (s *Slots) settle(ctx context.Context, slot *lease, n *corev1.Node) (proble
 		return problem, false, ctx.Err()
 	case problem == nil:
 		return nil, true, s.succeed(ctx, slot, n)
-	case isOverdue(slot):
+	case isOverdue(slot) && !found.isLaterDrains(problem, slot):
 		problem = fmt.Errorf("after %s, %w", time.Duration(stored.Timeout), problem)
 		return problem, true, s.fail(ctx, slot, n, problem.Error())
 	}
@@ -218,7 +226,7 @@ func (s *Slots) CheckReboot(ctx context.Context, own *corev1.Node) error {
 	if !rebooted(handOverOf(found.slots[i])) {
 		return nil
 	}
-	problem, freed, err := s.settle(ctx, found.slots[i], own)
+	problem, freed, err := s.settle(ctx, found, found.slots[i], own)
 	if err == nil && freed && problem != nil {
 		return NotRecovered{problem.Error()}
 	}

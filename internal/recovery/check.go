@@ -21,9 +21,22 @@ type Short struct {
 	Workload workload.Ref
 	// Successors counts its available pods from after the drain's start, whichever node's they replace.
 	Successors int
+	// awaited are its pods that do not count.
+	awaited []*workload.Pod
 }
 
 func (s Short) Unwrap() error { return s.NotBack }
+
+// IsNewerThan reports whether the workload lacks only pods that are on their way out, or were created after that time.
+func (s Short) IsNewerThan(t time.Time) bool {
+	isOlder := func(pod *workload.Pod) bool { return !pod.Stopping() && !pod.Detached() && !pod.CreatedSince(t) }
+	return len(s.awaited) > 0 && !slices.ContainsFunc(s.awaited, isOlder)
+}
+
+// IsReady reports whether the pods that the workload lacks are ready, but have not been so for long enough.
+func (s Short) IsReady() bool {
+	return !slices.ContainsFunc(s.awaited, func(pod *workload.Pod) bool { return !pod.Ready() || pod.Detached() })
+}
 
 // Moved returns nil if the pods that could move have available successors. It leaves out those that can only
 // return with the node, or with its replacement, and the workloads that allow downtime.
@@ -106,10 +119,14 @@ func isBack(before departure.Workload, state *workload.State, since time.Time, s
 	if complete && before.Pods > 0 && succeeded >= before.Pods && succeeded == successors && wanted-available <= max(state.Allowance, 1) {
 		return nil
 	}
+	text := state.Shortfall(available, wanted, "")
 	if settle > 0 && state.Available(now) >= wanted {
-		return NotBack(fmt.Sprintf("%s has not been available for %s yet", state.Ref, settle))
+		text = fmt.Sprintf("%s has not been available for %s yet", state.Ref, settle)
 	}
-	return Short{NotBack(state.Shortfall(available, wanted, "")), state.Ref, succeeded}
+	awaited := slices.DeleteFunc(slices.Clone(state.Pods), func(pod *workload.Pod) bool {
+		return counts(pod) || !pod.Live() && !pod.Stopping()
+	})
+	return Short{NotBack(text), state.Ref, succeeded, awaited}
 }
 
 func (c *Checker) suspect(ref workload.Ref, is bool) {

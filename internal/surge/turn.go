@@ -42,6 +42,7 @@ type workloadState struct {
 
 // firstSeen is a workload as it was before this Drain evicted any of its pods.
 type firstSeen struct {
+	// available includes the pods that something else has just evicted, since a kind that cannot be read still wants those.
 	available int
 	noneReady bool
 	// several is set if it had more than one pod, ready or not.
@@ -57,7 +58,8 @@ func (o *Owner) workloadOf(state *workload.State, now time.Time) *workloadState 
 		o.workloads[state.UID] = w
 	}
 	if w.firstSeen == nil {
-		w.firstSeen = &firstSeen{available: state.Available(now), noneReady: true, several: state.Count((*workload.Pod).Live) > 1}
+		live, evicted := state.Count((*workload.Pod).Live), state.Unreplaced()
+		w.firstSeen = &firstSeen{available: state.Available(now) + evicted, noneReady: true, several: live+evicted > 1}
 	}
 	w.used, w.firstSeen.noneReady = now, w.firstSeen.noneReady && state.Count((*workload.Pod).Ready) == 0
 	return w

@@ -79,7 +79,9 @@ type Detail struct {
 	exited          bool
 	// Evicted is set if the pod stops because of a disruption, and not because its controller or a person deleted it.
 	Evicted bool
-	Problem Problem
+	// evictedAt is in Unix seconds.
+	evictedAt int64
+	Problem   Problem
 }
 
 // NewPod keeps what a State needs of a pod.
@@ -92,10 +94,11 @@ func NewPod(from *corev1.Pod) *Pod {
 		readySince: Condition(from, corev1.PodReady).LastTransitionTime.Unix(),
 	}
 	if mark := from.Annotations[departure.SurgeAnnotation]; mark != "" || !IsReady(from) {
+		disrupted := Condition(from, corev1.DisruptionTarget)
 		p.Detail = &Detail{
 			Name: from.Name, Mark: mark, Problem: problemOf(from),
 			ready: IsReady(from), stopping: from.DeletionTimestamp != nil, exited: Exited(from),
-			Evicted: Condition(from, corev1.DisruptionTarget).Status == corev1.ConditionTrue,
+			Evicted: disrupted.Status == corev1.ConditionTrue, evictedAt: disrupted.LastTransitionTime.Unix(),
 		}
 	}
 	return p

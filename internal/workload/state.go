@@ -97,6 +97,17 @@ func (s *State) Wanted(readyBefore int) int {
 	return s.Replicas
 }
 
+// Unreplaced counts the evicted pods that are still stopping, and for which the controller has created no other yet.
+func (s *State) Unreplaced() (evicted int) {
+	first := int64(math.MaxInt64)
+	for _, pod := range s.Pods {
+		if pod.Stopping() && pod.Evicted && !pod.Marked() {
+			evicted, first = evicted+1, min(first, pod.evictedAt)
+		}
+	}
+	return max(0, evicted-s.Count(func(pod *Pod) bool { return pod.Live() && pod.created >= first }))
+}
+
 // HasSpec reports whether Wanted is the workload's own word.
 func (s *State) HasSpec() bool { return !s.unreadable }
 

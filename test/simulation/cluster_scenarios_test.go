@@ -86,3 +86,26 @@ func TestAPodThatTurnsUnreadyReadsTheTurnAgain(t *testing.T) {
 		c.at(time.Second, func() { c.drain(c.machines[0], 3*time.Minute) })
 	})
 }
+
+func TestAnOperatorWantsThePodThatAnotherToolHasJustEvicted(t *testing.T) {
+	clusterScenario(t, func(c *cluster) {
+		a := c.addApp(appSpec{Name: "db", Kind: operatorKind, Replicas: 3, StopsIn: 20 * time.Second, On: []int{0, 1, 2}})
+		c.at(0, func() { c.startEvictor(c.machines[0], false, 5*time.Second, 3*time.Minute) })
+		c.at(10*time.Second, func() { c.drain(c.machines[1], 2*time.Minute) })
+		c.at(2*time.Minute, func() {
+			c.require(c.serving(a) == 3 && len(c.podsOn(c.machines[1])) == 1, "the drain has not moved its pod")
+		})
+	})
+}
+
+// The set is never whole for long, since the second node evicts a pod as soon as the last one is back.
+func TestANodeIsNotBlamedForThePodsThatALaterDrainMoves(t *testing.T) {
+	clusterScenario(t, func(c *cluster) {
+		c.Healthy = true
+		c.addApp(appSpec{Name: "db", Kind: workload.StatefulSet, Replicas: 9, StartsIn: 25 * time.Second, On: []int{0, 1, 1, 1, 1, 1, 1, 1, 1}})
+		c.at(0, func() {
+			c.startRoll(departure.Reboot, departure.Options{Settle: departure.Duration(20 * time.Second)}, c.machines[0])
+		})
+		c.machines[0].onEmpty = func() { c.soon(40*time.Second, func() { c.drain(c.machines[1], 6*time.Minute) }) }
+	})
+}

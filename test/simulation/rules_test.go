@@ -21,8 +21,8 @@ type audit struct {
 	leftUnrecorded bool
 	// stranded is set if an agent has died under a stopped kubelet, where nothing restarts it.
 	stranded bool
-	// unsurgedLeft is set once an ordinary pod has been signalled without a surge.
-	unsurgedLeft bool
+	// earlierTierWaited is set once an ordinary pod has been signalled without a surge, or after its budget has held it.
+	earlierTierWaited bool
 	// lastTier is the latest tier that any pod has been in.
 	lastTier kind
 	// firstMarked is when the Node first got the draining taint.
@@ -137,7 +137,7 @@ func (w *world) checkSignal(p *pod, grace time.Duration, deleted bool) {
 			w.checkSurgeEnded(p, grace)
 		}
 		w.checkTurn(p)
-		w.unsurgedLeft = w.unsurgedLeft || p.kind == ordinary && !surge.IsMarked(p.Pod)
+		w.earlierTierWaited = w.earlierTierWaited || p.kind == ordinary && (!surge.IsMarked(p.Pod) || p.budgetOpens > 0)
 	}
 	if p.signalled.IsZero() && (p.pinned || w.age() < p.promiseEnds) {
 		w.require(w.raised(func(n *notice) bool { return !n.voluntary }) || w.pressing(p),

@@ -53,9 +53,9 @@ func (w *world) checkSurgeEnded(p *pod, grace time.Duration) {
 			"surge: %s is evicted without one", p.Name)
 		return
 	}
-	// An earlier tier that did not surge takes the same time with or without this pod's surge.
-	afterUnsurged := p.kind > ordinary && w.unsurgedLeft
-	w.require(!simple || grace == p.grace || afterUnsurged || p.budgetOpens > 0 || p.hostPort && w.BalancerWait > 0 || p.pinned ||
+	// An earlier tier that did not surge, or that a budget held, takes the same time with or without this pod's surge.
+	afterEarlierTier := p.kind > ordinary && w.earlierTierWaited
+	w.require(!simple || grace == p.grace || afterEarlierTier || p.budgetOpens > 0 || p.hostPort && w.BalancerWait > 0 || p.pinned ||
 		p.promiseEnds > 0, "surge: %s gets %s of its %s", p.Name, grace, p.grace)
 	// A watch may be a moment behind, and an eviction that is on its way cannot be called back.
 	behind := time.Since(d.changed) <= time.Second+w.slowest() || w.apiUnreliable()
