@@ -48,10 +48,7 @@ func (o *otherDrains) current() departure.OtherDrain {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if n := o.node.Node(); o.follower == nil && n != nil {
-		o.follower = &otherdrain.Follower{}
-		if report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation); report != nil {
-			o.follower.Drain = report.OtherDrain
-		}
+		o.follower = &otherdrain.Follower{Drain: departure.ReportIn(n.Annotations).OtherDrain}
 	}
 	if o.follower == nil {
 		return departure.OtherDrain{}

@@ -15,7 +15,10 @@ import (
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
 
-const maxPauseReason = 500
+const (
+	maxPauseReason = 500
+	resumed        = "Resumed. Any drain that waited goes on."
+)
 
 // pauseOptions are the flags that pause and resume share.
 type pauseOptions struct {
@@ -135,7 +138,7 @@ func newResumeCommand() *cobra.Command {
 // reportResumed leaves the halts, because whoever ends a pause may not know of them.
 func (o *pauseOptions) reportResumed(ctx context.Context, w io.Writer, leases kube.Leases) error {
 	halts, _ := fleet.Halts(ctx, leases) // ending a pause needs no right to list
-	text := "Resumed. Any drain that waited goes on."
+	text := resumed
 	for _, halt := range halts {
 		text += "\n" + cli.Escape("The halt after "+halt.Node+" stays until you run this again: "+halt.Reason)
 	}
@@ -154,7 +157,7 @@ func (o *pauseOptions) liftHalts(ctx context.Context, w io.Writer, leases kube.L
 	if len(lifted)+len(unrecovered) == 0 {
 		return o.print(w, pauseResult{}, "There was no pause in the namespace "+o.namespace+", and no group was halted.")
 	}
-	text := "Resumed. Any drain that waited goes on."
+	text := resumed
 	for _, halt := range lifted {
 		text += "\n" + cli.Escape("Lifted the halt after "+halt.Node+": "+halt.Reason)
 	}

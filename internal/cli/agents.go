@@ -56,9 +56,8 @@ type AgentNamespaces []string
 
 // Add adds the one that a Node's agent reports. No tenant can write that.
 func (a *AgentNamespaces) Add(n *corev1.Node) {
-	report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation)
-	if report != nil && report.Namespace != "" && !slices.Contains(*a, report.Namespace) {
-		*a = append(*a, report.Namespace)
+	if namespace := departure.ReportIn(n.Annotations).Namespace; namespace != "" && !slices.Contains(*a, namespace) {
+		*a = append(*a, namespace)
 	}
 }
 

@@ -1,6 +1,7 @@
 package departure
 
 import (
+	"cmp"
 	"strings"
 	"time"
 )
@@ -29,6 +30,12 @@ type Report struct {
 	// TakesStamps is set if the agent surges a pod that the webhook has stamped.
 	TakesStamps bool       `json:"takesStamps,omitempty"`
 	OtherDrain  OtherDrain `json:"otherDrain,omitzero"`
+}
+
+// ReportIn returns the report among an object's annotations. One that is missing or unreadable says nothing.
+func ReportIn(annotations map[string]string) Report {
+	report, _ := Decode[Report](annotations, ReportAnnotation)
+	return *cmp.Or(report, &Report{})
 }
 
 // OtherDrain is a drain of the node that another tool runs. It is zero if there is none.

@@ -172,9 +172,7 @@ func ReadDeparted(lease *coordinationv1.Lease) (*Record, error) {
 	r := &Record{Node: cmp.Or(lease.Annotations[departure.NodeAnnotation], strings.TrimPrefix(lease.Name, departure.DepartedLeasePrefix))}
 	r.follow(stored)
 	r.correctCause()
-	if report, _ := departure.Decode[departure.Report](lease.Annotations, departure.ReportAnnotation); report != nil {
-		r.Instance = report.Instance
-	}
+	r.Instance = cmp.Or(departure.ReportIn(lease.Annotations).Instance, r.Instance)
 	r.Updated = departure.Later(r.Started, r.Finished)
 	for _, step := range r.Steps {
 		r.Updated = departure.Later(r.Updated, step.At)

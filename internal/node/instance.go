@@ -31,11 +31,7 @@ const (
 
 // Instance says what a Node runs on. It prefers its agent's report to its labels. What neither says is empty.
 func Instance(n *corev1.Node) departure.Instance {
-	var reported departure.Instance
-	if report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation); report != nil {
-		reported = report.Instance
-	}
-	return FillFromLabels(reported, n.Labels)
+	return FillFromLabels(departure.ReportIn(n.Annotations).Instance, n.Labels)
 }
 
 // FillFromLabels takes from a Node's labels the type, region, zone and market that known lacks.

@@ -22,11 +22,11 @@ const (
 
 // OrderOf is zero for any action but a replacement.
 func OrderOf(n *corev1.Node, action departure.Action) Order {
-	report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation)
+	report := departure.ReportIn(n.Annotations)
 	switch {
 	case action != departure.Replace:
 		return Order{}
-	case report == nil || report.LaunchFirst == nil:
+	case report.LaunchFirst == nil:
 		return Order{First: unknownFirst}
 	case report.LaunchFirst.OK:
 		return Order{First: LaunchFirst}

@@ -95,7 +95,7 @@ func (h *Holds) Check(ctx context.Context, namespace, name, user string, options
 	if kube.IgnoreNotFound(err) != nil {
 		return "", fmt.Errorf("read Node %s: %w", pod.Spec.NodeName, err)
 	}
-	if err != nil || !takesStamps(n) {
+	if err != nil || !departure.ReportIn(n.Annotations).TakesStamps {
 		return "", nil
 	}
 	stamp, isNew := otherdrain.StampFor(n, pod, h.Longest, time.Now())
@@ -133,9 +133,4 @@ func (h *Holds) readNode(ctx context.Context, name string) (*corev1.Node, error)
 		return nil, err
 	}
 	return n.(*corev1.Node), nil
-}
-
-func takesStamps(n *corev1.Node) bool {
-	report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation) // an unreadable one promises nothing
-	return report != nil && report.TakesStamps
 }

@@ -24,7 +24,7 @@ var errMayNotProbe = errors.New("needs the right to create pods/eviction in the 
 // stampTakers returns the namespace of the agents that surge for other tools, or "" if none does.
 func (s *snapshot) stampTakers() string {
 	for _, n := range s.nodes {
-		if report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation); report != nil && report.TakesStamps {
+		if report := departure.ReportIn(n.Annotations); report.TakesStamps {
 			return report.Namespace
 		}
 	}

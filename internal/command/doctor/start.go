@@ -26,7 +26,7 @@ type spotPlan struct {
 
 // spotNotice goes by the node's agent, or else by its cloud's usual warning.
 func spotNotice(n *corev1.Node) time.Duration {
-	if report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation); report != nil && report.SpotNotice > 0 {
+	if report := departure.ReportIn(n.Annotations); report.SpotNotice > 0 {
 		return time.Duration(report.SpotNotice)
 	}
 	if strings.HasPrefix(n.Spec.ProviderID, "azure:") || strings.HasPrefix(n.Spec.ProviderID, "gce:") {

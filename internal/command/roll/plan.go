@@ -72,7 +72,7 @@ func Plan(ctx context.Context, api *kube.Client, c Choices) (*Roll, error) {
 // agentsNamespace asks other Nodes if the selected ones have all been replaced.
 func agentsNamespace(ctx context.Context, api *kube.Client, nodes []*corev1.Node) string {
 	for _, n := range nodes {
-		if namespace := reportOf(n).Namespace; namespace != "" {
+		if namespace := departure.ReportIn(n.Annotations).Namespace; namespace != "" {
 			return namespace
 		}
 	}

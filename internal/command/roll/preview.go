@@ -75,7 +75,7 @@ func (p *Preview) applyAgentsLimit(ctx context.Context, r *Roll) error {
 	var why string
 	for _, n := range r.Nodes {
 		var limit fleet.Limit
-		if limit.Set(reportOf(n).MaxConcurrent) != nil || limit.Of(count) >= wanted {
+		if limit.Set(departure.ReportIn(n.Annotations).MaxConcurrent) != nil || limit.Of(count) >= wanted {
 			return nil
 		}
 		if limit.Of(count) > most {

@@ -77,15 +77,10 @@ func (r *Roll) Obstacle(n *corev1.Node) error {
 	if err := request.CheckAgent(n, r.Request); err != nil {
 		return err
 	}
-	if namespace := reportOf(n).Namespace; namespace != r.namespace {
+	if namespace := departure.ReportIn(n.Annotations).Namespace; namespace != r.namespace {
 		return fmt.Errorf("its agent is in the namespace %s, and this roll goes by %s; see --namespace", namespace, r.namespace)
 	}
 	return nil
-}
-
-func reportOf(n *corev1.Node) departure.Report {
-	report, _ := departure.Decode[departure.Report](n.Annotations, departure.ReportAnnotation) // CheckAgent names an unreadable one
-	return *cmp.Or(report, &departure.Report{})
 }
 
 // ToAsk returns the nodes that have yet to get the request, and can take it.
@@ -155,7 +150,7 @@ func (r *Roll) readAgain(ctx context.Context, shown []*corev1.Node) (current []*
 
 // group is the one by which the node's agent goes.
 func (r *Roll) group(n *corev1.Node) fleet.Group {
-	return fleet.GroupOf(n, cmp.Or(r.Request.GroupLabel, reportOf(n).GroupLabel))
+	return fleet.GroupOf(n, cmp.Or(r.Request.GroupLabel, departure.ReportIn(n.Annotations).GroupLabel))
 }
 
 // each does something to every node, side by side, and returns the first error. A Node that has been deleted is none.
