@@ -13,8 +13,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/tidwall/gjson"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -225,15 +227,8 @@ func ReadPods(lease *coordinationv1.Lease, text string) (pods []Pod, err error) 
 		return nil, nil
 	}
 	unpacked, err := unpack(packed)
-	var all []json.RawMessage
-	if err == nil && bytes.Contains(unpacked, []byte(text)) {
-		err = json.Unmarshal(unpacked, &all)
-	}
-	for _, raw := range all {
-		if err == nil && bytes.Contains(raw, []byte(text)) {
-			pods = append(pods, Pod{})
-			err = json.Unmarshal(raw, &pods[len(pods)-1])
-		}
+	if err == nil && strings.Contains(unpacked, text) {
+		pods, err = podsWith(unpacked, text)
 	}
 	if err != nil {
 		return nil, unreadable(lease, fmt.Errorf("its pods: %w", err))
@@ -241,14 +236,34 @@ func ReadPods(lease *coordinationv1.Lease, text string) (pods []Pod, err error) 
 	return pods, nil
 }
 
-func unpack(packed string) ([]byte, error) {
-	unzipper, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(packed)))
-	if err != nil {
-		return nil, err
+// podsWith splits the list with gjson, because encoding/json spends most of a query on the pods that it then drops.
+func podsWith(list, text string) (pods []Pod, err error) {
+	parsed := gjson.Parse(list)
+	if !parsed.IsArray() || !gjson.Valid(list) {
+		return nil, errors.New("they are not a list in JSON")
 	}
-	unpacked, err := io.ReadAll(io.LimitReader(unzipper, maxUnpacked+1))
-	if len(unpacked) > maxUnpacked {
-		return nil, fmt.Errorf("they unpack to over %d MiB", maxUnpacked>>20)
+	for _, pod := range parsed.ForEach {
+		if err == nil && strings.Contains(pod.Raw, text) {
+			pods = append(pods, Pod{})
+			err = json.Unmarshal([]byte(pod.Raw), &pods[len(pods)-1])
+		}
 	}
-	return unpacked, err
+	return pods, err
+}
+
+// A reader holds a window of 32 KiB, which is more than most records unpack to.
+var unzippers = sync.Pool{New: func() any { return new(gzip.Reader) }}
+
+func unpack(packed string) (string, error) {
+	unzipper := unzippers.Get().(*gzip.Reader)
+	defer unzippers.Put(unzipper)
+	if err := unzipper.Reset(base64.NewDecoder(base64.StdEncoding, strings.NewReader(packed))); err != nil {
+		return "", err
+	}
+	var unpacked bytes.Buffer
+	_, err := unpacked.ReadFrom(io.LimitReader(unzipper, maxUnpacked+1))
+	if unpacked.Len() > maxUnpacked {
+		return "", fmt.Errorf("they unpack to over %d MiB", maxUnpacked>>20)
+	}
+	return unpacked.String(), err
 }

@@ -162,17 +162,21 @@ func TestLongNamesAndTextsStillMakeAValidLease(t *testing.T) {
 }
 
 func TestUnreadableLeasesSayWhy(t *testing.T) {
-	var huge bytes.Buffer
-	zipper := gzip.NewWriter(&huge)
-	_, _ = zipper.Write(make([]byte, 2*maxUnpacked))
-	zipper.Close()
+	packed := func(text string) string {
+		var zipped bytes.Buffer
+		zipper := gzip.NewWriter(&zipped)
+		_, _ = zipper.Write([]byte(text))
+		zipper.Close()
+		return base64.StdEncoding.EncodeToString(zipped.Bytes())
+	}
 	for want, change := range map[string][2]string{
 		"holds no record":     {summaryAnnotation, ""},
 		"unexpected end":      {summaryAnnotation, `{"version":1`},
 		"no format version":   {summaryAnnotation, `{}`},
 		"format version is 2": {summaryAnnotation, `{"version":2,"node":{}}`},
 		"its pods: illegal":   {podsAnnotation, "not base64!"},
-		"over 4 MiB":          {podsAnnotation, base64.StdEncoding.EncodeToString(huge.Bytes())},
+		"over 4 MiB":          {podsAnnotation, packed(strings.Repeat(" ", 2*maxUnpacked))},
+		"not a list":          {podsAnnotation, packed(`[{"name":"web-0"},`)},
 	} {
 		lease := mustLease(t, sample())
 		lease.Annotations[change[0]] = change[1]
@@ -213,5 +217,15 @@ func TestARecordWithASparePodOpensWhole(t *testing.T) {
 	want := []Pod{{Namespace: "shop", Name: "web-x2k4q", ID: "0123456789", GraceAsked: 30, Spare: true}}
 	if diff := cmp.Diff(want, mustRead(t, frozenLease(t, "testdata/format-1-spare.json")).Pods); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
+	}
+}
+
+func BenchmarkReadOneWorkloadsPods(b *testing.B) {
+	record := withPods(30, 15)
+	lease := mustLease(b, record)
+	for b.Loop() {
+		if pods, err := ReadPods(lease, record.Pods[9].Controller); len(pods) != 2 {
+			b.Fatalf("%d pods (%v)", len(pods), err)
+		}
 	}
 }
