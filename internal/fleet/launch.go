@@ -56,6 +56,11 @@ func launchOf(l *lease) (stored launch) {
 	return stored
 }
 
+// LaunchIn returns the launch in a Lease, if it is of that kind.
+func LaunchIn(meta metav1.ObjectMeta) (_ Launch, found bool) {
+	return launchOf(&lease{ObjectMeta: meta}).Launch, meta.Labels[roleLabel] == roleLaunch
+}
+
 func setLaunch(l *lease, to Launch) {
 	value, _ := json.Marshal(launch{Launch: to}) // it has only strings and numbers
 	metav1.SetMetaDataAnnotation(&l.ObjectMeta, launchAnnotation, string(value))

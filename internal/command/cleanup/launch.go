@@ -32,3 +32,11 @@ func (c *Cleaner) removeLaunched(ctx context.Context, work *nodeCleanup, nodes [
 	}
 	return c.strikeOff(ctx, work, func(u *departure.ToUndo) { u.Launch = departure.Launch{} })
 }
+
+func orphanedLaunch(l *lease, nodes []*nodeCleanup) *fleet.Launch {
+	launch, found := fleet.LaunchIn(l.ObjectMeta)
+	if !found || slices.ContainsFunc(nodes, func(n *nodeCleanup) bool { return n.toUndo.Launch.Token == launch.Token }) {
+		return nil
+	}
+	return &launch
+}

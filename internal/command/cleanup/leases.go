@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/internal/history"
 	"github.com/nodesteward/nodesteward/internal/kube"
 )
@@ -20,6 +21,8 @@ type lease struct {
 	metav1.ObjectMeta
 	// targets are those that a deleted Node left, and that its machine may still need.
 	targets []departure.Target
+	// orphan is a launch that no Node's record has.
+	orphan *fleet.Launch
 }
 
 // listLeases gives each Node the Lease that lists the targets of its machine's earlier Node.
@@ -34,6 +37,7 @@ func (c *Cleaner) listLeases(ctx context.Context, nodes []*nodeCleanup, known bo
 		return !slices.ContainsFunc(slices.Collect(maps.Keys(l.Labels)), func(key string) bool { return strings.HasPrefix(key, keyPrefix) })
 	})
 	for _, l := range leases {
+		l.orphan = orphanedLaunch(l, nodes)
 		record, _ := departure.Decode[departure.Record](l.Annotations, departure.RecordAnnotation)
 		if record == nil || len(record.ToUndo.Targets) == 0 {
 			continue
@@ -61,6 +65,10 @@ func (c *Cleaner) deleteLease(ctx context.Context, l *lease) Entry {
 		entry.note("it stays, since it lists targets to register if Node %s is in service at a later run",
 			l.Annotations[departure.NodeAnnotation])
 		return entry
+	}
+	if l.orphan != nil {
+		entry.note("its launch may have left the Auto Scaling group %s one larger than the %d instances that it wanted before",
+			l.orphan.Group, l.orphan.Before.Desired)
 	}
 	if !c.DryRun {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
