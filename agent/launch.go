@@ -74,8 +74,8 @@ func (a *agent) probeLaunch(ctx context.Context) error {
 	if n := a.node.Node(); n != nil && !isNew(n) {
 		return nil
 	}
-	others, err := a.slots.OtherLaunches(ctx)
-	if len(others) > 0 {
+	launches, err := a.slots.Launches(ctx)
+	if len(launches) > 0 {
 		return refusal
 	}
 	return err

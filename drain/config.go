@@ -93,10 +93,11 @@ type recoveryChecker interface {
 
 // launches is the cluster's side of a machine that is launched first.
 type launches interface {
-	NoteLaunch(ctx context.Context, launch departure.Launch) error
+	NoteLaunch(ctx context.Context, launch departure.Launch, ownInstance string) error
+	NoteShrinking(ctx context.Context, token string) error
 	OrphanLaunch(ctx context.Context, launch departure.Launch, surplus bool) error
 	NameSurplus(ctx context.Context, orphan fleet.Launch, id string) error
-	OtherLaunches(ctx context.Context) ([]fleet.Launch, error)
+	Launches(ctx context.Context) ([]fleet.Launch, error)
 	EndLaunch(ctx context.Context, token string) error
 	FindNode(ctx context.Context, id, zone string) (*corev1.Node, error)
 	// Node returns nil if a Node is Ready, with the carried daemons started since then.

@@ -15,6 +15,8 @@ import (
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
+const errChanging = notYet("another launch is changing the group's size")
+
 // launchUndo takes back what a launch has added to the group. It needs no run, because the launch may be another node's.
 type launchUndo struct {
 	launcher cloud.Launcher
@@ -38,11 +40,11 @@ func (c *Controller) EndOrphanedLaunches(ctx context.Context) bool {
 func (u launchUndo) endOrphans(ctx context.Context) error {
 	for {
 		// The Leases come first here, so that an instance that another agent has just removed is not counted.
-		all, err := u.launches.OtherLaunches(ctx)
+		all, err := u.launches.Launches(ctx)
 		if err != nil || !slices.ContainsFunc(all, fleet.Launch.IsOrphan) {
 			return err
 		}
-		g, err := u.readGroup(ctx)
+		g, err := u.readGroup(ctx, "")
 		if err != nil {
 			return err
 		}
@@ -61,12 +63,15 @@ func (u launchUndo) endOrphans(ctx context.Context) error {
 func (u launchUndo) endOrphan(ctx context.Context, orphan fleet.Launch, g launchGroup) error {
 	ids, isNamed := []string{orphan.Instance}, orphan.Surplus && g.Has(orphan.Instance)
 	if !isNamed {
-		ids = g.newSince(orphan.Before)
+		// The group may take minutes to find that the old machine is dead.
+		if ids = g.newSince(orphan.Before); g.Has(orphan.Replaces) {
+			ids = slices.Insert(ids, 0, orphan.Replaces)
+		}
 		switch {
 		case !g.grownSince(orphan.Before):
 			return u.launches.EndLaunch(ctx, orphan.Token)
-		case slices.ContainsFunc(g.others, func(l fleet.Launch) bool { return !l.IsOrphan() && !g.Has(l.Instance) }):
-			return notYet("a new instance may be another launch's")
+		case g.isChanging():
+			return errChanging
 		case len(g.Instances) < g.Desired || len(ids) == 0:
 			return notYet(fmt.Sprintf("the group %s wants %d instances, and has yet to launch one of them", g.Group, g.Desired))
 		}
@@ -91,8 +96,8 @@ func (u launchUndo) remove(ctx context.Context, id, token string) error {
 	return u.launches.EndLaunch(ctx, token)
 }
 
-// newInstance is a machine that the group has started since a launch began.
-type newInstance struct {
+// candidate is a machine that may be the surplus one.
+type candidate struct {
 	id string
 	// joined is zero if it has no Node.
 	joined time.Time
@@ -100,7 +105,7 @@ type newInstance struct {
 }
 
 // leastUsed prefers an instance with no Node, then one that serves nothing, and then the one that joined last.
-func (u launchUndo) leastUsed(ctx context.Context, ids []string) (least newInstance, _ error) {
+func (u launchUndo) leastUsed(ctx context.Context, ids []string) (least candidate, _ error) {
 	for i, id := range ids {
 		found, err := u.inspect(ctx, id)
 		if err != nil || found.joined.IsZero() {
@@ -113,16 +118,16 @@ func (u launchUndo) leastUsed(ctx context.Context, ids []string) (least newInsta
 	return least, nil
 }
 
-func (u launchUndo) inspect(ctx context.Context, id string) (newInstance, error) {
+func (u launchUndo) inspect(ctx context.Context, id string) (candidate, error) {
 	n, err := u.launches.FindNode(ctx, id, "")
 	if err != nil || n == nil {
-		return newInstance{id: id}, err
+		return candidate{id: id}, err
 	}
 	pods, err := u.launches.PodsOn(ctx, n.Name)
 	if err != nil {
-		return newInstance{}, err
+		return candidate{}, err
 	}
 	volumes, err := u.volumes.LocalVolumes(ctx, n)
 	serves := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return workload.IsReady(pod) && !workload.BelongsToNode(pod) })
-	return newInstance{id, n.CreationTimestamp.Time, serves || len(volumes) > 0}, err
+	return candidate{id, n.CreationTimestamp.Time, serves || len(volumes) > 0}, err
 }

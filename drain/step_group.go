@@ -3,6 +3,7 @@ package drain
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/nodesteward/nodesteward/internal/cloud"
 	"github.com/nodesteward/nodesteward/internal/departure"
@@ -42,16 +43,33 @@ func (s groupSteps) replace(ctx context.Context) error {
 
 // leaveAsSurplus ends a machine that nothing is to follow. Its Lease goes last, because a restarted agent tries again only with that.
 func (s groupSteps) leaveAsSurplus(ctx context.Context) error {
-	if err := s.retry(ctx, "leave the group", s.launcher.Leave); err != nil {
+	notices := s.record().Notices
+	var token string
+	if i := slices.IndexFunc(notices, func(n departure.Notice) bool { return n.Source == departure.Surplus }); i >= 0 {
+		token = notices[i].ID
+	}
+	return s.retry(ctx, "leave the group", func(ctx context.Context) error {
+		size, err := s.launcher.Size(ctx)
+		if err != nil {
+			return err
+		}
+		return s.leave(ctx, size, token)
+	})
+}
+
+// leave ends this machine and the launch. If the group is ending it already, it may replace it too.
+// The Lease then stays, and is an orphan once this Node has gone.
+func (s groupSteps) leave(ctx context.Context, size cloud.Size, token string) error {
+	if !size.Has(size.Own) {
+		return nil
+	}
+	s.withShortWait(ctx, "note that the group shrinks", func(ctx context.Context) error { return s.launches.NoteShrinking(ctx, token) })
+	if err := s.launcher.Leave(ctx); err != nil {
 		return err
 	}
-	for _, notice := range s.record().Notices {
-		if notice.Source == departure.Surplus {
-			s.withShortWait(context.WithoutCancel(ctx), "delete the launch's Lease", func(ctx context.Context) error {
-				return s.launches.EndLaunch(ctx, notice.ID)
-			})
-		}
-	}
+	s.withShortWait(context.WithoutCancel(ctx), "delete the launch's Lease", func(ctx context.Context) error {
+		return s.launches.EndLaunch(ctx, token)
+	})
 	return nil
 }
 
@@ -68,16 +86,10 @@ func (s groupSteps) terminate(ctx context.Context) error {
 	if !size.Has(launch.Instance) {
 		return retry.Permanent(fmt.Errorf("the new instance %s has left the group", launch.Instance))
 	}
-	if err := s.launcher.Leave(ctx); err != nil {
+	if err := s.leave(ctx, size, launch.Token); err != nil {
 		return err
 	}
 	s.update(func(record *departure.Record) { record.ToUndo.Launch = departure.Launch{} })
-	s.withShortWait(context.WithoutCancel(ctx), "end the launch", func(ctx context.Context) error {
-		if !size.Has(size.Own) { // the group was ending this machine already, and may replace it
-			return s.launches.OrphanLaunch(ctx, launch, false)
-		}
-		return s.launches.EndLaunch(ctx, launch.Token)
-	})
 	return nil
 }
 

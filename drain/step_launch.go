@@ -69,7 +69,7 @@ func (s launchSteps) roomTakenBy(ctx context.Context) (other *fleet.Launch, _ er
 	ctx, cancel := context.WithTimeout(ctx, retryTimeout)
 	defer cancel()
 	err := s.retry(ctx, "look for other launches", func(ctx context.Context) error {
-		g, err := s.readGroup(ctx)
+		g, err := s.readGroup(ctx, "")
 		if errors.Is(err, retry.ErrPermanent) {
 			return nil // a role that may not read the group launches nothing in it
 		}
@@ -89,7 +89,9 @@ func (s launchSteps) startMachine(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, retryTimeout)
 	defer cancel()
 	if s.noted().IsZero() {
-		if err := s.retry(ctx, "ask whether the group can launch", untilRefused(s.prepare)); err != nil {
+		began := s.now()
+		prepare := untilRefused(func(ctx context.Context) error { return s.prepare(ctx, began) })
+		if err := s.retry(ctx, "ask whether the group can launch", prepare); err != nil {
 			return err
 		}
 	}
@@ -97,7 +99,7 @@ func (s launchSteps) startMachine(ctx context.Context) error {
 	if err := s.store.flush(ctx); err != nil {
 		return err
 	}
-	note := func(ctx context.Context) error { return s.launches.NoteLaunch(ctx, s.noted()) }
+	note := func(ctx context.Context) error { return s.launches.NoteLaunch(ctx, s.noted(), s.record().InstanceID) }
 	if err := s.retry(ctx, "note the launch", note); err != nil {
 		return err
 	}
@@ -107,16 +109,20 @@ func (s launchSteps) startMachine(ctx context.Context) error {
 	return s.retry(ctx, "note the launch", note)
 }
 
-func (s launchSteps) prepare(ctx context.Context) error {
+// prepare notes the size to which the group has to return.
+func (s launchSteps) prepare(ctx context.Context, began time.Time) error {
 	if err := s.endOrphans(ctx); err != nil && !isNotYet(err) && !errors.Is(err, retry.ErrPermanent) {
 		return err
 	}
 	if err := s.launcher.CanLaunch(ctx); err != nil {
 		return err
 	}
-	g, err := s.readGroup(ctx)
+	g, err := s.readGroup(ctx, "")
 	if err != nil {
 		return err
+	}
+	if g.isChanging() && s.now().Sub(began) < listedAfter {
+		return errChanging
 	}
 	s.update(func(record *departure.Record) {
 		record.ToUndo.Launch = departure.Launch{
@@ -151,8 +157,8 @@ func (s launchSteps) learnInstance(ctx context.Context) error {
 
 // waitForNode waits until the new node takes pods, and has the daemons that this one has.
 func (s launchSteps) waitForNode(ctx context.Context) error {
-	launch, timeout := s.noted(), cmp.Or(time.Duration(s.ReadyTimeout), s.policy.ReadyTimeout)
-	limited, cancel := s.withDeadline(ctx, departure.Later(launch.At.Add(timeout), s.now().Add(minStepTimeout)))
+	timeout := cmp.Or(time.Duration(s.ReadyTimeout), s.policy.ReadyTimeout)
+	limited, cancel := s.withDeadline(ctx, departure.Later(s.noted().At.Add(timeout), s.now().Add(minStepTimeout)))
 	defer cancel()
 	var carried *departure.Carried
 	err := retryAndLog(limited, s.log, nodePoll, "look for the new node", func(ctx context.Context) (err error) {
@@ -164,7 +170,7 @@ func (s launchSteps) waitForNode(ctx context.Context) error {
 			}
 			carried = &departure.Carried{Workloads: workloads}
 		}
-		if err = s.checkNode(ctx, launch, *carried); isNotYet(err) {
+		if err = s.checkNode(ctx, s.noted(), *carried); isNotYet(err) {
 			s.waitFor(departure.ForNewNode, err.Error())
 		}
 		return err

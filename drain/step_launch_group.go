@@ -10,20 +10,25 @@ import (
 	"github.com/nodesteward/nodesteward/internal/fleet"
 )
 
-// launchGroup is a group, and the launches of other agents in it.
+// launchGroup is a group, and the launches in it, apart from the one at hand.
 type launchGroup struct {
 	cloud.Size
 	others []fleet.Launch
 }
 
 // readGroup asks the cloud first. A launch has its Lease before it has an instance, so none that the group shows is missed.
-func (u launchUndo) readGroup(ctx context.Context) (launchGroup, error) {
+func (u launchUndo) readGroup(ctx context.Context, token string) (launchGroup, error) {
 	size, err := u.launcher.Size(ctx)
 	if err != nil {
 		return launchGroup{}, err
 	}
-	others, err := u.launches.OtherLaunches(ctx)
-	return launchGroup{size, slices.DeleteFunc(others, func(l fleet.Launch) bool { return l.Group != size.Group })}, err
+	others, err := u.launches.Launches(ctx)
+	return launchGroup{size, slices.DeleteFunc(others, func(l fleet.Launch) bool { return l.Group != size.Group || l.Token == token })}, err
+}
+
+// isChanging reports whether another agent is about to change the desired capacity, or has just done so.
+func (g launchGroup) isChanging() bool {
+	return slices.ContainsFunc(g.others, func(l fleet.Launch) bool { return !l.IsOrphan() && (!g.Has(l.Instance) || l.Before.Desired == 0) })
 }
 
 // unclaimed returns the instances that none of the other launches names.
@@ -58,5 +63,5 @@ func (g launchGroup) grownSince(before departure.GroupSize) bool {
 			shares++
 		}
 	}
-	return more >= 1 && more <= shares
+	return before.Desired > 0 && more >= 1 && more <= shares
 }

@@ -69,8 +69,8 @@ func (s launchSteps) waitForOrphan(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, orphanWait)
 	defer cancel()
 	return retryAndLog(ctx, s.log, slowBackoff, "shrink the group", func(ctx context.Context) error {
-		others, err := s.launches.OtherLaunches(ctx)
-		if err != nil || !slices.ContainsFunc(others, func(l fleet.Launch) bool { return l.Token == s.noted().Token && l.IsOrphan() }) {
+		all, err := s.launches.Launches(ctx)
+		if err != nil || !slices.ContainsFunc(all, func(l fleet.Launch) bool { return l.Token == s.noted().Token && l.IsOrphan() }) {
 			return err
 		}
 		return s.endOrphans(ctx)

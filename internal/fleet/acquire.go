@@ -160,7 +160,7 @@ func (w *waiter) observe(ctx context.Context) (listing, error) {
 // isOverdueBefore reports whether a node of the waiter's roll or group has not come back in time. A dead node halts nothing itself.
 func (w *waiter) isOverdueBefore(slot *lease) bool {
 	related := w.Roll != "" && rollOf(slot) == w.Roll || w.Group != nil && successorOf(slot).Group == *w.Group
-	return related && isHandedOver(slot) && isOverdue(slot)
+	return related && isHandedOver(slot) && isOverdue(slot, 1)
 }
 
 // mayStart is false under a pause or the halt of a group, and with an error once the roll is halted.

@@ -39,8 +39,11 @@ type Launch struct {
 	// Instance is empty until the cloud has answered.
 	Instance string `json:"instance,omitempty"`
 	// Surplus asks the instance's agent to drain its node and end its machine. That agent takes the Lease over, and deletes it at the end.
-	Surplus bool                `json:"surplus,omitempty"`
-	Before  departure.GroupSize `json:"before,omitzero"`
+	Surplus bool `json:"surplus,omitempty"`
+	// Before is zero once the holder is about to shrink the group itself.
+	Before departure.GroupSize `json:"before,omitzero"`
+	// Replaces is the old machine, unless that stays after all.
+	Replaces string `json:"replaces,omitempty"`
 
 	lease *lease
 }
@@ -70,22 +73,34 @@ func setLaunch(l *lease, to Launch) {
 func IsInstance(n *corev1.Node, id string) bool { return strings.HasSuffix(n.Spec.ProviderID, "/"+id) }
 
 // NoteLaunch creates or updates the Lease of this node's launch.
-func (s *Slots) NoteLaunch(ctx context.Context, noted departure.Launch) error {
+func (s *Slots) NoteLaunch(ctx context.Context, noted departure.Launch, ownInstance string) error {
 	l := newLease(launchName(noted.Token), roleLaunch)
 	claim(l, s.config.Node)
-	setLaunch(l, Launch{Group: noted.Group, Instance: noted.Instance, Before: noted.Before})
+	setLaunch(l, Launch{Group: noted.Group, Instance: noted.Instance, Before: noted.Before, Replaces: ownInstance})
 	return put(ctx, s.config.Leases, l)
 }
 
-// OrphanLaunch lets go of this node's launch, if it still holds that.
+// OrphanLaunch lets go of this node's launch.
 func (s *Slots) OrphanLaunch(ctx context.Context, noted departure.Launch, surplus bool) error {
+	return s.editLaunch(ctx, noted.Token, func(l *Launch) { l.Node, l.Instance, l.Surplus, l.Replaces = "", noted.Instance, surplus, "" })
+}
+
+// NoteShrinking keeps other agents from shrinking the group a second time, in case this one does not live to delete the Lease.
+func (s *Slots) NoteShrinking(ctx context.Context, token string) error {
+	return s.editLaunch(ctx, token, func(l *Launch) { l.Before = departure.GroupSize{} })
+}
+
+// editLaunch changes nothing unless this node holds the launch.
+func (s *Slots) editLaunch(ctx context.Context, token string, change func(*Launch)) error {
 	return kube.IgnoreNotFound(retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		l, err := s.config.Leases.Get(ctx, launchName(noted.Token), metav1.GetOptions{})
+		l, err := s.config.Leases.Get(ctx, launchName(token), metav1.GetOptions{})
 		if err != nil || !s.isOwn(l) {
 			return err
 		}
-		claim(l, "")
-		setLaunch(l, Launch{Group: noted.Group, Instance: noted.Instance, Before: noted.Before, Surplus: surplus})
+		stored := launchOf(l).Launch
+		change(&stored)
+		claim(l, stored.Node)
+		setLaunch(l, stored)
 		_, err = s.config.Leases.Update(ctx, l, metav1.UpdateOptions{})
 		return err
 	}))
@@ -100,14 +115,13 @@ func (s *Slots) NameSurplus(ctx context.Context, orphan Launch, id string) error
 	return err
 }
 
-// OtherLaunches returns those that this node does not hold, in the same order for every agent.
-func (s *Slots) OtherLaunches(ctx context.Context) ([]Launch, error) {
+// Launches returns them all, in the same order for every agent.
+func (s *Slots) Launches(ctx context.Context) ([]Launch, error) {
 	found, err := s.list(ctx)
 	if err != nil {
 		return nil, err
 	}
-	launches, err := s.readLaunches(ctx, found)
-	return slices.DeleteFunc(launches, func(l Launch) bool { return l.Node == s.config.Node }), err
+	return s.readLaunches(ctx, found)
 }
 
 // readLaunches tells the orphans from the others, and deletes those that are too old.
@@ -156,6 +170,7 @@ func (s *Slots) FindNode(ctx context.Context, id, zone string) (found *corev1.No
 // Any launch from before the Node may, because the group replaces a machine that fails its health check.
 func (s *Slots) followLaunches(ctx context.Context, found listing, own *corev1.Node, endOrphans EndOrphans) (open bool, surplus string) {
 	launches, err := s.readLaunches(ctx, found)
+	var followsOrphan bool
 	for _, l := range launches {
 		isNamed := l.Instance != "" && IsInstance(own, l.Instance)
 		if isNamed && l.Surplus {
@@ -165,10 +180,14 @@ func (s *Slots) followLaunches(ctx context.Context, found listing, own *corev1.N
 			}
 			return false, l.Token
 		}
-		isNewer := !own.CreationTimestamp.Before(&l.lease.CreationTimestamp)
-		open = open || (isNamed || isNewer) && !l.Surplus && !l.IsOrphan() && l.Node != s.config.Node
+		if isNamed || !own.CreationTimestamp.Before(&l.lease.CreationTimestamp) {
+			followsOrphan = followsOrphan || l.IsOrphan()
+			open = open || !l.Surplus && !l.IsOrphan() && l.Node != s.config.Node
+		}
 	}
-	return slices.ContainsFunc(launches, Launch.IsOrphan) && !endOrphans(ctx) || open || err != nil, ""
+	// An older node tries only once, so that a rollout of the agent does not leave a whole group polling the cloud.
+	ended := !slices.ContainsFunc(launches, Launch.IsOrphan) || endOrphans(ctx)
+	return open || followsOrphan && !ended || err != nil, ""
 }
 
 // EndOrphans shrinks the node's group by what orphaned launches have added. It reports whether there is no more to do.

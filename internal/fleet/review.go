@@ -95,7 +95,7 @@ func (w *waiter) reviewSlot(ctx context.Context, found listing, slot *lease, suc
 	case successor != "":
 	case wanted.Reboot && gone && rollOf(slot) != "":
 		return true, w.fail(ctx, slot, nil, "its Node was deleted while it rebooted")
-	case !isOverdue(slot):
+	case !isOverdue(slot, 1):
 		return false, nil
 	case wanted.Reboot && !gone:
 		successor = holder(slot)
@@ -130,17 +130,20 @@ func (w *waiter) launchedSuccessor(ctx context.Context, slot *lease, gone bool) 
 	return n.Name, nil
 }
 
-func isOverdue(slot *lease) bool {
+func isOverdue(slot *lease, timeouts int) bool {
 	wanted := successorOf(slot)
-	return wanted.Timeout > 0 && time.Since(handedOverAt(slot)) > time.Duration(wanted.Timeout+wanted.Settle)
+	return wanted.Timeout > 0 && time.Since(handedOverAt(slot)) > time.Duration(timeouts)*time.Duration(wanted.Timeout+wanted.Settle)
 }
 
-// isLaterDrains reports whether a problem may be another node's doing. One that moves a workload's pods one after another
-// leaves no moment at which that is whole. Its own drain then answers for those pods.
-func (l listing) isLaterDrains(problem error, slot *lease) bool {
+// timeoutsFor says for how many time-outs a slot may wait. It gets a second one if the problem may be a later drain's doing:
+// a node that moves a workload's pods one after another leaves no moment at which that is whole.
+func (l listing) timeoutsFor(problem error, slot *lease) int {
 	short, is := errors.AsType[recovery.Short](problem)
 	isLater := func(other *lease) bool { return !isHandedOver(other) || handedOverAt(other).After(handedOverAt(slot)) }
-	return is && short.IsNewerThan(handedOverAt(slot)) && (short.IsReady() || slices.ContainsFunc(l.slots, isLater))
+	if is && short.IsNewerThan(handedOverAt(slot)) && (short.IsReady() || slices.ContainsFunc(l.slots, isLater)) {
+		return 2
+	}
+	return 1
 }
 
 // settle frees a slot if all is back on the Node that follows its holder, or if the time for that is over.
@@ -153,7 +156,7 @@ func (s *Slots) settle(ctx context.Context, found listing, slot *lease, n *corev
 		return problem, false, ctx.Err()
 	case problem == nil:
 		return nil, true, s.succeed(ctx, slot, n)
-	case isOverdue(slot) && !found.isLaterDrains(problem, slot):
+	case isOverdue(slot, found.timeoutsFor(problem, slot)):
 		problem = fmt.Errorf("after %s, %w", time.Duration(stored.Timeout), problem)
 		return problem, true, s.fail(ctx, slot, n, problem.Error())
 	}

@@ -151,6 +151,7 @@ func TestOneOfTwoNodesGetsAWorkloadsTurn(t *testing.T) {
 
 // Each file sets every field of format version 1. None is ever edited.
 func TestStoredLeasesOpenWhole(t *testing.T) {
+	reopenLaunch := func(text string) ([]byte, error) { return json.Marshal(launchOf(annotated(launchAnnotation, text))) }
 	for file, reopen := range map[string]func(text string) ([]byte, error){
 		"handed-over.json": func(text string) ([]byte, error) {
 			return json.Marshal(handOverOf(annotated(handOverAnnotation, text)))
@@ -158,13 +159,7 @@ func TestStoredLeasesOpenWhole(t *testing.T) {
 		"handed-over-launched.json": func(text string) ([]byte, error) {
 			return json.Marshal(handOverOf(annotated(handOverAnnotation, text)))
 		},
-		"launch.json": func(text string) ([]byte, error) { return json.Marshal(launchOf(annotated(launchAnnotation, text))) },
-		"launch-group.json": func(text string) ([]byte, error) {
-			return json.Marshal(launchOf(annotated(launchAnnotation, text)))
-		},
-		"launch-before.json": func(text string) ([]byte, error) {
-			return json.Marshal(launchOf(annotated(launchAnnotation, text)))
-		},
+		"launch.json": reopenLaunch, "launch-group.json": reopenLaunch, "launch-before.json": reopenLaunch, "launch-replaces.json": reopenLaunch,
 		"group-halt.json": func(text string) ([]byte, error) {
 			return json.Marshal(groupHaltOf(annotated(groupHaltAnnotation, text)))
 		},

@@ -21,7 +21,8 @@ type Short struct {
 	Workload workload.Ref
 	// Successors counts its available pods from after the drain's start, whichever node's they replace.
 	Successors int
-	// awaited are its pods that do not count.
+	// lacks is how many more it needs, and awaited are its pods that do not count.
+	lacks   int
 	awaited []*workload.Pod
 }
 
@@ -30,7 +31,7 @@ func (s Short) Unwrap() error { return s.NotBack }
 // IsNewerThan reports whether the workload lacks only pods that are on their way out, or were created after that time.
 func (s Short) IsNewerThan(t time.Time) bool {
 	isOlder := func(pod *workload.Pod) bool { return !pod.Stopping() && !pod.Detached() && !pod.CreatedSince(t) }
-	return len(s.awaited) > 0 && !slices.ContainsFunc(s.awaited, isOlder)
+	return len(s.awaited) >= max(s.lacks, 1) && !slices.ContainsFunc(s.awaited, isOlder)
 }
 
 // IsReady reports whether the pods that the workload lacks are ready, but have not been so for long enough.
@@ -126,7 +127,7 @@ func isBack(before departure.Workload, state *workload.State, since time.Time, s
 	awaited := slices.DeleteFunc(slices.Clone(state.Pods), func(pod *workload.Pod) bool {
 		return counts(pod) || !pod.Live() && !pod.Stopping()
 	})
-	return Short{NotBack(text), state.Ref, succeeded, awaited}
+	return Short{NotBack(text), state.Ref, succeeded, wanted - available - excused, awaited}
 }
 
 func (c *Checker) suspect(ref workload.Ref, is bool) {

@@ -195,6 +195,21 @@ func TestLaunchFirstLeavesTheGroupAtItsOldSizeIfTheOldMachineDies(t *testing.T) 
 	}
 }
 
+// A group takes minutes to find that a machine has failed.
+func TestLaunchFirstRemovesTheOldMachineIfOnlyItsNodeHasGone(t *testing.T) {
+	p := newFullPool(newScene(t), 1, roomToGrow)
+	p.pod("db")
+	p.budget("db", 1)
+	p.roll(p.selector(), "--replace", "--yes", "--wait=false")
+	p.until("web to move", func() error { return lab.Want(wasSignalled(p.old[0].Run("web")), "it has not") })
+
+	p.agents[0].Kill()
+	must(t, p.old[0].Remove(p.ctx))
+	p.nodes = p.nodes[1:]
+	p.expectSettled(0, 1)
+	p.expectSignalled(p.nodes[0], "web", 0)
+}
+
 // A drain's replacement pods often make an autoscaler add a node.
 func TestLaunchFirstKeepsANodeThatWasAddedDuringTheDrain(t *testing.T) {
 	p := newFullPool(newScene(t), 1, roomToGrow)
@@ -202,6 +217,12 @@ func TestLaunchFirstKeepsANodeThatWasAddedDuringTheDrain(t *testing.T) {
 	p.budget("db", 1)
 	command := p.roll(p.selector(), "--replace", "--yes")
 	p.until("web to move", func() error { return lab.Want(wasSignalled(p.old[0].Run("web")), "it has not") })
+	// The agent does not live to delete the launch's Lease.
+	p.aws.OnCall(func(call awsfake.Call) {
+		if call.Action == asgTerminate {
+			p.agents[0].Kill()
+		}
+	})
 
 	p.aws.SetDesired("workers", 3)
 	p.until("the group to grow", func() error { return lab.Want(len(p.nodes) == 3, "it has not") })

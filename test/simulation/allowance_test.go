@@ -142,7 +142,7 @@ func (c *cluster) checkEviction(m *machine, plan departure.Plan, p *corev1.Pod, 
 		// A ReplicaSet that got the pod back would delete one of the two, whatever minReadySeconds says.
 		c.require(ready > a.Replicas, "allowance: an undo evicts %s, which is not replaced", p.Name)
 	default:
-		a.harmed = true
+		a.harmed = a.harmed || a.Replicas > 1 || c.canSurge(a) // a single pod goes with no turn, so later drains cannot know of it
 		c.checkShortfall(m, p, plan, left, a.since(horizon))
 	}
 }

@@ -109,3 +109,19 @@ func TestANodeIsNotBlamedForThePodsThatALaterDrainMoves(t *testing.T) {
 		c.machines[0].onEmpty = func() { c.soon(40*time.Second, func() { c.drain(c.machines[1], 6*time.Minute) }) }
 	})
 }
+
+func TestAnUnrelatedDrainDoesNotPutOffAHaltForGood(t *testing.T) {
+	clusterScenario(t, func(c *cluster) {
+		c.SurgeTimeout = 20 * time.Minute
+		a := c.addApp(appSpec{Name: "web", Kind: workload.Deployment, Replicas: 1, MaxSurge: 1, On: []int{0}})
+		c.addApp(appSpec{Name: "stuck", Kind: workload.Deployment, Replicas: 1, MaxSurge: 1, Spoiled: newPods, On: []int{1}})
+		var r *roll
+		c.at(0, func() { r = c.startRoll(departure.Reboot, departure.Options{}, c.machines[0]) })
+		c.at(0, func() { c.drain(c.machines[1], 10*time.Minute) })
+		c.at(50*time.Second, func() {
+			a.Spoiled, a.disturbed = newPods, time.Now()
+			c.deletePod(c.podsOf(a)[0])
+		})
+		c.at(8*time.Minute, func() { c.require(r.ended && !r.succeeded, "the roll has not halted") })
+	})
+}

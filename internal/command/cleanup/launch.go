@@ -35,7 +35,8 @@ func (c *Cleaner) removeLaunched(ctx context.Context, work *nodeCleanup, nodes [
 
 func orphanedLaunch(l *lease, nodes []*nodeCleanup) *fleet.Launch {
 	launch, found := fleet.LaunchIn(l.ObjectMeta)
-	if !found || slices.ContainsFunc(nodes, func(n *nodeCleanup) bool { return n.toUndo.Launch.Token == launch.Token }) {
+	hasIt := func(n *nodeCleanup) bool { return n.toUndo.Launch.Token == launch.Token }
+	if !found || launch.Before.Desired == 0 || slices.ContainsFunc(nodes, hasIt) {
 		return nil
 	}
 	return &launch
