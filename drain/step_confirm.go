@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
@@ -102,17 +105,19 @@ func (s confirmSteps) waitUntilMoved(ctx context.Context, onWait func(detail str
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	timeout, successors := time.AfterFunc(s.timeout, cancel), map[workload.Ref]int{}
+	timeout, successors := time.AfterFunc(s.timeout, cancel), map[workload.Ref]sets.Set[types.UID]{}
 	defer timeout.Stop()
 	err := retryAndLog(ctx, s.log, workloadPoll, "read the node's workloads", func(ctx context.Context) error {
 		err := s.recovery.Moved(ctx, carried, s.Action)
 		if isNotYet(err) {
 			onWait(err.Error())
 		}
-		// Another node may be moving the same workload's pods one by one. Each that comes back starts the time again.
+		// Another node may be moving the same workload's pods one by one, even those that have just moved.
+		// Each that comes back starts the time again, until more have than two moves of all would explain.
 		if short, is := errors.AsType[recovery.Short](err); is {
-			most, seen := successors[short.Workload]
-			if successors[short.Workload] = max(most, short.Successors); seen && short.Successors > most {
+			before := successors[short.Workload]
+			all := before.Union(sets.New(short.Successors...))
+			if successors[short.Workload] = all; len(all) > len(before) && len(all) <= 2*short.Wanted {
 				timeout.Reset(s.timeout)
 			}
 		}

@@ -72,17 +72,18 @@ func (c *Controller) evictSpare(ctx context.Context, spare surge.Spare) error {
 }
 
 func (s surgeSteps) serve(ctx context.Context) {
+	// An API server that cannot write the Node must not hold the pods up.
+	store := func(change func(*departure.Record)) {
+		s.update(change)
+		limited, cancel := context.WithTimeout(ctx, shortWait)
+		defer cancel()
+		_ = s.store.flush(limited)
+	}
 	s.owner.Serve(ctx, &surge.Drain{
 		Plan: s.Plan, Started: s.leaving,
-		BeforePatch: wake.Once(func() {
-			s.update(func(record *departure.Record) { record.ToUndo.Surge = true })
-			// An API server that cannot write the Node must not cost the pods their surge.
-			limited, cancel := context.WithTimeout(ctx, shortWait)
-			defer cancel()
-			_ = s.store.flush(limited)
-		}),
-		OnAvailable: func(ref workload.Ref, available int) {
-			s.update(func(record *departure.Record) { recovery.Raise(record.Progress.Workloads, ref, available) })
+		BeforePatch: wake.Once(func() { store(func(record *departure.Record) { record.ToUndo.Surge = true }) }),
+		NoteAvailable: func(ref workload.Ref, available int) {
+			store(func(record *departure.Record) { recovery.Raise(record.Progress.Workloads, ref, available) })
 		},
 	})
 }

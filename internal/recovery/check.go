@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/workload"
 )
@@ -19,8 +21,9 @@ func (n NotBack) Error() string { return string(n) }
 type Short struct {
 	NotBack
 	Workload workload.Ref
-	// Successors counts its available pods from after the drain's start, whichever node's they replace.
-	Successors int
+	Wanted   int
+	// Successors are its available pods from after the drain's start, whichever node's they replace.
+	Successors []types.UID
 	// lacks is how many more it needs, and awaited are its pods that do not count.
 	lacks   int
 	awaited []*workload.Pod
@@ -113,21 +116,27 @@ func isBack(before departure.Workload, state *workload.State, since time.Time, s
 	if available+excused >= wanted {
 		return nil
 	}
+	short := Short{Workload: state.Ref, Wanted: wanted, lacks: wanted - available - excused}
+	for _, pod := range state.Pods {
+		switch {
+		case counts(pod) && pod.CreatedSince(since):
+			short.Successors = append(short.Successors, pod.UID)
+		case !counts(pod) && (pod.Live() || pod.Stopping()):
+			short.awaited = append(short.awaited, pod)
+		}
+	}
 	// An older pod that flaps is not this node's doing, as long as the workload can bear it.
 	successors := state.Count(func(pod *workload.Pod) bool { return pod.CreatedSince(since) && pod.Live() })
-	succeeded := state.Count(func(pod *workload.Pod) bool { return pod.CreatedSince(since) && counts(pod) })
+	succeeded := len(short.Successors)
 	complete := state.Count((*workload.Pod).Live) >= wanted
 	if complete && before.Pods > 0 && succeeded >= before.Pods && succeeded == successors && wanted-available <= max(state.Allowance, 1) {
 		return nil
 	}
-	text := state.Shortfall(available, wanted, "")
+	short.NotBack = NotBack(state.Shortfall(available, wanted, ""))
 	if settle > 0 && state.Available(now) >= wanted {
-		text = fmt.Sprintf("%s has not been available for %s yet", state.Ref, settle)
+		short.NotBack = NotBack(fmt.Sprintf("%s has not been available for %s yet", state.Ref, settle))
 	}
-	awaited := slices.DeleteFunc(slices.Clone(state.Pods), func(pod *workload.Pod) bool {
-		return counts(pod) || !pod.Live() && !pod.Stopping()
-	})
-	return Short{NotBack(text), state.Ref, succeeded, wanted - available - excused, awaited}
+	return short
 }
 
 func (c *Checker) suspect(ref workload.Ref, is bool) {

@@ -101,6 +101,11 @@ func Raise(noted []departure.Workload, ref workload.Ref, available int) {
 	}
 }
 
+// HasRisen reports whether Raise would change anything.
+func HasRisen(noted []departure.Workload, ref workload.Ref, available int) bool {
+	return slices.ContainsFunc(noted, func(w departure.Workload) bool { return isNoteOf(w, ref) && w.Ready < available })
+}
+
 func isNoteOf(w departure.Workload, ref workload.Ref) bool {
 	return w.Kind == ref.Kind && w.Namespace == ref.Namespace && w.Name == ref.Name
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/node"
 	"github.com/nodesteward/nodesteward/internal/otherdrain"
-	"github.com/nodesteward/nodesteward/internal/workload"
 )
 
 const (
@@ -37,10 +36,7 @@ func (o *Owner) othersDrain(n *corev1.Node, pods []*corev1.Pod, now time.Time) *
 		return o.drain
 	}
 	// There is no record, and the pod's mark has all that an undo needs.
-	return &Drain{
-		Plan: departure.Plan{Voluntary: true}, Started: started, others: true,
-		BeforePatch: func() {}, OnAvailable: func(workload.Ref, int) {},
-	}
+	return &Drain{Plan: departure.Plan{Voluntary: true}, Started: started, others: true, BeforePatch: func() {}}
 }
 
 // openStamp returns a pod's stamp until its taint goes or its time is up.

@@ -77,8 +77,8 @@ type Drain struct {
 	Started time.Time
 	// BeforePatch writes down that pods may have to be given back.
 	BeforePatch func()
-	// OnAvailable is told how many available pods a workload has when one of them may go.
-	OnAvailable func(workload.Ref, int)
+	// NoteAvailable writes down that a workload has more available pods than were noted, before one of them goes.
+	NoteAvailable func(workload.Ref, int)
 
 	// others is set if another tool drains the node.
 	others bool

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nodesteward/nodesteward/internal/eviction"
 	"github.com/nodesteward/nodesteward/internal/kube"
+	"github.com/nodesteward/nodesteward/internal/recovery"
 )
 
 // watchLag is how long a patch that worked is not repeated while the watch does not show it.
@@ -21,7 +22,7 @@ func (o *Owner) step(ctx context.Context, n *corev1.Node, pod *corev1.Pod, now t
 		return // the drain has yet to come to it
 	}
 	action, why := next(look.seen, look.terms)
-	if look.patchIsUnseen() && (action != evict || !look.seen.lastMoment) {
+	if look.patchIsUnseen() && (action != evict || !look.seen.lastMoment) || action == evict && look.isNotingRise(ctx) {
 		action, why = wait, reason{text: state.status.Note}
 	}
 	switch action {
@@ -98,17 +99,26 @@ func (look *observation) changeFor(action action) (change, error) {
 	return mark.giveBack(), nil
 }
 
+// isNotingRise has the drain store a count that has risen since it began, and reports whether that is under way.
+// After a crash, the drain would else not wait for this pod's successor.
+func (look *observation) isNotingRise(ctx context.Context) bool {
+	if look.shared == nil || look.terms.othersDrain || look.terms.hasDeadline {
+		return false
+	}
+	drain, ref, available := look.drain, look.Ref, min(look.Available(look.now), look.seen.wanted)
+	if recovery.HasRisen(look.noted, ref, available) {
+		look.start(ctx, &look.shared.note, func(context.Context) error {
+			drain.NoteAvailable(ref, available)
+			return nil
+		}, func(error) {})
+	}
+	return look.shared.note.busy()
+}
+
 // evictPod leaves the call to the agent's own drain, if there is one, since that keeps the order and the times.
 func (look *observation) evictPod(ctx context.Context) {
 	state := look.state
-	switch {
-	case look.terms.leaving && !look.terms.othersDrain && look.shared != nil:
-		drain, ref, available := look.drain, look.Ref, min(look.Available(look.now), look.seen.wanted)
-		if available > look.shared.firstSeen.reported {
-			look.shared.firstSeen.reported = available
-			look.reports = append(look.reports, func() { drain.OnAvailable(ref, available) })
-		}
-	case (!look.terms.leaving || look.terms.othersDrain) && !state.evict.succeededWithin(watchLag):
+	if (!look.terms.leaving || look.terms.othersDrain) && !state.evict.succeededWithin(watchLag) {
 		spare := Spare{Pod: look.object, Workload: look.owner, Stamp: state.stamp, Delete: look.seen.miscounted}
 		look.start(ctx, &state.evict, func(ctx context.Context) error { return look.Evict(ctx, spare) }, func(error) {})
 	}

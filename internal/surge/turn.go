@@ -32,6 +32,8 @@ type workloadState struct {
 	// progress is when the turn last went to another pod. unreadSince is since when it or the budget cannot be read.
 	progress, unreadSince time.Time
 
+	// note is the calls of Drain.NoteAvailable.
+	note call
 	// lease is the calls on the turn, which is nil if the workload has none.
 	lease call
 	turn  *fleet.Turn
@@ -47,8 +49,6 @@ type firstSeen struct {
 	noneReady bool
 	// several is set if it had more than one pod, ready or not.
 	several bool
-	// reported is the highest count that Drain.OnAvailable has had.
-	reported int
 }
 
 func (o *Owner) workloadOf(state *workload.State, now time.Time) *workloadState {

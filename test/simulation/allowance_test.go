@@ -122,6 +122,7 @@ func (c *cluster) allowance(a *app) int {
 
 // checkEviction runs just before an eviction takes effect.
 func (c *cluster) checkEviction(m *machine, plan departure.Plan, p *corev1.Pod, undoes bool) {
+	c.checkOutings() // a node may have come back in this very instant
 	a, horizon := c.processes[p.UID].app, c.horizon(m)
 	c.require(a.Kind != workload.DaemonSet && p.Spec.NodeName == m.name, "rule 1: %s is not the agent's to touch", p.Name)
 	c.require(undoes || m.isOut(), "order: %s is evicted from a node that is not cordoned", p.Name)

@@ -125,3 +125,34 @@ func TestAnUnrelatedDrainDoesNotPutOffAHaltForGood(t *testing.T) {
 		c.at(8*time.Minute, func() { c.require(r.ended && !r.succeeded, "the roll has not halted") })
 	})
 }
+
+// The first node counts two available pods at its start, and three when its turn comes.
+func TestANodeStoresWhatItHasToWaitForBeforeItEvicts(t *testing.T) {
+	clusterScenario(t, func(c *cluster) {
+		c.Healthy, c.WatchLag = true, 0
+		c.addApp(appSpec{Name: "db", Kind: workload.StatefulSet, Replicas: 3, StartsIn: 30 * time.Second, On: []int{0, 1, 2}})
+		m := c.machines[0]
+		m.onEmpty = func() {
+			c.killAgent(m)
+			c.soon(time.Second, func() { c.startAgent(m) })
+		}
+		c.at(0, func() { c.drain(c.machines[1], 3*time.Minute) })
+		c.at(5*time.Second, func() { c.startRoll(departure.Reboot, departure.Options{}, m) })
+	})
+}
+
+// The second node moves on the very pods that the first has moved, so that there are never more new pods than before.
+func TestANodeWaitsWhileAnotherMovesItsSuccessors(t *testing.T) {
+	clusterScenario(t, func(c *cluster) {
+		c.Healthy, c.WatchLag = true, 0
+		c.addApp(appSpec{Name: "db", Kind: workload.StatefulSet, Replicas: 4, StartsIn: 25 * time.Second, On: []int{0, 0, 0, 0}})
+		c.at(0, func() {
+			c.machines[2].room = 0
+			c.startRoll(departure.Reboot, departure.Options{}, c.machines[0])
+		})
+		c.at(85*time.Second, func() {
+			c.machines[2].room = 100
+			c.drain(c.machines[1], 4*time.Minute)
+		})
+	})
+}

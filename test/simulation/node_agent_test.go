@@ -110,9 +110,7 @@ func (a *nodeAgent) request(ctx context.Context, to part, verb string, effect fu
 	case crash:
 		c.say("the agent of %s crashes in a call to %s %s", a.m.name, verb, to)
 		c.reach("crash")
-		if a.m.crashed = true; a.m.isOut() {
-			a.m.outing.noteCrash()
-		}
+		a.m.crashed = true
 		c.killAgent(a.m)
 		c.soon(c.upTo(5*time.Second), func() { c.startAgent(a.m) })
 		return errDead

@@ -23,8 +23,6 @@ type outing struct {
 	// emptied is the time of its last eviction, and down when the machine was told to go.
 	began, emptied, down, gaveUp time.Time
 	carried                      map[*app]*cargo
-	// ready is how many pods of each app were ready when it began.
-	ready map[*app]int
 	// daemons are those that were ready on it.
 	daemons []*app
 	// successor is the machine itself after a reboot.
@@ -57,10 +55,6 @@ func (c *cluster) noteDraining(m *machine, draining bool) {
 			m.outing.daemons = append(m.outing.daemons, a)
 		}
 	}
-	m.outing.ready = map[*app]int{}
-	for _, a := range c.apps {
-		m.outing.ready[a] = count(c.podsOf(a), a.isAvailable)
-	}
 	c.outings = append(c.outings, m.outing)
 }
 
@@ -72,22 +66,9 @@ func (o *outing) noteEviction(a *app, horizon time.Time) {
 	o.emptied = time.Now()
 }
 
-// noteCrash allows for a gap: a count that has risen since the drain began is stored only after the eviction.
-func (o *outing) noteCrash() {
-	for a, cargo := range o.carried {
-		cargo.before = min(cargo.before, o.ready[a])
-	}
-}
-
 func (c *cluster) noteGiveUp(m *machine, record *departure.Record) {
 	if strings.Contains(record.Progress.Reason, "lost its fleet slot") {
 		c.reach("slot lost")
-	}
-	// Another drain that takes turn after turn can keep a workload one pod short for all of the wait. That is safe, and rare.
-	busy := slices.ContainsFunc(c.outings, func(o *outing) bool { return o != m.outing && time.Since(o.emptied) < 30*time.Second })
-	if busy && strings.Contains(record.Progress.Reason, "not ready elsewhere") && c.Healthy {
-		c.reach("crowded out")
-		c.Healthy = false
 	}
 	// An agent that has been cut off may have lost its slot before it could halt anything.
 	if m.isOut() && m.outing.down.IsZero() && record.Action.ReplacesOrReboots() && m.cutOffUntil.IsZero() {
@@ -194,7 +175,11 @@ func (c *cluster) checkEarlierOutings(o *outing) {
 func (c *cluster) checkSuccess(r *roll) {
 	c.checkOutings()
 	for _, o := range c.outings {
-		c.require(o.roll != r || o.down.IsZero() || o.back,
+		// A group does not say which of two new machines replaces which.
+		swapped := o.successor != o.machine && slices.ContainsFunc(c.outings, func(other *outing) bool {
+			return other.roll != r && other.successor != other.machine && other.back && other.down.Sub(o.down).Abs() < 30*time.Second
+		})
+		c.require(o.roll != r || o.down.IsZero() || o.back || swapped,
 			"%s succeeds, but %s is not back with all that it carried", r.ID, o.machine.name)
 	}
 	for a, before := range r.before {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
@@ -129,9 +130,9 @@ func (a *agent) Note(ctx context.Context, _ []*corev1.Pod) ([]departure.Workload
 func (a *agent) Moved(ctx context.Context, carried departure.Carried, _ departure.Action) error {
 	return a.call(ctx, apiServer, func() error {
 		if len(carried.Workloads) > 0 && a.w.age() < a.w.WorkloadsBackAfter {
-			short := recovery.Short{NotBack: "web lacks a pod"}
+			short := recovery.Short{NotBack: "web lacks a pod", Wanted: 10}
 			if a.w.successorEvery > 0 {
-				short.Successors = int(a.w.age() / a.w.successorEvery)
+				short.Successors = []types.UID{types.UID(fmt.Sprint(int(a.w.age() / a.w.successorEvery)))}
 			}
 			return short
 		}
