@@ -161,6 +161,9 @@ func decide(seen view, terms terms) (action, reason) {
 	case seen.detached && seen.spare:
 		// Once a pod is back in its ReplicaSet, the Deployment's controller may spend the same spare.
 		return evict, reason{Replaced, "its replacement is available"}
+	case seen.wanted == 0 && seen.detached && seen.unread == "" && !seen.orphaned && !seen.cannotPatch:
+		// Its ReplicaSet then deletes it, whereas a budget over no replicas refuses every eviction.
+		return giveBack, reason{Undone, "its Deployment wants no pods"}
 	case seen.lastMoment:
 		return letGo(seen, reason{TimedOut, "the time is up, and " + seen.obstacle()})
 	case seen.unread != "" && !terms.protects && (seen.hopeless || seen.waited && !terms.hasDeadline):
@@ -169,8 +172,6 @@ func decide(seen view, terms terms) (action, reason) {
 		return hold(seen, terms, seen.unread)
 	case seen.orphaned:
 		return wait, reason{text: "its Deployment is gone, and another may adopt it"}
-	case seen.wanted == 0 && seen.detached && !seen.cannotPatch:
-		return giveBack, reason{Undone, "its Deployment wants no pods"}
 	case seen.wanted == 0:
 		return evict, reason{text: "its workload wants no pods"}
 	case seen.cannotSurge != "":

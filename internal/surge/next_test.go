@@ -61,6 +61,7 @@ func TestNext(t *testing.T) {
 		"another's deletion gives it back":    {surged.with(func(v *view) { v.stopping, v.deleted = true, true }), spot, giveBack},
 		"its own eviction does not":           {surged.with(func(v *view) { v.stopping = true }), spot, wait},
 		"a scale to 0 gives it back":          {surged.with(func(v *view) { v.wanted = 0 }), voluntary, giveBack},
+		"also past its last moment":           {surged.with(lastMoment, func(v *view) { v.wanted = 0 }), spot, giveBack},
 		"an orphan waits for its next owner":  {surged.with(func(v *view) { v.wanted, v.orphaned = 0, true }), spot, wait},
 		"a switch to Recreate releases it":    {surged.with(func(v *view) { v.cannotSurge = "Recreate" }), voluntary, release},
 		"minReadySeconds outlast the timeout": {overdue.with(whose(settling)), voluntary, wait},
