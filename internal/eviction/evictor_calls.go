@@ -156,8 +156,8 @@ func (e *Evictor) send(ctx context.Context, call func(context.Context) error) <-
 	return result
 }
 
-// timeCalls makes dry runs, once in a drain. It is for a pod that may wait until its last safe moment,
-// because nothing else would show a slow webhook before then.
+// timeCalls makes dry runs until the API server has answered, once in a drain. It is for a pod that may wait
+// until its last safe moment, because nothing else would show a slow webhook before then.
 func (e *Evictor) timeCalls(ctx context.Context, pod *corev1.Pod) {
 	if e.callsTimed || e.Plan.Deadline.IsZero() {
 		return
@@ -165,7 +165,9 @@ func (e *Evictor) timeCalls(ctx context.Context, pod *corev1.Pod) {
 	e.callsTimed = true
 	for _, try := range []func(context.Context, *corev1.Pod) error{e.API.TryEvict, e.API.TryDelete} {
 		e.call(ctx, "", func() func() {
-			<-e.send(ctx, func(ctx context.Context) error { return try(ctx, pod) })
+			send := func() error { return <-e.send(ctx, func(ctx context.Context) error { return try(ctx, pod) }) }
+			for kube.IsOutage(send()) && wake.Sleep(ctx, maxPauseInDeadline) {
+			}
 			return func() {} // the next pass plans with the delay
 		})
 	}

@@ -128,7 +128,7 @@ func isBack(before departure.Workload, state *workload.State, since time.Time, s
 	// An older pod that flaps is not this node's doing, as long as the workload can bear it.
 	successors := state.Count(func(pod *workload.Pod) bool { return pod.CreatedSince(since) && pod.Live() })
 	succeeded := len(short.Successors)
-	complete := state.Count((*workload.Pod).Live) >= wanted
+	complete := state.Count(func(pod *workload.Pod) bool { return pod.Live() && !pod.PendingSince(since) }) >= wanted
 	if complete && before.Pods > 0 && succeeded >= before.Pods && succeeded == successors && wanted-available <= max(state.Allowance, 1) {
 		return nil
 	}

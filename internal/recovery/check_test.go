@@ -53,6 +53,11 @@ func successor(pod *corev1.Pod) {
 
 func unready(pod *corev1.Pod) { pod.Status.Conditions[0].Status = corev1.ConditionFalse }
 
+func justPlaced(pod *corev1.Pod) {
+	placed := corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}
+	pod.Status.Conditions = append(pod.Status.Conditions, placed)
+}
+
 func surged(pod *corev1.Pod) {
 	pod.OwnerReferences, pod.Annotations = owner("Deployment", "web"), map[string]string{departure.SurgeAnnotation: "{}"}
 }
@@ -99,17 +104,19 @@ func TestAWorkloadIsBackWithAsManyAvailablePodsThatStay(t *testing.T) {
 		settle time.Duration
 		want   string
 	}{
-		"all ready":            {api: cluster(3, oldPod(), oldPod(), oldPod(successor))},
-		"short before":         {api: cluster(4, oldPod(), oldPod(), oldPod(successor))},
-		"scaled down":          {api: cluster(2, oldPod(), oldPod())},
-		"deleted":              {api: kubefake.New()},
-		"an older pod flaps":   {api: cluster(3, oldPod(), oldPod(unready), oldPod(successor))},
-		"settled":              {api: cluster(3, oldPod(), oldPod(), oldPod(successor)), settle: 30 * time.Second},
-		"not settled":          {cluster(3, oldPod(), oldPod(), oldPod(successor)), 2 * time.Minute, "available for 2m0s"},
-		"both older pods fail": {api: cluster(3, oldPod(unready), oldPod(unready), oldPod(successor)), want: "1 of 3"},
-		"one starting":         {api: cluster(3, oldPod(), oldPod(), oldPod(successor, unready)), want: "Deployment shop/web has 2 of 3 pods available: pod-2 on b"},
-		"one leaving too":      {api: cluster(3, oldPod(), oldPod(), oldPod(surged)), want: "2 of 3"},
-		"selectors overlap":    {api: cluster(3, oldPod(), oldPod(), oldPod(successor, foreign)), want: "2 of 3"},
+		"all ready":               {api: cluster(3, oldPod(), oldPod(), oldPod(successor))},
+		"short before":            {api: cluster(4, oldPod(), oldPod(), oldPod(successor))},
+		"scaled down":             {api: cluster(2, oldPod(), oldPod())},
+		"deleted":                 {api: kubefake.New()},
+		"an older pod flaps":      {api: cluster(3, oldPod(), oldPod(unready), oldPod(successor))},
+		"settled":                 {api: cluster(3, oldPod(), oldPod(), oldPod(successor)), settle: 30 * time.Second},
+		"not settled":             {cluster(3, oldPod(), oldPod(), oldPod(successor)), 2 * time.Minute, "available for 2m0s"},
+		"both older pods fail":    {api: cluster(3, oldPod(unready), oldPod(unready), oldPod(successor)), want: "1 of 3"},
+		"an older pod pends":      {api: cluster(3, oldPod(), oldPod(unschedulable("anti-affinity")), oldPod(successor)), want: "2 of 3"},
+		"or has just been placed": {api: cluster(3, oldPod(), oldPod(unready, justPlaced), oldPod(successor)), want: "2 of 3"},
+		"one starting":            {api: cluster(3, oldPod(), oldPod(), oldPod(successor, unready)), want: "Deployment shop/web has 2 of 3 pods available: pod-2 on b"},
+		"one leaving too":         {api: cluster(3, oldPod(), oldPod(), oldPod(surged)), want: "2 of 3"},
+		"selectors overlap":       {api: cluster(3, oldPod(), oldPod(), oldPod(successor, foreign)), want: "2 of 3"},
 	} {
 		expect(t, name, (&Checker{API: c.api}).Workloads(t.Context(), web, c.settle), c.want)
 	}

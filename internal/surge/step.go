@@ -85,7 +85,11 @@ func (look *observation) changeFor(action action) (change, error) {
 	mark := markOf(look.pod)
 	switch {
 	case action == detach:
-		mark = look.peers.newMark()
+		var before int
+		if look.seen.turn == othersTurn {
+			before = look.shared.turn.Available
+		}
+		mark = look.peers.newMark(before)
 		mark.Hold = look.newHold()
 		return mark.detach(), nil
 	case action == endHold:

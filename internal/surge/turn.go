@@ -38,6 +38,8 @@ type workloadState struct {
 	lease call
 	turn  *fleet.Turn
 	known bool
+	// recoveredTo is how many available pods the last turn that has ended waited for.
+	recoveredTo int
 	// unchangedSince is when this agent first saw the turn as it is, and written when it last began to write it.
 	unchangedSince, written time.Time
 }
@@ -112,6 +114,9 @@ func (o *Owner) callLease(ctx context.Context, w *workloadState, writes bool, re
 		if found == nil || w.turn == nil || found.ResourceVersion() != w.turn.ResourceVersion() {
 			w.unchangedSince, w.written = time.Now(), time.Time{}
 		}
+		if found == nil && w.turn != nil {
+			w.recoveredTo = min(w.turn.Available, w.turn.Wanted)
+		}
 		w.turn = found
 		if writes {
 			w.written = began
@@ -136,6 +141,9 @@ func (look *observation) readTurn(ctx context.Context) (turn, string) {
 		return ownTurn, ""
 	case !w.known:
 		return turnUnread, fmt.Sprintf("the turn of %s is not known: %.300s", w.ref, w.lease.err())
+	case held == nil && look.Available(look.now) < min(w.recoveredTo, look.seen.wanted) && look.now.Sub(w.progress) < watchLag:
+		// The next turn would note too few pods, and so end too soon.
+		return turnUnread, fmt.Sprintf("the watch of %s does not show its recovery yet", w.ref)
 	case held == nil:
 		return noTurn, ""
 	case held.PodUID == look.pod.UID, w.recovered(look.State, look.now):

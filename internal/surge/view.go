@@ -64,8 +64,9 @@ func (s siblings) goesEarlier(other *workload.Pod) bool {
 	return other.Detached() && other.Ready() && s.isHere(other) && !s.goesLater(other)
 }
 
-// newMark counts this pod among the available ones.
-func (s siblings) newMark() Mark {
+// newMark counts this pod among the available ones. So it does a pod that another drain has left without a node, by that
+// drain's count. This one's replacement could else take the place that the other needs.
+func (s siblings) newMark(beforeOtherDrain int) Mark {
 	set := s.pod.Controller()
 	mark := Mark{ReplicaSet: Controller{set.Name, set.UID}}
 	if s.IsRollout() {
@@ -73,7 +74,8 @@ func (s siblings) newMark() Mark {
 	} else {
 		mark.Deployment = Controller{s.Name, s.UID}
 	}
-	if available := 1 + s.countOthers(s.isAvailable); available < s.Replicas {
+	available := 1 + s.countOthers(s.isAvailable)
+	if available += min(max(beforeOtherDrain-available, 0), s.Count(isUnscheduled)); available < s.Replicas {
 		mark.Short, mark.Had = s.Replicas-available, available
 	}
 	return mark

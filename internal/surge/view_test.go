@@ -30,7 +30,7 @@ func deploymentOf(replicas int, object *corev1.Pod, others int) siblings {
 func TestAPodIsSpareOnlyOnceTheDeploymentIsNoShorter(t *testing.T) {
 	pod := readyPod("leaving")
 	// An autoscaler has just gone from 3 to 6, and the new pods are pending.
-	mark, err := json.Marshal(deploymentOf(6, pod, 2).newMark())
+	mark, err := json.Marshal(deploymentOf(6, pod, 2).newMark(0))
 	if err != nil {
 		t.Fatal(err)
 	}

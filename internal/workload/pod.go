@@ -79,9 +79,9 @@ type Detail struct {
 	exited          bool
 	// Evicted is set if the pod stops because of a disruption, and not because its controller or a person deleted it.
 	Evicted bool
-	// evictedAt is in Unix seconds.
-	evictedAt int64
-	Problem   Problem
+	// These are Unix seconds.
+	scheduledAt, evictedAt int64
+	Problem                Problem
 }
 
 // NewPod keeps what a State needs of a pod.
@@ -99,6 +99,7 @@ func NewPod(from *corev1.Pod) *Pod {
 			Name: from.Name, Mark: mark, Problem: problemOf(from),
 			ready: IsReady(from), stopping: from.DeletionTimestamp != nil, exited: Exited(from),
 			Evicted: disrupted.Status == corev1.ConditionTrue, evictedAt: disrupted.LastTransitionTime.Unix(),
+			scheduledAt: Condition(from, corev1.PodScheduled).LastTransitionTime.Unix(),
 		}
 	}
 	return p
@@ -127,6 +128,11 @@ func (p *Pod) Detached() bool { return p.Marked() && p.Controller().Surges() }
 
 // CreatedSince goes by whole seconds, as timestamps do.
 func (p *Pod) CreatedSince(t time.Time) bool { return p.created >= t.Unix() }
+
+// PendingSince reports whether a pod that is not ready was still without a node at that time, or later.
+func (p *Pod) PendingSince(t time.Time) bool {
+	return !p.Ready() && (p.Node() == "" || p.scheduledAt >= t.Unix())
+}
 
 // ReadyFor reports whether the pod has been ready for so long.
 func (p *Pod) ReadyFor(d time.Duration, now time.Time) bool {

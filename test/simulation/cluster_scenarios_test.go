@@ -156,3 +156,13 @@ func TestANodeWaitsWhileAnotherMovesItsSuccessors(t *testing.T) {
 		})
 	})
 }
+
+// Each node has a pod that repels its siblings. The one that is to be replaced finds the set short, by the first reboot's doing.
+func TestASurgeDoesNotTakeThePlaceThatARebootedNodeHasKept(t *testing.T) {
+	clusterScenario(t, func(c *cluster) {
+		c.BootTime = 40 * time.Second
+		c.addApp(web(apart, 0, 1, 2))
+		c.at(0, func() { c.startRoll(departure.Reboot, departure.Options{}, c.machines[0], c.machines[1]) })
+		c.at(80*time.Second, func() { c.startRoll(departure.Replace, departure.Options{}, c.machines[2]) })
+	})
+}
