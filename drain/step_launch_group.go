@@ -28,7 +28,9 @@ func (u launchUndo) readGroup(ctx context.Context, token string) (launchGroup, e
 
 // isChanging reports whether another agent is about to change the desired capacity, or has just done so.
 func (g launchGroup) isChanging() bool {
-	return slices.ContainsFunc(g.others, func(l fleet.Launch) bool { return !l.IsOrphan() && (!g.Has(l.Instance) || l.Before.Desired == 0) })
+	return slices.ContainsFunc(g.others, func(l fleet.Launch) bool {
+		return !l.IsOrphan() && (!g.Has(l.Instance) || l.Before.Desired == 0)
+	})
 }
 
 // unclaimed returns the instances that none of the other launches names.
