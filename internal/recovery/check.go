@@ -31,15 +31,16 @@ type Short struct {
 
 func (s Short) Unwrap() error { return s.NotBack }
 
-// IsNewerThan reports whether the workload lacks only pods that are on their way out, or were created after that time.
+// IsNewerThan reports whether the pods that the workload lacks are on their way out, yet to be created, or from after that time.
 func (s Short) IsNewerThan(t time.Time) bool {
 	isOlder := func(pod *workload.Pod) bool { return !pod.Stopping() && !pod.Detached() && !pod.CreatedSince(t) }
-	return len(s.awaited) >= max(s.lacks, 1) && !slices.ContainsFunc(s.awaited, isOlder)
+	return !slices.ContainsFunc(s.awaited, isOlder)
 }
 
 // IsReady reports whether the pods that the workload lacks are ready, but have not been so for long enough.
 func (s Short) IsReady() bool {
-	return !slices.ContainsFunc(s.awaited, func(pod *workload.Pod) bool { return !pod.Ready() || pod.Detached() })
+	isMissing := func(pod *workload.Pod) bool { return !pod.Ready() || pod.Detached() }
+	return len(s.awaited) >= s.lacks && !slices.ContainsFunc(s.awaited, isMissing)
 }
 
 // Moved returns nil if the pods that could move have available successors. It leaves out those that can only
@@ -47,8 +48,11 @@ func (s Short) IsReady() bool {
 func (c *Checker) Moved(ctx context.Context, carried departure.Carried, action departure.Action) error {
 	carried.Workloads = slices.DeleteFunc(slices.Clone(carried.Workloads), func(w departure.Workload) bool { return w.AllowDowntime })
 	return c.checkWorkloads(ctx, carried, 0, func(w departure.Workload, state *workload.State) int {
+		// If the new pods are all ready, the scheduler has placed them ahead of an older one, which now waits for this node.
+		isNew := func(pod *workload.Pod) bool { return pod.Live() && pod.CreatedSince(carried.Since) }
+		overtaken := state.Count(isNew) >= w.Pods && state.Worst(isNew) == nil
 		unplaceable := state.Count(func(pod *workload.Pod) bool {
-			return pod.Live() && !pod.Ready() && pod.CreatedSince(carried.Since) && needsThisNode(pod.Problem, action)
+			return pod.Live() && !pod.Ready() && (isNew(pod) || overtaken) && needsThisNode(pod.Problem, action)
 		})
 		return max(w.Pinned, min(unplaceable, w.Pods+state.Count(servesSurged)))
 	})
