@@ -44,7 +44,7 @@ func (u launchUndo) endOrphans(ctx context.Context) error {
 		if err != nil || !slices.ContainsFunc(all, fleet.Launch.IsOrphan) {
 			return err
 		}
-		g, err := u.readGroup(ctx, "")
+		g, err := u.readGroup(ctx)
 		if err != nil {
 			return err
 		}

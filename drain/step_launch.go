@@ -69,7 +69,7 @@ func (s launchSteps) roomTakenBy(ctx context.Context) (other *fleet.Launch, _ er
 	ctx, cancel := context.WithTimeout(ctx, retryTimeout)
 	defer cancel()
 	err := s.retry(ctx, "look for other launches", func(ctx context.Context) error {
-		g, err := s.readGroup(ctx, "")
+		g, err := s.readGroup(ctx)
 		if errors.Is(err, retry.ErrPermanent) {
 			return nil // a role that may not read the group launches nothing in it
 		}
@@ -117,7 +117,7 @@ func (s launchSteps) prepare(ctx context.Context, began time.Time) error {
 	if err := s.launcher.CanLaunch(ctx); err != nil {
 		return err
 	}
-	g, err := s.readGroup(ctx, "")
+	g, err := s.readGroup(ctx)
 	if err != nil {
 		return err
 	}

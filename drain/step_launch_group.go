@@ -17,13 +17,13 @@ type launchGroup struct {
 }
 
 // readGroup asks the cloud first. A launch has its Lease before it has an instance, so none that the group shows is missed.
-func (u launchUndo) readGroup(ctx context.Context, token string) (launchGroup, error) {
+func (u launchUndo) readGroup(ctx context.Context) (launchGroup, error) {
 	size, err := u.launcher.Size(ctx)
 	if err != nil {
 		return launchGroup{}, err
 	}
 	others, err := u.launches.Launches(ctx)
-	return launchGroup{size, slices.DeleteFunc(others, func(l fleet.Launch) bool { return l.Group != size.Group || l.Token == token })}, err
+	return launchGroup{size, slices.DeleteFunc(others, func(l fleet.Launch) bool { return l.Group != size.Group })}, err
 }
 
 // isChanging reports whether another agent is about to change the desired capacity, or has just done so.
