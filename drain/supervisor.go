@@ -139,7 +139,8 @@ func (s *supervisor) releaseShutdown(r *departure.Record) {
 		return
 	}
 	shuttingDown := slices.ContainsFunc(r.Notices, func(n departure.Notice) bool { return n.Source == departure.Shutdown })
-	if shuttingDown && (r.Action < departure.Drain || !r.Progress.Finished.IsZero() || r.Progress.Rebooting != "") {
+	asked := r.Progress.Rebooting != "" && !r.Rebooted
+	if shuttingDown && (r.Action < departure.Drain || !r.Progress.Finished.IsZero() || asked) {
 		s.Inhibitor.Release()
 	}
 }

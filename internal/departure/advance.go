@@ -23,7 +23,7 @@ const (
 // advance carries the record's progress over to a new plan.
 func (d *decision) advance(plan Plan) {
 	r := d.record
-	backUp := (r.Rebooted || r.BootID != d.BootID) && !plan.Rebooted
+	backUp := d.hasRebooted() && !plan.Rebooted
 	plan.Cordon = plan.Cordon || r.staysCordonedFor(plan)
 
 	switch {
@@ -55,6 +55,8 @@ func (d *decision) advance(plan Plan) {
 		d.startUnlessItMustWait()
 	}
 }
+
+func (d *decision) hasRebooted() bool { return d.record.Rebooted || d.record.BootID != d.BootID }
 
 // isNewRequestToGoDown reports whether the plan replaces or reboots the node for a request that the record does not serve.
 func (r *Record) isNewRequestToGoDown(plan Plan) bool {

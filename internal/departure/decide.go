@@ -194,7 +194,7 @@ func (d *decision) extends(demand demand) bool {
 
 // plan adds the demands up: the strongest action, and the earliest deadline of those that evict.
 func (d *decision) plan(demands []demand) (plan Plan) {
-	if d.record.Action == Reboot && d.record.Irreversible() {
+	if d.record.Action == Reboot && d.record.Irreversible() && !d.hasRebooted() {
 		// The shutdown is the reboot that the agent has asked for.
 		demands = slices.DeleteFunc(slices.Clone(demands), func(d demand) bool { return d.Source == Shutdown })
 	}

@@ -266,7 +266,7 @@ func (p Policy) applyLimits(d *demand, f Facts) {
 // sticky notices stay in force when their source stops showing them. A termination with a time can be called off.
 func (n Notice) sticky(r *Record) bool {
 	if n.Source == Requested || n.Source == Sentinel || n.Source == Unhealthy {
-		return r.Irreversible() && r.Cause == n.Source
+		return r.Irreversible() && (r.Cause == n.Source || r.Rebooted && n.BootID != r.BootID)
 	}
 	return n.Source == Spot || n.Source == Rebalance || n.Source == ASG && n.Impact == Terminates && n.At.IsZero()
 }

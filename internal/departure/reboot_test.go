@@ -42,6 +42,18 @@ func TestARebootLastsUntilTheNodeIsReadyOnANewBoot(t *testing.T) {
 	}
 }
 
+func TestAShutdownOfTheNewBootIsNotTheRebootThatWasAskedFor(t *testing.T) {
+	s := newScene(t)
+	s.show(sentinel(t0))
+	s.orderReboot()
+	s.withdraw(Sentinel)
+	s.pass(minute)
+	s.reboot()
+	s.show(Notice{Source: Shutdown, Within: Duration(minute)})
+	s.Ready = true
+	s.want(Drain, 2*minute)
+}
+
 func TestARequestThatABootHasFulfilledStaysFulfilled(t *testing.T) {
 	s := newScene(t)
 	s.Ready = true
