@@ -147,7 +147,7 @@ func (e *Evictor) send(ctx context.Context, call func(context.Context) error) <-
 		defer cancel()
 		start := time.Now()
 		err := call(ctx)
-		answered := err == nil || apierrors.IsTooManyRequests(err)
+		answered := err == nil || apierrors.IsTooManyRequests(err) || Explain(err).Gone
 		if took := time.Since(start); answered && took >= max(minDelay, time.Duration(e.Delay.Load())) {
 			e.Delay.Store(int64(took))
 		}

@@ -108,8 +108,8 @@ type view struct {
 	// shortfall describes those counts.
 	shortfall string
 
-	// crowded is set before a surge if the workload is short, and has a pod that no node has taken.
-	crowded bool
+	// recovering is set before a surge if the workload is short, and has a pod that is not available yet.
+	recovering bool
 	// spare is set if the Deployment would be no shorter without the pod than it was before the surge.
 	spare bool
 	// queued is set while a surged pod of this node comes before it. That one may have a spare, and go at any moment.
@@ -184,7 +184,7 @@ func decide(seen view, terms terms) (action, reason) {
 		return withoutReplacement(seen, terms)
 	case seen.notYet != "":
 		return hold(seen, terms, seen.notYet)
-	case seen.crowded && terms.protects && seen.turn == turnUnread:
+	case seen.recovering && terms.protects && seen.turn == turnUnread:
 		return hold(seen, terms, seen.turnNote) // the mark has to know whether a drain has left it short
 	}
 	return detach, reason{text: "it waits for its replacement"}

@@ -107,7 +107,7 @@ func (look *observation) addWorkload(ctx context.Context) error {
 	peers, wasSurged := &look.peers, markOf(look.pod).wasSurged()
 	seen.orphaned = wasSurged && (look.Gone || !look.Surges())
 	look.state.mostReplicas = max(look.state.mostReplicas, peers.Replicas)
-	seen.crowded = !wasSurged && peers.Count(isUnscheduled) > 0 && 1+peers.countOthers(peers.isAvailable) < peers.Replicas
+	seen.recovering = !wasSurged && peers.Count(peers.isAwaited) > 0 && 1+peers.countOthers(peers.isAvailable) < peers.Replicas
 	if wasSurged {
 		seen.spare, seen.queued = peers.hasSpare(), peers.countOthers(peers.goesEarlier) > 0
 		peers.describeReplacement(seen, recovery.IsPinned(look.noted, look.Ref))
@@ -202,11 +202,11 @@ func (look *observation) addTimes() {
 	look.seen.lastMoment = mayGoAnyMoment(plan) || !state.latest.IsZero() && !look.now.Before(state.latest.Add(-headStart))
 }
 
-// addTurn reads the pod's budget and its workload's turn, but only for a pod that might go with no replacement, or is crowded.
+// addTurn reads the pod's budget and its workload's turn, but only for a pod that might go with no replacement, or is recovering.
 func (look *observation) addTurn(ctx context.Context) {
 	seen := &look.seen
 	single := seen.cannotSurge != "" && seen.wanted == 1 && !seen.countedWanted
-	mightGo := seen.cannotSurge != "" || !seen.ready || seen.waited || seen.released || seen.crowded
+	mightGo := seen.cannotSurge != "" || !seen.ready || seen.waited || seen.released || seen.recovering
 	if !look.terms.protects || look.shared == nil || single || !mightGo {
 		return
 	}

@@ -38,6 +38,8 @@ type workloadState struct {
 	lease call
 	turn  *fleet.Turn
 	known bool
+	// mayHold is set while it is not known whether a write of the turn has taken effect.
+	mayHold bool
 	// recoveredTo is how many available pods the last turn that has ended waited for.
 	recoveredTo int
 	// unchangedSince is when this agent first saw the turn as it is, and written when it last began to write it.
@@ -104,7 +106,7 @@ func (o *Owner) callLease(ctx context.Context, w *workloadState, writes bool, re
 		found, err = request(ctx)
 		return err
 	}, func(err error) {
-		w.known = err == nil
+		w.known, w.mayHold = err == nil, err != nil && (writes || w.mayHold)
 		if err != nil {
 			return
 		}
@@ -174,7 +176,7 @@ func (o *Owner) writeTurn(ctx context.Context, w *workloadState, turn fleet.Turn
 // tendTurns renews and ends the turns of this node's pods, and forgets the other workloads. It reports whether any is left.
 func (o *Owner) tendTurns(ctx context.Context, n *corev1.Node, now time.Time) (busy bool) {
 	for uid, w := range o.workloads {
-		own := w.turn != nil && n != nil && w.turn.Node == n.Name && now.Sub(w.used) < followTurnFor
+		own := (w.mayHold || w.turn != nil && n != nil && w.turn.Node == n.Name) && now.Sub(w.used) < followTurnFor
 		if own {
 			o.tendTurn(ctx, w, now)
 		} else if !w.lease.busy() && (o.drain == nil || now.Sub(w.used) > o.Timeout) {
@@ -186,14 +188,16 @@ func (o *Owner) tendTurns(ctx context.Context, n *corev1.Node, now time.Time) (b
 }
 
 func (o *Owner) tendTurn(ctx context.Context, w *workloadState, now time.Time) {
+	if !w.known {
+		o.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return o.Turns.Get(ctx, w.ref.UID) })
+		return
+	}
 	state, err := o.tracker.State(ctx, w.ref)
 	held, holder := w.turn, o.pods[w.turn.PodUID]
 	// The pod may have been evicted just as the drain ended, and the watches have to show that first.
 	abandoned := o.drain == nil && now.Sub(w.used) > 2*watchLag
 	switch {
 	case err != nil:
-	case !w.known:
-		o.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return o.Turns.Get(ctx, w.ref.UID) })
 	case w.recovered(state, now), abandoned && w.holderRuns(state) && state.Available(now) >= held.Available:
 		w.written = time.Time{}
 		o.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return nil, o.Turns.End(ctx, held) })

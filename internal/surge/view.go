@@ -50,6 +50,8 @@ func (s siblings) countOthers(match func(*workload.Pod) bool) int {
 
 func (s siblings) isAvailable(pod *workload.Pod) bool { return s.IsAvailable(pod, s.now) }
 
+func (s siblings) isAwaited(pod *workload.Pod) bool { return isAttached(pod) && !s.isAvailable(pod) }
+
 func (s siblings) isHere(pod *workload.Pod) bool { return pod.Node() == s.pod.Node() }
 
 func (s siblings) isNew(pod *workload.Pod) bool { return !pod.Marked() && pod.CreatedSince(s.since) }
@@ -64,8 +66,8 @@ func (s siblings) goesEarlier(other *workload.Pod) bool {
 	return other.Detached() && other.Ready() && s.isHere(other) && !s.goesLater(other)
 }
 
-// newMark counts this pod among the available ones. So it does a pod that another drain has left without a node, by that
-// drain's count. This one's replacement could else take the place that the other needs.
+// newMark counts this pod among the available ones. So it does a pod that another drain still waits for, by that
+// drain's count. That pod could else pass for this one's replacement, or lose its place to it.
 func (s siblings) newMark(beforeOtherDrain int) Mark {
 	set := s.pod.Controller()
 	mark := Mark{ReplicaSet: Controller{set.Name, set.UID}}
@@ -75,7 +77,7 @@ func (s siblings) newMark(beforeOtherDrain int) Mark {
 		mark.Deployment = Controller{s.Name, s.UID}
 	}
 	available := 1 + s.countOthers(s.isAvailable)
-	if available += min(max(beforeOtherDrain-available, 0), s.Count(isUnscheduled)); available < s.Replicas {
+	if available += min(max(beforeOtherDrain-available, 0), s.Count(s.isAwaited)); available < s.Replicas {
 		mark.Short, mark.Had = s.Replicas-available, available
 	}
 	return mark
@@ -87,10 +89,21 @@ func (s siblings) hasSpare() bool {
 	tolerant, mark := toleratesCordon(&s.Placement), markOf(s.pod)
 	// A scale-down takes the missing pods first, so it excuses no further one.
 	needed := max(s.Replicas-mark.Short, min(mark.Had, s.Replicas), 1)
-	return s.countOthers(func(other *workload.Pod) bool {
+	return !s.rolloutMayTakeAvailable() && s.countOthers(func(other *workload.Pod) bool {
 		stays := !other.Marked() && (!s.isHere(other) || s.stays || tolerant && other.CreatedSince(s.since))
 		return s.isAvailable(other) && (stays || s.goesLater(other))
 	}) >= needed
+}
+
+// rolloutMayTakeAvailable reports whether a pod of this one's ReplicaSet may be waiting out minReadySeconds during a rollout.
+// The Deployment's controller takes that pod for dispensable and scales the ReplicaSet down, which may delete any ready pod.
+func (s siblings) rolloutMayTakeAvailable() bool {
+	inOwnSet := func(other *workload.Pod) bool { return other.Controller().UID == markOf(s.pod).ReplicaSet.UID }
+	maySettle := func(other *workload.Pod) bool {
+		return inOwnSet(other) && s.isAwaited(other) && other.Node() != "" && (other.Ready() || other.Problem.Trouble != workload.Failing)
+	}
+	inOtherSet := func(other *workload.Pod) bool { return isAttached(other) && !inOwnSet(other) }
+	return s.MinReady > 0 && s.Count(maySettle) > 0 && s.Count(inOtherSet) > 0
 }
 
 // hasReadySpare is hasSpare for an undo. A ReplicaSet goes by readiness, whatever minReadySeconds says and however short it was.

@@ -159,16 +159,20 @@ func (c *cluster) checkEarlierOutings(o *outing) {
 	}
 	for _, other := range c.outings {
 		failed := !other.gaveUp.IsZero() && other.gaveUp.Before(o.began)
-		superseded := other.successor != nil && slices.ContainsFunc(c.outings, func(later *outing) bool {
-			return later != o && later.machine == other.successor && later.down.After(other.down)
-		})
 		switch {
 		case other == o, o.roll != nil && other.roll != o.roll:
-		case failed && (o.roll != nil || !other.back), !other.down.IsZero() && !other.back && !superseded:
+		case failed && (o.roll != nil || !other.back), !other.down.IsZero() && !other.back && !c.isSuperseded(other, o):
 			missing = append(missing, other.machine.name)
 		}
 	}
 	c.require(len(missing) < limit, "%s goes down, although %v failed or are not back with all that they carried", o.machine.name, missing)
+}
+
+// isSuperseded reports whether the machine that followed an outing has itself gone down since, other than in the given one.
+func (c *cluster) isSuperseded(o, except *outing) bool {
+	return o.successor != nil && slices.ContainsFunc(c.outings, func(later *outing) bool {
+		return later != except && later.machine == o.successor && later.down.After(o.down)
+	})
 }
 
 // checkSuccess runs when a roll reports success.
@@ -179,7 +183,7 @@ func (c *cluster) checkSuccess(r *roll) {
 		swapped := o.successor != o.machine && slices.ContainsFunc(c.outings, func(other *outing) bool {
 			return other.roll != r && other.successor != other.machine && other.back && other.down.Sub(o.down).Abs() < 30*time.Second
 		})
-		c.require(o.roll != r || o.down.IsZero() || o.back || swapped,
+		c.require(o.roll != r || o.down.IsZero() || o.back || swapped || c.isSuperseded(o, nil),
 			"%s succeeds, but %s is not back with all that it carried", r.ID, o.machine.name)
 	}
 	for a, before := range r.before {

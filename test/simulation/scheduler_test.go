@@ -80,7 +80,10 @@ func (c *cluster) choose(p *corev1.Pod, fitting []*machine) *machine {
 // bind also provisions the pod's volume, as for WaitForFirstConsumer.
 func (c *cluster) bind(p *corev1.Pod, m *machine) {
 	c.say("pod %s is bound to %s", p.Name, m.name)
-	c.db.pods.edit(p.Name, func(p *corev1.Pod) { p.Spec.NodeName, p.Status.Conditions = m.name, nil })
+	c.db.pods.edit(p.Name, func(p *corev1.Pod) {
+		p.Spec.NodeName = m.name
+		setCondition(p, corev1.PodScheduled, true) // as the API server does for a binding
+	})
 	a := c.processes[p.UID].app
 	if a.Volume == "" || c.db.volumes.items[p.Name] != nil {
 		return

@@ -31,6 +31,12 @@ func (w *world) checkSurgeMayStart(p *pod) {
 	w.reach("surged")
 	ready := len(slices.DeleteFunc(w.podsOf(d), func(p *corev1.Pod) bool { return !isReady(p) }))
 	p.short = max(d.replicas-ready, 0)
+	// A surged sibling and its replacement are one pod, so the Deployment is still as short as it was then.
+	for _, other := range w.pods {
+		if other != p && other.deployment == d && surge.IsDetached(other.Pod) && other.signalled.IsZero() {
+			p.short = max(p.short, other.short)
+		}
+	}
 	w.require(w.Surge && w.raised(anyNotice), "surge: %s surges with no cause", p.Name)
 	w.require(!d.recreate, "surge: %s surges under Recreate", p.Name)
 	if record := w.storedRecord(w.node); w.calm() {
