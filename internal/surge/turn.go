@@ -40,8 +40,6 @@ type workloadState struct {
 	known bool
 	// mayHold is set while it is not known whether a write of the turn has taken effect.
 	mayHold bool
-	// recoveredTo is how many available pods the last turn that has ended waited for.
-	recoveredTo int
 	// unchangedSince is when this agent first saw the turn as it is, and written when it last began to write it.
 	unchangedSince, written time.Time
 }
@@ -116,9 +114,6 @@ func (o *Owner) callLease(ctx context.Context, w *workloadState, writes bool, re
 		if found == nil || w.turn == nil || found.ResourceVersion() != w.turn.ResourceVersion() {
 			w.unchangedSince, w.written = time.Now(), time.Time{}
 		}
-		if found == nil && w.turn != nil {
-			w.recoveredTo = min(w.turn.Available, w.turn.Wanted)
-		}
 		w.turn = found
 		if writes {
 			w.written = began
@@ -143,9 +138,6 @@ func (look *observation) readTurn(ctx context.Context) (turn, string) {
 		return ownTurn, ""
 	case !w.known:
 		return turnUnread, fmt.Sprintf("the turn of %s is not known: %.300s", w.ref, w.lease.err())
-	case held == nil && look.Available(look.now) < min(w.recoveredTo, look.seen.wanted) && look.now.Sub(w.progress) < watchLag:
-		// The next turn would note too few pods, and so end too soon.
-		return turnUnread, fmt.Sprintf("the watch of %s does not show its recovery yet", w.ref)
 	case held == nil:
 		return noTurn, ""
 	case held.PodUID == look.pod.UID, w.recovered(look.State, look.now):
@@ -161,16 +153,22 @@ func (look *observation) readTurn(ctx context.Context) (turn, string) {
 }
 
 func (look *observation) takeTurn(ctx context.Context) {
-	w := look.shared
-	look.writeTurn(ctx, w, fleet.Turn{
+	w, read := look.shared, look.shared.turn
+	turn := fleet.Turn{
 		Workload: w.ref.String(), Node: look.pod.Node(), Pod: look.object.Name, PodUID: look.pod.UID,
 		Available: look.Available(look.now), Wanted: look.seen.wanted,
+	}
+	look.callLease(ctx, w, true, func(ctx context.Context) (*fleet.Turn, error) {
+		// The watch may not show yet what ended the last turn. This one would then note too few pods, and end too soon.
+		if turn.Available < turn.Wanted {
+			state, err := workload.NewReader(look.API).Read(ctx, w.ref)
+			if err != nil {
+				return nil, err
+			}
+			turn.Available = max(turn.Available, state.Available(look.Now()))
+		}
+		return look.Turns.Take(ctx, w.ref.UID, read, turn)
 	})
-}
-
-func (o *Owner) writeTurn(ctx context.Context, w *workloadState, turn fleet.Turn) {
-	read := w.turn
-	o.callLease(ctx, w, true, func(ctx context.Context) (*fleet.Turn, error) { return o.Turns.Take(ctx, w.ref.UID, read, turn) })
 }
 
 // tendTurns renews and ends the turns of this node's pods, and forgets the other workloads. It reports whether any is left.
@@ -202,6 +200,6 @@ func (o *Owner) tendTurn(ctx context.Context, w *workloadState, now time.Time) {
 		w.written = time.Time{}
 		o.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return nil, o.Turns.End(ctx, held) })
 	case w.holderRuns(state) && holder != nil && holder.asked && !w.written.IsZero() && time.Since(w.written) > renewTurnAfter:
-		o.writeTurn(ctx, w, *held)
+		o.callLease(ctx, w, true, func(ctx context.Context) (*fleet.Turn, error) { return o.Turns.Take(ctx, w.ref.UID, held, *held) })
 	}
 }
