@@ -195,11 +195,11 @@ func (o *rollOptions) run(ctx context.Context, flags *pflag.FlagSet) error {
 	if done(); err != nil {
 		return err
 	}
-	if !o.wait {
-		return cli.Print(o.out, o.format, r.Progress(), func(w io.Writer) error {
-			_, err := fmt.Fprintln(w, "The roll is under way. The same command with --join in place of --wait=false follows it.")
-			return err
-		})
+	if !o.wait && o.format == cli.JSON {
+		return cli.PrintJSON(o.out, r.Progress())
+	} else if !o.wait {
+		_, err := fmt.Fprintln(o.out, "The roll is under way. The same command with --join in place of --wait=false follows it.")
+		return err
 	}
 
 	view := cli.NewProgress(o.progress)

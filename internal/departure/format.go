@@ -1,6 +1,7 @@
 package departure
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -63,7 +64,13 @@ func Decode[D document](annotations map[string]string, key string) (*D, error) {
 	return doc, nil
 }
 
+// current is how Encode starts a document. Seeing it saves one of two passes, for each of thousands of Nodes.
+var current = fmt.Appendf(nil, `{"version":%d,`, FormatVersion)
+
 func decode[D document](text []byte, doc *D) error {
+	if bytes.HasPrefix(text, current) {
+		return json.Unmarshal(text, doc)
+	}
 	var header struct {
 		Version int `json:"version"`
 	}

@@ -251,19 +251,25 @@ func podsWith(list, text string) (pods []Pod, err error) {
 	return pods, err
 }
 
-// A reader holds a window of 32 KiB, which is more than most records unpack to.
-var unzippers = sync.Pool{New: func() any { return new(gzip.Reader) }}
+// unpacker is pooled, because a gzip reader holds a window of 32 KiB, which is more than most records unpack to.
+type unpacker struct {
+	unzipper gzip.Reader
+	unpacked bytes.Buffer
+}
+
+var unpackers = sync.Pool{New: func() any { return new(unpacker) }}
 
 func unpack(packed string) (string, error) {
-	unzipper := unzippers.Get().(*gzip.Reader)
-	defer unzippers.Put(unzipper)
-	if err := unzipper.Reset(base64.NewDecoder(base64.StdEncoding, strings.NewReader(packed))); err != nil {
+	u := unpackers.Get().(*unpacker)
+	defer unpackers.Put(u)
+	zipped, err := base64.StdEncoding.DecodeString(packed)
+	if err = cmp.Or(err, u.unzipper.Reset(bytes.NewReader(zipped))); err != nil {
 		return "", err
 	}
-	var unpacked bytes.Buffer
-	_, err := unpacked.ReadFrom(io.LimitReader(unzipper, maxUnpacked+1))
-	if unpacked.Len() > maxUnpacked {
+	u.unpacked.Reset()
+	_, err = u.unpacked.ReadFrom(io.LimitReader(&u.unzipper, maxUnpacked+1))
+	if u.unpacked.Len() > maxUnpacked {
 		return "", fmt.Errorf("they unpack to over %d MiB", maxUnpacked>>20)
 	}
-	return unpacked.String(), err
+	return u.unpacked.String(), err
 }

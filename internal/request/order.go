@@ -22,10 +22,11 @@ const (
 
 // OrderOf is zero for any action but a replacement.
 func OrderOf(n *corev1.Node, action departure.Action) Order {
+	if action != departure.Replace {
+		return Order{}
+	}
 	report := departure.ReportIn(n.Annotations)
 	switch {
-	case action != departure.Replace:
-		return Order{}
 	case report.LaunchFirst == nil:
 		return Order{First: unknownFirst}
 	case report.LaunchFirst.OK:

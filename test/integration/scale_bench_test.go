@@ -4,7 +4,9 @@ package integration
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,7 +25,7 @@ import (
 	"github.com/nodesteward/nodesteward/test/lab"
 )
 
-// BenchmarkCommands times each command once on a real API server, which holds a cluster and then one of ten times the size.
+// BenchmarkCommands takes the median of three runs of each command on a real API server, which holds a cluster and then one of ten times the size.
 // No controller, kubelet or agent runs.
 func BenchmarkCommands(b *testing.B) {
 	cluster, err := lab.Start(b.Context(), lab.Options{Controllers: "serviceaccount", NoScheduler: true})
@@ -50,15 +52,29 @@ func BenchmarkCommands(b *testing.B) {
 		for _, args := range []string{
 			"status", "status node-7", "doctor", "images", "history", "history --node node-7", "history --workload service-3",
 			"can-retire node-7", "drain node-7 --dry-run", "pause", "resume", "roll -l pool=web --reboot --dry-run",
-			"roll -l pool=web --reboot --yes --wait=false --answer-timeout=1s --id " + fmt.Sprint(nodes), "cleanup --dry-run",
+			"roll -l pool=web --reboot --yes --wait=false --answer-timeout=1s --id ID", "cleanup --dry-run",
 		} {
-			took, peak, result := scaleRun(b, cluster, args)
-			fmt.Printf("%d nodes | %s | %.1f s | %.0f MiB | %s\n", nodes, args, took.Seconds(), peak, result)
+			var runs []scaleResult
+			for range 3 {
+				runs = append(runs, scaleRun(b, cluster, strings.Replace(args, "ID", rand.String(8), 1)))
+				if strings.Contains(args, "--answer-timeout") {
+					time.Sleep(2 * time.Second) // for the requests to expire
+				}
+			}
+			slices.SortFunc(runs, func(a, b scaleResult) int { return cmp.Compare(a.took, b.took) })
+			fmt.Printf("%d nodes | %s | %.2f s (%.2f to %.2f) | %.0f MiB | %.1f s of CPU | exit %d\n", nodes, args,
+				runs[1].took.Seconds(), runs[0].took.Seconds(), runs[2].took.Seconds(), runs[1].peakMiB, runs[1].cpu.Seconds(), runs[1].code)
 		}
 	}
 }
 
-func scaleRun(b *testing.B, cluster *lab.Cluster, args string) (took time.Duration, peakMiB float64, result string) {
+type scaleResult struct {
+	took, cpu time.Duration
+	peakMiB   float64
+	code      int
+}
+
+func scaleRun(b *testing.B, cluster *lab.Cluster, args string) scaleResult {
 	cmd, err := lab.Command(b.TempDir(), append(strings.Fields(args), "--kubeconfig", cluster.Kubeconfig)...)
 	if err != nil {
 		b.Fatal(err)
@@ -70,8 +86,10 @@ func scaleRun(b *testing.B, cluster *lab.Cluster, args string) (took time.Durati
 		b.Errorf("%s: %v: %s", args, err, &stderr)
 	}
 	state := cmd.ProcessState
-	return time.Since(start), float64(state.SysUsage().(*syscall.Rusage).Maxrss) / 1024,
-		fmt.Sprintf("%.1f s of CPU, exit %d", (state.UserTime() + state.SystemTime()).Seconds(), state.ExitCode())
+	return scaleResult{
+		took: time.Since(start), cpu: state.UserTime() + state.SystemTime(),
+		peakMiB: float64(state.SysUsage().(*syscall.Rusage).Maxrss) / 1024, code: state.ExitCode(),
+	}
 }
 
 // scaleAddNode adds a Node with ten pods, a Deployment that has as many, and 6 or 7 records of the history.

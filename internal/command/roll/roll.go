@@ -62,6 +62,10 @@ func (r *Roll) Obstacle(n *corev1.Node) error {
 	if !r.unasked(n) {
 		return nil
 	}
+	return r.obstacle(n)
+}
+
+func (r *Roll) obstacle(n *corev1.Node) error {
 	if r.record != nil && r.record.Asked {
 		return errors.New("it does not have this roll's request")
 	}
@@ -85,7 +89,7 @@ func (r *Roll) Obstacle(n *corev1.Node) error {
 
 // ToAsk returns the nodes that have yet to get the request, and can take it.
 func (r *Roll) ToAsk() []*corev1.Node {
-	return slices.DeleteFunc(slices.Clone(r.Nodes), func(n *corev1.Node) bool { return !r.unasked(n) || r.Obstacle(n) != nil })
+	return slices.DeleteFunc(slices.Clone(r.Nodes), func(n *corev1.Node) bool { return !r.unasked(n) || r.obstacle(n) != nil })
 }
 
 // Start writes the request on those nodes, unless one has had another since the roll was planned.
@@ -138,12 +142,16 @@ func (r *Roll) readAgain(ctx context.Context, shown []*corev1.Node) (current []*
 		return nil, err
 	}
 	for _, before := range shown {
-		if now := byName(nodes, before.Name); now != nil {
+		now := byName(nodes, before.Name)
+		if now == nil {
+			continue
+		}
+		if now.ResourceVersion != before.ResourceVersion {
 			if err := cmp.Or(r.Obstacle(now), request.CheckUnchanged(before, now)); err != nil {
 				return nil, fmt.Errorf("%s has changed since it was shown: %w", before.Name, err)
 			}
-			current = append(current, now)
 		}
+		current = append(current, now)
 	}
 	return current, nil
 }

@@ -9,8 +9,8 @@ const (
 	prometheusVersion = "3.5.0"
 	protobufVersion   = "7.35.1"
 	motoVersion       = "5.1.22"
-	// conda-forge has an older etcd than the one that goes with this Kubernetes. Both serve.
-	etcdVersion      = "3.6.5"
+	// conda-forge's etcd passes the tests, but is too old to let the API server answer lists from its cache, as a real one does.
+	etcdVersion      = "3.6.17"
 	etcdCondaVersion = "3.4.16"
 )
 
@@ -41,6 +41,7 @@ func catalogue(arch string) map[string]part {
 		"kube-proxy":              kubernetes("kube-proxy", "kubernetes-node"),
 		"kubectl":                 kubernetes("kubectl", "kubernetes-client"),
 		"etcd": {
+			module:  "go.etcd.io/etcd/server/v3@v" + etcdVersion,
 			conda:   "etcd=" + etcdCondaVersion,
 			release: github("etcd-io/etcd", etcdVersion, "etcd-v"+etcdVersion+"-linux", "SHA256SUMS"),
 		},

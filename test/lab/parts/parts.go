@@ -25,6 +25,8 @@ const connectTimeout = 10 * time.Second
 
 // part says where a program comes from.
 type part struct {
+	// module is a Go module whose root is the program, as PATH@VERSION.
+	module string
 	// conda is a conda-forge package, as NAME=VERSION.
 	conda   string
 	debian  debian
@@ -102,6 +104,12 @@ func (f finder) find(ctx context.Context, name string, p part) (string, error) {
 
 func (f finder) sources(name string, p part) []source {
 	var sources []source
+	if _, version, is := strings.Cut(p.module, "@"); is {
+		sources = append(sources, source{
+			label: "go", dir: filepath.Join(f.cache, "go-"+name+"-"+version),
+			fetch: func(ctx context.Context, dir string) error { return buildModule(ctx, p.module, dir, name) },
+		})
+	}
 	if p.conda != "" {
 		sources = append(sources, source{
 			label: "micromamba", dir: filepath.Join(f.cache, "conda-"+strings.ReplaceAll(p.conda, "=", "-")),
@@ -150,6 +158,20 @@ func (f finder) lock() (unlock func(), err error) {
 		return nil, errors.Join(fmt.Errorf("lock %s: %w", f.cache, err), dir.Close())
 	}
 	return func() { _ = dir.Close() }, nil
+}
+
+// buildModule works in a module of its own, because go install refuses one that has replace directives.
+func buildModule(ctx context.Context, module, dir, name string) error {
+	if err := os.MkdirAll(dir, 0o750); err != nil {
+		return err
+	}
+	path, _, _ := strings.Cut(module, "@")
+	for _, args := range [][]string{{"mod", "init", "lab"}, {"get", "-tool", module}, {"build", "-buildvcs=false", "-o", "bin/" + name, path}} {
+		if err := run(ctx, "go", append([]string{"-C", dir}, args...)...); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func installConda(ctx context.Context, spec, dir string) error {
