@@ -102,7 +102,7 @@ func Run(ctx context.Context, options Options) (*Table, error) {
 			case c.paced || i > 0:
 				failures = append(failures, r.drain(ctx, c, pods, 1))
 			default:
-				failures = append(failures, r.drain(ctx, c, pods, 3))
+				failures = append(failures, r.drain(ctx, c, pods, drainTrials))
 			}
 		}
 		if r.wants(Budget) {

@@ -23,6 +23,8 @@ const (
 	// midCycle is a point near the middle of NTH's polling period, and in the middle of the agent's.
 	midCycle    = 0.5 + 1.0/16
 	blockedPods = 10
+	// drainTrials puts one notice between each two of the agent's polls in a cycle.
+	drainTrials = 7
 )
 
 // notify gives a spot notice at a set point of the polling cycle, from 0 to 1, counted from the program's next poll.
