@@ -35,6 +35,9 @@ const (
 
 	// missingAnnotation says what a slot that is handed over still waits for.
 	missingAnnotation = "nodesteward.dev/missing"
+	// replacedAnnotation names a slot's new Node, if that has been replaced in its turn before the slot was free.
+	// Only one machine is then missing for two slots, so this one shares the next new Node.
+	replacedAnnotation = "nodesteward.dev/successor-replaced"
 
 	handOverAnnotation = "nodesteward.dev/handed-over"
 	// handOverManager writes that annotation alone, so that its managedFields entry

@@ -45,7 +45,14 @@ func (n newNode) follows(group Group, left time.Time) bool {
 
 // succeeds reports whether the Node can take the place of a slot's holder.
 func (n newNode) succeeds(slot *lease) bool {
-	return successorOf(slot).Node == "" && n.follows(successorOf(slot).Group, handedOverAt(slot))
+	return successorOf(slot).Node == "" && !sharesSuccessor(slot) && n.follows(successorOf(slot).Group, handedOverAt(slot))
+}
+
+func sharesSuccessor(slot *lease) bool { return slot.Annotations[replacedAnnotation] != "" }
+
+// isSharedBy reports whether the Node can free a slot whose own new Node has been replaced, and still free another.
+func (n newNode) isSharedBy(slot *lease) bool {
+	return sharesSuccessor(slot) && n.follows(successorOf(slot).Group, handedOverAt(slot))
 }
 
 // nodeListing is the cluster's Nodes at one moment.
@@ -59,6 +66,16 @@ type nodeListing struct {
 func (l nodeListing) isGone(name string, at time.Time) bool {
 	created, exists := l.created[name]
 	return !exists || created.After(at)
+}
+
+// sharedBy returns the newest such Node, or "".
+func (l nodeListing) sharedBy(slot *lease) string {
+	for _, n := range slices.Backward(l.new) {
+		if n.isSharedBy(slot) {
+			return n.name
+		}
+	}
+	return ""
 }
 
 func (w *waiter) claimFinder(ctx context.Context, finder *lease) (*lease, error) {

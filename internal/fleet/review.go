@@ -62,7 +62,8 @@ func (w *waiter) review(ctx context.Context, found listing) (listing, error) {
 	}
 	var changed bool
 	for _, slot := range handedOver {
-		freed, err := w.reviewSlot(ctx, found, slot, successors[slot.UID], nodes.isGone(holder(slot), handedOverAt(slot)))
+		successor := cmp.Or(nodes.sharedBy(slot), successors[slot.UID])
+		freed, err := w.reviewSlot(ctx, found, slot, successor, nodes.isGone(holder(slot), handedOverAt(slot)))
 		if err != nil {
 			return found, err
 		}
@@ -85,7 +86,7 @@ func (w *waiter) review(ctx context.Context, found listing) (listing, error) {
 // reviewSlot takes the name of the slot's new Node, if it has one. A rebooted node checks itself, unless it is overdue.
 func (w *waiter) reviewSlot(ctx context.Context, found listing, slot *lease, successor string, gone bool) (freed bool, _ error) {
 	wanted := successorOf(slot)
-	if wanted.Node != "" {
+	if wanted.Node != "" && !(gone && sharesSuccessor(slot)) {
 		var err error
 		if successor, err = w.launchedSuccessor(ctx, slot, gone); err != nil {
 			return false, err

@@ -55,6 +55,30 @@ func TestANewNodeFreesNoSlotUntilTheWorkloadsAreBack(t *testing.T) {
 	})
 }
 
+func TestOneNewNodeEndsAChainOfReplacements(t *testing.T) {
+	for name, launched := range map[string]string{"terminated first": "", "launched first": "node-3"} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				a := newAPI(3)
+				a.handOver(t, Claim{Roll: "a", RollLimit: 1}, Successor{Timeout: halfAnHour, Node: launched})
+				a.with(func() { a.nodes = a.nodes[1:] })
+				a.addNode(false)
+				second := a.agent(t, "node-3", "2")
+				must(t, errors.Join(second.Acquire(t.Context(), Claim{Roll: "b", RollLimit: 1}),
+					second.HandOver(t.Context(), Successor{Timeout: halfAnHour})))
+				if got := a.leases["slot-0"].Annotations["nodesteward.dev/successor-replaced"]; got != "node-3" {
+					t.Errorf("the first slot names %q", got)
+				}
+				a.with(func() { a.nodes = a.nodes[:2] })
+				holding, _ := a.startWaiters(t, 3, "2")
+				expectAfter(t, 10*time.Minute, holding, 0, "while a machine is missing")
+				a.addNode(true)
+				expectAfter(t, 5*time.Minute, holding, 2, "once it is there")
+			})
+		})
+	}
+}
+
 func TestAGroupIsHaltedUntilItRecoversOrIsResumed(t *testing.T) {
 	for name, end := range map[string]func(*testing.T, *api){
 		"recovered": func(_ *testing.T, a *api) { a.with(func() { a.missing = "" }) },

@@ -88,6 +88,11 @@ func (s *Slots) HandOver(ctx context.Context, to Successor) error {
 		if err := found.halted(rollOf(slot)); err != nil {
 			return err
 		}
+		if !to.Reboot {
+			if err := s.noteReplaced(ctx, found); err != nil {
+				return err
+			}
+		}
 		value, err := json.Marshal(handOver{Version: 1, At: time.Now().UTC().Truncate(time.Second), Successor: to})
 		if err != nil {
 			return err

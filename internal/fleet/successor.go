@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -16,10 +17,9 @@ import (
 // after the last node of a roll. It costs one request unless a slot waits for such a Node, or a launch may concern it.
 // It returns that launch's token if the Node turns out to be surplus.
 func (s *Slots) FreeReplaced(ctx context.Context, own *corev1.Node, endOrphans EndOrphans) (surplus string, err error) {
-	self := newNode{own.Name, own.UID, own.CreationTimestamp.Time, true, own.Labels}
 	err = s.reviewWhile(ctx, func(found listing) (open bool) {
 		open, surplus = s.followLaunches(ctx, found, own, endOrphans)
-		return surplus == "" && (open || found.waitsFor(self))
+		return surplus == "" && (open || found.waitsFor(asSuccessor(own)))
 	})
 	return surplus, err
 }
@@ -59,15 +59,44 @@ func (s *Slots) reviewWhile(ctx context.Context, needed func(listing) bool) erro
 	}
 }
 
-// waitsFor reports whether there is a slot that the Node could free, or has been paired with.
+// waitsFor reports whether there is a slot that the Node could free.
 func (l listing) waitsFor(n newNode) bool {
+	return l.slotOf(n) != nil || slices.ContainsFunc(l.slots, n.isSharedBy)
+}
+
+// slotOf returns a slot that the Node could be paired with, or has been, or nil.
+func (l listing) slotOf(n newNode) *lease {
 	var pairs replacements
 	if l.finder != nil {
 		_ = json.Unmarshal([]byte(l.finder.Annotations[replacementsAnnotation]), &pairs) // unreadable counts as empty
 	}
 	paired, used := pairs.Slots[n.uid]
-	return slices.ContainsFunc(l.slots, func(slot *lease) bool {
+	for _, slot := range l.slots {
 		successor := successorOf(slot)
-		return successor.Node == n.name || isHandedOver(slot) && !successor.Reboot && n.succeeds(slot) && (!used || slot.UID == paired)
-	})
+		if successor.Node == n.name || isHandedOver(slot) && !successor.Reboot && n.succeeds(slot) && (!used || slot.UID == paired) {
+			return slot
+		}
+	}
+	return nil
+}
+
+// noteReplaced tells a slot that still waits for this node that it will not stay.
+func (s *Slots) noteReplaced(ctx context.Context, found listing) error {
+	isNoted := func(slot *lease) bool { return slot.Annotations[replacedAnnotation] == s.config.Node }
+	if !slices.ContainsFunc(found.slots, isHandedOver) || slices.ContainsFunc(found.slots, isNoted) {
+		return nil
+	}
+	own, err := s.config.Nodes.Get(ctx, s.config.Node, metav1.GetOptions{})
+	if err != nil {
+		return kube.IgnoreNotFound(err)
+	}
+	if slot := found.slotOf(asSuccessor(own)); slot != nil {
+		slot.Annotations[replacedAnnotation] = s.config.Node
+		_, err = s.config.Leases.Update(ctx, slot, metav1.UpdateOptions{})
+	}
+	return kube.IgnoreNotFound(err)
+}
+
+func asSuccessor(own *corev1.Node) newNode {
+	return newNode{own.Name, own.UID, own.CreationTimestamp.Time, true, own.Labels}
 }
