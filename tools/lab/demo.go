@@ -13,7 +13,7 @@ func newDemoCommand() *cobra.Command {
 	var picture string
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Show a long job choosing a young node, and a node leaving on a spot notice",
+		Short: "Show a node leaving on a spot notice, and another under kubectl drain",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			timeline, err := demo.Run(cmd.Context(), cmd.OutOrStdout())
