@@ -176,6 +176,10 @@ func TestOneOfTwoNodesGetsAWorkloadsTurn(t *testing.T) {
 // Each file sets every field of format version 1. None is ever edited.
 func TestStoredLeasesOpenWhole(t *testing.T) {
 	reopenLaunch := func(text string) ([]byte, error) { return json.Marshal(launchOf(annotated(launchAnnotation, text))) }
+	reopenRoll := func(text string) ([]byte, error) {
+		roll, _ := readRoll(annotated(rollRecordAnnotation, text))
+		return json.Marshal(roll)
+	}
 	for file, reopen := range map[string]func(text string) ([]byte, error){
 		"handed-over.json": func(text string) ([]byte, error) {
 			return json.Marshal(handOverOf(annotated(handOverAnnotation, text)))
@@ -187,10 +191,7 @@ func TestStoredLeasesOpenWhole(t *testing.T) {
 		"group-halt.json": func(text string) ([]byte, error) {
 			return json.Marshal(groupHaltOf(annotated(groupHaltAnnotation, text)))
 		},
-		"roll.json": func(text string) ([]byte, error) {
-			roll, _ := readRoll(annotated(rollRecordAnnotation, text))
-			return json.Marshal(roll)
-		},
+		"roll.json": reopenRoll, "roll-members.json": reopenRoll,
 		"turn.json": func(text string) ([]byte, error) {
 			turn, _ := readTurn(annotated(turnAnnotation, text))
 			return json.Marshal(turn)
@@ -201,6 +202,16 @@ func TestStoredLeasesOpenWhole(t *testing.T) {
 		if again, err := reopen(string(stored)); string(again) != strings.TrimSpace(string(stored)) {
 			t.Errorf("%s is written back as %s (%v)", file, again, err)
 		}
+	}
+}
+
+func TestAStoredRollStillKnowsItsMembers(t *testing.T) {
+	stored, err := os.ReadFile("testdata/v1/roll-members.json")
+	must(t, err)
+	roll, err := readRoll(annotated(rollRecordAnnotation, string(stored)))
+	must(t, err)
+	if !roll.HasYetToRoll("41d0", "boot-1") || roll.HasYetToRoll("41d0", "boot-2") || roll.HasYetToRoll("other", "boot-1") {
+		t.Errorf("its members are %v", roll.Members)
 	}
 }
 

@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -26,8 +27,8 @@ const (
 
 	// RolledWithin is how long a roll remembers the Nodes that it has brought about.
 	RolledWithin = time.Hour
-	// These keep the annotation under the API server's 256 KiB.
-	maxRolled, maxFailed = 800, 50
+	// These keep the annotation under the API server's 256 KiB, with 5,000 members.
+	maxRolled, maxFailed = 500, 50
 )
 
 // Roll is what outlasts a roll's requests and Nodes. Its Lease is kept for 30 days.
@@ -36,6 +37,8 @@ type Roll struct {
 	// Request has only its ID if the roll was started by v0.2.0.
 	Request departure.Request `json:"request"`
 	Started time.Time         `json:"started"`
+	// Members has a short hash of each of its Nodes, sorted. The Nodes themselves forget a roll with their next request.
+	Members []string `json:"members,omitempty"`
 	// Asked is set once every node has had its request.
 	Asked  bool         `json:"asked,omitempty"`
 	Rolled []RolledNode `json:"rolled,omitempty"`
@@ -63,6 +66,29 @@ type RollResult struct {
 	Done    int `json:"done"`
 	Failed  int `json:"failed"`
 	Skipped int `json:"skipped"`
+}
+
+// AddMembers takes the Nodes as they are before they are rolled.
+func (r *Roll) AddMembers(nodes []*corev1.Node) {
+	for _, n := range nodes {
+		r.Members = append(r.Members, r.member(n.UID, n.Status.NodeInfo.BootID))
+	}
+	slices.Sort(r.Members)
+	r.Members = slices.Compact(r.Members)
+}
+
+// HasYetToRoll reports whether a Node is a member that has not been replaced or rebooted since.
+func (r *Roll) HasYetToRoll(uid types.UID, bootID string) bool {
+	_, found := slices.BinarySearch(r.Members, r.member(uid, bootID))
+	return found
+}
+
+func (r *Roll) member(uid types.UID, bootID string) string {
+	if r.Request.Action != departure.Reboot {
+		bootID = ""
+	}
+	sum := sha256.Sum256([]byte(string(uid) + bootID))
+	return base64.StdEncoding.EncodeToString(sum[:6])
 }
 
 func (r *Roll) addRolled(name string, successor *corev1.Node) {

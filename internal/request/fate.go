@@ -47,8 +47,3 @@ func (f Fate) awaitsWorkloads() bool {
 	rebooted := f.Ended != nil && f.Ended.Action == departure.Reboot && f.Ended.Outcome == departure.Drained
 	return rebooted && f.Record != nil && f.Record.Action == departure.Ignore && f.Record.ToUndo.Slot
 }
-
-// LeftAsItWas reports whether a node's last drain was for this request, and ended with the node neither replaced nor rebooted.
-func LeftAsItWas(last departure.Summary, id string) bool {
-	return last.Request == id && last.Outcome != departure.Drained
-}

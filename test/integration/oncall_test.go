@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -174,6 +175,22 @@ func TestOneScreenExplainsAHaltedRollAndSaysWhatToType(t *testing.T) {
 	if text := p.exec("status").Stdout; strings.Contains(text, "ROLL") {
 		t.Errorf("after the rest was rolled:\n%s", text)
 	}
+}
+
+func TestAResumedRollTakesEveryNodeThatWasNotRolled(t *testing.T) {
+	p := newRollingPool(newPrivateScene(t, lab.Options{}), 3)
+	drained := p.nodes[1]
+	p.agents[0].Kill()
+	p.agents[1].Kill()
+	p.finish(p.roll(p.selector(), "--reboot", "--yes", "--id=kernel", "--answer-timeout=20s"), 1, 1)
+	must(t, errors.Join(p.agents[0].Start(p.ctx), p.agents[1].Start(p.ctx)))
+	// This leaves nothing of the roll on that Node.
+	p.expect(0, []string{"drain", drained.Name})
+	p.expect(0, []string{"drain", drained.Name, "--cancel"})
+
+	p.expect(0, []string{"status"}, "1 of 3 done, 2 left as they were", "nodesteward roll --resume=kernel")
+	p.finish(p.roll("--resume=kernel", "--yes"), 0, 3)
+	p.expect(1, []string{"roll", "--resume=kernel", "--yes"}, "has left no node to roll")
 }
 
 func TestRollShowsTheAgentsLimitAndRefusesAMistypedCancel(t *testing.T) {

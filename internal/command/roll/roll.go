@@ -104,7 +104,9 @@ func (r *Roll) Start(ctx context.Context, answerTimeout time.Duration) error {
 		return fmt.Errorf("nothing was started, because %w", err)
 	}
 	if !r.Joined {
-		err := r.records().Create(ctx, &fleet.Roll{Request: r.Request})
+		record := &fleet.Roll{Request: r.Request}
+		record.AddMembers(nodes)
+		err := r.records().Create(ctx, record)
 		if apierrors.IsAlreadyExists(err) {
 			return errors.New("another command has just started a roll with this id; the same command joins it")
 		} else if err != nil {
@@ -120,7 +122,10 @@ func (r *Roll) Start(ctx context.Context, answerTimeout time.Duration) error {
 		return fmt.Errorf("the roll was withdrawn, because of %w", errors.Join(err, r.withdraw(ctx, nodes)))
 	}
 	if err == nil {
-		err = r.records().Update(ctx, r.Request.ID, func(record *fleet.Roll) { record.Asked = true })
+		err = r.records().Update(ctx, r.Request.ID, func(record *fleet.Roll) {
+			record.Asked = true
+			record.AddMembers(nodes) // a command that joins may add some
+		})
 	}
 	if err != nil {
 		return fmt.Errorf("some nodes have their request, and the same command asks the others: %w", err)

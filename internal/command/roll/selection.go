@@ -98,7 +98,9 @@ func Rest(ctx context.Context, api *kube.Client, namespace, id string) (names, f
 	}
 	nodes, err := listNodes(ctx, api, labels.Everything())
 	for _, n := range nodes {
-		if state, _ := node.Load(n); request.LeftAsItWas(state.Past.Last, id) && !request.IsOpen(n) {
+		state, _ := node.Load(n) // the new roll names an unreadable record
+		underWay := state.Record.Irreversible() || request.Current(n).RollLimit > 0 && request.IsOpen(n)
+		if records[i].HasYetToRoll(n.UID, n.Status.NodeInfo.BootID) && !underWay {
 			names = append(names, n.Name)
 		}
 	}

@@ -94,7 +94,8 @@ func applies(body []byte, n corev1.Node) bool {
 func serveLeases(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case r.Method == http.MethodPost:
-		_, _ = io.Copy(w, r.Body)
+		body, _ := io.ReadAll(r.Body)
+		_, _ = w.Write(body)
 	case path.Base(r.URL.Path) == "leases":
 		_, _ = io.WriteString(w, `{"apiVersion":"coordination.k8s.io/v1","kind":"LeaseList"}`)
 	default:

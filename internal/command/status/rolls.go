@@ -55,6 +55,8 @@ func (f *Fleet) rollOf(record *fleet.Roll) (roll Roll, current bool) {
 	roll = Roll{ID: asked.ID, Action: asked.Action, By: asked.By, Started: record.Started, Size: asked.Roll.Size, Failed: record.Failed}
 	// counted has the nodes that are not done.
 	counted, ended := map[string]bool{}, record.Started
+	// resumable is set if a node that was left is in no later roll.
+	var resumable bool
 	for _, away := range f.Awaited {
 		if away.Roll == roll.ID {
 			roll.Leaving, counted[away.Node] = roll.Leaving+1, true
@@ -72,8 +74,12 @@ func (f *Fleet) rollOf(record *fleet.Roll) (roll Roll, current bool) {
 			roll.Leaving++
 		case holds, n.request.ID == roll.ID && n.Last.Request != roll.ID && f.Time.Before(n.request.Expires):
 			roll.Waiting++
-		case request.LeftAsItWas(n.Last, roll.ID):
-			roll.Left, ended = roll.Left+1, departure.Later(ended, n.Last.Ended)
+		case record.HasYetToRoll(n.uid, n.bootID):
+			roll.Left++
+			resumable = resumable || n.request.RollLimit == 0 || !n.Departure.Holds(departure.Requested, n.request.ID)
+			if n.Last.Request == roll.ID {
+				ended = departure.Later(ended, n.Last.Ended)
+			}
 		default:
 			continue
 		}
@@ -83,7 +89,7 @@ func (f *Fleet) rollOf(record *fleet.Roll) (roll Roll, current bool) {
 		counted[failed.Node] = true
 	}
 	roll.Done = max(roll.Size-len(counted), 0)
-	return roll, roll.Leaving+roll.Waiting > 0 || len(roll.Failed) > 0 && roll.Left > 0 && f.Time.Sub(ended) < failedRequestShown
+	return roll, roll.Leaving+roll.Waiting > 0 || len(roll.Failed) > 0 && resumable && f.Time.Sub(ended) < failedRequestShown
 }
 
 func (r Roll) lines(now time.Time) []string {

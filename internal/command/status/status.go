@@ -10,6 +10,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodesteward/nodesteward/internal/cloud/aws"
 	"github.com/nodesteward/nodesteward/internal/departure"
@@ -59,6 +60,8 @@ type Node struct {
 	// reportDue is when its agent should have reported. It is zero on a node that gets no agent.
 	reportDue time.Time
 	request   departure.Request
+	uid       types.UID
+	bootID    string
 	// takesStamps and expires are from its agent's report.
 	takesStamps, expires bool
 }
@@ -121,7 +124,7 @@ func fromNode(n *corev1.Node) Node {
 	}
 	row.Departure, err = departure.Decode[departure.Record](n.Annotations, departure.RecordAnnotation)
 	row.readable(err)
-	row.request = request.Current(n)
+	row.request, row.uid, row.bootID = request.Current(n), n.UID, n.Status.NodeInfo.BootID
 	return row
 }
 
