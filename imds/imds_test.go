@@ -31,7 +31,7 @@ func reply(status int, body string) http.HandlerFunc {
 
 func hang(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
 
-func serve(t *testing.T, token, item http.HandlerFunc) *Client {
+func serve(t testing.TB, token, item http.HandlerFunc) *Client {
 	t.Helper()
 	mux := http.NewServeMux()
 	mux.HandleFunc("PUT /latest/api/token", token)

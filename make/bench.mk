@@ -19,3 +19,8 @@ bench-memory: ## Hold the agent's peak memory to 100 MiB among many or large pod
 
 bench-commands: ## Time every command on 300 and on 3,000 Nodes
 	$(call with,$(CONTROL_PLANE)) go test -tags integration -timeout 30m -run '^$$' -bench Commands -benchtime 1x ./test/integration
+
+.PHONY: bench-packages
+
+bench-packages: ## Time the Go packages imds and cgroup, on a small and a large input
+	go test -p 1 -run '^$$' -bench . -benchmem ./imds ./internal/throttling

@@ -11,10 +11,19 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// These are for profiles. Their trees are plain files: make bench has the real cost.
+// These trees are plain files: make bench has the real cost.
 
-func BenchmarkSample(b *testing.B) {
-	s, monitor := newScene(b, 110)
+func atTwoSizes(b *testing.B, measure func(b *testing.B, pods int)) {
+	for _, pods := range []int{110, 1100} {
+		b.Run(fmt.Sprint(pods, " pods"), func(b *testing.B) { measure(b, pods) })
+	}
+}
+
+func BenchmarkSample(b *testing.B) { atTwoSizes(b, measureSample) }
+func BenchmarkScrape(b *testing.B) { atTwoSizes(b, measureScrape) }
+
+func measureSample(b *testing.B, pods int) {
+	s, monitor := newScene(b, pods)
 	for b.Loop() {
 		b.StopTimer()
 		for _, app := range s.apps {
@@ -26,8 +35,8 @@ func BenchmarkSample(b *testing.B) {
 	}
 }
 
-func BenchmarkScrape(b *testing.B) {
-	s, monitor := newScene(b, 110)
+func measureScrape(b *testing.B, pods int) {
+	s, monitor := newScene(b, pods)
 	monitor.sample(s.pods)
 	monitor.sample(s.pods)
 	registry := prometheus.NewRegistry()
