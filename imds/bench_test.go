@@ -19,7 +19,7 @@ func BenchmarkNoSpotNotice(b *testing.B) {
 
 func BenchmarkMaintenance(b *testing.B) {
 	const event = `{"Code":"system-reboot","EventId":"instance-event-0d59937288b749b32","State":"active","NotBefore":"21 Jan 2031 09:00:43 GMT"}`
-	for _, count := range []int{10, 100} {
+	for _, count := range []int{1, 10} {
 		b.Run(fmt.Sprint(count, " events"), func(b *testing.B) {
 			client := serve(b, issue, reply(http.StatusOK, "["+strings.Join(slices.Repeat([]string{event}, count), ",")+"]"))
 			for b.Loop() {

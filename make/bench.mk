@@ -23,4 +23,5 @@ bench-commands: ## Time every command on 300 and on 3,000 Nodes
 .PHONY: bench-packages
 
 bench-packages: ## Time the Go packages imds and cgroup, on a small and a large input
-	go test -p 1 -run '^$$' -bench . -benchmem ./imds ./internal/throttling
+	go test -run '^$$' -bench . -benchmem ./imds
+	go test -run '^$$' -bench . -benchmem -benchtime 12x ./internal/throttling

@@ -29,6 +29,15 @@ type replacements struct {
 	Slots map[types.UID]types.UID `json:"slots"`
 }
 
+// pairsIn takes an unreadable list for an empty one: at worst, each new Node frees one slot more.
+func pairsIn(finder *lease) map[types.UID]types.UID {
+	var stored replacements
+	if finder != nil {
+		_ = json.Unmarshal([]byte(finder.Annotations[replacementsAnnotation]), &stored)
+	}
+	return stored.Slots
+}
+
 // newNode is a Node that was created after a hand-over.
 type newNode struct {
 	name    string
@@ -68,14 +77,14 @@ func (l nodeListing) isGone(name string, at time.Time) bool {
 	return !exists || created.After(at)
 }
 
-// sharedBy returns the newest such Node, or "".
-func (l nodeListing) sharedBy(slot *lease) string {
-	for _, n := range slices.Backward(l.new) {
-		if n.isSharedBy(slot) {
-			return n.name
+// sharedBy returns the slot's own new Node if that has stayed after all, or else the newest such Node, or "".
+func (l nodeListing) sharedBy(slot *lease) (name string) {
+	for _, n := range l.new {
+		if n.isSharedBy(slot) && name != slot.Annotations[replacedAnnotation] {
+			name = n.name
 		}
 	}
-	return ""
+	return name
 }
 
 func (w *waiter) claimFinder(ctx context.Context, finder *lease) (*lease, error) {
@@ -116,15 +125,12 @@ func (w *waiter) findNewNodes(ctx context.Context, since time.Time) (nodeListing
 // recordPairs pairs each Ready new Node that has freed no slot yet with the oldest slot that it can free, and returns
 // each paired slot's Node. It stores the pairs before any slot is deleted, so that no Node frees a second slot after a crash.
 func (w *waiter) recordPairs(ctx context.Context, finder *lease, handedOver []*lease, newNodes []newNode) (map[types.UID]string, error) {
-	var before replacements
-	// An unreadable list counts as empty: at worst, each new Node frees one slot more.
-	_ = json.Unmarshal([]byte(finder.Annotations[replacementsAnnotation]), &before)
-
+	before := pairsIn(finder)
 	// A Node that is older than every hand-over can free no slot, so it is dropped from the list.
 	after := replacements{Version: 1, Slots: map[types.UID]types.UID{}}
 	paired := map[types.UID]string{}
 	for _, node := range newNodes {
-		if slot, used := before.Slots[node.uid]; used {
+		if slot, used := before[node.uid]; used {
 			after.Slots[node.uid], paired[slot] = slot, node.name
 		}
 	}

@@ -136,16 +136,19 @@ func isOverdue(slot *lease, timeouts int) bool {
 	return wanted.Timeout > 0 && time.Since(handedOverAt(slot)) > time.Duration(timeouts)*time.Duration(wanted.Timeout+wanted.Settle)
 }
 
+// MostTimeouts is how often a slot may wait for --ready-timeout.
+const MostTimeouts = 2
+
 // timeoutsFor says for how many time-outs a slot may wait. It gets a second one if a read has failed, or if the problem may be
 // a later drain's doing: a node that moves a workload's pods one after another leaves no moment at which that is whole.
 func (l listing) timeoutsFor(problem error, slot *lease) int {
 	if !errors.As(problem, new(recovery.NotBack)) {
-		return 2
+		return MostTimeouts
 	}
 	short, is := errors.AsType[recovery.Short](problem)
 	isLater := func(other *lease) bool { return !isHandedOver(other) || handedOverAt(other).After(handedOverAt(slot)) }
 	if is && short.IsNewerThan(handedOverAt(slot)) && (short.IsReady() || slices.ContainsFunc(l.slots, isLater)) {
-		return 2
+		return MostTimeouts
 	}
 	return 1
 }

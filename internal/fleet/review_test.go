@@ -79,6 +79,25 @@ func TestOneNewNodeEndsAChainOfReplacements(t *testing.T) {
 	}
 }
 
+func TestASlotKeepsItsOwnNewNodeWhenAnotherIsReplaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newAPI(3)
+		a.missing = "db-0 crashes"
+		a.handOver(t, Claim{}, Successor{Timeout: halfAnHour})
+		a.addNode(true)
+		a.startWaiters(t, 1, "1")
+		time.Sleep(time.Minute)
+		a.addNode(true)
+		other := a.agent(t, "node-4", "2")
+		must(t, errors.Join(other.Acquire(t.Context(), Claim{}), other.HandOver(t.Context(), Successor{})))
+		a.with(func() {
+			if name := a.leases["slot-0"].Annotations[replacedAnnotation]; name != "" {
+				t.Errorf("the first slot has given node-3 up, because %s was replaced", name)
+			}
+		})
+	})
+}
+
 func TestAGroupIsHaltedUntilItRecoversOrIsResumed(t *testing.T) {
 	for name, end := range map[string]func(*testing.T, *api){
 		"recovered": func(_ *testing.T, a *api) { a.with(func() { a.missing = "" }) },

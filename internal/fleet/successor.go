@@ -2,7 +2,7 @@ package fleet
 
 import (
 	"context"
-	"encoding/json"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -61,23 +61,18 @@ func (s *Slots) reviewWhile(ctx context.Context, needed func(listing) bool) erro
 
 // waitsFor reports whether there is a slot that the Node could free.
 func (l listing) waitsFor(n newNode) bool {
-	return l.slotOf(n) != nil || slices.ContainsFunc(l.slots, n.isSharedBy)
+	return len(l.slotsFor(n)) > 0 || slices.ContainsFunc(l.slots, n.isSharedBy)
 }
 
-// slotOf returns a slot that the Node could be paired with, or has been, or nil.
-func (l listing) slotOf(n newNode) *lease {
-	var pairs replacements
-	if l.finder != nil {
-		_ = json.Unmarshal([]byte(l.finder.Annotations[replacementsAnnotation]), &pairs) // unreadable counts as empty
+// slotsFor returns the slot that has launched the Node or been paired with it, or else those that it could be paired with.
+func (l listing) slotsFor(n newNode) []*lease {
+	if i := slices.IndexFunc(l.slots, func(slot *lease) bool { return successorOf(slot).Node == n.name }); i >= 0 {
+		return []*lease{l.slots[i]}
 	}
-	paired, used := pairs.Slots[n.uid]
-	for _, slot := range l.slots {
-		successor := successorOf(slot)
-		if successor.Node == n.name || isHandedOver(slot) && !successor.Reboot && n.succeeds(slot) && (!used || slot.UID == paired) {
-			return slot
-		}
-	}
-	return nil
+	paired, used := pairsIn(l.finder)[n.uid]
+	return slices.DeleteFunc(slices.Clone(l.slots), func(slot *lease) bool {
+		return !isHandedOver(slot) || successorOf(slot).Reboot || !n.succeeds(slot) || used && slot.UID != paired
+	})
 }
 
 // noteReplaced tells a slot that still waits for this node that it will not stay.
@@ -90,11 +85,17 @@ func (s *Slots) noteReplaced(ctx context.Context, found listing) error {
 	if err != nil {
 		return kube.IgnoreNotFound(err)
 	}
-	if slot := found.slotOf(asSuccessor(own)); slot != nil {
-		slot.Annotations[replacedAnnotation] = s.config.Node
-		_, err = s.config.Leases.Update(ctx, slot, metav1.UpdateOptions{})
+	others := pairsIn(found.finder)
+	delete(others, own.UID)
+	taken := slices.Collect(maps.Values(others))
+	for _, slot := range found.slotsFor(asSuccessor(own)) {
+		if !slices.Contains(taken, slot.UID) {
+			slot.Annotations[replacedAnnotation] = s.config.Node
+			_, err := s.config.Leases.Update(ctx, slot, metav1.UpdateOptions{})
+			return kube.IgnoreNotFound(err)
+		}
 	}
-	return kube.IgnoreNotFound(err)
+	return nil
 }
 
 func asSuccessor(own *corev1.Node) newNode {

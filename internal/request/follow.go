@@ -109,6 +109,8 @@ func (f *follower) observe(ctx context.Context, client *node.Client) error {
 		} else {
 			return Overdue(record, time.Now())
 		}
+	case fate.Spent:
+		f.Outcome, f.Reason = departure.Incomplete, "another drain has followed it; see nodesteward history --node "+n.Name
 	}
 	return nil
 }

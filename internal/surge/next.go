@@ -108,7 +108,7 @@ type view struct {
 	// shortfall describes those counts.
 	shortfall string
 
-	// recovering is set before a surge if the workload is short, and has a pod that is not available yet.
+	// recovering is set before a surge if the workload is short, and has a pod that is starting.
 	recovering bool
 	// spare is set if the Deployment would be no shorter without the pod than it was before the surge.
 	spare bool

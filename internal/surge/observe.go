@@ -107,7 +107,7 @@ func (look *observation) addWorkload(ctx context.Context) error {
 	peers, wasSurged := &look.peers, markOf(look.pod).wasSurged()
 	seen.orphaned = wasSurged && (look.Gone || !look.Surges())
 	look.state.mostReplicas = max(look.state.mostReplicas, peers.Replicas)
-	seen.recovering = !wasSurged && peers.Count(peers.isAwaited) > 0 && 1+peers.countOthers(peers.isAvailable) < peers.Replicas
+	seen.recovering = !wasSurged && peers.Count(peers.isStarting) > 0 && 1+peers.countOthers(peers.isAvailable) < peers.Replicas
 	if wasSurged {
 		seen.spare, seen.queued = peers.hasSpare(), peers.countOthers(peers.goesEarlier) > 0
 		peers.describeReplacement(seen, recovery.IsPinned(look.noted, look.Ref))

@@ -50,7 +50,12 @@ func (s siblings) countOthers(match func(*workload.Pod) bool) int {
 
 func (s siblings) isAvailable(pod *workload.Pod) bool { return s.IsAvailable(pod, s.now) }
 
-func (s siblings) isAwaited(pod *workload.Pod) bool { return isAttached(pod) && !s.isAvailable(pod) }
+// isStarting is for a pod that is not available, and may soon be.
+func (s siblings) isStarting(pod *workload.Pod) bool {
+	const longestStart = 10 * time.Minute
+	return isAttached(pod) && !s.isAvailable(pod) &&
+		(pod.Ready() || pod.PendingSince(s.now.Add(-longestStart)) && pod.Problem.Trouble != workload.Failing)
+}
 
 func (s siblings) isHere(pod *workload.Pod) bool { return pod.Node() == s.pod.Node() }
 
@@ -77,7 +82,7 @@ func (s siblings) newMark(beforeOtherDrain int) Mark {
 		mark.Deployment = Controller{s.Name, s.UID}
 	}
 	available := 1 + s.countOthers(s.isAvailable)
-	if available += min(max(beforeOtherDrain-available, 0), s.Count(s.isAwaited)); available < s.Replicas {
+	if available += min(max(beforeOtherDrain-available, 0), s.Count(s.isStarting)); available < s.Replicas {
 		mark.Short, mark.Had = s.Replicas-available, available
 	}
 	return mark
@@ -95,15 +100,30 @@ func (s siblings) hasSpare() bool {
 	}) >= needed
 }
 
-// rolloutMayTakeAvailable reports whether a pod of this one's ReplicaSet may be waiting out minReadySeconds during a rollout.
-// The Deployment's controller takes that pod for dispensable and scales the ReplicaSet down, which may delete any ready pod.
+// rolloutMayTakeAvailable reports whether a replacement may be waiting out minReadySeconds during a rollout.
+// The Deployment's controller takes that pod for dispensable and scales its ReplicaSet down, which may delete any ready pod.
 func (s siblings) rolloutMayTakeAvailable() bool {
-	inOwnSet := func(other *workload.Pod) bool { return other.Controller().UID == markOf(s.pod).ReplicaSet.UID }
-	maySettle := func(other *workload.Pod) bool {
-		return inOwnSet(other) && s.isAwaited(other) && other.Node() != "" && (other.Ready() || other.Problem.Trouble != workload.Failing)
+	if s.MinReady == 0 {
+		return false
 	}
-	inOtherSet := func(other *workload.Pod) bool { return isAttached(other) && !inOwnSet(other) }
-	return s.MinReady > 0 && s.Count(maySettle) > 0 && s.Count(inOtherSet) > 0
+	set := markOf(s.pod).ReplicaSet.UID
+	var surged, replaced, starting, inOtherSets int
+	for _, other := range s.Pods {
+		switch {
+		case !other.Live():
+		case other.Detached():
+			if s.isHere(other) && markOf(other).ReplicaSet.UID == set {
+				surged++
+			}
+		case other.Controller().UID != set:
+			inOtherSets++
+		case s.isNew(other) && s.isAvailable(other):
+			replaced++
+		case s.isNew(other) && s.isStarting(other) && other.Node() != "":
+			starting++
+		}
+	}
+	return inOtherSets > 0 && starting > 0 && replaced < surged
 }
 
 // hasReadySpare is hasSpare for an undo. A ReplicaSet goes by readiness, whatever minReadySeconds says and however short it was.

@@ -24,6 +24,7 @@ func BenchmarkScrape(b *testing.B) { atTwoSizes(b, measureScrape) }
 
 func measureSample(b *testing.B, pods int) {
 	s, monitor := newScene(b, pods)
+	monitor.sample(s.pods)
 	for b.Loop() {
 		b.StopTimer()
 		for _, app := range s.apps {

@@ -99,8 +99,11 @@ func Rest(ctx context.Context, api *kube.Client, namespace, id string) (names, f
 	nodes, err := listNodes(ctx, api, labels.Everything())
 	for _, n := range nodes {
 		state, _ := node.Load(n) // the new roll names an unreadable record
-		underWay := state.Record.Irreversible() || request.Current(n).RollLimit > 0 && request.IsOpen(n)
-		if records[i].HasYetToRoll(n.UID, n.Status.NodeInfo.BootID) && !underWay {
+		switch current := request.Current(n); {
+		case !records[i].HasYetToRoll(n.UID, n.Status.NodeInfo.BootID), state.Record.Irreversible():
+		case current.ID == id && request.IsOpen(n):
+			return nil, nil, fmt.Errorf("the roll %s has not ended on %s yet; wait for that, or run nodesteward roll %[2]s --cancel", id, n.Name)
+		case current.RollLimit == 0 || !request.IsOpen(n):
 			names = append(names, n.Name)
 		}
 	}

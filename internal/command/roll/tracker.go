@@ -15,7 +15,7 @@ import (
 	"github.com/nodesteward/nodesteward/internal/request"
 )
 
-// verdictLag is how long past --ready-timeout a slot may stay, before the command takes it that nobody reviews it.
+// verdictLag is how long past its last time-out a slot may stay, before the command takes it that nobody reviews it.
 const verdictLag = 10 * time.Minute
 
 // tracker remembers what the Nodes of a roll have shown, because one that is replaced disappears.
@@ -155,7 +155,7 @@ func (t *tracker) overdue(m *member, now time.Time, answerTimeout time.Duration)
 	switch {
 	case m.State.ended():
 	case !m.down.IsZero():
-		if past(m.down, readyTimeout+time.Duration(t.roll.Request.Settle)+verdictLag) {
+		if past(m.down, fleet.MostTimeouts*(readyTimeout+time.Duration(t.roll.Request.Settle))+verdictLag) {
 			return fmt.Errorf("after %s, %s", readyTimeout, m.Detail)
 		}
 	case m.record == nil && now.Sub(t.started) > answerTimeout:

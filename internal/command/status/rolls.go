@@ -43,14 +43,14 @@ func (f *Fleet) readRolls(ctx context.Context, leases kube.Leases) {
 	if err != nil {
 		f.PauseUnknown = "rolls are not shown: " + err.Error()
 	}
-	for _, record := range records {
-		if roll, current := f.rollOf(record); current {
+	for i, record := range records {
+		if roll, current := f.rollOf(record, records[:i]); current {
 			f.Rolls = append(f.Rolls, roll)
 		}
 	}
 }
 
-func (f *Fleet) rollOf(record *fleet.Roll) (roll Roll, current bool) {
+func (f *Fleet) rollOf(record *fleet.Roll, later []*fleet.Roll) (roll Roll, current bool) {
 	asked := record.Request
 	roll = Roll{ID: asked.ID, Action: asked.Action, By: asked.By, Started: record.Started, Size: asked.Roll.Size, Failed: record.Failed}
 	// counted has the nodes that are not done.
@@ -76,7 +76,7 @@ func (f *Fleet) rollOf(record *fleet.Roll) (roll Roll, current bool) {
 			roll.Waiting++
 		case record.HasYetToRoll(n.uid, n.bootID):
 			roll.Left++
-			resumable = resumable || n.request.RollLimit == 0 || !n.Departure.Holds(departure.Requested, n.request.ID)
+			resumable = resumable || !slices.ContainsFunc(later, func(r *fleet.Roll) bool { return r.HasYetToRoll(n.uid, n.bootID) })
 			if n.Last.Request == roll.ID {
 				ended = departure.Later(ended, n.Last.Ended)
 			}

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -82,13 +83,19 @@ func (f finder) find(ctx context.Context, name string, p part) (string, error) {
 
 	// A folder counts only once it has this file, so a fetch that was cut short is done again.
 	const complete = ".complete"
-	for _, s := range sources {
-		if _, err := os.Stat(filepath.Join(s.dir, complete)); err == nil {
-			return filepath.Join(s.dir, "bin", name), nil
-		}
+	isCached := func(s source) bool {
+		_, err := os.Stat(filepath.Join(s.dir, complete))
+		return err == nil
+	}
+	// A module is tried before a cached program from elsewhere, which may be older.
+	if i := slices.IndexFunc(sources, isCached); i >= 0 && p.module == "" {
+		sources = sources[i:]
 	}
 	var failures []error
 	for _, s := range sources {
+		if isCached(s) {
+			return filepath.Join(s.dir, "bin", name), nil
+		}
 		fmt.Fprintf(f.progress, "fetching %s (%s) into %s\n", name, s.label, s.dir)
 		err := os.RemoveAll(s.dir)
 		if err == nil {
