@@ -13,6 +13,10 @@ import (
 // ListFunc is the List method of a typed client.
 type ListFunc[L runtime.Object] func(context.Context, metav1.ListOptions) (L, error)
 
+// LargePage is the page size of a command that reads the whole cluster. Fewer pages are quicker.
+// What runs in a pod keeps client-go's 500, to save memory.
+const LargePage = 2000
+
 // Collect lists in pages, and returns the result of keep for each item. A list that fails midway gives an error and no items.
 func Collect[L runtime.Object, Item, Kept any](
 	ctx context.Context, list ListFunc[L], opts metav1.ListOptions, keep func(*Item) Kept,

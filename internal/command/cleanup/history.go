@@ -2,9 +2,7 @@ package cleanup
 
 import (
 	"context"
-	"fmt"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -14,20 +12,21 @@ import (
 
 // deleteHistory takes one line of the report, because there may be thousands of records.
 func (c *Cleaner) deleteHistory(ctx context.Context) Entry {
+	ctx, cancel := context.WithTimeout(ctx, 3*kube.CallTimeout)
+	defer cancel()
 	entry, leases := Entry{Object: "history"}, c.API.Leases(c.Namespace)
 	selected := metav1.ListOptions{LabelSelector: history.Label}
-	records, err := kube.Collect(ctx, leases.List, selected, func(*coordinationv1.Lease) struct{} { return struct{}{} })
-	if err == nil && len(records) > 0 && !c.DryRun {
+	first, err := leases.List(ctx, metav1.ListOptions{LabelSelector: history.Label, Limit: 1})
+	found := err == nil && (len(first.Items) > 0 || first.Continue != "")
+	if found && !c.DryRun {
 		// The API server deletes them one by one, and ends a request after a minute.
-		ctx, cancel := context.WithTimeout(ctx, 3*kube.CallTimeout)
-		defer cancel()
 		for again := true; again; again = ctx.Err() == nil && (apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err)) {
 			err = leases.DeleteCollection(ctx, metav1.DeleteOptions{}, selected)
 		}
 	}
 	entry.fail(err)
-	if err == nil && len(records) > 0 {
-		entry.Removed = []string{fmt.Sprintf("the Leases that record departures: %d", len(records))}
+	if found && err == nil {
+		entry.Removed = []string{"the Leases that record departures"}
 	}
 	return entry
 }

@@ -136,7 +136,7 @@ func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI,
 
 func into[L runtime.Object, Item, Kept any](ctx context.Context, kept *[]Kept, list kube.ListFunc[L], keep func(*Item) Kept) func() error {
 	return func() (err error) {
-		*kept, err = kube.Collect(ctx, list, metav1.ListOptions{}, keep)
+		*kept, err = kube.Collect(ctx, list, metav1.ListOptions{Limit: kube.LargePage}, keep)
 		return err
 	}
 }

@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// pageSize keeps a page of the largest records under 10 MiB.
-	pageSize = 250
+	// pageSize keeps a page of the largest records within 32 MiB.
+	pageSize = 1000
 	// maxTimelines is how many departures the text shows in full, and maxRows how many it lists unless --since is set.
 	maxTimelines = 5
 	maxRows      = 20
@@ -116,7 +116,8 @@ func (r *reader) addAll(ctx context.Context, leases kube.Leases, label string) e
 		}
 		batch = batch[:0]
 	}
-	err := kube.Each(ctx, leases.List, metav1.ListOptions{LabelSelector: label, Limit: pageSize}, func(lease *coordinationv1.Lease) {
+	selected := metav1.ListOptions{LabelSelector: label, Limit: pageSize}
+	err := kube.Each(ctx, leases.List, selected, func(lease *coordinationv1.Lease) {
 		if !history.Expired(lease, r.Time) {
 			batch = append(batch, opened{lease: lease})
 		}

@@ -86,7 +86,7 @@ func read(ctx context.Context, api *kube.Client) (references, error) {
 
 func each[L runtime.Object, Item any](kind string, list kube.ListFunc[L], visit func(*Item)) func(context.Context) error {
 	return func(ctx context.Context) error {
-		if err := kube.Each(ctx, list, metav1.ListOptions{}, visit); err != nil {
+		if err := kube.Each(ctx, list, metav1.ListOptions{Limit: kube.LargePage}, visit); err != nil {
 			return fmt.Errorf("list %s: %w", kind, err)
 		}
 		return nil

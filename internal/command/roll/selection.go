@@ -39,7 +39,7 @@ func (s Selection) list(ctx context.Context, api *kube.Client) (nodes []*corev1.
 }
 
 func listNodes(ctx context.Context, api *kube.Client, selector labels.Selector) ([]*corev1.Node, error) {
-	selected := metav1.ListOptions{LabelSelector: selector.String()}
+	selected := metav1.ListOptions{LabelSelector: selector.String(), Limit: kube.LargePage}
 	nodes, err := kube.Collect(ctx, api.Nodes().List, selected, func(n *corev1.Node) *corev1.Node { return node.Slim(new(*n)) })
 	if err != nil {
 		return nil, fmt.Errorf("list nodes: %w", err)
