@@ -102,7 +102,7 @@ func Rest(ctx context.Context, api *kube.Client, namespace, id string) (names, f
 		switch current := request.Current(n); {
 		case !records[i].HasYetToRoll(n.UID, n.Status.NodeInfo.BootID), state.Record.Irreversible():
 		case current.ID == id && request.IsOpen(n):
-			return nil, nil, fmt.Errorf("the roll %s has not ended on %s yet; wait for that, or run nodesteward roll %[2]s --cancel", id, n.Name)
+			return nil, nil, fmt.Errorf("the roll %s has not ended on %s; wait, or run nodesteward roll %[2]s --cancel", id, n.Name)
 		case current.RollLimit == 0 || !request.IsOpen(n):
 			names = append(names, n.Name)
 		}
