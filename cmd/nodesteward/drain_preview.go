@@ -55,7 +55,7 @@ func (o *drainOptions) preview(ctx context.Context, api *kube.Client, name strin
 		plan.Deadline = now.Add(o.within)
 	}
 	done := cli.Busy(o.errOut, "Reading the cluster")
-	report := doctor.ExamineNodes(ctx, api, []string{name}, surge.CheckPlan(plan, plan.Deadline, now), nil)
+	report := doctor.ExamineNodes(ctx, api, []string{name}, surge.CheckPlan(plan, plan.Deadline, now), doctor.Shared{})
 	losses, lossesErr := request.FindLosses(ctx, api, n, o.request())
 	rules := eviction.Rules{Plan: plan, Promised: eviction.PromisesOn(n)}
 	preview := drainPreview{

@@ -138,7 +138,7 @@ func (o *rollOptions) preview(ctx context.Context, api *kube.Client, r *roll.Rol
 		noSurge = surge.ErrOff
 	}
 	losses := request.NewLossFinder(r.Nodes, r.Request)
-	report := doctor.ExamineNodes(ctx, api, names, noSurge, losses.AddPod)
+	report := doctor.ExamineNodes(ctx, api, names, noSurge, doctor.Shared{Nodes: r.Cluster, OnPod: losses.AddPod})
 	p := rollPreview{r.Preview(ctx, losses), report.Findings, report.Report}
 	if err := report.Incomplete(); err != nil {
 		p.Unchecked = err.Error()
@@ -231,7 +231,7 @@ func (o *rollOptions) confirm(ctx context.Context, api *kube.Client, r *roll.Rol
 		if len(names) == 0 || o.yes {
 			return nil
 		}
-		return cli.Confirm(ctx, o.in, o.progress, "These selected nodes are not in it: "+strings.Join(names, ", ")+". Add them?")
+		return o.ask(ctx, r, "These selected nodes are not in it: "+strings.Join(names, ", ")+". Add them?")
 	}
 	if err := r.CheckNotRepeated(); err != nil && o.yes && o.id == "" {
 		return err
@@ -240,7 +240,14 @@ func (o *rollOptions) confirm(ctx context.Context, api *kube.Client, r *roll.Rol
 	if err := cmp.Or(preview.print(o.progress), preview.Err()); err != nil || o.yes {
 		return err
 	}
-	return cli.Confirm(ctx, o.in, o.progress, "Start the roll?")
+	return o.ask(ctx, r, "Start the roll?")
+}
+
+func (o *rollOptions) ask(ctx context.Context, r *roll.Roll, question string) error {
+	if err := cli.Confirm(ctx, o.in, o.progress, question); err != nil {
+		return err
+	}
+	return r.ReadAgain(ctx)
 }
 
 func (o *rollOptions) withdraw(ctx context.Context) error {

@@ -126,7 +126,7 @@ func Examine(ctx context.Context, api *kube.Client, opts Options) Report {
 			wanted = append(wanted, c)
 		}
 	}
-	s := load(ctx, api, opts.Groups, wanted, nil)
+	s := load(ctx, api, opts.Groups, wanted, Shared{})
 
 	report := newReport()
 	for _, c := range checks() {
@@ -151,11 +151,11 @@ type NodeReport struct {
 }
 
 // ExamineNodes reports what would keep the pods of these nodes from leaving them or from coming back.
-// noSurge is why the drain that is planned would surge no pod, or nil. If onPod is set, it sees every pod of the cluster.
-func ExamineNodes(ctx context.Context, api *kube.Client, names []string, noSurge error, onPod func(*corev1.Pod)) NodeReport {
+// noSurge is why the drain that is planned would surge no pod, or nil.
+func ExamineNodes(ctx context.Context, api *kube.Client, names []string, noSurge error, shared Shared) NodeReport {
 	wanted := slices.DeleteFunc(checks(), func(c check) bool { return c.question != podsLeave && c.question != podsReturn })
 	// A pod's fate depends on its siblings elsewhere, so the whole cluster is read.
-	s := load(ctx, api, nil, wanted, onPod)
+	s := load(ctx, api, nil, wanted, shared)
 
 	report := NodeReport{Report: newReport(), NoSurge: map[string]error{}}
 	for _, name := range names {

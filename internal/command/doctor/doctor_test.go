@@ -130,7 +130,7 @@ func TestExamineNodeKeepsTheFindingsAboutItsPods(t *testing.T) {
 		"b": "long-grace warning Deployment shop/web",
 		"c": "",
 	} {
-		if got := brief(ExamineNodes(t.Context(), clients, []string{node}, nil, nil).Report); got != want {
+		if got := brief(ExamineNodes(t.Context(), clients, []string{node}, nil, Shared{}).Report); got != want {
 			t.Errorf("node %s: got %q, want %q", node, got, want)
 		}
 	}

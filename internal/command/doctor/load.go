@@ -48,8 +48,16 @@ func (r resource) action() string {
 	return "list " + string(r)
 }
 
+// Shared saves a caller that needs the same lists from reading them twice.
+type Shared struct {
+	// Nodes, unless nil, are all of the cluster's.
+	Nodes []*corev1.Node
+	// OnPod, unless nil, sees every pod of the cluster.
+	OnPod func(*corev1.Pod)
+}
+
 // load reads the lists that the checks need, all at once.
-func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check, onPod func(*corev1.Pod)) *snapshot {
+func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check, shared Shared) *snapshot {
 	s := &snapshot{failed: map[resource]error{}, scheduling: newScheduling()}
 	s.nodeSurges = s.agentSurges
 	needed := map[resource]bool{}
@@ -62,7 +70,7 @@ func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check, 
 		wg sync.WaitGroup
 		mu sync.Mutex
 	)
-	for r, read := range s.readers(ctx, api, aws, onPod) {
+	for r, read := range s.readers(ctx, api, aws, shared) {
 		if !needed[r] {
 			continue
 		}
@@ -83,9 +91,12 @@ func load(ctx context.Context, api *kube.Client, aws GroupsAPI, wanted []check, 
 }
 
 // readers each fill one field of the snapshot.
-func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI, onPod func(*corev1.Pod)) map[resource]func() error {
+func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI, shared Shared) map[resource]func() error {
 	const all = metav1.NamespaceAll
 	readNodes := sync.OnceValue(into(ctx, &s.nodes, api.Nodes().List, node.Slim))
+	if shared.Nodes != nil {
+		s.nodes, readNodes = shared.Nodes, func() error { return nil }
+	}
 	readWebhooks := sync.OnceValue(func() error {
 		var mutating, validating [][]webhook
 		if err := into(ctx, &mutating, api.MutatingWebhookConfigurations().List, mutatingWebhooks)(); err != nil {
@@ -101,8 +112,8 @@ func (s *snapshot) readers(ctx context.Context, api *kube.Client, aws GroupsAPI,
 			_ = readNodes() // a pod's promise depends on its Node; the checks that need one report the error
 			rules := s.voluntaryRules()
 			return into(ctx, &s.pods, api.Pods(all).List, func(p *corev1.Pod) *pod {
-				if onPod != nil {
-					onPod(p)
+				if shared.OnPod != nil {
+					shared.OnPod(p)
 				}
 				return newPod(p, rules, &s.scheduling)
 			})()

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
@@ -32,11 +33,15 @@ type Choices struct {
 // Plan returns the roll that has the chosen ID, or the one that the same command has started if that is not over.
 // Otherwise it returns a new one. It changes nothing.
 func Plan(ctx context.Context, api *kube.Client, c Choices) (*Roll, error) {
-	nodes, missing, err := c.Selection.list(ctx, api)
+	all, err := listNodes(ctx, api, labels.Everything())
 	if err != nil {
 		return nil, err
 	}
-	r := &Roll{api: api, namespace: c.Namespace, Nodes: nodes}
+	nodes, missing, err := c.Selection.pick(all)
+	if err != nil {
+		return nil, err
+	}
+	r := &Roll{api: api, namespace: c.Namespace, Nodes: nodes, Cluster: all}
 	if r.namespace == "" {
 		r.namespace = agentsNamespace(ctx, api, nodes)
 	}

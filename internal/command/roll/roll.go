@@ -36,6 +36,8 @@ type Roll struct {
 	Joined bool
 	// Nodes are those of its nodes that still exist.
 	Nodes []*corev1.Node
+	// Cluster has every Node, as it was when the roll was planned.
+	Cluster []*corev1.Node
 
 	api       *kube.Client
 	namespace string
@@ -89,8 +91,10 @@ func (r *Roll) obstacle(n *corev1.Node) error {
 
 // ToAsk returns the nodes that have yet to get the request, and can take it.
 func (r *Roll) ToAsk() []*corev1.Node {
-	return slices.DeleteFunc(slices.Clone(r.Nodes), func(n *corev1.Node) bool { return !r.unasked(n) || r.obstacle(n) != nil })
+	return slices.DeleteFunc(slices.Clone(r.Nodes), func(n *corev1.Node) bool { return !r.canAsk(n) })
 }
+
+func (r *Roll) canAsk(n *corev1.Node) bool { return r.unasked(n) && r.obstacle(n) == nil }
 
 // Start writes the request on those nodes, unless one has had another since the roll was planned.
 // It expires if no agent takes it up within answerTimeout.
@@ -98,10 +102,6 @@ func (r *Roll) Start(ctx context.Context, answerTimeout time.Duration) error {
 	nodes := r.ToAsk()
 	if len(nodes) == 0 {
 		return nil
-	}
-	nodes, err := r.readAgain(ctx, nodes)
-	if err != nil {
-		return fmt.Errorf("nothing was started, because %w", err)
 	}
 	if !r.Joined {
 		record := &fleet.Roll{Request: r.Request}
@@ -113,7 +113,7 @@ func (r *Roll) Start(ctx context.Context, answerTimeout time.Duration) error {
 			return fmt.Errorf("nothing was started, because the roll's Lease cannot be created in the namespace %s: %w", r.namespace, err)
 		}
 	}
-	err = each(nodes, func(n *corev1.Node) error {
+	err := each(nodes, func(n *corev1.Node) error {
 		_, err := request.Submit(ctx, node.New(r.api, n.Name), n, r.Request, answerTimeout)
 		return err
 	})
@@ -140,25 +140,23 @@ func (r *Roll) withdraw(ctx context.Context, nodes []*corev1.Node) error {
 	})
 }
 
-// readAgain keeps a roll from starting on some nodes only. The question may have been open for hours.
-func (r *Roll) readAgain(ctx context.Context, shown []*corev1.Node) (current []*corev1.Node, _ error) {
+// ReadAgain keeps a roll from starting on some nodes only, after a question that may have been open for hours.
+func (r *Roll) ReadAgain(ctx context.Context) error {
 	nodes, err := listNodes(ctx, r.api, labels.Everything())
 	if err != nil {
-		return nil, err
+		return fmt.Errorf("nothing was started, because %w", err)
 	}
-	for _, before := range shown {
+	for i, before := range r.Nodes {
 		now := byName(nodes, before.Name)
-		if now == nil {
+		if now == nil || now.ResourceVersion == before.ResourceVersion || !r.canAsk(before) {
 			continue
 		}
-		if now.ResourceVersion != before.ResourceVersion {
-			if err := cmp.Or(r.Obstacle(now), request.CheckUnchanged(before, now)); err != nil {
-				return nil, fmt.Errorf("%s has changed since it was shown: %w", before.Name, err)
-			}
+		if err := cmp.Or(r.Obstacle(now), request.CheckUnchanged(before, now)); err != nil {
+			return fmt.Errorf("nothing was started, because %s has changed since it was shown: %w", before.Name, err)
 		}
-		current = append(current, now)
+		r.Nodes[i] = now
 	}
-	return current, nil
+	return nil
 }
 
 // group is the one by which the node's agent goes.

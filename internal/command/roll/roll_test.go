@@ -67,7 +67,7 @@ func TestARollThatLosesANodeToAnotherIsWithdrawn(t *testing.T) {
 	ours := departure.Request{ID: "ours", Action: departure.Reboot}
 	// By the time of the writes, this roll has won one node and another roll the other.
 	server := apiServer{
-		earlier: [][]corev1.Node{shown, shown},
+		earlier: [][]corev1.Node{shown},
 		nodes:   []corev1.Node{readyNode(t, "a", "boot", &ours, nil), readyNode(t, "b", "boot", &reboot, nil)},
 	}
 	r, err := Plan(t.Context(), server.start(t), Choices{Selection: everything, Request: ours})
