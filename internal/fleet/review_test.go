@@ -30,12 +30,17 @@ func (w workloads) Node(_ context.Context, _ departure.Carried, n *corev1.Node, 
 
 func (w workloads) Workloads(context.Context, departure.Carried, time.Duration) (err error) {
 	w.with(func() {
-		if w.missing != "" {
+		if w.missing == unreadable {
+			err = errors.New(unreadable)
+		} else if w.missing != "" {
 			err = recovery.NotBack(w.missing)
 		}
 	})
 	return err
 }
+
+// unreadable, as what is missing, makes the check itself fail.
+const unreadable = "etcd has timed out"
 
 const halfAnHour = departure.Duration(30 * time.Minute)
 
@@ -52,6 +57,18 @@ func TestANewNodeFreesNoSlotUntilTheWorkloadsAreBack(t *testing.T) {
 		if roll, err := (Rolls{leaseClient{api: a}}).Get(t.Context(), "a"); err != nil || len(roll.Rolled) != 1 || len(roll.Failed) > 0 {
 			t.Errorf("the record is %+v (%v)", roll, err)
 		}
+	})
+}
+
+func TestAFailedReadHaltsOnlyAfterASecondTimeOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, claim := newAPI(3), Claim{Roll: "a", RollLimit: 1}
+		a.missing = unreadable
+		a.handOver(t, claim, Successor{Timeout: halfAnHour})
+		a.addNode(true)
+		_, halted := a.startClaims(t, 1, claim)
+		expectAfter(t, 45*time.Minute, halted, 0, "or is halted, after one time-out")
+		expectAfter(t, 20*time.Minute, halted, 1, "or is halted, after two")
 	})
 }
 

@@ -79,7 +79,7 @@ func BenchmarkExamine(b *testing.B) {
 			b.ReportMetric(float64(server.requests.Load())/float64(b.N), "requests/op")
 
 			before := liveHeap()
-			s := load(b.Context(), clients, groupPages{{}}, checks(), nil)
+			s := load(b.Context(), clients, groupPages{{}}, checks(), Shared{})
 			b.ReportMetric(liveHeap()-before, "snapshot-MiB")
 			runtime.KeepAlive(s)
 		})

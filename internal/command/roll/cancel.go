@@ -10,7 +10,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/kube"
@@ -58,7 +57,7 @@ func missed(all, chosen []*corev1.Node, missing []string, selection Selection) e
 // Cancel withdraws the requests of every roll on the selected nodes, and waits until their agents have dropped them.
 func Cancel(ctx context.Context, api *kube.Client, selection Selection, timeout time.Duration) (Cancellation, error) {
 	result := Cancellation{Withdrawn: []string{}, TooLate: []string{}}
-	all, err := listNodes(ctx, api, labels.Everything())
+	all, err := listNodes(ctx, api)
 	if err != nil {
 		return result, err
 	}

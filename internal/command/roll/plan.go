@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/cli"
 	"github.com/nodesteward/nodesteward/internal/departure"
@@ -33,7 +32,7 @@ type Choices struct {
 // Plan returns the roll that has the chosen ID, or the one that the same command has started if that is not over.
 // Otherwise it returns a new one. It changes nothing.
 func Plan(ctx context.Context, api *kube.Client, c Choices) (*Roll, error) {
-	all, err := listNodes(ctx, api, labels.Everything())
+	all, err := listNodes(ctx, api)
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
 	"github.com/nodesteward/nodesteward/internal/fleet"
@@ -142,7 +141,7 @@ func (r *Roll) withdraw(ctx context.Context, nodes []*corev1.Node) error {
 
 // ReadAgain keeps a roll from starting on some nodes only, after a question that may have been open for hours.
 func (r *Roll) ReadAgain(ctx context.Context) error {
-	nodes, err := listNodes(ctx, r.api, labels.Everything())
+	nodes, err := listNodes(ctx, r.api)
 	if err != nil {
 		return fmt.Errorf("nothing was started, because %w", err)
 	}

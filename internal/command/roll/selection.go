@@ -29,18 +29,9 @@ func (s Selection) hash() string {
 	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, s.Selector, names)))
 }
 
-// list returns the selected Nodes by name, and the names for which there is none.
-func (s Selection) list(ctx context.Context, api *kube.Client) (nodes []*corev1.Node, missing []string, err error) {
-	nodes, err = listNodes(ctx, api, s.Selector)
-	if err != nil {
-		return nil, nil, err
-	}
-	return s.pick(nodes)
-}
-
-func listNodes(ctx context.Context, api *kube.Client, selector labels.Selector) ([]*corev1.Node, error) {
-	selected := metav1.ListOptions{LabelSelector: selector.String(), Limit: kube.LargePage}
-	nodes, err := kube.Collect(ctx, api.Nodes().List, selected, func(n *corev1.Node) *corev1.Node { return node.Slim(new(*n)) })
+func listNodes(ctx context.Context, api *kube.Client) ([]*corev1.Node, error) {
+	all := metav1.ListOptions{Limit: kube.LargePage}
+	nodes, err := kube.Collect(ctx, api.Nodes().List, all, func(n *corev1.Node) *corev1.Node { return node.Slim(new(*n)) })
 	if err != nil {
 		return nil, fmt.Errorf("list nodes: %w", err)
 	}
@@ -48,7 +39,7 @@ func listNodes(ctx context.Context, api *kube.Client, selector labels.Selector) 
 	return nodes, nil
 }
 
-// pick takes Nodes that are sorted by name.
+// pick takes Nodes that are sorted by name. It returns the selected ones, and the names for which there is none.
 func (s Selection) pick(all []*corev1.Node) (nodes []*corev1.Node, missing []string, _ error) {
 	named := map[string]bool{}
 	for _, given := range s.Names {
@@ -96,7 +87,7 @@ func Rest(ctx context.Context, api *kube.Client, namespace, id string) (names, f
 	if i < 0 {
 		return nil, nil, fmt.Errorf("no roll has had the id %q; nodesteward status names a halted one", id)
 	}
-	nodes, err := listNodes(ctx, api, labels.Everything())
+	nodes, err := listNodes(ctx, api)
 	for _, n := range nodes {
 		state, _ := node.Load(n) // the new roll names an unreadable record
 		switch current := request.Current(n); {
