@@ -182,7 +182,10 @@ func TestAResumedRollTakesEveryNodeThatWasNotRolled(t *testing.T) {
 	drained := p.nodes[1]
 	p.agents[0].Kill()
 	p.agents[1].Kill()
-	p.finish(p.roll(p.selector(), "--reboot", "--yes", "--id=kernel", "--answer-timeout=20s"), 1, 1)
+	first := p.roll(p.selector(), "--reboot", "--yes", "--id=kernel", "--answer-timeout=20s")
+	p.waitNode(drained, "the request", func(n *corev1.Node) bool { return n.Annotations[departure.RequestAnnotation] != "" })
+	p.expect(1, []string{"roll", "--resume=kernel", "--yes"}, "the roll kernel has not ended on")
+	p.finish(first, 1, 1)
 	must(t, errors.Join(p.agents[0].Start(p.ctx), p.agents[1].Start(p.ctx)))
 	// This leaves nothing of the roll on that Node.
 	p.expect(0, []string{"drain", drained.Name})

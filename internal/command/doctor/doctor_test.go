@@ -78,14 +78,14 @@ func TestADeniedListNeverTurnsAFaultIntoAPass(t *testing.T) {
 
 func TestEveryPageIsRead(t *testing.T) {
 	c := healthyCluster()
-	c.addWebPods(1200)[1199].OwnerReferences = nil
+	c.addWebPods(2200)[2199].OwnerReferences = nil
 	server := c.server(t)
-	if got, want := brief(Examine(t.Context(), server.clients(t), Options{})), "no-controller serious Pod shop/web-1-1201"; got != want {
+	if got, want := brief(Examine(t.Context(), server.clients(t), Options{})), "no-controller serious Pod shop/web-1-2201"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 
 	server = c.server(t)
-	server.denied, server.deniedFrom = "pods", 1000
+	server.denied, server.deniedFrom = "pods", 2000
 	if got := statusOf(Examine(t.Context(), server.clients(t), Options{}), "no-controller"); got != NotRun {
 		t.Errorf("with the last page refused, the check is %s", got)
 	}
