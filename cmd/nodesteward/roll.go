@@ -233,7 +233,7 @@ func (o *rollOptions) confirm(ctx context.Context, api *kube.Client, r *roll.Rol
 		}
 		return o.ask(ctx, r, "These selected nodes are not in it: "+strings.Join(names, ", ")+". Add them?")
 	}
-	if err := r.CheckNotRepeated(); err != nil && o.yes && o.id == "" {
+	if err := r.CheckNotRepeated(); err != nil && o.yes && o.id == "" && o.resume == "" {
 		return err
 	}
 	preview := o.preview(ctx, api, r)

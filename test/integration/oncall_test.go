@@ -180,19 +180,21 @@ func TestOneScreenExplainsAHaltedRollAndSaysWhatToType(t *testing.T) {
 func TestAResumedRollTakesEveryNodeThatWasNotRolled(t *testing.T) {
 	p := newRollingPool(newPrivateScene(t, lab.Options{}), 3)
 	drained := p.nodes[1]
+	// A new roll would need --id for a node that was rolled within the hour. A resumed one cannot roll it twice.
+	p.finish(p.roll(drained.Name, "--reboot", "--yes"), 0, 1)
 	p.agents[0].Kill()
 	p.agents[1].Kill()
 	first := p.roll(p.selector(), "--reboot", "--yes", "--id=kernel", "--answer-timeout=20s")
 	p.waitNode(drained, "the request", func(n *corev1.Node) bool { return n.Annotations[departure.RequestAnnotation] != "" })
 	p.expect(1, []string{"roll", "--resume=kernel", "--yes"}, "the roll kernel has not ended on")
-	p.finish(first, 1, 1)
+	p.finish(first, 1, 2)
 	must(t, errors.Join(p.agents[0].Start(p.ctx), p.agents[1].Start(p.ctx)))
 	// This leaves nothing of the roll on that Node.
 	p.expect(0, []string{"drain", drained.Name})
 	p.expect(0, []string{"drain", drained.Name, "--cancel"})
 
 	p.expect(0, []string{"status"}, "1 of 3 done, 2 left as they were", "nodesteward roll --resume=kernel")
-	p.finish(p.roll("--resume=kernel", "--yes"), 0, 3)
+	p.finish(p.roll("--resume=kernel", "--yes"), 0, 4)
 	p.expect(1, []string{"roll", "--resume=kernel", "--yes"}, "has left no node to roll")
 }
 
