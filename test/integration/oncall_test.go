@@ -185,7 +185,9 @@ func TestAResumedRollTakesEveryNodeThatWasNotRolled(t *testing.T) {
 	p.agents[0].Kill()
 	p.agents[1].Kill()
 	first := p.roll(p.selector(), "--reboot", "--yes", "--id=kernel", "--answer-timeout=20s")
-	p.waitNode(drained, "the request", func(n *corev1.Node) bool { return strings.Contains(n.Annotations[departure.RequestAnnotation], "kernel") })
+	p.waitNode(drained, "the request", func(n *corev1.Node) bool {
+		return strings.Contains(n.Annotations[departure.RequestAnnotation], "kernel")
+	})
 	p.expect(1, []string{"roll", "--resume=kernel", "--yes"}, "the roll kernel has not ended on")
 	p.finish(first, 1, 2)
 	must(t, errors.Join(p.agents[0].Start(p.ctx), p.agents[1].Start(p.ctx)))
