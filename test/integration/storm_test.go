@@ -5,6 +5,8 @@ package integration
 import (
 	"flag"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -35,7 +37,7 @@ const (
 // TestStorm has all of these at once: a roll, spot notices on a third of the nodes, kubectl drain on three, rollouts,
 // and restarts of the webhook and of the API server.
 func TestStorm(t *testing.T) {
-	s := newPrivateScene(t, lab.Options{})
+	s := newPrivateScene(t, lab.Options{ControllerFlags: []string{"--vmodule=replica_set=4,controller_utils=4"}})
 	group := newStormGroup(s, fmt.Sprint("--surge=", *stormSurge), "--lb-linger=10s")
 	for i := range stormNodes {
 		group.launch(lab.NodeLabel(stormSpotLabel, fmt.Sprint(i >= stormNodes-stormSpot)))
@@ -111,6 +113,9 @@ func TestStorm(t *testing.T) {
 	for _, app := range apps {
 		stormExpectOneAtATime(s, app, slices.DeleteFunc(slices.Clone(rolled), func(n *lab.Node) bool { return slices.Contains(spot, n) }))
 		gotPast += kubectl.gotPast(app.name)
+		if countRuns(runsOn(s.nodes, app.name), lab.PodRun.Serving) != app.replicas {
+			t.Errorf("%s is not back to %d pods:\n%s\n%s", app.name, app.replicas, stormStory(s, app.name, noticed), stormLogs(s, app.name))
+		}
 		if fewest := s.fewestServing(app.name); app.surges && fewest < app.replicas-kubectl.gotPast(app.name) {
 			t.Errorf("%s was down to %d serving pods, from %d:\n%s", app.name, fewest, app.replicas, stormStory(s, app.name, noticed))
 		}
@@ -178,6 +183,23 @@ func stormSlotsLeft(s *scene) (left []string) {
 		left = append(left, fmt.Sprintf("%s is held by %s, with %v", slot.Name, *slot.Spec.HolderIdentity, slot.Annotations))
 	}
 	return left
+}
+
+// stormLogs returns what the controllers and the agents have logged about an app.
+func stormLogs(s *scene, app string) string {
+	files, err := filepath.Glob(filepath.Join(s.Dir, "agent-*", "agent.log"))
+	must(s.t, err)
+	var about strings.Builder
+	for _, file := range append(files, filepath.Join(s.Dir, "kube-controller-manager.log")) {
+		text, err := os.ReadFile(file)
+		must(s.t, err)
+		for line := range strings.Lines(string(text)) {
+			if strings.Contains(line, "/"+app+"-") {
+				about.WriteString(line)
+			}
+		}
+	}
+	return about.String()
 }
 
 // stormStory has a line for each pod that an app has had, in seconds from the notices.
