@@ -205,7 +205,10 @@ func TestDowntimeIsAllowedByAFlagOrForOneWorkload(t *testing.T) {
 	s.agent(node, shortSurge)
 
 	code, text := s.drain(node)
-	s.expectSignalled(node, "shop", 0)
+	// The unwanted replacement may land here once the node is back in service, and be deleted there.
+	if s.fewestServing("shop") == 0 {
+		t.Error("shop has lost its only pod")
+	}
 	if code != 1 || !containsAll(text, "gave-up", "shop", "--allow-downtime", allowDowntimeAnnotation) {
 		t.Fatalf("want the drain to give up for shop, got exit %d:\n%s", code, text)
 	}
@@ -215,7 +218,9 @@ func TestDowntimeIsAllowedByAFlagOrForOneWorkload(t *testing.T) {
 	asgWaitInService(s, node)
 
 	requestWaitExit(s, requestStart(s, node, "--allow-downtime"), 0)
-	s.expectSignalled(node, "shop", 1)
+	if s.fewestServing("shop") > 0 {
+		t.Error("shop's only pod was kept")
+	}
 }
 
 func TestRebootPassesAWorkloadThatAllowsDowntime(t *testing.T) {

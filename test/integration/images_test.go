@@ -23,6 +23,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/nodesteward/nodesteward/internal/kube"
 	"github.com/nodesteward/nodesteward/test/lab"
 )
 
@@ -106,9 +107,9 @@ func TestImagesOfTwoClustersAreWholeOrNotPrinted(t *testing.T) {
 	refused(`"third" does not exist`, "--context", "first", "--context", "third")
 
 	// Two pages of CronJobs, which the lab runs no controller for.
-	for i := range 501 {
+	for i := range kube.LargePage + 1 {
 		_, err := second.Client.BatchV1().CronJobs(second.namespace).Create(s.ctx, &batchv1.CronJob{
-			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("report-%03d", i)},
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("report-%04d", i)},
 			Spec:       batchv1.CronJobSpec{Schedule: "@yearly", JobTemplate: batchv1.JobTemplateSpec{Spec: lab.Job("a", withImage(fmt.Sprint("report:", i))).Spec}},
 		}, metav1.CreateOptions{})
 		must(t, err)
@@ -120,7 +121,7 @@ func TestImagesOfTwoClustersAreWholeOrNotPrinted(t *testing.T) {
 	var got []string
 	result := s.expect(0, []string{"images", "--kubeconfig", kubeconfig, "--context", "first", "--context", "second", "-o", "json"})
 	must(t, json.Unmarshal([]byte(result.Stdout), &got))
-	for _, want := range []string{"web:1", "db:1", "next:2", "moved:latest", "moved@sha256:aa", "report:0", "report:500", "step:1", "model:3"} {
+	for _, want := range []string{"web:1", "db:1", "next:2", "moved:latest", "moved@sha256:aa", "report:0", fmt.Sprint("report:", kube.LargePage), "step:1", "model:3"} {
 		if !slices.Contains(got, "r.example/"+want) {
 			t.Errorf("%s is missing", want)
 		}

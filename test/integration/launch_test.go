@@ -280,6 +280,7 @@ func TestASurplusNodeTriesAgainAfterItHasGivenUp(t *testing.T) {
 	must(t, err)
 	p.annotate(surplus, departure.PastAnnotation, text)
 	p.annotate(surplus, departure.DoNotDisruptAnnotation, "false")
+	p.agents[1].Options.Flags = append(p.agents[1].Options.Flags, "--drain-timeout=2m")
 	must(t, p.agents[1].Start(p.ctx))
 	p.expectSettled(1, 1)
 }

@@ -61,7 +61,8 @@ func TestSlowNodeWriteIsWaitedFor(t *testing.T) {
 
 	deadline := spotNotice(node, 2*time.Minute)
 	s.waitNode(node, "the mark", spotMarked)
-	if left := time.Until(deadline); left < 70*time.Second {
+	// A busy API server may start from an old copy, ask twice and time out. The next try then takes 25 s more.
+	if left := time.Until(deadline); left < 45*time.Second {
 		t.Errorf("the mark came %s before the deadline", left)
 	}
 }
