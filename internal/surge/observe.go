@@ -202,7 +202,8 @@ func (look *observation) addTimes() {
 	look.seen.lastMoment = mayGoAnyMoment(plan) || !state.latest.IsZero() && !look.now.Before(state.latest.Add(-headStart))
 }
 
-// addTurn reads the pod's budget and its workload's turn, but only for a pod that might go with no replacement, or is recovering.
+// addTurn reads the pod's budget and its workload's turn, but only for a pod that might go with no replacement,
+// or whose workload is recovering.
 func (look *observation) addTurn(ctx context.Context) {
 	seen := &look.seen
 	single := seen.cannotSurge != "" && seen.wanted == 1 && !seen.countedWanted

@@ -121,9 +121,13 @@ func (o *Owner) callLease(ctx context.Context, w *workloadState, writes bool, re
 	})
 }
 
+func (o *Owner) getTurn(ctx context.Context, w *workloadState) {
+	o.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return o.Turns.Get(ctx, w.ref.UID) })
+}
+
 // readTurn keeps the turn fresh, and says what it means for this pod.
 func (look *observation) readTurn(ctx context.Context) (turn, string) {
-	w, turns := look.shared, look.Turns
+	w := look.shared
 	// The eviction that has made the pod unready may be later than the last read.
 	if look.state.wasReady && !look.seen.ready {
 		w.known = false
@@ -131,7 +135,7 @@ func (look *observation) readTurn(ctx context.Context) (turn, string) {
 	look.state.wasReady = look.seen.ready
 	valid := time.Since(w.written) < turnValidFor
 	if !w.known || !valid && !w.lease.succeededWithin(turnPoll) {
-		look.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return turns.Get(ctx, w.ref.UID) })
+		look.getTurn(ctx, w)
 	}
 	switch held := w.turn; {
 	case valid && held != nil && held.PodUID == look.pod.UID:
@@ -187,7 +191,7 @@ func (o *Owner) tendTurns(ctx context.Context, n *corev1.Node, now time.Time) (b
 
 func (o *Owner) tendTurn(ctx context.Context, w *workloadState, now time.Time) {
 	if !w.known {
-		o.callLease(ctx, w, false, func(ctx context.Context) (*fleet.Turn, error) { return o.Turns.Get(ctx, w.ref.UID) })
+		o.getTurn(ctx, w)
 		return
 	}
 	state, err := o.tracker.State(ctx, w.ref)

@@ -80,7 +80,8 @@ func TestEveryPageIsRead(t *testing.T) {
 	c := healthyCluster()
 	c.addWebPods(2200)[2199].OwnerReferences = nil
 	server := c.server(t)
-	if got, want := brief(Examine(t.Context(), server.clients(t), Options{})), "no-controller serious Pod shop/web-1-2201"; !strings.HasPrefix(got, want) {
+	const want = "no-controller serious Pod shop/web-1-2201\nno-room warning Node a\nno-room warning Node b"
+	if got := brief(Examine(t.Context(), server.clients(t), Options{})); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 
