@@ -99,6 +99,7 @@ type launches interface {
 	NameSurplus(ctx context.Context, orphan fleet.Launch, id string) error
 	Launches(ctx context.Context) ([]fleet.Launch, error)
 	EndLaunch(ctx context.Context, token string) error
+	EndOrphan(ctx context.Context, orphan fleet.Launch) error
 	FindNode(ctx context.Context, id, zone string) (*corev1.Node, error)
 	// Node returns nil if a Node is Ready, with the carried daemons started since then.
 	Node(ctx context.Context, carried departure.Carried, n *corev1.Node, since time.Time, settle time.Duration) error

@@ -35,65 +35,70 @@ func (c *Controller) EndOrphanedLaunches(ctx context.Context) bool {
 	return err == nil || errors.Is(err, retry.ErrPermanent)
 }
 
-// endOrphans ends the group's orphans one at a time. A group replaces a dead machine, old or new, and so keeps the capacity
-// that the launch has added.
+// endOrphans ends the group's orphans one at a time, in the same order as any other agent. A group replaces a dead machine,
+// old or new, and so keeps the capacity that the launch has added.
 func (u launchUndo) endOrphans(ctx context.Context) error {
+	// Without an orphan, the cloud is not asked.
+	if all, err := u.launches.Launches(ctx); err != nil || !slices.ContainsFunc(all, fleet.Launch.IsOrphan) {
+		return err
+	}
 	for {
-		// The Leases come first here, so that an instance that another agent has just removed is not counted.
-		all, err := u.launches.Launches(ctx)
-		if err != nil || !slices.ContainsFunc(all, fleet.Launch.IsOrphan) {
+		g, err := u.readGroup(ctx)
+		i := slices.IndexFunc(g.others, fleet.Launch.IsOrphan)
+		if err != nil || i < 0 {
 			return err
 		}
-		g, err := u.readGroup(ctx)
+		if g.stale {
+			return errChanging
+		}
+		orphan := g.others[i]
+		g.others = slices.Delete(g.others, i, i+1)
+		if orphan.Surplus && g.Has(orphan.Instance) {
+			err = u.removeSurplus(ctx, orphan, g.Own)
+		} else {
+			err = u.nameSurplus(ctx, orphan, g)
+		}
 		if err != nil {
 			return err
 		}
-		i := slices.IndexFunc(all, func(l fleet.Launch) bool { return l.IsOrphan() && l.Group == g.Group })
-		if i < 0 {
-			return nil
-		}
-		g.others = slices.DeleteFunc(g.others, func(l fleet.Launch) bool { return l.Token == all[i].Token })
-		if err := u.endOrphan(ctx, all[i], g); err != nil {
-			return err
-		}
 	}
 }
 
-// endOrphan removes one instance if the group is too large. One that serves pods is left for its own agent to drain first.
-func (u launchUndo) endOrphan(ctx context.Context, orphan fleet.Launch, g launchGroup) error {
-	ids, isNamed := []string{orphan.Instance}, orphan.Surplus && g.Has(orphan.Instance)
-	if !isNamed {
-		// The group may take minutes to find that the old machine is dead.
-		if ids = g.newSince(orphan.Before); g.Has(orphan.Replaces) {
-			ids = slices.Insert(ids, 0, orphan.Replaces)
-		}
-		switch {
-		case !g.grownSince(orphan.Before):
-			return u.launches.EndLaunch(ctx, orphan.Token)
-		case g.isChanging():
-			return errChanging
-		case len(g.Instances) < g.Desired || len(ids) == 0:
-			return notYet(fmt.Sprintf("the group %s wants %d instances, and has yet to launch one of them", g.Group, g.Desired))
-		}
+// nameSurplus picks one instance if the group is too large. Another agent may pick the same one for another orphan,
+// so it is removed only once a new reading of the group shows the name.
+func (u launchUndo) nameSurplus(ctx context.Context, orphan fleet.Launch, g launchGroup) error {
+	ids := g.newSince(orphan.Before)
+	if g.Has(orphan.Replaces) { // the group may take minutes to find that the old machine is dead
+		ids = slices.Insert(ids, 0, orphan.Replaces)
+	}
+	switch {
+	case !g.grownSince(orphan.Before):
+		return u.launches.EndOrphan(ctx, orphan)
+	case g.isChanging():
+		return errChanging
+	case len(g.Instances) < g.Desired || len(ids) == 0:
+		return notYet(fmt.Sprintf("the group %s wants %d instances, and has yet to launch one of them", g.Group, g.Desired))
 	}
 	surplus, err := u.leastUsed(ctx, ids)
-	if err == nil && !isNamed {
-		err = u.launches.NameSurplus(ctx, orphan, surplus.id)
+	if err != nil {
+		return err
 	}
+	return u.launches.NameSurplus(ctx, orphan, surplus.id)
+}
+
+// removeSurplus leaves an instance that serves pods for its own agent to drain first.
+func (u launchUndo) removeSurplus(ctx context.Context, orphan fleet.Launch, ownInstance string) error {
+	surplus, err := u.inspect(ctx, orphan.Instance)
 	switch {
 	case err != nil:
 		return err
-	case surplus.inUse, surplus.id == g.Own:
+	case surplus.inUse, surplus.id == ownInstance:
 		return notYet(surplus.id + " is surplus, and its agent has not answered")
 	}
-	return u.remove(ctx, surplus.id, orphan.Token)
-}
-
-func (u launchUndo) remove(ctx context.Context, id, token string) error {
-	if err := u.launcher.Remove(ctx, id); err != nil {
+	if err := u.launcher.Remove(ctx, surplus.id); err != nil {
 		return err
 	}
-	return u.launches.EndLaunch(ctx, token)
+	return u.launches.EndOrphan(ctx, orphan)
 }
 
 // candidate is a machine that may be the surplus one.

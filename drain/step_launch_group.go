@@ -14,21 +14,30 @@ import (
 type launchGroup struct {
 	cloud.Size
 	others []fleet.Launch
+	// stale is set if a launch changed while the cloud was asked, so that the size may not fit the launches.
+	stale bool
 }
 
-// readGroup asks the cloud first. A launch has its Lease before it has an instance, so none that the group shows is missed.
+// readGroup reads the Leases before and after it asks the cloud. A launch has its Lease before it has an instance,
+// so none that the group shows is missed.
 func (u launchUndo) readGroup(ctx context.Context) (launchGroup, error) {
+	before, err := u.launches.Launches(ctx)
+	if err != nil {
+		return launchGroup{}, err
+	}
 	size, err := u.launcher.Size(ctx)
 	if err != nil {
 		return launchGroup{}, err
 	}
-	others, err := u.launches.Launches(ctx)
-	return launchGroup{size, slices.DeleteFunc(others, func(l fleet.Launch) bool { return l.Group != size.Group })}, err
+	after, err := u.launches.Launches(ctx)
+	elsewhere := func(l fleet.Launch) bool { return l.Group != size.Group }
+	before, after = slices.DeleteFunc(before, elsewhere), slices.DeleteFunc(after, elsewhere)
+	return launchGroup{size, after, !slices.EqualFunc(before, after, fleet.Launch.Equal)}, err
 }
 
 // isChanging reports whether another agent is about to change the desired capacity, or has just done so.
 func (g launchGroup) isChanging() bool {
-	return slices.ContainsFunc(g.others, func(l fleet.Launch) bool {
+	return g.stale || slices.ContainsFunc(g.others, func(l fleet.Launch) bool {
 		return !l.IsOrphan() && (!g.Has(l.Instance) || l.Before.Desired == 0)
 	})
 }

@@ -61,7 +61,10 @@ func (s launchSteps) removeOrOrphan(ctx context.Context) error {
 	case found.inUse:
 		return s.launches.OrphanLaunch(ctx, launch, true)
 	}
-	return s.remove(ctx, launch.Instance, launch.Token)
+	if err := s.launcher.Remove(ctx, launch.Instance); err != nil {
+		return err
+	}
+	return s.launches.EndLaunch(ctx, launch.Token)
 }
 
 // waitForOrphan returns once the launch has ended, or the surplus machine's agent has taken it over. The Lease outlasts a time-out.

@@ -51,6 +51,12 @@ type Launch struct {
 // IsOrphan reports whether no node holds the launch.
 func (l Launch) IsOrphan() bool { return l.Node == "" }
 
+// Equal reports whether two readings show the same launch, unchanged.
+func (l Launch) Equal(other Launch) bool {
+	l.lease, other.lease = nil, nil
+	return l == other
+}
+
 func launchName(token string) string { return "launch-" + token }
 
 func launchOf(l *lease) (stored launch) {
@@ -150,6 +156,17 @@ func (s *Slots) readLaunches(ctx context.Context, found listing) (launches []Lau
 // EndLaunch deletes it.
 func (s *Slots) EndLaunch(ctx context.Context, token string) error {
 	return kube.IgnoreNotFound(s.config.Leases.Delete(ctx, launchName(token), metav1.DeleteOptions{}))
+}
+
+// EndOrphan deletes a launch, unless another agent has named another instance in it since it was read.
+func (s *Slots) EndOrphan(ctx context.Context, orphan Launch) error {
+	return kube.IgnoreNotFound(retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		l, err := s.config.Leases.Get(ctx, launchName(orphan.Token), metav1.GetOptions{})
+		if err != nil || launchOf(l).Instance != orphan.Instance {
+			return err
+		}
+		return s.config.Leases.Delete(ctx, l.Name, *metav1.NewRVDeletionPrecondition(l.ResourceVersion))
+	}))
 }
 
 // FindNode returns a launched machine's Node, or nil. It looks among those of one zone, if that is known.

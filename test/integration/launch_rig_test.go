@@ -10,8 +10,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/nodesteward/nodesteward/internal/departure"
+	"github.com/nodesteward/nodesteward/internal/fleet"
 	"github.com/nodesteward/nodesteward/test/lab"
 	"github.com/nodesteward/nodesteward/test/lab/awsfake"
 	"github.com/nodesteward/nodesteward/test/lab/imdsfake"
@@ -41,7 +43,8 @@ func holdsOnePod(n *corev1.Node) {
 // newFullPool has a pod of the Deployment web on each node, and no room for another.
 func newFullPool(s *scene, size int, group awsfake.Group, flags ...string) *growingPool {
 	s.t.Helper()
-	p := &growingPool{pool: &pool{scene: s, aws: awsfake.ForTest(s.t)}, flags: flags, lingers: func(*lab.Node) bool { return false }}
+	p := &growingPool{pool: &pool{scene: s, aws: awsfake.ForTest(s.t)}, flags: flags}
+	p.lingers = p.isEndingItsLaunch
 	group.Name = "workers"
 	for i := range size {
 		node := p.addNode(fmt.Sprint(i), holdsOnePod)
@@ -58,6 +61,25 @@ func newFullPool(s *scene, size int, group awsfake.Group, flags ...string) *grow
 	}
 	s.deployment("web", int32(size), needsTwoCPUs)
 	return p
+}
+
+// isEndingItsLaunch gives an agent that has terminated its own machine the time to delete its Lease. A real machine takes seconds to stop.
+func (p *growingPool) isEndingItsLaunch(node *lab.Node) bool {
+	return slices.ContainsFunc(p.agents, func(a *lab.Agent) bool { return a.Node == node && a.Running() }) &&
+		slices.ContainsFunc(p.launches(), func(l fleet.Launch) bool { return l.Node == node.Name && l.Before.Desired == 0 })
+}
+
+func (p *growingPool) launches() (found []fleet.Launch) {
+	p.t.Helper()
+	leases, err := p.Client.CoordinationV1().Leases(p.namespace).List(p.ctx, metav1.ListOptions{})
+	must(p.t, err)
+	for _, l := range leases.Items {
+		if launch, ok := fleet.LaunchIn(l.ObjectMeta); ok {
+			launch.Node = ptr.Deref(l.Spec.HolderIdentity, "")
+			found = append(found, launch)
+		}
+	}
+	return found
 }
 
 func (p *growingPool) startAgent(node *lab.Node) {
@@ -128,12 +150,8 @@ func (p *growingPool) expectSize(size int) {
 	p.t.Helper()
 	p.until(fmt.Sprintf("the group to have %d instances, with no Lease of a launch", size), func() error {
 		members, desired := p.aws.Members("InService", "Pending", "Terminating"), p.aws.Desired("workers")
-		leases, err := p.Client.CoordinationV1().Leases(p.namespace).List(p.ctx, metav1.ListOptions{})
-		must(p.t, err)
-		for _, l := range leases.Items {
-			if l.Annotations["nodesteward.dev/launch"] != "" {
-				return fmt.Errorf("there is %s: %v", l.Name, l.Annotations)
-			}
+		if left := p.launches(); len(left) > 0 {
+			return fmt.Errorf("there is %+v", left)
 		}
 		return lab.Want(len(members) == size && desired == size, "it has %v, and wants %d", members, desired)
 	})

@@ -1,7 +1,8 @@
 // Package simulation drives the real policy and steps on a fake clock, through random worlds in
 // which any call can fail, hang or crash the agent, and checks the rules that must always hold.
 //
-// A world is a single node under every kind of notice (world_test.go), or a cluster that rolls (cluster_test.go).
+// A world is a single node under every kind of notice (world_test.go), a cluster that rolls (cluster_test.go),
+// or a group whose launches have failed (launches_test.go).
 // A seed fixes how it starts. It fixes neither the agents' jitter nor the order of goroutines that wake in the same
 // instant, so a rare failure may need many tries of its seed.
 package simulation
