@@ -99,6 +99,8 @@ type view struct {
 	unread   string
 	hopeless bool
 
+	// unseen is set while its ReplicaSet may have yet to see that it exists.
+	unseen bool
 	// cannotSurge says why the pod gets no replacement first. notYet says why a surge must not start just now.
 	cannotSurge, notYet string
 	// othersAvailable counts the workload's available pods apart from this one. allowance is the workload's own.
@@ -176,6 +178,8 @@ func decide(seen view, terms terms) (action, reason) {
 		return wait, reason{text: "its Deployment is gone, and another may adopt it"}
 	case seen.wanted == 0:
 		return evict, reason{text: "its workload wants no pods"}
+	case seen.unseen:
+		return hold(seen, terms, "its ReplicaSet has yet to see it, and would not replace it")
 	case seen.cannotSurge != "":
 		return withoutSurge(seen, terms)
 	case !seen.ready:

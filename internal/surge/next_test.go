@@ -53,6 +53,7 @@ func TestNext(t *testing.T) {
 		"a ready pod surges":                  {healthy, voluntary, detach},
 		"one that was given back does again":  {healthy.with(func(v *view) { v.marked = true }), spot, detach},
 		"not while its ReplicaSet scales in":  {healthy.with(func(v *view) { v.notYet = "scaling" }), spot, wait},
+		"nor before that has seen it":         {healthy.with(func(v *view) { v.unseen = true }), spot, wait},
 		"an unready pod goes":                 {healthy.with(notReady), voluntary, evict},
 		"but not in another's turn":           {healthy.with(notReady, at(othersTurn)), voluntary, wait},
 		"a surged pod waits":                  {surged, voluntary, wait},

@@ -18,9 +18,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-// Proxy stands between one agent and the API server, where it can play a slow or broken network.
+// Proxy stands between one client and the API server, where it can play a slow or broken network.
 type Proxy struct {
-	// Kubeconfig is the path of a file that leads the node's agent through the proxy.
+	// Kubeconfig is the path of a file that leads the client through the proxy.
 	Kubeconfig string
 
 	server *httptest.Server
@@ -28,23 +28,41 @@ type Proxy struct {
 	opened, muted atomic.Int64
 }
 
-// StartProxy serves HTTP/2 over TLS, as the API server does. Each request goes to intercept, which may pass it on.
-func (n *Node) StartProxy(ctx context.Context, namespace string, intercept func(w http.ResponseWriter, r *http.Request, next http.Handler)) (*Proxy, error) {
+// Intercept gets each request, and may pass it on.
+type Intercept func(w http.ResponseWriter, r *http.Request, next http.Handler)
+
+// StartProxy starts one for the node's agent.
+func (n *Node) StartProxy(ctx context.Context, namespace string, intercept Intercept) (*Proxy, error) {
 	token, err := n.AgentToken(ctx, namespace)
 	if err != nil {
 		return nil, err
 	}
-	target, err := url.Parse(n.cluster.Config.Host)
+	return n.cluster.startProxy(token, intercept)
+}
+
+// StartControllerBehindProxy runs a controller that Options.Controllers has left out, in a process of its own.
+func (c *Cluster) StartControllerBehindProxy(ctx context.Context, controller string, intercept Intercept) (*Proxy, error) {
+	p, err := c.startProxy(c.Config.BearerToken, intercept)
+	if err == nil {
+		_, err = c.run(ctx, "kube-controller-manager",
+			"--kubeconfig="+p.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--controllers="+controller)
+	}
+	return p, err
+}
+
+// startProxy serves HTTP/2 over TLS, as the API server does.
+func (c *Cluster) startProxy(token string, intercept Intercept) (*Proxy, error) {
+	target, err := url.Parse(c.Config.Host)
 	if err != nil {
 		return nil, err
 	}
 	next := httputil.NewSingleHostReverseProxy(target)
 	next.FlushInterval, next.ErrorLog = -1, log.New(io.Discard, "", 0)
-	if next.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(n.cluster.Config)); err != nil {
+	if next.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(c.Config)); err != nil {
 		return nil, err
 	}
 
-	p := &Proxy{Kubeconfig: filepath.Join(n.cluster.Dir, "proxy-"+RandomSuffix())}
+	p := &Proxy{Kubeconfig: filepath.Join(c.Dir, "proxy-"+RandomSuffix())}
 	p.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { intercept(w, r, next) }))
 	p.server.EnableHTTP2, p.server.Config.ErrorLog = true, next.ErrorLog
 	p.server.Listener = mutingListener{p.server.Listener, p}

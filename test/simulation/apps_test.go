@@ -81,6 +81,9 @@ type appSpec struct {
 type replicaSet struct {
 	name     string
 	replicas int
+	// These are its status.
+	counted   int
+	overQuota bool
 }
 
 // process is what is true of a pod, whatever its status says.
@@ -102,7 +105,7 @@ func (c *cluster) addApp(spec appSpec) *app {
 	}
 	a := &app{appSpec: spec}
 	if a.Kind == workload.Deployment || a.Kind == rolloutKind {
-		a.sets = []*replicaSet{{a.Name + "-a", a.Replicas}}
+		a.sets = []*replicaSet{{name: a.Name + "-a", replicas: a.Replicas}}
 	}
 	c.apps = append(c.apps, a)
 	c.store(a)
@@ -161,7 +164,12 @@ func (c *cluster) store(a *app) {
 	for _, set := range a.sets {
 		spec := appsv1.ReplicaSetSpec{Replicas: new(int32(set.replicas)), MinReadySeconds: minReady, Selector: selector,
 			Template: a.template()}
-		c.db.replicaSets.put(&appsv1.ReplicaSet{ObjectMeta: named(set.name, a.reference()), Spec: spec})
+		status := appsv1.ReplicaSetStatus{Replicas: int32(set.counted)}
+		if set.overQuota {
+			status.Conditions = []appsv1.ReplicaSetCondition{{Type: appsv1.ReplicaSetReplicaFailure, Status: corev1.ConditionTrue,
+				Message: "exceeded quota"}}
+		}
+		c.db.replicaSets.put(&appsv1.ReplicaSet{ObjectMeta: named(set.name, a.reference()), Spec: spec, Status: status})
 	}
 }
 

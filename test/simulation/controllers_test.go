@@ -92,8 +92,8 @@ func (c *cluster) syncReplicaSet(a *app, set *replicaSet) {
 			c.createPod(a, controller(workload.AppsVersion, workload.ReplicaSet, set.name), "", func(*corev1.Pod) {})
 		}
 	}
-	if overQuota != a.overQuota {
-		a.overQuota = overQuota
+	if overQuota != a.overQuota || overQuota != set.overQuota || len(owned) != set.counted {
+		a.overQuota, set.overQuota, set.counted = overQuota, overQuota, len(owned)
 		c.store(a)
 	}
 	if len(owned) <= set.replicas {
