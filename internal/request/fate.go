@@ -42,8 +42,8 @@ func (f Fate) Failed() bool {
 	return f.Ended != nil && (f.Ended.Outcome == departure.GaveUp || f.Ended.Outcome == departure.Refused)
 }
 
-// awaitsWorkloads reports whether the node is back in service after the requested reboot, and still keeps its slot.
-func (f Fate) awaitsWorkloads() bool {
+// keepsRebootSlot reports whether the node has had the requested reboot, and has yet to see its workloads back.
+func (f Fate) keepsRebootSlot() bool {
 	rebooted := f.Ended != nil && f.Ended.Action == departure.Reboot && f.Ended.Outcome == departure.Drained
-	return rebooted && f.Record != nil && f.Record.Action == departure.Ignore && f.Record.ToUndo.Slot
+	return rebooted && f.Record != nil && f.Record.ToUndo.Slot
 }

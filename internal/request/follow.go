@@ -87,16 +87,19 @@ func (f *follower) observe(ctx context.Context, client *node.Client) error {
 	if n == nil || n.UID != f.seen.UID {
 		return f.deleted(ctx, client)
 	}
+	return f.read(n)
+}
 
+func (f *follower) read(n *corev1.Node) error {
 	fate, err := FateOf(n, f.Request)
 	if err != nil {
 		return err
 	}
 	record := fate.Record
 	switch {
-	case fate.awaitsWorkloads():
+	case fate.keepsRebootSlot() && (record.Action == departure.Ignore || record.Action == departure.Mark):
 		f.Departure = record
-	case fate.Ended != nil && !fate.Served:
+	case fate.Ended != nil && !fate.Served && !fate.keepsRebootSlot():
 		f.Outcome, f.Reason = fate.Ended.Outcome, fate.Ended.Reason
 	case fate.Withdrawn:
 		f.Outcome, f.Reason = departure.Cancelled, "the request was withdrawn, or replaced by another"
