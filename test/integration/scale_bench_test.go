@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
@@ -65,7 +66,28 @@ func BenchmarkCommands(b *testing.B) {
 			fmt.Printf("%d nodes | %s | %.2f s (%.2f to %.2f) | %.0f MiB | %.1f s of CPU | exit %d\n", nodes, args,
 				runs[1].took.Seconds(), runs[0].took.Seconds(), runs[2].took.Seconds(), runs[1].peakMiB, runs[1].cpu.Seconds(), runs[1].code)
 		}
+		bare := []time.Duration{scalePatchAll(b, cluster, nodes), scalePatchAll(b, cluster, nodes), scalePatchAll(b, cluster, nodes)}
+		slices.Sort(bare)
+		fmt.Printf("%d nodes | a bare client's patch of each | %.2f s (%.2f to %.2f)\n", nodes, bare[1].Seconds(), bare[0].Seconds(), bare[2].Seconds())
 	}
+}
+
+// scalePatchAll changes one annotation on every Node, which is the least that starting a roll takes.
+func scalePatchAll(b *testing.B, cluster *lab.Cluster, nodes int) time.Duration {
+	patch := fmt.Appendf(nil, `[{"op":"add","path":"/metadata/annotations/bare","value":%q}]`, rand.String(8))
+	var patches errgroup.Group
+	patches.SetLimit(64)
+	start := time.Now()
+	for i := range nodes {
+		patches.Go(func() error {
+			_, err := cluster.Client.CoreV1().Nodes().Patch(b.Context(), fmt.Sprint("node-", i), types.JSONPatchType, patch, metav1.PatchOptions{})
+			return err
+		})
+	}
+	if err := patches.Wait(); err != nil {
+		b.Fatal(err)
+	}
+	return time.Since(start)
 }
 
 type scaleResult struct {

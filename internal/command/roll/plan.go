@@ -42,7 +42,7 @@ func Plan(ctx context.Context, api *kube.Client, c Choices) (*Roll, error) {
 	}
 	r := &Roll{api: api, namespace: c.Namespace, Nodes: nodes, Cluster: all}
 	if r.namespace == "" {
-		r.namespace = agentsNamespace(ctx, api, nodes)
+		r.namespace = agentsNamespace(slices.Concat(nodes, all))
 	}
 	records, err := r.records().List(ctx)
 	if err != nil {
@@ -73,15 +73,12 @@ func Plan(ctx context.Context, api *kube.Client, c Choices) (*Roll, error) {
 	return r, nil
 }
 
-// agentsNamespace asks other Nodes if the selected ones have all been replaced.
-func agentsNamespace(ctx context.Context, api *kube.Client, nodes []*corev1.Node) string {
+// agentsNamespace goes by the first Node with a report. The selected ones may all have been replaced.
+func agentsNamespace(nodes []*corev1.Node) string {
 	for _, n := range nodes {
 		if namespace := departure.ReportIn(n.Annotations).Namespace; namespace != "" {
 			return namespace
 		}
-	}
-	if agents, err := cli.FindAgents(ctx, api.Nodes(), ""); err == nil {
-		return agents[0]
 	}
 	return cli.DefaultNamespace
 }

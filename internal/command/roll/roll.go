@@ -24,8 +24,8 @@ import (
 	"github.com/nodesteward/nodesteward/internal/request"
 )
 
-// parallelWrites is how many Nodes are written at once.
-const parallelWrites = 16
+// parallelWrites is how many Nodes are written at once. At 40 ms for a round trip, 3,000 take 2 s.
+const parallelWrites = 64
 
 // Roll is a roll that is about to start, or is under way.
 type Roll struct {
