@@ -54,7 +54,7 @@ func (u launchUndo) endOrphans(ctx context.Context) error {
 		orphan := g.others[i]
 		g.others = slices.Delete(g.others, i, i+1)
 		if orphan.Surplus && g.Has(orphan.Instance) {
-			err = u.removeSurplus(ctx, orphan, g.Own)
+			err = u.removeSurplus(ctx, orphan, g)
 		} else {
 			err = u.nameSurplus(ctx, orphan, g)
 		}
@@ -87,12 +87,15 @@ func (u launchUndo) nameSurplus(ctx context.Context, orphan fleet.Launch, g laun
 }
 
 // removeSurplus leaves an instance that serves pods for its own agent to drain first.
-func (u launchUndo) removeSurplus(ctx context.Context, orphan fleet.Launch, ownInstance string) error {
+func (u launchUndo) removeSurplus(ctx context.Context, orphan fleet.Launch, g launchGroup) error {
+	if slices.ContainsFunc(g.others, func(l fleet.Launch) bool { return !l.IsOrphan() && l.Instance == orphan.Instance }) {
+		return errChanging // it leaves for that launch, and this one then needs another
+	}
 	surplus, err := u.inspect(ctx, orphan.Instance)
 	switch {
 	case err != nil:
 		return err
-	case surplus.inUse, surplus.id == ownInstance:
+	case surplus.inUse, surplus.id == g.Own:
 		return notYet(surplus.id + " is surplus, and its agent has not answered")
 	}
 	if err := u.launcher.Remove(ctx, surplus.id); err != nil {

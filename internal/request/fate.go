@@ -43,7 +43,11 @@ func (f Fate) Failed() bool {
 }
 
 // keepsRebootSlot reports whether the node has had the requested reboot, and has yet to see its workloads back.
+// A drain that can wait asks for a slot of its own only after that.
 func (f Fate) keepsRebootSlot() bool {
 	rebooted := f.Ended != nil && f.Ended.Action == departure.Reboot && f.Ended.Outcome == departure.Drained
-	return rebooted && f.Record != nil && f.Record.ToUndo.Slot
+	if !rebooted || f.Record == nil || !f.Record.ToUndo.Slot {
+		return false
+	}
+	return !f.Record.MayGiveUp() || !f.Record.HasBegun() && f.Record.Progress.Waiting != departure.ForSlot
 }

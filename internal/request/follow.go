@@ -97,7 +97,7 @@ func (f *follower) read(n *corev1.Node) error {
 	}
 	record := fate.Record
 	switch {
-	case fate.keepsRebootSlot() && (record.Action == departure.Ignore || record.Action == departure.Mark):
+	case fate.keepsRebootSlot() && (record.Action < departure.Drain || record.MayGiveUp()):
 		f.Departure = record
 	case fate.Ended != nil && !fate.Served && !fate.keepsRebootSlot():
 		f.Outcome, f.Reason = fate.Ended.Outcome, fate.Ended.Reason

@@ -12,17 +12,24 @@ import (
 func TestARebootSucceedsOnlyOnceItsWorkloadsWereSeenBack(t *testing.T) {
 	spent := []string{departure.Notice{Source: departure.Requested, ID: "ours"}.Key()}
 	rebooted := departure.Summary{Request: "ours", Action: departure.Reboot, Outcome: departure.Drained}
-	withSlot := departure.ToUndo{Slot: true}
+	withSlot := func(action departure.Action, voluntary bool, waiting departure.Wait) *departure.Record {
+		return &departure.Record{
+			Plan: departure.Plan{Action: action, Voluntary: voluntary}, Progress: departure.Progress{Waiting: waiting},
+			ToUndo: departure.ToUndo{Slot: true},
+		}
+	}
 	for name, c := range map[string]struct {
 		last   departure.Summary
 		record *departure.Record
 		want   departure.Outcome
 	}{
-		"they are awaited":                   {rebooted, &departure.Record{ToUndo: withSlot}, ""},
-		"they are awaited on a tainted node": {rebooted, &departure.Record{Plan: departure.Plan{Action: departure.Mark}, ToUndo: withSlot}, ""},
-		"they are back":                      {rebooted, nil, departure.Drained},
-		"a shutdown ends the wait":           {rebooted, &departure.Record{Plan: departure.Plan{Action: departure.Drain}, ToUndo: withSlot}, departure.Incomplete},
-		"that drain has ended as well":       {departure.Summary{Action: departure.Drain, Outcome: departure.Drained}, nil, departure.Incomplete},
+		"they are awaited":             {rebooted, withSlot(departure.Ignore, false, ""), ""},
+		"on a cordoned node":           {rebooted, withSlot(departure.Cordon, false, ""), ""},
+		"before the next drain":        {rebooted, withSlot(departure.Replace, true, departure.ForWorkloads), ""},
+		"they are back":                {rebooted, nil, departure.Drained},
+		"and the next drain queues":    {rebooted, withSlot(departure.Replace, true, departure.ForSlot), departure.Drained},
+		"a shutdown ends the wait":     {rebooted, withSlot(departure.Drain, false, ""), departure.Incomplete},
+		"that drain has ended as well": {departure.Summary{Action: departure.Drain, Outcome: departure.Drained}, nil, departure.Incomplete},
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := &corev1.Node{}

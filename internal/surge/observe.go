@@ -126,7 +126,7 @@ func (look *observation) addWorkload(ctx context.Context) error {
 		seen.cannotSurge, err = fmt.Sprintf("%.400s", err), nil
 	}
 	look.countWithinSet()
-	seen.unseen = !seen.marked && look.isUnseen(ctx)
+	err = cmp.Or(err, look.addUnseen(ctx))
 	hasTaint := look.node != nil &&
 		slices.ContainsFunc(look.node.Spec.Taints, func(t corev1.Taint) bool { return otherdrain.KeepsOff(t, &peers.Placement) })
 	switch {

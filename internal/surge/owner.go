@@ -136,11 +136,10 @@ type podState struct {
 	staleSince time.Time
 	// rollout is nil until the pod's Rollout has been read.
 	rollout *kube.Rollout
-	// seenBySet is set once its ReplicaSet is known to have seen it. Until then, setLacks is how many pods that waits for.
+	// seenBySet is set once its ReplicaSet is known to have seen it.
 	seenBySet bool
-	setLacks  int
 
-	claims, readRollout, readSet, patch, evict, unstamp call
+	claims, readRollout, patch, evict, unstamp call
 	// patched is the view from which the last patch was made, and patchedTo what it was for.
 	patched                    view
 	patchedTo                  action

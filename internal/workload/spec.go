@@ -32,6 +32,8 @@ type Spec struct {
 	selector string
 	// workload is that of a ReplicaSet's pods.
 	workload Ref
+	// counted is how many pods a ReplicaSet has seen.
+	counted int
 	// orphaning is set while the object is being deleted without its pods.
 	orphaning bool
 }
@@ -85,7 +87,7 @@ func SpecOfStatefulSet(set *appsv1.StatefulSet) *Spec {
 // SpecOfReplicaSet reads a ReplicaSet.
 func SpecOfReplicaSet(set *appsv1.ReplicaSet) *Spec {
 	spec := newSpec(set, set.Spec.Replicas, set.Spec.MinReadySeconds, set.Spec.Selector, &set.Spec.Template.Spec)
-	spec.workload = OfReplicaSet(set)
+	spec.workload, spec.counted = OfReplicaSet(set), int(set.Status.Replicas)
 	for _, c := range set.Status.Conditions {
 		if c.Type == appsv1.ReplicaSetReplicaFailure && c.Status == corev1.ConditionTrue {
 			spec.CreateError = c.Message

@@ -113,6 +113,18 @@ func (t *Tracker) watch(ctx context.Context, ref Ref) (*State, error) {
 	return state, specErr
 }
 
+// Awaited returns how many pods a ReplicaSet wants and has not seen. It waits for none that it has failed to create.
+func (t *Tracker) Awaited(ctx context.Context, set Ref) (int, error) {
+	found, err := t.watchSpecs(ctx, set, kinds(t.api, set.Namespace)[ReplicaSet], kube.Named(set.Name))
+	if err != nil {
+		return 0, fmt.Errorf("read %s: %w", set, err)
+	}
+	if len(found) == 0 || found[0].CreateError != "" {
+		return 0, nil
+	}
+	return found[0].Replicas - found[0].counted, nil
+}
+
 func (t *Tracker) watchSpecs(ctx context.Context, key Ref, k kind, selected metav1.ListOptions) ([]*Spec, error) {
 	return t.specs.use(ctx, key, func(ctx context.Context) specCache {
 		cache := k.cache(selected, &t.changed)
