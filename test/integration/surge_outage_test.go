@@ -50,7 +50,8 @@ func TestSurgeLeavesAPodAloneUntilItsReplicaSetHasSeenIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newPrivateScene(t, lab.Options{Controllers: "deployment,serviceaccount,nodelifecycle"})
 			loseWatch, relist := startReplicaSets(s)
-			node, _ := s.node("a"), s.node("b")
+			node, spare := s.node("a"), s.node("b")
+			s.setFull(spare, true)
 			s.service("web", 1, node)
 			old := node.Run("web").Pod.Name
 			s.agent(node)
@@ -59,8 +60,9 @@ func TestSurgeLeavesAPodAloneUntilItsReplicaSetHasSeenIt(t *testing.T) {
 			s.patchDeployment("web", `{"spec":{"replicas":2}}`)
 			s.eventually("the second pod", func() error {
 				runs := node.RunsOf("web")
-				return lab.Want(len(runs) == 2 && (!ready || runs[0].Serving() && runs[1].Serving()), "there are %v", runs)
+				return lab.Want(len(runs) == 2 && (!ready || runs[0].Serving() && runs[1].Serving()), "%d of %d are on the node", len(runs), len(s.livePods("web")))
 			})
+			s.setFull(spare, false)
 			spotNotice(node, 2*time.Minute)
 			s.eventually("the first pod to surge", func() error {
 				isSurged := func(pod corev1.Pod) bool { return pod.Name == old && surge.IsMarked(&pod) }

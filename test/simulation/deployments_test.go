@@ -175,7 +175,9 @@ func (w *world) mirror() {
 		pods = append(pods, d.remote...)
 		stored, object := w.db.deployments.items[d.name], d.object()
 		if stored == nil {
-			w.db.replicaSets.put(&appsv1.ReplicaSet{ObjectMeta: named(d.owner().Name, controller("apps/v1", "Deployment", d.name))})
+			set := &appsv1.ReplicaSet{ObjectMeta: named(d.owner().Name, controller("apps/v1", "Deployment", d.name))}
+			set.Spec.Replicas, set.Status.Replicas = object.Spec.Replicas, *object.Spec.Replicas
+			w.db.replicaSets.put(set)
 		}
 		if stored == nil || *stored.Spec.Replicas != *object.Spec.Replicas ||
 			len(stored.Status.Conditions) != len(object.Status.Conditions) {
