@@ -104,7 +104,7 @@ func (s confirmSteps) waitUntilMoved(ctx context.Context, onWait func(detail str
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	timeout, successors := time.AfterFunc(s.timeout, cancel), map[workload.Ref]sets.Set[types.UID]{}
+	timeout, created, back := time.AfterFunc(s.timeout, cancel), podsSeen{}, podsSeen{}
 	defer timeout.Stop()
 	err := retryAndLog(ctx, s.log, workloadPoll, "read the node's workloads", func(ctx context.Context) error {
 		err := s.recovery.Moved(ctx, carried, s.Action)
@@ -112,11 +112,9 @@ func (s confirmSteps) waitUntilMoved(ctx context.Context, onWait func(detail str
 			onWait(err.Error())
 		}
 		// Another node may be moving the same workload's pods one by one, even those that have just moved.
-		// Each that comes back starts the time again, until more have than two moves of all would explain.
+		// Each that is created or comes back starts the time again. A look may miss the moment in which the workload is whole.
 		if short, is := errors.AsType[recovery.Short](err); is {
-			before := successors[short.Workload]
-			all := before.Union(sets.New(short.Successors...))
-			if successors[short.Workload] = all; len(all) > len(before) && len(all) <= 2*short.Wanted {
+			if isNew, isBack := created.add(short, short.Successors), back.add(short, short.Back); isNew || isBack {
 				timeout.Reset(s.timeout)
 			}
 		}
@@ -131,6 +129,16 @@ func (s confirmSteps) waitUntilMoved(ctx context.Context, onWait func(detail str
 		err = fmt.Errorf("cannot tell whether its workloads are ready elsewhere: %w", err)
 	}
 	return eviction.Held{Err: err, WayOut: eviction.AllowDowntime}
+}
+
+type podsSeen map[workload.Ref]sets.Set[types.UID]
+
+// add reports whether one of the pods is new, until there have been more than two moves of all would explain.
+func (seen podsSeen) add(of recovery.Short, pods []types.UID) bool {
+	before := seen[of.Workload]
+	all := before.Union(sets.New(pods...))
+	seen[of.Workload] = all
+	return len(all) > len(before) && len(all) <= 2*of.Wanted
 }
 
 // releaseOnceMoved makes the next node wait, and not the person who asked for this one. The node stays up, so there is nothing to halt.

@@ -22,8 +22,8 @@ type Short struct {
 	NotBack
 	Workload workload.Ref
 	Wanted   int
-	// Successors are its available pods from after the drain's start, whichever node's they replace.
-	Successors []types.UID
+	// Successors are its pods from after the drain's start, whichever node's they replace. Back are the available ones.
+	Successors, Back []types.UID
 	// lacks is how many more it needs, and awaited are its pods that do not count.
 	lacks   int
 	awaited []*workload.Pod
@@ -122,16 +122,18 @@ func isBack(before departure.Workload, state *workload.State, since time.Time, s
 	}
 	short := Short{Workload: state.Ref, Wanted: wanted, lacks: wanted - available - excused}
 	for _, pod := range state.Pods {
+		if pod.CreatedSince(since) && pod.Live() {
+			short.Successors = append(short.Successors, pod.UID)
+		}
 		switch {
 		case counts(pod) && pod.CreatedSince(since):
-			short.Successors = append(short.Successors, pod.UID)
+			short.Back = append(short.Back, pod.UID)
 		case !counts(pod) && (pod.Live() || pod.Stopping()):
 			short.awaited = append(short.awaited, pod)
 		}
 	}
 	// An older pod that flaps is not this node's doing, as long as the workload can bear it.
-	successors := state.Count(func(pod *workload.Pod) bool { return pod.CreatedSince(since) && pod.Live() })
-	succeeded := len(short.Successors)
+	successors, succeeded := len(short.Successors), len(short.Back)
 	complete := state.Count(func(pod *workload.Pod) bool { return pod.Live() && !pod.PendingSince(since) }) >= wanted
 	if complete && before.Pods > 0 && succeeded >= before.Pods && succeeded == successors && wanted-available <= max(state.Allowance, 1) {
 		return nil

@@ -157,6 +157,16 @@ func TestANodeWaitsWhileAnotherMovesItsSuccessors(t *testing.T) {
 	})
 }
 
+// No pod is ready unless all run, so the first node never sees one that has come back.
+func TestANodeWaitsWhileAnotherMovesASetThatIsReadyOnlyAsAWhole(t *testing.T) {
+	clusterScenario(t, func(c *cluster) {
+		c.Healthy, c.WatchLag = true, 0
+		c.addApp(appSpec{Name: "db", Kind: workload.StatefulSet, Replicas: 5, StartsIn: 25 * time.Second, Probe: wholeSet, On: []int{0, 1, 1, 1, 1}})
+		c.at(0, func() { c.startRoll(departure.Reboot, departure.Options{}, c.machines[0]) })
+		c.at(5*time.Second, func() { c.drain(c.machines[1], 6*time.Minute) })
+	})
+}
+
 // Each node has a pod that repels its siblings. The one that is to be replaced finds the set short, by the first reboot's doing.
 func TestASurgeDoesNotTakeThePlaceThatARebootedNodeHasKept(t *testing.T) {
 	clusterScenario(t, func(c *cluster) {
