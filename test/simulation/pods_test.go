@@ -45,6 +45,8 @@ type pod struct {
 	granted time.Duration
 	// replacement is set on a pod that took the place of an evicted one.
 	replacement bool
+	// unstarted is set on a pod that came while the kubelet was stopped.
+	unstarted bool
 }
 
 func (w *world) randomPod() traits {
@@ -102,7 +104,7 @@ func (w *world) addPod(t traits) *pod {
 	if t.kind < daemon {
 		w.lastTier = max(w.lastTier, t.kind)
 	}
-	added := &pod{Pod: p, traits: t, arrived: time.Now()}
+	added := &pod{Pod: p, traits: t, arrived: time.Now(), unstarted: w.kubeletStopped}
 	w.pods = append(w.pods, added)
 	w.say("pod %s arrives: %+v", name, t)
 	w.publish()

@@ -163,7 +163,8 @@ func (w *world) checkSignalled(n *notice) {
 		}
 		waited := time.Since(p.arrived) > needed &&
 			(needed == 5*time.Second || time.Since(departure.Later(n.raised, w.lastTrouble)) > needed+kube.HedgeAfter)
-		w.require(p.kind >= daemon || p.replacement || !waited || !p.signalled.IsZero(),
+		neverRan := p.unstarted && w.kubeletStopped
+		w.require(p.kind >= daemon || p.replacement || neverRan || !waited || !p.signalled.IsZero(),
 			"rule 7: %s is not signalled before the deadline of %s", p.Name, n.Notice)
 	}
 }
